@@ -1,0 +1,22 @@
+"""Universal invariant and equivariant graph networks of any order, for PyTorch Geometric."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from pyg_univgnn.algebra.basis import Basis
+
+__version__ = "0.1.0"
+__all__ = ["Basis", "GraphTensor", "nn"]
+
+if TYPE_CHECKING:
+    from pyg_univgnn import nn
+    from pyg_univgnn.packed.tensor import GraphTensor
+else:
+
+    def __getattr__(name: str) -> object:
+        # Imported on first use, so that Basis works without torch.
+        if name == "GraphTensor":
+            return import_module("pyg_univgnn.packed.tensor").GraphTensor
+        if name == "nn":
+            return import_module("pyg_univgnn.nn")
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,0 +1,1 @@
+"""Partitions, the operator basis and execution plans. Nothing here imports torch."""

@@ -1,0 +1,109 @@
+"""Factor a basis into pool, mix and broadcast."""
+
+from collections import Counter
+from dataclasses import dataclass
+from functools import cache
+from itertools import groupby
+from typing import NamedTuple
+
+from pyg_univgnn.algebra.basis import Basis, Operator
+from pyg_univgnn.algebra.partitions import renumber
+from pyg_univgnn.algebra.pooling import Pooling, Route, route
+
+
+class Factors(NamedTuple):
+    """An operator as: pool ``source``, permute the axes that are left, broadcast to ``target``."""
+
+    rank: int
+    permutation: tuple[int, ...]
+    source: Pooling
+    target: Pooling
+
+
+@dataclass(frozen=True)
+class Stage:
+    """The operators that carry ``rank`` axes across: every permutation, source and target."""
+
+    rank: int
+    permutations: tuple[tuple[int, ...], ...]
+    sources: tuple[Pooling, ...]
+    targets: tuple[Pooling, ...]
+    operators: tuple[int, ...]
+    """Places in the basis, as a flattened ``[permutations, sources, targets]`` grid."""
+
+
+@dataclass(frozen=True)
+class LinearPlan:
+    """How to apply a whole basis with one matrix product for each rank."""
+
+    pool: Route
+    stages: tuple[Stage, ...]
+    broadcast: Route
+    fan_in: tuple[int, ...]
+    """For each operator, the inverse of its share in the variance of a new layer's output."""
+
+
+@dataclass(frozen=True)
+class HiddenPlan:
+    """How to go from a lift's pieces to a projection's pooled forms through a hidden tensor.
+
+    ``merge`` and ``finish`` work on tensors no larger than the layer's input and output. Only
+    ``broadcast`` and ``pool``, between them, touch the hidden tensor.
+    """
+
+    order: int
+    merge: Route
+    broadcast: Route
+    pool: Route
+    finish: Route
+    streamed: bool
+
+
+def factor(operator: Operator) -> Factors:
+    shared = set(operator.inputs) & set(operator.outputs)
+
+    def side(labels: tuple[int, ...]) -> tuple[Pooling, list[int]]:
+        blocks = list(dict.fromkeys(labels))
+        kept = tuple(place for place, block in enumerate(blocks) if block in shared)
+        return Pooling(renumber(labels), kept), [blocks[place] for place in kept]
+
+    source, source_axes = side(operator.inputs)
+    target, target_axes = side(operator.outputs)
+    return Factors(len(shared), tuple(map(target_axes.index, source_axes)), source, target)
+
+
+@cache
+def plan_linear(basis: Basis) -> LinearPlan:
+    factors = [factor(operator) for operator in basis]
+    stages = []
+    by_factors = sorted(range(len(basis)), key=factors.__getitem__)
+    for rank, group in groupby(by_factors, key=lambda place: factors[place].rank):
+        places = tuple(group)
+        _, *columns = zip(*(factors[place] for place in places), strict=True)
+        permutations, sources, targets = (tuple(sorted(set(column))) for column in columns)
+        stages.append(Stage(rank, permutations, sources, targets, places))
+    # Ranks share the variance equally. Otherwise the many operators that average nearly
+    # everything away would leave little to the few that carry entries through.
+    peers = Counter((each.rank, each.target.pattern) for each in factors)
+    return LinearPlan(
+        pool=route(source for stage in stages for source in stage.sources),
+        stages=tuple(stages),
+        broadcast=route(target for stage in stages for target in stage.targets),
+        fan_in=tuple(len(stages) * peers[each.rank, each.target.pattern] for each in factors),
+    )
+
+
+@cache
+def plan_hidden(in_order: int, order: int, out_order: int) -> HiddenPlan:
+    # Going no lower than one row a node keeps each sum over tiles short.
+    in_rank, out_rank = max(in_order, 1), max(out_order, 1)
+    merge = route(plan_linear(Basis(in_order, order)).broadcast.leaves, in_rank)
+    finish = route(plan_linear(Basis(order, out_order)).pool.leaves, out_rank)
+    return HiddenPlan(
+        order=order,
+        merge=merge,
+        broadcast=route(merge.roots),
+        pool=route(finish.roots),
+        finish=finish,
+        streamed=order > max(in_rank, out_rank),
+    )

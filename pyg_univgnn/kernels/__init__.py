@@ -1,0 +1,1 @@
+"""Executors of the plans, as functions on packed rows."""

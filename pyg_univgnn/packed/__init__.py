@@ -1,0 +1,1 @@
+"""Batches of dense tensors of mixed sizes, stored without padding."""

@@ -1,0 +1,169 @@
+"""The container that the layers read and write."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from pyg_univgnn.packed import arguments
+from pyg_univgnn.packed.arguments import SparseBatch
+from pyg_univgnn.packed.graphs import Graphs
+
+
+@dataclass(frozen=True, eq=False)
+class GraphTensor:
+    """A batch of dense order-k tensors, one for each graph, with channels last and no padding.
+
+    Build one with a ``from_*`` method.
+
+    Attributes:
+        order: The number k of node axes.
+        values: ``[sum of n^k, C]``. Rows are the graphs at order 0, and the caller's nodes in the
+            caller's order at order 1. Above that their order is private.
+
+    >>> path = GraphTensor.from_pyg(None, torch.tensor([[0, 1], [1, 2]]))
+    >>> path.to_list()[0].squeeze(-1)
+    tensor([[0., 1., 0.],
+            [0., 0., 1.],
+            [0., 0., 0.]])
+    """
+
+    order: int
+    values: Tensor
+    _graphs: Graphs
+
+    @property
+    def sizes(self) -> Tensor:
+        """The number of nodes in each graph, ``[B]``."""
+        # A copy, because other tensors of the same batch share the original.
+        return self._graphs.sizes.clone()
+
+    @classmethod
+    def from_pyg(
+        cls,
+        x: Tensor | None,
+        edge_index: Tensor,
+        edge_attr: Tensor | None = None,
+        batch: Tensor | None = None,
+        batch_size: int | None = None,
+        *,
+        edge_weight: Tensor | None = None,
+        num_nodes: int | None = None,
+    ) -> "GraphTensor":
+        """The order-2 tensor whose entry (i, j) is the edge i -> j. Parallel edges add.
+
+        The channels are ``edge_weight`` (1 by default), then ``edge_attr``, then ``x`` on the
+        diagonal.
+        """
+        return densify(
+            arguments.check_pyg(
+                x, edge_index, edge_weight, edge_attr, batch, batch_size, num_nodes=num_nodes
+            )
+        )
+
+    @classmethod
+    def from_sparse(
+        cls,
+        index: Tensor,
+        values: Tensor,
+        batch: Tensor | None = None,
+        batch_size: int | None = None,
+        *,
+        num_nodes: int | None = None,
+    ) -> "GraphTensor":
+        """The order-k tensor with ``values [M, C]`` at the node ids ``index [k, M]``.
+
+        Other entries are zero, and repeated tuples add.
+        """
+        index = arguments.check_index("index", index, None)
+        values = arguments.check_features("values", values, index.size(1), "column of index")
+        graphs = arguments.check_graphs("index", index, batch, batch_size, num_nodes)
+        return _scatter(graphs, index, values)
+
+    @classmethod
+    def from_list(
+        cls, tensors: Sequence[Tensor], sizes: Sequence[int] | Tensor | None = None
+    ) -> "GraphTensor":
+        """From one ``[n, ..., n, C]`` tensor for each graph. Order 0 needs ``sizes``."""
+        order, sizes = arguments.check_dense_list(tensors, sizes)
+        graphs = Graphs.of_sizes(sizes)
+        places = graphs.pack(torch.arange(len(sizes), device=sizes.device), 0).tolist()
+        rows = [torch.atleast_2d(tensors[place]).flatten(end_dim=-2) for place in places]
+        return cls._from_packed(order, torch.cat(rows), graphs)
+
+    @classmethod
+    def from_padded(cls, dense: Tensor, mask: Tensor) -> "GraphTensor":
+        """From ``dense [B, n, ..., n, C]``, keeping the nodes where ``mask [B, n]`` is true."""
+        order = arguments.check_padded(dense, mask)
+        graphs = Graphs.of_sizes(mask.sum(1))
+        index = graphs.padded_index(order, slots=mask.nonzero()[:, 1])
+        return cls._from_packed(order, dense[index], graphs)
+
+    def to_list(self) -> list[Tensor]:
+        """One ``[n, ..., n, C]`` tensor for each graph."""
+        blocks = self._graphs.layout.blocks(self._packed().contiguous(), self.order)
+        tensors = [tensor for block in blocks for tensor in block]
+        places = torch.arange(len(tensors), device=self.values.device)
+        return [tensors[place] for place in self._graphs.unpack(places, 0).tolist()]
+
+    def to_padded(self) -> tuple[Tensor, Tensor]:
+        """``dense [B, n, ..., n, C]``, padded with zeros, and its ``mask [B, n]``."""
+        graphs = self._graphs
+        largest = max((n for n, _ in graphs.layout.groups), default=0)
+        mask = torch.arange(largest, device=self.values.device) < graphs.sizes.unsqueeze(1)
+        dense = self.values.new_zeros(len(mask), *[largest] * self.order, self.values.size(1))
+        slots = graphs.unpack(graphs.layout.position(1), 1)
+        return dense.index_put_(graphs.padded_index(self.order, slots), self._packed()), mask
+
+    def at(self, index: Tensor) -> Tensor:
+        """The entries ``[M, C]`` at the node ids ``index [k, M]``."""
+        if self.order == 0:
+            raise ValueError("a tensor of order 0 has no nodes to index; read its values")
+        index = arguments.check_index("index", index, self.order)
+        arguments.check_within_graphs("index", index, self._graphs)
+        return self.values.index_select(0, self._graphs.rows(index))
+
+    def with_values(self, values: Tensor) -> "GraphTensor":
+        """The same graphs with new features, as in ``t.with_values(mlp(t.values))``."""
+        values = arguments.check_features("values", values, len(self.values), "entry")
+        return GraphTensor(self.order, values, self._graphs)
+
+    def to(self, target: torch.device | torch.dtype | str | int) -> "GraphTensor":
+        """The same tensor on another device, or with another floating-point dtype."""
+        values, graphs = arguments.check_floating("values", self.values.to(target)), self._graphs
+        if values.device != graphs.batch.device:
+            graphs = Graphs.shared(graphs.batch.to(values.device), len(graphs.sizes))
+        return GraphTensor(self.order, values, graphs)
+
+    def __repr__(self) -> str:
+        return (
+            f"GraphTensor(order={self.order}, graphs={len(self._graphs.sizes)}, "
+            f"nodes={len(self._graphs.batch)}, channels={self.values.size(1)})"
+        )
+
+    def _packed(self) -> Tensor:
+        return self._graphs.pack(self.values, self.order)
+
+    @classmethod
+    def _from_packed(cls, order: int, packed: Tensor, graphs: Graphs) -> "GraphTensor":
+        return cls(order, graphs.unpack(packed, order), graphs)
+
+
+def densify_edges(inputs: SparseBatch) -> GraphTensor:
+    """The order-2 tensor of ``edge_weight`` and ``edge_attr``."""
+    features = torch.cat([inputs.edge_weight.unsqueeze(1), inputs.edge_attr], dim=1)
+    return _scatter(inputs.graphs, inputs.edge_index, features)
+
+
+def densify(inputs: SparseBatch) -> GraphTensor:
+    """The order-2 tensor of the edges, followed by ``x`` on the diagonal."""
+    edges = densify_edges(inputs)
+    loops = torch.arange(len(inputs.x), device=inputs.x.device).expand(2, -1)
+    nodes = _scatter(inputs.graphs, loops, inputs.x)
+    return edges.with_values(torch.cat([edges.values, nodes.values], dim=1))
+
+
+def _scatter(graphs: Graphs, index: Tensor, values: Tensor) -> GraphTensor:
+    dense = values.new_zeros(graphs.layout.num_rows(len(index)), values.size(1))
+    return GraphTensor(len(index), dense.index_add_(0, graphs.rows(index), values), graphs)

@@ -1,0 +1,74 @@
+"""Slow twins, written from the definitions. They share no code with the package."""
+
+from functools import cache
+from itertools import combinations, product
+
+import torch
+
+
+@cache
+def growth_strings(length):
+    """Every string in which no digit exceeds all those before it by more than one, sorted."""
+    return [
+        string
+        for string in product(*(range(place + 1) for place in range(length)))
+        if all(digit <= max(string[:place], default=-1) + 1 for place, digit in enumerate(string))
+    ]
+
+
+def operator_matrix(string, in_order, n, basis="diagram", aggr="sum"):
+    """The full ``[n^out_order, n^in_order]`` matrix of one operator."""
+    tuples = all_tuples(n, len(string))
+    member = torch.ones(len(tuples), dtype=torch.bool)
+    for a, b in combinations(range(len(string)), 2):
+        if string[a] == string[b]:
+            member &= tuples[:, a] == tuples[:, b]
+        elif basis == "orbit":
+            member &= tuples[:, a] != tuples[:, b]
+    matrix = member.double().view(n**in_order, n ** (len(string) - in_order)).t()
+    summed = set(string[:in_order]) - set(string[in_order:])
+    return matrix / max(n, 1) ** len(summed) if aggr == "mean" else matrix
+
+
+@cache
+def all_tuples(n, length):
+    tuples = list(product(range(n), repeat=length))
+    return torch.tensor(tuples, dtype=torch.long).view(len(tuples), length)
+
+
+@cache
+def operator_matrices(in_order, out_order, n, basis, aggr):
+    strings = growth_strings(in_order + out_order)
+    return torch.stack([operator_matrix(string, in_order, n, basis, aggr) for string in strings])
+
+
+def apply_operators(weight, dense, n, out_order, basis, aggr):
+    in_order = dense.dim() - 1
+    matrices = operator_matrices(in_order, out_order, n, basis, aggr).to(dense.dtype)
+    rows = torch.einsum("poi,ic,pcd->od", matrices, dense.reshape(-1, dense.size(-1)), weight)
+    return rows.reshape(*[n] * out_order, weight.size(-1))
+
+
+def bias_tensor(bias, n, order, basis):
+    return apply_operators(bias.unsqueeze(1), bias.new_ones(1), n, order, basis, "sum")
+
+
+def linear(layer, dense, n):
+    out = apply_operators(layer.weight, dense, n, layer.out_order, layer.basis, layer.aggr)
+    if layer.bias is None:
+        return out
+    return out + bias_tensor(layer.bias, n, layer.out_order, layer.basis)
+
+
+def universal_layer(layer, dense, n, act):
+    basis = next(iter(layer.lift.values())).basis
+    return bias_tensor(layer.bias, n, layer.out_order, basis) + sum(
+        linear(layer.project[k], act(linear(layer.lift[k], dense, n)), n) for k in layer.lift
+    )
+
+
+def adjacency(n, edge_index, features):
+    dense = features.new_zeros(n, n, features.size(1))
+    for (source, target), row in zip(edge_index.t().tolist(), features, strict=True):
+        dense[source, target] = dense[source, target] + row
+    return dense
