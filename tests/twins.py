@@ -1,7 +1,8 @@
 """Slow twins, written from the definitions. They share no code with the package."""
 
 from functools import cache
-from itertools import combinations, product
+from itertools import combinations, pairwise, product
+from math import prod
 
 import torch
 
@@ -72,3 +73,19 @@ def adjacency(n, edge_index, features):
     for (source, target), row in zip(edge_index.t().tolist(), features, strict=True):
         dense[source, target] = dense[source, target] + row
     return dense
+
+
+def universal_conv(conv, data, act):
+    """The formula in the docstring, on one graph."""
+    n, order, weight = data.num_nodes, conv.order, data.edge_weight[:, None]
+    edges = adjacency(n, data.edge_index, torch.cat([weight, data.edge_attr], dim=1))
+    hidden = act(linear(conv.lift_edges, edges, n) + linear(conv.lift_nodes, data.x, n))
+    sums = []
+    for steps in range(1, max(order, 2)):
+        total = hidden.new_zeros(n, hidden.size(-1))
+        for walk in product(range(n), repeat=steps + 1):
+            entry = (walk[:1] * (order - len(walk)) + walk)[:order]
+            total[walk[-1]] += prod(edges[u, v, 0] for u, v in pairwise(walk)) * hidden[entry]
+        sums.append(total)
+    local = conv.lin_root(data.x) + conv.lin_walks(torch.cat(sums, dim=1))
+    return (linear(conv.project, hidden, n) + local) / 4

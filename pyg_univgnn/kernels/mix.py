@@ -55,7 +55,9 @@ def _mix_stage(stage: Stage, layout: Layout, sources: Tensor, weight: Tensor) ->
         return values.index_select(0, layout.select(stage.rank, axes))
 
     if in_width < out_width:
-        return _join([permute(sources, axes) for axes in stage.permutations]) @ matrices.flatten(0, 1)
+        return _join([permute(sources, axes) for axes in stage.permutations]) @ matrices.flatten(
+            0, 1
+        )
     first, *others = (
         permute(sources @ matrix, axes)
         for matrix, axes in zip(matrices, stage.permutations, strict=True)

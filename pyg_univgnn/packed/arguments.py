@@ -79,7 +79,9 @@ def check_index(name: str, value: Any, order: int | None) -> Tensor:
     index = check_ids(name, value)
     if index.dim() != 2 or len(index) == 0 or order not in (None, len(index)):
         hint = f"; pass {name}.t()" if index.dim() == 2 and index.size(1) == order else ""
-        raise ValueError(f"{name} has shape {list(index.shape)}, expected [{order or 'k'}, M]{hint}")
+        raise ValueError(
+            f"{name} has shape {list(index.shape)}, expected [{order or 'k'}, M]{hint}"
+        )
     return index
 
 

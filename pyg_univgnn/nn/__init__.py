@@ -1,0 +1,8 @@
+"""Layers on ``GraphTensor``, and layers and models on PyG's arguments."""
+
+from pyg_univgnn.nn.linear import EquivariantLinear
+from pyg_univgnn.nn.models.universal_gnn import UniversalGNN
+from pyg_univgnn.nn.universal_conv import UniversalConv
+from pyg_univgnn.nn.universal_layer import UniversalLayer
+
+__all__ = ["EquivariantLinear", "UniversalConv", "UniversalGNN", "UniversalLayer"]

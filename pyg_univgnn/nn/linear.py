@@ -1,0 +1,137 @@
+"""The general permutation-equivariant linear layer."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+from torch.nn import Parameter
+
+from pyg_univgnn.algebra.basis import Basis
+from pyg_univgnn.algebra.options import check_count
+from pyg_univgnn.algebra.plan import plan_linear
+from pyg_univgnn.kernels.mix import mix
+from pyg_univgnn.kernels.routes import broadcast, pool
+from pyg_univgnn.nn.weights import ToDiagram, check_basis
+from pyg_univgnn.packed.arguments import check_width
+from pyg_univgnn.packed.graphs import Graphs
+from pyg_univgnn.packed.layout import Layout
+from pyg_univgnn.packed.tensor import GraphTensor
+
+
+class EquivariantLinear(torch.nn.Module):
+    r"""Every permutation-equivariant affine map from one tensor order to another.
+
+    .. math::
+        Y = \sum_p L_p[X] \, W_p + \sum_q B_q \, b_q
+
+    :math:`L_p` runs over ``Basis(in_order, out_order)`` and :math:`B_q` over
+    ``Basis(0, out_order)``, from `"Invariant and Equivariant Graph Networks"
+    <https://arxiv.org/abs/1812.09902>`_.
+
+    Args:
+        in_channels: Channels of the input.
+        out_channels: Channels of the output.
+        in_order: Order of the input.
+        out_order: Order of the output.
+        aggr: ``"mean"`` divides by the graph's size once for each summed index; ``"sum"`` does not.
+        basis: ``"diagram"``, or ``"orbit"``, in which different letters of an operator are
+            different nodes. That one needs ``aggr="sum"``.
+        bias: Whether to learn a bias.
+
+    Shapes:
+        - **weight:** ``[Bell(in_order + out_order), in_channels, out_channels]``
+        - **bias:** ``[Bell(out_order), out_channels]``
+
+    >>> graphs = GraphTensor.from_list([torch.randn(3, 3, 4), torch.randn(5, 5, 4)])
+    >>> EquivariantLinear(4, 8, out_order=1)(graphs)
+    GraphTensor(order=1, graphs=2, nodes=8, channels=8)
+    """
+
+    _by_stage: Tensor
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        *,
+        in_order: int = 2,
+        out_order: int = 2,
+        aggr: str = "mean",
+        basis: str = "diagram",
+        bias: bool = True,
+    ) -> None:
+        super().__init__()
+        check_basis(aggr, basis)
+        self.in_channels = check_count("in_channels", in_channels, 1)
+        self.out_channels = check_count("out_channels", out_channels, 1)
+        self.in_order = check_count("in_order", in_order)
+        self.out_order = check_count("out_order", out_order)
+        self.aggr, self.basis = aggr, basis
+
+        self._plan = plan_linear(Basis(self.in_order, self.out_order))
+        by_stage = [place for stage in self._plan.stages for place in stage.operators]
+        self.register_buffer("_by_stage", torch.tensor(by_stage), persistent=False)
+        self._weight_to_diagram = ToDiagram(self.in_order + self.out_order, basis)
+        self._bias_to_diagram = ToDiagram(self.out_order, basis)
+
+        self.weight = Parameter(torch.empty(len(by_stage), in_channels, out_channels))
+        self.bias: Parameter | None
+        if bias:
+            self.bias = Parameter(torch.empty(len(Basis(0, out_order)), out_channels))
+        else:
+            self.register_parameter("bias", None)
+        self.reset_parameters()
+
+    @torch.no_grad()
+    def reset_parameters(self) -> None:
+        """Draw weights that keep the output of order one under ``aggr="mean"``; zero the bias."""
+        fan_in = torch.tensor(self._plan.fan_in, device=self.weight.device) * self.in_channels
+        self.weight.normal_().mul_(fan_in.rsqrt().view(-1, 1, 1))
+        if self.bias is not None:
+            self.bias.zero_()
+
+    def forward(self, x: GraphTensor) -> GraphTensor:
+        return self._assemble(self._pieces(x), x._graphs)
+
+    def extra_repr(self) -> str:
+        return (
+            f"{self.in_channels}, {self.out_channels}, in_order={self.in_order}, "
+            f"out_order={self.out_order}, aggr={self.aggr!r}, basis={self.basis!r}"
+        )
+
+    # The steps of forward, for layers that keep the tensor between two linear maps unformed.
+
+    def _pieces(self, x: GraphTensor) -> list[Tensor]:
+        """The small tensors that broadcast and add up to the output."""
+        self._check(x)
+        layout = x._graphs.layout
+        return self._mix(pool(self._plan.pool, layout, [x._packed()]), layout)
+
+    def _mix(
+        self, pooled: Sequence[Tensor], layout: Layout, bias: Tensor | None = None
+    ) -> list[Tensor]:
+        """The pieces, from the input's pooled forms. ``bias`` stands in for a layer without one."""
+        weight = self._weight_to_diagram(self.weight).index_select(0, self._by_stage)
+        bias = self.bias if bias is None else bias
+        bias = None if bias is None else self._bias_to_diagram(bias)
+        return mix(self._plan, layout, pooled, weight, bias, mean=self.aggr == "mean")
+
+    def _assemble(self, pieces: Sequence[Tensor], graphs: Graphs) -> GraphTensor:
+        (packed,) = broadcast(self._plan.broadcast, graphs.layout, pieces)
+        return GraphTensor._from_packed(self.out_order, packed.to(pieces[0].dtype), graphs)
+
+    def _check(self, x: GraphTensor) -> None:
+        if not isinstance(x, GraphTensor):
+            raise TypeError(
+                f"x is a {type(x).__name__}, expected a GraphTensor; build one with "
+                f"GraphTensor.from_pyg, or use UniversalConv, which takes PyG's arguments"
+            )
+        if x.order != self.in_order:
+            raise ValueError(
+                f"x has order {x.order}, expected {self.in_order}; "
+                f"change x, or build the module with in_order={x.order}"
+            )
+        check_width("x", x.values, "in_channels", self.in_channels)
+        dtype = self.weight.dtype
+        if x.values.dtype != dtype and not torch.is_autocast_enabled(x.values.device.type):
+            raise TypeError(f"x has dtype {x.values.dtype}, expected {dtype}; pass x.to({dtype})")

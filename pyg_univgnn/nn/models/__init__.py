@@ -1,0 +1,1 @@
+"""Whole models, called like PyG's ``GIN``."""

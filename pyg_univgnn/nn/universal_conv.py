@@ -1,0 +1,176 @@
+"""The layer that takes the place of a PyG convolution."""
+
+from dataclasses import replace
+from math import sqrt
+
+import torch
+from torch import Tensor
+from torch.nn import Linear
+from torch_geometric.nn import MessagePassing
+
+from pyg_univgnn.algebra.basis import Basis
+from pyg_univgnn.algebra.options import check_count
+from pyg_univgnn.algebra.plan import factor, plan_hidden
+from pyg_univgnn.kernels.hidden import Activation, pool_hidden
+from pyg_univgnn.kernels.routes import broadcast
+from pyg_univgnn.kernels.walks import sum_over_walks
+from pyg_univgnn.nn.activation import resolve_activation
+from pyg_univgnn.nn.linear import EquivariantLinear
+from pyg_univgnn.packed.arguments import SparseBatch, check_pyg, check_widths
+from pyg_univgnn.packed.tensor import GraphTensor, densify_edges
+
+OUTPUT_SCALE = 0.25
+"""Lets the weights start large, so that an Adam step changes them by less. Many of them add up in
+the output, which would otherwise drift faster than a BatchNorm's running statistics can follow.
+Saved weights depend on this value."""
+
+
+class UniversalConv(MessagePassing):  # type: ignore[misc]
+    r"""Equation (1) of `"Universal Invariant and Equivariant Graph Neural Networks"
+    <https://arxiv.org/abs/1905.04943>`_ with message passing, called like ``GINEConv``.
+
+    .. math::
+        Z &= \rho(F[A] + F'[X] + B)
+
+        x'_i &= \frac{1}{4} \Big( H[Z]_i + b + R x_i + \sum_{t=1}^{k-1} W_t
+        \sum_{v_0 \to \dots \to v_t = i} w_{v_0 v_1} \cdots w_{v_{t-1} v_t}
+        Z_{v_0 \dots v_0 v_1 \dots v_t} \Big)
+
+    :math:`Z` has order :math:`k`, and :math:`F`, :math:`F'` and :math:`H` are complete
+    equivariant maps with means. The last term sums :math:`Z` over the walks that end in node
+    :math:`i`: its incoming edges at order 2, and from order 3 on enough to count triangles.
+
+    Args:
+        in_channels: Channels of ``x``; 0 if there are none.
+        out_channels: Channels of the output.
+        hidden_channels: Channels of :math:`Z`. By default ``out_channels``, but at least 16.
+        order: The order :math:`k`. Work grows as :math:`n^k` and memory as :math:`n^2`.
+        edge_dim: Channels of ``edge_attr``, if there is one.
+        act: :math:`\rho`, as in :class:`UniversalLayer`.
+
+    Shapes:
+        - **input:** ``x [N, in_channels]``, ``edge_index [2, E]``, ``edge_attr [E, edge_dim]``,
+          ``batch [N]``, ``edge_weight [E]``
+        - **output:** ``[N, out_channels]``
+
+    >>> conv = UniversalConv(4, 8, order=3)
+    >>> edge_index, batch = torch.tensor([[0, 1, 3], [1, 2, 4]]), torch.tensor([0, 0, 0, 1, 1])
+    >>> conv(torch.randn(5, 4), edge_index, batch=batch).shape
+    torch.Size([5, 8])
+    """
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        hidden_channels: int | None = None,
+        *,
+        order: int = 2,
+        edge_dim: int | None = None,
+        act: str | Activation = "relu",
+    ) -> None:
+        super().__init__(aggr=None)
+        self.in_channels = check_count("in_channels", in_channels)
+        self.out_channels = check_count("out_channels", out_channels, 1)
+        width = max(out_channels, 16) if hidden_channels is None else hidden_channels
+        self.hidden_channels = check_count("hidden_channels", width, 1)
+        self.order = check_count("order", order, 1)
+        self.edge_dim = None if edge_dim is None else check_count("edge_dim", edge_dim)
+        self.act = resolve_activation(act)
+        self._plan = plan_hidden(2, self.order, 1)
+        self._max_steps = max(self.order - 1, 1)
+
+        # Lifting x from order 1 spans the same maps as lifting it from the diagonal of order 2,
+        # with no redundant weights and without a dense tensor of its zeros.
+        self.lift_edges = EquivariantLinear(1 + (edge_dim or 0), width, out_order=order)
+        self.lift_nodes = self.lin_root = None
+        if in_channels:
+            self.lift_nodes = EquivariantLinear(
+                in_channels, width, in_order=1, out_order=order, bias=False
+            )
+            self.lin_root = Linear(in_channels, out_channels, bias=False)
+        self.project = EquivariantLinear(width, out_channels, in_order=order, out_order=1)
+        self.lin_walks = Linear(self._max_steps * width, out_channels, bias=False)
+        self.reset_parameters()
+
+    @torch.no_grad()
+    def reset_parameters(self) -> None:
+        """Start with the local terms in the lead: they carry a sparse graph's structure."""
+        super().reset_parameters()
+        self.project.reset_parameters()
+        for linear in (self.lin_root, self.lin_walks):
+            if linear is not None:
+                linear.weight.normal_(std=sqrt(3 / linear.in_features))
+        if self.lift_nodes is not None:
+            self.lift_nodes.reset_parameters()
+            self.lift_nodes.weight.mul_(2)
+        # A walk's own edges are always there, so they mostly add a constant. Its chords are what
+        # message passing cannot see, and must stand out against the node features.
+        self.lift_edges.reset_parameters()
+        self.lift_edges.weight.mul_(0.5)
+        for place in _chord_operators(self.order):
+            self.lift_edges.weight[place].normal_(std=3 / sqrt(self.lift_edges.in_channels))
+
+    def forward(
+        self,
+        x: Tensor | None,
+        edge_index: Tensor,
+        edge_attr: Tensor | None = None,
+        batch: Tensor | None = None,
+        batch_size: int | None = None,
+        *,
+        edge_weight: Tensor | None = None,
+    ) -> Tensor:
+        """Pass ``batch`` whenever there are several graphs: the layer looks beyond the edges."""
+        dtype = self.project.weight.dtype
+        inputs = check_pyg(x, edge_index, edge_weight, edge_attr, batch, batch_size, dtype=dtype)
+        check_widths(inputs, self.in_channels, self.edge_dim)
+        inputs = self._mask_edges(inputs)
+        graphs, layout, plan = inputs.graphs, inputs.graphs.layout, self._plan
+
+        pieces = broadcast(plan.merge, layout, self._lift(inputs))
+        pooled = pool_hidden(plan, layout, self.act, pieces)
+        out = self.project._assemble(self.project._mix(pooled, layout), graphs).values
+
+        edges = graphs.node_rows[inputs.edge_index]
+        sums = sum_over_walks(
+            plan, layout, self.act, pieces, edges, inputs.edge_weight, self._max_steps
+        )
+        out = out + self.lin_walks(graphs.unpack(sums, 1).to(dtype))
+        if self.lin_root is not None:
+            out = out + self.lin_root(inputs.x)
+        return OUTPUT_SCALE * out
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.in_channels}, {self.out_channels}, order={self.order})"
+
+    def _lift(self, inputs: SparseBatch) -> list[Tensor]:
+        pieces = self.lift_edges._pieces(densify_edges(inputs))
+        if self.lift_nodes is not None:
+            # Pieces are listed by rank, so those of the nodes match the first of the edges'.
+            nodes = GraphTensor(1, inputs.x, inputs.graphs)
+            for place, piece in enumerate(self.lift_nodes._pieces(nodes)):
+                pieces[place] = pieces[place] + piece
+        return pieces
+
+    def _mask_edges(self, inputs: SparseBatch) -> SparseBatch:
+        """Apply the mask that PyG's explainers set on every ``MessagePassing`` layer."""
+        if not self.explain:
+            return inputs
+        mask = self._edge_mask.sigmoid() if self._apply_sigmoid else self._edge_mask
+        mask = mask.to(inputs.edge_weight.dtype)
+        return replace(
+            inputs,
+            edge_weight=inputs.edge_weight * mask,
+            edge_attr=inputs.edge_attr * mask.unsqueeze(1),
+        )
+
+
+def _chord_operators(order: int) -> list[int]:
+    """The operators of ``Basis(2, order)`` that copy an edge to two non-adjacent positions."""
+    targets = (factor(operator).target for operator in Basis(2, order))
+    return [
+        place
+        for place, (pattern, kept) in enumerate(targets)
+        if pattern == tuple(range(order)) and len(kept) == 2 and kept[1] - kept[0] > 1
+    ]

@@ -1,0 +1,121 @@
+"""Equation (1) of Keriven and Peyré."""
+
+from collections.abc import Iterable, Sequence
+from typing import cast
+
+import torch
+from torch import Tensor
+from torch.nn import ModuleDict, Parameter
+
+from pyg_univgnn.algebra.basis import Basis
+from pyg_univgnn.algebra.options import check_count
+from pyg_univgnn.algebra.plan import plan_hidden
+from pyg_univgnn.kernels.hidden import Activation, pool_hidden
+from pyg_univgnn.kernels.routes import broadcast
+from pyg_univgnn.nn.activation import resolve_activation
+from pyg_univgnn.nn.linear import EquivariantLinear
+from pyg_univgnn.packed.tensor import GraphTensor
+
+
+class UniversalLayer(torch.nn.Module):
+    r"""The one-hidden-layer network of `"Universal Invariant and Equivariant Graph Neural
+    Networks" <https://arxiv.org/abs/1905.04943>`_, equation (1).
+
+    .. math::
+        f(G) = \sum_s H_s[\rho(F_s[G] + B_s)] + b
+
+    A hidden tensor of higher order than both input and output is streamed in tiles, not stored.
+
+    Args:
+        in_channels: Channels of the input.
+        hidden_channels: Hidden channels, or one count for each of several orders.
+        out_channels: Channels of the output.
+        in_order: Order of the input.
+        order: Order of the hidden channels, or a sequence of distinct orders.
+        out_order: 0 for graph outputs, 1 for node outputs, 2 for pairs, and so on.
+        act: :math:`\rho`: a name that PyG resolves, ``"cos"``, or a callable. It must be
+            pointwise, deterministic and without parameters.
+        aggr: As in :class:`EquivariantLinear`.
+        basis: As in :class:`EquivariantLinear`.
+
+    Attributes:
+        lift: :math:`F` and :math:`B`, by order: ``lift["3"]``.
+        project: :math:`H`, by order.
+        bias: :math:`b`, ``[Bell(out_order), out_channels]``.
+
+    >>> graphs = GraphTensor.from_list([torch.randn(3, 3, 4), torch.randn(5, 5, 4)])
+    >>> UniversalLayer(4, 16, 2, order=3)(graphs).values.shape
+    torch.Size([2, 2])
+    """
+
+    def __init__(
+        self,
+        in_channels: int,
+        hidden_channels: int | Sequence[int],
+        out_channels: int,
+        *,
+        in_order: int = 2,
+        order: int | Sequence[int] = 2,
+        out_order: int = 0,
+        act: str | Activation = "sigmoid",
+        aggr: str = "mean",
+        basis: str = "diagram",
+    ) -> None:
+        super().__init__()
+        self.in_channels, self.out_channels = in_channels, out_channels
+        self.hidden_channels = hidden_channels
+        self.in_order, self.order, self.out_order = in_order, order, out_order
+        self.act = resolve_activation(act)
+        self.lift, self.project = ModuleDict(), ModuleDict()
+        self._plans = {}
+        for k, width in _widths_by_order(order, hidden_channels).items():
+            self.lift[str(k)] = EquivariantLinear(
+                in_channels, width, in_order=in_order, out_order=k, aggr=aggr, basis=basis
+            )
+            self.project[str(k)] = EquivariantLinear(
+                width,
+                out_channels,
+                in_order=k,
+                out_order=out_order,
+                aggr=aggr,
+                basis=basis,
+                bias=False,
+            )
+            self._plans[str(k)] = plan_hidden(in_order, k, out_order)
+        self.bias = Parameter(torch.zeros(len(Basis(0, out_order)), out_channels))
+
+    def reset_parameters(self) -> None:
+        for linear in (*self.lift.values(), *self.project.values()):
+            cast(EquivariantLinear, linear).reset_parameters()
+        torch.nn.init.zeros_(self.bias)
+
+    def forward(self, x: GraphTensor) -> GraphTensor:
+        total: list[Tensor] = []
+        for key, plan in self._plans.items():
+            lift = cast(EquivariantLinear, self.lift[key])
+            project = cast(EquivariantLinear, self.project[key])
+            pieces = lift._pieces(x)
+            layout = x._graphs.layout
+            pooled = pool_hidden(plan, layout, self.act, broadcast(plan.merge, layout, pieces))
+            pieces = project._mix(pooled, layout, bias=None if total else self.bias)
+            total.append(project._assemble(pieces, x._graphs).values)
+        return GraphTensor(self.out_order, sum(total[1:], total[0]), x._graphs)
+
+
+def _widths_by_order(
+    order: int | Sequence[int], hidden_channels: int | Sequence[int]
+) -> dict[int, int]:
+    orders = list(order) if isinstance(order, Iterable) else [order]
+    widths = list(hidden_channels) if isinstance(hidden_channels, Iterable) else [hidden_channels]
+    if not orders or len(orders) != len(widths):
+        raise ValueError(
+            f"order is {order} and hidden_channels is {hidden_channels}, "
+            f"expected two integers or two non-empty sequences of one length"
+        )
+    by_order = {
+        check_count("order", k): check_count("hidden_channels", width, 1)
+        for k, width in zip(orders, widths, strict=True)
+    }
+    if len(by_order) != len(orders):
+        raise ValueError(f"order is {order}, expected each order once; add up their widths")
+    return by_order

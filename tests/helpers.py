@@ -1,0 +1,84 @@
+"""Random inputs and comparisons that the tests share."""
+
+import torch
+from torch.testing import assert_close
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch_geometric.data import Batch, Data
+
+
+def random_dense(sizes, order, channels, dtype=torch.float64):
+    return [torch.randn(*[n] * order, channels, dtype=dtype, requires_grad=True) for n in sizes]
+
+
+def random_graph(n, channels=3, edge_dim=2):
+    """Directed and weighted, with parallel edges and self-loops."""
+    edges = 2 * n
+    return Data(
+        x=torch.randn(n, channels, dtype=torch.float64),
+        edge_index=torch.randint(max(n, 1), (2, edges)),
+        edge_attr=torch.randn(edges, edge_dim, dtype=torch.float64),
+        edge_weight=torch.randn(edges, dtype=torch.float64),
+    )
+
+
+def random_batch(sizes, **options):
+    return Batch.from_data_list([random_graph(n, **options) for n in sizes])
+
+
+def call(module, data, **overrides):
+    """Call a layer or model with everything that ``data`` holds."""
+    names = "x", "edge_index", "edge_attr", "edge_weight", "batch"
+    arguments = {name: getattr(data, name) for name in names}
+    return module(**arguments | {"batch_size": getattr(data, "num_graphs", None)} | overrides)
+
+
+def randomise(module, dtype=torch.float64):
+    """Biases start at zero, where they would hide a fault."""
+    module.to(dtype)
+    for parameter in module.parameters():
+        torch.nn.init.normal_(parameter, std=0.3)
+    return module
+
+
+def assert_same_values_and_gradients(actual, expected, inputs, tolerance=1e-9):
+    assert_close(actual, expected, rtol=tolerance, atol=tolerance)
+    directions = [torch.randn_like(output) for output in expected]
+    gradients = [
+        torch.autograd.grad(outputs, inputs, directions, materialize_grads=True)
+        for outputs in (actual, expected)
+    ]
+    assert_close(*gradients, rtol=tolerance, atol=tolerance)
+
+
+class OperationLog(TorchDispatchMode):
+    """Counts torch's operations, backward ones too, and notes the largest tensor that one makes."""
+
+    count = 0
+    largest = 0
+
+    def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
+        result = operation(*args, **(kwargs or {}))
+        self.count += 1
+        if isinstance(result, torch.Tensor):
+            self.largest = max(self.largest, result.numel())
+        return result
+
+
+def assert_quadratic_memory(run, n):
+    """Doubling n multiplies n² by 4, and a stored tensor of order 3 or more by at least 8."""
+
+    def measure(size):
+        saved = {}
+
+        def note(tensor):
+            saved[tensor.untyped_storage().data_ptr()] = tensor
+            return tensor
+
+        with OperationLog() as log:
+            with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
+                out = run(size)
+            out.sum().backward()
+        return log.largest, sum(tensor.untyped_storage().nbytes() for tensor in saved.values())
+
+    for small, large in zip(measure(n), measure(2 * n), strict=True):
+        assert large < 5 * small

@@ -1,0 +1,100 @@
+"""What every public module owes to torch and PyG."""
+
+import io
+import pickle
+from copy import deepcopy
+
+import pytest
+import torch
+from helpers import call, random_batch, randomise
+from torch.testing import assert_close
+
+from pyg_univgnn import GraphTensor
+from pyg_univgnn.nn import EquivariantLinear, UniversalConv, UniversalGNN, UniversalLayer
+
+BUILDERS = {
+    "linear": lambda: EquivariantLinear(6, 2, aggr="sum", basis="orbit"),
+    "layer": lambda: UniversalLayer(6, (4, 5), 2, order=(2, 3), out_order=1, act="cos"),
+    "conv": lambda: UniversalConv(3, 2, 4, order=3, edge_dim=2),
+    "model": lambda: UniversalGNN(3, 4, 2, order=3, level="edge", edge_dim=2),
+}
+SAVED_SHAPES = {
+    "linear": {"weight": (15, 6, 2), "bias": (2, 2)},
+    "layer": {
+        "lift.2.weight": (15, 6, 4),
+        "lift.2.bias": (2, 4),
+        "lift.3.weight": (52, 6, 5),
+        "lift.3.bias": (5, 5),
+        "project.2.weight": (5, 4, 2),
+        "project.3.weight": (15, 5, 2),
+        "bias": (1, 2),
+    },
+    "conv": {
+        "lift_edges.weight": (52, 3, 4),
+        "lift_edges.bias": (5, 4),
+        "lift_nodes.weight": (15, 3, 4),
+        "project.weight": (15, 4, 2),
+        "project.bias": (1, 2),
+        "lin_root.weight": (2, 3),
+        "lin_walks.weight": (2, 8),
+    },
+    "model": {
+        "layer.lift.3.weight": (52, 6, 4),
+        "layer.lift.3.bias": (5, 4),
+        "layer.project.3.weight": (52, 4, 2),
+        "layer.bias": (2, 2),
+    },
+}
+
+pytestmark = pytest.mark.parametrize("kind", BUILDERS)
+
+
+def run(module, data):
+    if isinstance(module, UniversalConv | UniversalGNN):
+        return call(module, data)
+    return module(call(GraphTensor.from_pyg, data).to(module.bias.dtype)).values
+
+
+def test_saved_names_and_shapes(kind):
+    state = BUILDERS[kind]().state_dict()
+    assert {name: tuple(tensor.shape) for name, tensor in state.items()} == SAVED_SHAPES[kind]
+
+
+def test_copies_give_the_same_output(kind):
+    module, data, file = randomise(BUILDERS[kind]()), random_batch([4, 2]), io.BytesIO()
+    torch.save(module.state_dict(), file)
+    file.seek(0)
+    loaded = BUILDERS[kind]().double()
+    loaded.load_state_dict(torch.load(file, weights_only=True))
+    for copy in (loaded, deepcopy(module), pickle.loads(pickle.dumps(module))):
+        assert torch.equal(run(copy, data), run(module, data))
+
+
+def test_reset_forgets_every_parameter(kind):
+    trained, new = randomise(BUILDERS[kind](), torch.float32), BUILDERS[kind]()
+    for module in (trained, new):
+        torch.manual_seed(1)
+        module.reset_parameters()
+    assert_close(trained.state_dict(), new.state_dict())
+
+
+@pytest.mark.parametrize("mode", ["autocast", "cast"])
+def test_bfloat16_stays_close(kind, mode):
+    module, data = BUILDERS[kind](), random_batch([6, 2])
+    expected = run(module, data)
+    with torch.autocast("cpu", torch.bfloat16, enabled=mode == "autocast"):
+        out = run(module.bfloat16() if mode == "cast" else module, data)
+    out.sum().backward()
+    assert out.dtype == torch.bfloat16
+    assert (out - expected).norm() < 0.05 * expected.norm()
+    assert all(parameter.grad.isfinite().all() for parameter in module.parameters())
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+def test_cuda_equals_cpu(kind):
+    module, data = randomise(BUILDERS[kind]()), random_batch([4, 0, 1, 3])
+    results = []
+    for device in ("cpu", "cuda"):
+        out = run(module.to(device), data.to(device))
+        results.append([out, *torch.autograd.grad(out.square().sum(), list(module.parameters()))])
+    assert_close(*results, check_device=False)

@@ -1,0 +1,105 @@
+import pytest
+import torch
+import twins
+from helpers import (
+    assert_quadratic_memory,
+    assert_same_values_and_gradients,
+    call,
+    random_batch,
+    random_graph,
+    randomise,
+)
+from torch.testing import assert_close
+from torch_geometric.data import Batch
+from torch_geometric.explain.algorithm.utils import clear_masks, set_masks
+from torch_geometric.nn import Sequential, SimpleConv
+from torch_geometric.utils import erdos_renyi_graph
+
+from pyg_univgnn import Basis
+from pyg_univgnn.kernels import walks
+from pyg_univgnn.nn import UniversalConv
+
+
+def zeroed(conv):
+    for parameter in conv.double().parameters():
+        parameter.requires_grad_(False).zero_()
+    return conv
+
+
+def place(name, in_order, out_order):
+    return list(map(str, Basis(in_order, out_order))).index(name)
+
+
+@pytest.mark.parametrize("min_chunk", [1, walks.MIN_CHUNK])
+@pytest.mark.parametrize("order", [1, 2, 3, 4])
+def test_equals_its_twin(order, min_chunk, monkeypatch):
+    monkeypatch.setattr(walks, "MIN_CHUNK", min_chunk)
+    conv = randomise(UniversalConv(3, 2, 4, order=order, edge_dim=2, act="tanh"))
+    graphs = [random_graph(n) for n in (4, 1, 0, 2, 3)]
+    inputs = [t.requires_grad_() for g in graphs for t in (g.x, g.edge_attr, g.edge_weight)]
+    assert_same_values_and_gradients(
+        [call(conv, Batch.from_data_list(graphs))],
+        [torch.cat([twins.universal_conv(conv, graph, torch.tanh) for graph in graphs])],
+        [*inputs, *conv.parameters()],
+    )
+
+
+def test_contains_message_passing_over_incoming_edges():
+    data, conv = random_batch([5, 3]), zeroed(UniversalConv(3, 3, 3))
+    conv.lift_nodes.weight[place("i->ij", 1, 2)] = torch.eye(3)
+    conv.lin_walks.weight.copy_(4 * torch.eye(3))
+    expected = SimpleConv()(data.x.relu(), data.edge_index, data.edge_weight)
+    assert_close(call(conv, data, edge_attr=None), expected)
+
+
+@pytest.mark.parametrize("order", [3, 4])
+def test_one_hidden_channel_counts_closed_walks_exactly(order):
+    edge_index = erdos_renyi_graph(12, 0.5)
+    conv = zeroed(UniversalConv(0, 1, 1, order=order))
+    conv.lift_edges.weight[place({3: "ij->ikj", 4: "ij->iklj"}[order], 2, order)] = 1
+    conv.lin_walks.weight[0, -1] = 4
+    adjacency = twins.adjacency(12, edge_index, torch.ones(edge_index.size(1), 1).double())[..., 0]
+    assert_close(conv(None, edge_index)[:, 0], adjacency.matrix_power(order).diagonal())
+
+
+def test_memory_grows_with_the_square_of_the_size_on_complete_graphs(monkeypatch):
+    monkeypatch.setattr(walks, "MIN_CHUNK", 1)
+    conv = UniversalConv(0, 2, order=3)
+    assert_quadratic_memory(lambda n: conv(None, torch.ones(n, n).nonzero().t()), 45)
+
+
+@pytest.mark.parametrize("num_nodes", [0, 1, 3])
+@pytest.mark.parametrize("order", [2, 3])
+def test_every_parameter_has_a_gradient_without_edges(order, num_nodes):
+    conv = UniversalConv(2, 3, order=order)
+    out = conv(torch.randn(num_nodes, 2), torch.empty(2, 0, dtype=torch.long))
+    out.sum().backward()
+    assert out.shape == (num_nodes, 3)
+    assert all(parameter.grad.isfinite().all() for parameter in conv.parameters())
+
+
+def test_second_derivatives(monkeypatch):
+    monkeypatch.setattr(walks, "MIN_CHUNK", 1)
+    data = random_batch([3, 2], channels=1)
+    conv = randomise(UniversalConv(1, 1, 2, order=3, act="tanh"))
+    assert torch.autograd.gradgradcheck(
+        lambda x, weight: call(conv, data, x=x, edge_weight=weight, edge_attr=None),
+        [data.x.requires_grad_(), data.edge_weight.requires_grad_()],
+    )
+
+
+def test_an_explainers_mask_removes_edges():
+    data, conv = random_batch([4, 3]), randomise(UniversalConv(3, 2, order=3, edge_dim=2))
+    keep = torch.rand(data.num_edges) < 0.5
+    set_masks(conv, torch.where(keep, 100.0, -100.0), data.edge_index)
+    masked = call(conv, data)
+    clear_masks(conv)
+    assert_close(masked, call(conv, data.edge_subgraph(keep)))
+
+
+def test_runs_in_pygs_sequential():
+    data, conv = random_batch([4, 3]), randomise(UniversalConv(3, 2, edge_dim=2))
+    signature = "x, edge_index, edge_attr, batch"
+    model = Sequential(signature, [(conv, f"{signature} -> x")])
+    out = model(data.x, data.edge_index, data.edge_attr, data.batch)
+    assert_close(out, call(conv, data, edge_weight=None))
