@@ -1,0 +1,53 @@
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import networkx as nx
+import pytest
+
+EXAMPLES = Path(__file__).parents[1] / "examples"
+
+
+def run(script, *arguments):
+    command = [sys.executable, EXAMPLES / script, *map(str, arguments)]
+    result = subprocess.run(command, capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+    return result.stdout
+
+
+def score(report, name):
+    return float(re.search(rf"^{re.escape(name)} +([\d.]+)", report, re.MULTILINE)[1])
+
+
+def write_tu_dataset(root, name, graphs, labels):
+    raw = root / name / "raw"
+    raw.mkdir(parents=True)
+    edges = nx.disjoint_union_all(graphs).to_directed().edges
+    files = {
+        "A": [f"{source + 1}, {target + 1}" for source, target in edges],
+        "graph_indicator": [place + 1 for place, graph in enumerate(graphs) for _ in graph],
+        "graph_labels": labels,
+    }
+    for suffix, lines in files.items():
+        (raw / f"{name}_{suffix}.txt").write_text("".join(f"{line}\n" for line in lines))
+
+
+@pytest.mark.parametrize("script", ["triangle_counting.py", "graph_classification.py"])
+def test_help(script):
+    assert "--seed" in run(script, "--help")
+
+
+def test_order_3_counts_triangles_and_message_passing_guesses():
+    report = run("triangle_counting.py", "--sizes", 12, "--graphs", 160, "--batch-size", 16)
+    assert 0.99 < score(report, "GINConv") < 1.1
+    assert 0.99 < score(report, "UniversalConv(order=2)") < 1.1
+    assert score(report, "UniversalConv(order=3)") < 0.1
+
+
+def test_graph_classification_learns_a_featureless_dataset(tmp_path):
+    graphs = [shape(n) for n in list(range(6, 11)) * 3 for shape in (nx.path_graph, nx.wheel_graph)]
+    write_tu_dataset(tmp_path, "SHAPES", graphs, [0, 1] * 15)
+    options = "--dataset SHAPES --folds 3 --runs 1 --epochs 40 --batch-size 5 --lr 0.01"
+    report = run("graph_classification.py", "--root", tmp_path, *options.split())
+    assert all(score(report, name) >= 90 for name in ("GINConv", "UniversalConv", "UniversalGNN"))
