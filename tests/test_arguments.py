@@ -1,5 +1,7 @@
 """Input is either read as its tidy equivalent, or refused by name."""
 
+from pathlib import Path
+
 import pytest
 import torch
 from helpers import call, random_batch, randomise
@@ -95,8 +97,10 @@ def test_wrong_widths_name_the_option_to_change(build, data):
         call(build(5, edge_dim=2), data)
     with pytest.raises(ValueError, match=r"^edge_attr .*edge_dim=2"):
         call(build(3), data)
-    with pytest.raises(ValueError, match=r"^edge_attr .*expected 2"):
+    with pytest.raises(ValueError, match=r"^edge_attr is missing.*expected 2"):
         call(build(3, edge_dim=2), data, edge_attr=None)
+    with pytest.raises(ValueError, match=r"^edge_attr .*edge_weight=.*edge_dim=1"):
+        call(build(3), data, edge_attr=data.edge_weight)
 
 
 def test_vectors_are_one_channel(build):
@@ -119,8 +123,9 @@ def test_batch_in_the_third_place_is_refused(build, data):
 
 
 def test_forgotten_batch_warns_and_gives_one_graph(entry, data):
-    with pytest.warns(UserWarning, match="batch is None"):
+    with pytest.warns(UserWarning, match="batch is None") as caught:
         forgotten = call(entry, data, batch=None, batch_size=None)
+    assert Path(caught[0].filename).parent == Path(__file__).parent
     assert_close(forgotten, call(entry, data, batch=torch.zeros_like(data.batch), batch_size=1))
 
 

@@ -140,3 +140,10 @@ def test_tables_built_for_inference_serve_training():
         [twins.linear(layer, tensor, len(tensor)) for tensor in tensors],
         tensors,
     )
+
+
+def test_torch_func_leaves_nothing_behind():
+    x, edge_index = torch.randn(11, 2), torch.tensor([[0], [1]])
+    torch.func.grad(lambda x: GraphTensor.from_pyg(x, edge_index).values.sum())(x)
+    later = GraphTensor.from_pyg(x, edge_index)
+    assert_close(pickle.loads(pickle.dumps(later)).to_list(), later.to_list())

@@ -94,6 +94,7 @@ def test_number_of_operations_does_not_grow_with_the_batch():
             layer(x).values.sum().backward()
         return log.count
 
+    operations([1])  # The first call also builds constants and gradients.
     assert operations(range(1, 40)) == operations([2, 3])
 
 

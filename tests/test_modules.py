@@ -7,6 +7,8 @@ from copy import deepcopy
 import pytest
 import torch
 from helpers import call, random_batch, randomise
+from torch.nn.utils import prune
+from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
 from torch.testing import assert_close
 
 from pyg_univgnn import GraphTensor
@@ -68,6 +70,30 @@ def test_copies_give_the_same_output(kind):
     loaded.load_state_dict(torch.load(file, weights_only=True))
     for copy in (loaded, deepcopy(module), pickle.loads(pickle.dumps(module))):
         assert torch.equal(run(copy, data), run(module, data))
+
+
+def test_weights_are_the_only_state(kind):
+    module, data = randomise(BUILDERS[kind]()), random_batch([4, 2])
+    averaged = AveragedModel(module, multi_avg_fn=get_ema_multi_avg_fn(0.9), use_buffers=True)
+    for _ in range(3):
+        averaged.update_parameters(module)
+    with torch.device("meta"):
+        deferred = BUILDERS[kind]().double()
+    deferred.to_empty(device="cpu").load_state_dict(module.state_dict())
+    for copy in (averaged.module, deferred, deepcopy(module).type(torch.float64)):
+        assert_close(run(copy, data), run(module, data))
+
+
+def test_hooks_of_inner_maps_run(kind):
+    module, data = randomise(BUILDERS[kind]()), random_batch([4, 2])
+    linears = [each for each in module.modules() if isinstance(each, EquivariantLinear)]
+    for linear in linears:
+        prune.random_unstructured(linear, "weight", amount=0.5)
+        torch.nn.init.normal_(linear.weight_orig, std=0.3)
+    pruned = run(module, data)
+    for linear in linears:
+        prune.remove(linear, "weight")
+    assert_close(pruned, run(module, data))
 
 
 def test_reset_forgets_every_parameter(kind):

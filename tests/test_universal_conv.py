@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import pytest
 import torch
 import twins
@@ -66,6 +69,37 @@ def test_memory_grows_with_the_square_of_the_size_on_complete_graphs(monkeypatch
     monkeypatch.setattr(walks, "MIN_CHUNK", 1)
     conv = UniversalConv(0, 2, order=3)
     assert_quadratic_memory(lambda n: conv(None, torch.ones(n, n).nonzero().t()), 45)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads Linux's peak resident size")
+def test_the_process_reuses_the_memory_of_finished_chunks():
+    script = """
+import resource, torch
+from pyg_univgnn.nn import UniversalConv
+conv = UniversalConv(0, 32, order=3)
+for n in (40, 170):
+    conv(None, torch.ones(n, n).nonzero().t()).sum().backward()
+    print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024)
+"""
+    before, after = map(int, subprocess.check_output([sys.executable, "-c", script]).split())
+    assert after - before < 170**3 * 32 * 4 / 2
+
+
+def test_weights_changed_before_the_backward_pass_are_noticed(monkeypatch):
+    monkeypatch.setattr(walks, "MIN_CHUNK", 1)
+    edge_index, weight = torch.ones(4, 4).nonzero().t(), torch.rand(16)
+    out = UniversalConv(0, 2, order=3)(None, edge_index, edge_weight=weight)
+    weight.mul_(2)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        out.sum().backward()
+
+
+def test_half_precision_holds_an_output_whose_sums_it_cannot():
+    conv, edge_index = zeroed(UniversalConv(0, 1, 1, order=3)).float(), torch.ones(9, 9).nonzero()
+    conv.lift_edges.bias[-1] = 2**13
+    conv.lin_walks.weight[0, -1] = 2**-5
+    with torch.autocast("cpu", torch.float16):
+        assert_close(conv(None, edge_index.t()), torch.full((9, 1), 81 * 2.0**6).half())
 
 
 @pytest.mark.parametrize("num_nodes", [0, 1, 3])

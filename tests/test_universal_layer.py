@@ -2,6 +2,7 @@ import json
 from itertools import product
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 import twins
@@ -67,6 +68,7 @@ def test_mixed_orders_and_sums_equal_their_twin(out_order, basis):
         (torch.tanh, torch.tanh),
         (torch.nn.SiLU(inplace=True), torch.nn.functional.silu),
         (torch.relu_, torch.relu),
+        (torch.nn.Hardtanh(-5, 5, inplace=True), lambda z: z.clamp(-5, 5)),
     ],
 )
 @pytest.mark.parametrize("order", [2, 3])
@@ -86,6 +88,9 @@ def test_activations_in_single_precision(order, act, twin):
         ("softmax", "not pointwise"),
         (lambda x: x - x.mean(0), "not pointwise"),
         ("glu", "entry by entry"),
+        (torch.pow, "entry by entry"),
+        (np.tanh, "entry by entry"),
+        (lambda z: (z > 0).to(z.dtype), "no gradient"),
         ("no such thing", "cannot build"),
         (None, "expected a name"),
         (torch.nn.ReLU, "module instance"),

@@ -1,10 +1,12 @@
 """Sum a hidden tensor over the walks that end in each node: message passing at any order."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import compress
+from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils.checkpoint import checkpoint
 
 from pyg_univgnn.algebra.plan import HiddenPlan
 from pyg_univgnn.kernels.hidden import Activation
@@ -63,25 +65,57 @@ def sum_over_walks(
     shape = layout.num_rows(1), pieces[0].size(1)
     walks = Walks(edge_index, shape[0], max_steps)
 
-    def chunk_sum(steps: int, start: int, stop: int) -> Tensor:
+    def chunk_sum(steps: int, start: int, stop: int, weight: Tensor, *pieces: Tensor) -> Tensor:
         nodes, edges = walks.list(steps, start, stop)
         # A walk shorter than the order lingers at its first node; order 1 sees that node alone.
         tuples = ([nodes[0]] * (plan.order - len(nodes)) + list(nodes))[: plan.order]
         hidden = act(_entries(plan, layout, pieces, tuples))
         for edge in edges:
-            hidden = hidden * edge_weight[edge].unsqueeze(1)
+            hidden = hidden * weight[edge].unsqueeze(1)
         return hidden.new_zeros(shape).index_add_(0, nodes[-1], hidden)
 
     size = max(layout.num_rows(2), MIN_CHUNK)
     sums = []
     for steps in range(1, max_steps + 1):
         count = walks.count(steps)
-        total = chunk_sum(steps, 0, min(size, count))
-        for start in range(size, count, size):
-            stop = min(start + size, count)
-            total = total + checkpoint(chunk_sum, steps, start, stop, use_reentrant=False)
-        sums.append(total)
+        first, *others = (
+            partial(chunk_sum, steps, start, min(start + size, count))
+            for start in range(0, max(count, 1), size)
+        )
+        total = first(edge_weight, *pieces)
+        sums.append(total + _Recomputed.apply(others, edge_weight, *pieces) if others else total)
     return torch.cat(sums, dim=1)
+
+
+class _Recomputed(torch.autograd.Function):
+    """The sum of some functions of the same inputs, each run again on the way back.
+
+    A checkpoint for each would leave small objects between the freed chunks, and the allocator
+    could then not reuse them.
+    """
+
+    @staticmethod
+    def forward(ctx: Any, terms: Sequence[Callable[..., Tensor]], *inputs: Tensor) -> Tensor:
+        ctx.terms = terms
+        ctx.save_for_backward(*inputs)
+        total = terms[0](*inputs)
+        for term in terms[1:]:
+            total += term(*inputs)
+        return total
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        create_graph, needed = torch.is_grad_enabled(), ctx.needs_input_grad[1:]
+        with torch.enable_grad():
+            # Views, so that no gradient passes from one input to another that it was made from.
+            inputs = [each.view_as(each) for each in ctx.saved_tensors]
+            wanted = list(compress(inputs, needed))
+            totals = [torch.zeros_like(each) for each in wanted]
+            for term in ctx.terms:
+                parts = torch.autograd.grad(term(*inputs), wanted, grad, create_graph=create_graph)
+                for total, part in zip(totals, parts, strict=True):
+                    total += part
+        return None, *(totals.pop(0) if need else None for need in needed)
 
 
 def _entries(

@@ -33,6 +33,7 @@ def resolve_activation(act: str | Activation) -> Activation:
     with (
         torch.random.fork_rng(devices=[]),
         torch.inference_mode(False),
+        torch.enable_grad(),
         torch.device("cpu"),
         warnings.catch_warnings(),
     ):
@@ -45,11 +46,11 @@ def resolve_activation(act: str | Activation) -> Activation:
             )
         sample = _sample()
         probe(sample)
-        return function if torch.equal(sample, _sample()) else _OnCopy(function)
+        return _OnCopy(function) if sample._version else function
 
 
 def _sample() -> Tensor:
-    return torch.linspace(-4, 4, 24, dtype=torch.float32).view(4, 6)
+    return torch.linspace(-4, 4, 24, dtype=torch.float32).view(4, 6).clone()
 
 
 def _fault(act: Activation) -> str | None:
@@ -59,8 +60,11 @@ def _fault(act: Activation) -> str | None:
     try:
         together = act(_sample())
         alone = torch.cat([act(entry.clone()) for entry in _sample().view(-1, 1, 1)])
-    except (RuntimeError, ValueError, IndexError) as error:
+        tracked = act(_sample().requires_grad_().clone())
+    except (RuntimeError, TypeError, ValueError, IndexError) as error:
         return f"cannot be applied entry by entry ({error})"
+    if not isinstance(tracked, Tensor) or not tracked.requires_grad:
+        return "has no gradient"
     if together.requires_grad:
         return "has parameters"
     if not torch.equal(state, torch.get_rng_state()):

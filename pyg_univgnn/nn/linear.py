@@ -1,6 +1,7 @@
 """The general permutation-equivariant linear layer."""
 
 from collections.abc import Sequence
+from typing import Literal, NamedTuple, overload
 
 import torch
 from torch import Tensor
@@ -11,11 +12,19 @@ from pyg_univgnn.algebra.options import check_count
 from pyg_univgnn.algebra.plan import plan_linear
 from pyg_univgnn.kernels.mix import mix
 from pyg_univgnn.kernels.routes import broadcast, pool
-from pyg_univgnn.nn.weights import ToDiagram, check_basis
+from pyg_univgnn.nn.weights import by_stage, check_basis, to_diagram
 from pyg_univgnn.packed.arguments import check_width
 from pyg_univgnn.packed.graphs import Graphs
-from pyg_univgnn.packed.layout import Layout
 from pyg_univgnn.packed.tensor import GraphTensor
+
+
+class Pooled(NamedTuple):
+    """An input that was never formed, as the pooled forms that a linear map reads."""
+
+    forms: Sequence[Tensor]
+    graphs: Graphs
+    bias: Tensor | None = None
+    """Stands in for the bias of a map that has none."""
 
 
 class EquivariantLinear(torch.nn.Module):
@@ -47,8 +56,6 @@ class EquivariantLinear(torch.nn.Module):
     GraphTensor(order=1, graphs=2, nodes=8, channels=8)
     """
 
-    _by_stage: Tensor
-
     def __init__(
         self,
         in_channels: int,
@@ -69,12 +76,7 @@ class EquivariantLinear(torch.nn.Module):
         self.aggr, self.basis = aggr, basis
 
         self._plan = plan_linear(Basis(self.in_order, self.out_order))
-        by_stage = [place for stage in self._plan.stages for place in stage.operators]
-        self.register_buffer("_by_stage", torch.tensor(by_stage), persistent=False)
-        self._weight_to_diagram = ToDiagram(self.in_order + self.out_order, basis)
-        self._bias_to_diagram = ToDiagram(self.out_order, basis)
-
-        self.weight = Parameter(torch.empty(len(by_stage), in_channels, out_channels))
+        self.weight = Parameter(torch.empty(len(self._plan.fan_in), in_channels, out_channels))
         self.bias: Parameter | None
         if bias:
             self.bias = Parameter(torch.empty(len(Basis(0, out_order)), out_channels))
@@ -90,8 +92,28 @@ class EquivariantLinear(torch.nn.Module):
         if self.bias is not None:
             self.bias.zero_()
 
-    def forward(self, x: GraphTensor) -> GraphTensor:
-        return self._assemble(self._pieces(x), x._graphs)
+    @overload
+    def forward(self, x: GraphTensor | Pooled) -> GraphTensor: ...
+
+    @overload
+    def forward(self, x: GraphTensor, *, _as_pieces: Literal[True]) -> list[Tensor]: ...
+
+    def forward(
+        self, x: GraphTensor | Pooled, *, _as_pieces: bool = False
+    ) -> GraphTensor | list[Tensor]:
+        # Layers that leave the tensor between two maps unformed take the first map's output as
+        # the pieces that broadcast to it, and hand the second its input pooled. They come through
+        # here so that hooks run, such as those of pruning and spectral normalisation.
+        forms, graphs, bias = x if isinstance(x, Pooled) else self._pool(x)
+        weight = to_diagram(self.weight, self.in_order + self.out_order, self.basis)
+        weight = by_stage(weight, self.in_order, self.out_order)
+        bias = self.bias if bias is None else bias
+        bias = None if bias is None else to_diagram(bias, self.out_order, self.basis)
+        pieces = mix(self._plan, graphs.layout, forms, weight, bias, mean=self.aggr == "mean")
+        if _as_pieces:
+            return pieces
+        (packed,) = broadcast(self._plan.broadcast, graphs.layout, pieces)
+        return GraphTensor._from_packed(self.out_order, packed.to(pieces[0].dtype), graphs)
 
     def extra_repr(self) -> str:
         return (
@@ -99,26 +121,9 @@ class EquivariantLinear(torch.nn.Module):
             f"out_order={self.out_order}, aggr={self.aggr!r}, basis={self.basis!r}"
         )
 
-    # The steps of forward, for layers that keep the tensor between two linear maps unformed.
-
-    def _pieces(self, x: GraphTensor) -> list[Tensor]:
-        """The small tensors that broadcast and add up to the output."""
+    def _pool(self, x: GraphTensor) -> Pooled:
         self._check(x)
-        layout = x._graphs.layout
-        return self._mix(pool(self._plan.pool, layout, [x._packed()]), layout)
-
-    def _mix(
-        self, pooled: Sequence[Tensor], layout: Layout, bias: Tensor | None = None
-    ) -> list[Tensor]:
-        """The pieces, from the input's pooled forms. ``bias`` stands in for a layer without one."""
-        weight = self._weight_to_diagram(self.weight).index_select(0, self._by_stage)
-        bias = self.bias if bias is None else bias
-        bias = None if bias is None else self._bias_to_diagram(bias)
-        return mix(self._plan, layout, pooled, weight, bias, mean=self.aggr == "mean")
-
-    def _assemble(self, pieces: Sequence[Tensor], graphs: Graphs) -> GraphTensor:
-        (packed,) = broadcast(self._plan.broadcast, graphs.layout, pieces)
-        return GraphTensor._from_packed(self.out_order, packed.to(pieces[0].dtype), graphs)
+        return Pooled(pool(self._plan.pool, x._graphs.layout, [x._packed()]), x._graphs)
 
     def _check(self, x: GraphTensor) -> None:
         if not isinstance(x, GraphTensor):

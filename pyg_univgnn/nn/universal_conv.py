@@ -15,7 +15,7 @@ from pyg_univgnn.kernels.hidden import Activation, pool_hidden
 from pyg_univgnn.kernels.routes import broadcast
 from pyg_univgnn.kernels.walks import sum_over_walks
 from pyg_univgnn.nn.activation import resolve_activation
-from pyg_univgnn.nn.linear import EquivariantLinear
+from pyg_univgnn.nn.linear import EquivariantLinear, Pooled
 from pyg_univgnn.packed.arguments import SparseBatch, check_pyg, check_widths
 from pyg_univgnn.packed.tensor import GraphTensor, densify_edges
 
@@ -32,7 +32,7 @@ class UniversalConv(MessagePassing):  # type: ignore[misc]
     .. math::
         Z &= \rho(F[A] + F'[X] + B)
 
-        x'_i &= \frac{1}{4} \Big( H[Z]_i + b + R x_i + \sum_{t=1}^{k-1} W_t
+        x'_i &= \frac{1}{4} \Big( H[Z]_i + b + R x_i + \sum_{t=1}^{\max(k-1, 1)} W_t
         \sum_{v_0 \to \dots \to v_t = i} w_{v_0 v_1} \cdots w_{v_{t-1} v_t}
         Z_{v_0 \dots v_0 v_1 \dots v_t} \Big)
 
@@ -122,7 +122,7 @@ class UniversalConv(MessagePassing):  # type: ignore[misc]
         edge_weight: Tensor | None = None,
     ) -> Tensor:
         """Pass ``batch`` whenever there are several graphs: the layer looks beyond the edges."""
-        dtype = self.project.weight.dtype
+        dtype = next(self.parameters()).dtype
         inputs = check_pyg(x, edge_index, edge_weight, edge_attr, batch, batch_size, dtype=dtype)
         check_widths(inputs, self.in_channels, self.edge_dim)
         inputs = self._mask_edges(inputs)
@@ -130,26 +130,29 @@ class UniversalConv(MessagePassing):  # type: ignore[misc]
 
         pieces = broadcast(plan.merge, layout, self._lift(inputs))
         pooled = pool_hidden(plan, layout, self.act, pieces)
-        out = self.project._assemble(self.project._mix(pooled, layout), graphs).values
+        out = self.project(Pooled(pooled, graphs)).values
 
         edges = graphs.node_rows[inputs.edge_index]
         sums = sum_over_walks(
             plan, layout, self.act, pieces, edges, inputs.edge_weight, self._max_steps
         )
-        out = out + self.lin_walks(graphs.unpack(sums, 1).to(dtype))
+        # Sums over walks can pass the range of float16 where the output does not.
+        with torch.autocast(out.device.type, enabled=False):
+            walked = self.lin_walks((OUTPUT_SCALE * graphs.unpack(sums, 1)).to(dtype))
+        total = walked.add(out, alpha=OUTPUT_SCALE)
         if self.lin_root is not None:
-            out = out + self.lin_root(inputs.x)
-        return OUTPUT_SCALE * out
+            total = total.add(self.lin_root(inputs.x), alpha=OUTPUT_SCALE)
+        return total.to(out.dtype)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.in_channels}, {self.out_channels}, order={self.order})"
 
     def _lift(self, inputs: SparseBatch) -> list[Tensor]:
-        pieces = self.lift_edges._pieces(densify_edges(inputs))
+        pieces = self.lift_edges(densify_edges(inputs), _as_pieces=True)
         if self.lift_nodes is not None:
             # Pieces are listed by rank, so those of the nodes match the first of the edges'.
             nodes = GraphTensor(1, inputs.x, inputs.graphs)
-            for place, piece in enumerate(self.lift_nodes._pieces(nodes)):
+            for place, piece in enumerate(self.lift_nodes(nodes, _as_pieces=True)):
                 pieces[place] = pieces[place] + piece
         return pieces
 

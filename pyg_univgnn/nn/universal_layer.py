@@ -13,7 +13,7 @@ from pyg_univgnn.algebra.plan import plan_hidden
 from pyg_univgnn.kernels.hidden import Activation, pool_hidden
 from pyg_univgnn.kernels.routes import broadcast
 from pyg_univgnn.nn.activation import resolve_activation
-from pyg_univgnn.nn.linear import EquivariantLinear
+from pyg_univgnn.nn.linear import EquivariantLinear, Pooled
 from pyg_univgnn.packed.tensor import GraphTensor
 
 
@@ -92,14 +92,18 @@ class UniversalLayer(torch.nn.Module):
     def forward(self, x: GraphTensor) -> GraphTensor:
         total: list[Tensor] = []
         for key, plan in self._plans.items():
-            lift = cast(EquivariantLinear, self.lift[key])
-            project = cast(EquivariantLinear, self.project[key])
-            pieces = lift._pieces(x)
+            pieces = self.lift[key](x, _as_pieces=True)
             layout = x._graphs.layout
-            pooled = pool_hidden(plan, layout, self.act, broadcast(plan.merge, layout, pieces))
-            pieces = project._mix(pooled, layout, bias=None if total else self.bias)
-            total.append(project._assemble(pieces, x._graphs).values)
+            forms = pool_hidden(plan, layout, self.act, broadcast(plan.merge, layout, pieces))
+            pooled = Pooled(forms, x._graphs, bias=None if total else self.bias)
+            total.append(self.project[key](pooled).values)
         return GraphTensor(self.out_order, sum(total[1:], total[0]), x._graphs)
+
+    def extra_repr(self) -> str:
+        # An activation that is a module is listed among the children.
+        if isinstance(self.act, torch.nn.Module):
+            return ""
+        return f"act={getattr(self.act, '__name__', self.act)}"
 
 
 def _widths_by_order(

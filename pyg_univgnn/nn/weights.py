@@ -1,10 +1,14 @@
 """Translate stored weights to the diagram basis, which is the one that runs."""
 
+from functools import cache
+
 import torch
 from torch import Tensor
 
+from pyg_univgnn.algebra.basis import Basis
 from pyg_univgnn.algebra.options import check_choice
 from pyg_univgnn.algebra.partitions import moebius
+from pyg_univgnn.algebra.plan import plan_linear
 
 
 def check_basis(aggr: str, basis: str) -> None:
@@ -16,19 +20,31 @@ def check_basis(aggr: str, basis: str) -> None:
         )
 
 
-class ToDiagram(torch.nn.Module):
+def to_diagram(weight: Tensor, positions: int, basis: str) -> Tensor:
     """The fixed change of basis for weights with one row for each partition of ``positions``."""
+    if basis == "diagram":
+        return weight
+    orbit, diagram, coefficient = _moebius_terms(positions, weight.device)
+    terms = weight.flatten(1).index_select(0, orbit) * coefficient.unsqueeze(1)
+    return torch.zeros_like(weight.flatten(1)).index_add_(0, diagram, terms).view_as(weight)
 
-    terms: Tensor | None
 
-    def __init__(self, positions: int, basis: str) -> None:
-        super().__init__()
-        terms = torch.tensor(moebius(positions)).t() if basis == "orbit" else None
-        self.register_buffer("terms", terms, persistent=False)
+def by_stage(weight: Tensor, in_order: int, out_order: int) -> Tensor:
+    """The operators' weights in the order in which the plan's stages use them."""
+    return weight.index_select(0, _stage_order(in_order, out_order, weight.device))
 
-    def forward(self, weight: Tensor) -> Tensor:
-        if self.terms is None:
-            return weight
-        orbit, diagram, coefficient = self.terms
-        terms = weight.flatten(1).index_select(0, orbit) * coefficient.unsqueeze(1)
-        return torch.zeros_like(weight.flatten(1)).index_add_(0, diagram, terms).view_as(weight)
+
+# These tables are not buffers, which weight averaging, `to_empty` and `type` would overwrite.
+
+
+@cache
+@torch.inference_mode(False)
+def _moebius_terms(positions: int, device: torch.device) -> Tensor:
+    return torch.tensor(moebius(positions), device=device).t()
+
+
+@cache
+@torch.inference_mode(False)
+def _stage_order(in_order: int, out_order: int, device: torch.device) -> Tensor:
+    stages = plan_linear(Basis(in_order, out_order)).stages
+    return torch.tensor([place for stage in stages for place in stage.operators], device=device)

@@ -1,5 +1,6 @@
 """The one place where tensors from the caller are checked and tidied."""
 
+import inspect
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,6 +12,8 @@ from torch import Tensor
 
 from pyg_univgnn.algebra.options import check_count
 from pyg_univgnn.packed.graphs import Graphs
+
+_LIBRARIES = "pyg_univgnn", "torch", "torch_geometric"
 
 
 @dataclass(frozen=True)
@@ -56,8 +59,9 @@ def check_features(name: str, value: Any, rows: int | None, row_name: str) -> Te
 
 def check_width(name: str, features: Tensor, option: str, width: int) -> None:
     if features.size(1) != width:
+        found = f"has {features.size(1)} channels" if features.size(1) else "is missing or empty"
         raise ValueError(
-            f"{name} has {features.size(1)} channels, expected {width}; "
+            f"{name} {found}, expected {width} channels; "
             f"change {name}, or build the module with {option}={features.size(1)}"
         )
 
@@ -179,6 +183,11 @@ def check_pyg(
 
 
 def check_widths(inputs: SparseBatch, in_channels: int, edge_dim: int | None) -> None:
+    if inputs.edge_attr.size(1) == 1 and not edge_dim:
+        raise ValueError(
+            "edge_attr has 1 channel, expected none; pass it as edge_weight= if it holds weights, "
+            "or build the module with edge_dim=1"
+        )
     check_width("x", inputs.x, "in_channels", in_channels)
     check_width("edge_attr", inputs.edge_attr, "edge_dim", edge_dim or 0)
 
@@ -259,5 +268,13 @@ def _warn_if_collated(edge_index: Tensor, num_nodes: int) -> None:
         warnings.warn(
             "batch is None, so all nodes are treated as one graph, but edge_index looks like "
             "several collated graphs. Pass batch=data.batch, or a batch of zeros for one graph.",
-            stacklevel=3,
+            stacklevel=_callers_level(),
         )
+
+
+def _callers_level() -> int:
+    """The ``stacklevel`` of the first frame that is neither in this package nor in its hosts."""
+    level, frame = 0, inspect.currentframe()
+    while frame and frame.f_globals.get("__name__", "").partition(".")[0] in _LIBRARIES:
+        level, frame = level + 1, frame.f_back
+    return level

@@ -32,6 +32,8 @@ class Graphs:
 
         Comparing contents notices every change in place, even one made through NumPy.
         """
+        if torch._C._are_functorch_transforms_active():
+            return cls(batch, batch_size)  # Tensors made inside torch.func die with it.
         graphs = cls._latest
         if (
             graphs is None
