@@ -11,6 +11,7 @@ from torch_geometric.utils import to_undirected
 from pyg_univgnn import GraphTensor
 from pyg_univgnn.nn import EquivariantLinear
 from pyg_univgnn.packed.graphs import Graphs
+from pyg_univgnn.packed.tables import Latest
 
 SIZES = [3, 1, 0, 4, 2, 3, 0]
 ORDERS = range(5)
@@ -131,7 +132,7 @@ def test_changes_in_place_are_noticed():
 
 
 def test_tables_built_for_inference_serve_training():
-    Graphs._latest = None
+    Graphs._latest = Latest()
     layer, tensors = EquivariantLinear(2, 2, out_order=1).double(), random_dense([3, 2], 2, 2)
     with torch.inference_mode():
         layer(GraphTensor.from_list(tensors))

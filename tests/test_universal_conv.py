@@ -85,13 +85,14 @@ for n in (40, 170):
     assert after - before < 170**3 * 32 * 4 / 2
 
 
-def test_weights_changed_before_the_backward_pass_are_noticed(monkeypatch):
+def test_weights_changed_before_the_backward_pass_do_not_reach_it(monkeypatch):
     monkeypatch.setattr(walks, "MIN_CHUNK", 1)
-    edge_index, weight = torch.ones(4, 4).nonzero().t(), torch.rand(16)
-    out = UniversalConv(0, 2, order=3)(None, edge_index, edge_weight=weight)
+    conv, edge_index = UniversalConv(0, 2, order=3), torch.ones(4, 4).nonzero().t()
+    weight = torch.rand(16)
+    out, parameters = conv(None, edge_index, edge_weight=weight).sum(), list(conv.parameters())
+    expected = torch.autograd.grad(out, parameters, retain_graph=True)
     weight.mul_(2)
-    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
-        out.sum().backward()
+    assert_close(torch.autograd.grad(out, parameters), expected)
 
 
 def test_half_precision_holds_an_output_whose_sums_it_cannot():

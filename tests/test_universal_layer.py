@@ -45,7 +45,7 @@ def test_equals_its_twin_at_every_order(in_order, order, out_order):
 @pytest.mark.parametrize("out_order", [0, 1, 2])
 @pytest.mark.parametrize(("in_order", "order"), [(1, 2), (1, 3), (2, 3), (2, 4)])
 def test_result_does_not_depend_on_the_tiling(in_order, order, out_order, entries, monkeypatch):
-    monkeypatch.setattr(tiles, "TILE_ENTRIES", entries)
+    monkeypatch.setattr(tiles, "CPU_TILE_ENTRIES", entries)
     assert_equals_twin(UniversalLayer(2, 3, 2, in_order=in_order, order=order, out_order=out_order))
 
 

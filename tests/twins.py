@@ -2,9 +2,10 @@
 
 from functools import cache
 from itertools import combinations, pairwise, product
-from math import prod
+from math import inf, prod
 
 import torch
+from torch.nn.functional import pad
 
 
 @cache
@@ -43,10 +44,18 @@ def operator_matrices(in_order, out_order, n, basis, aggr):
     return torch.stack([operator_matrix(string, in_order, n, basis, aggr) for string in strings])
 
 
+def extremes(matrices, entries, aggr):
+    """The extreme of the entries that each row of each matrix would sum; zero if there are none."""
+    sign, members = {"max": 1, "min": -1}[aggr], matrices.bool().unsqueeze(-1)
+    candidates = pad(torch.where(members, sign * entries, -inf), (0, 0, 0, 1), value=-inf)
+    return torch.where(members.any(2), sign * candidates.amax(2), 0)
+
+
 def apply_operators(weight, dense, n, out_order, basis, aggr):
-    in_order = dense.dim() - 1
+    in_order, entries = dense.dim() - 1, dense.reshape(-1, dense.size(-1))
     matrices = operator_matrices(in_order, out_order, n, basis, aggr).to(dense.dtype)
-    rows = torch.einsum("poi,ic,pcd->od", matrices, dense.reshape(-1, dense.size(-1)), weight)
+    pooled = extremes(matrices, entries, aggr) if aggr in ("max", "min") else matrices @ entries
+    rows = torch.einsum("poc,pcd->od", pooled, weight)
     return rows.reshape(*[n] * out_order, weight.size(-1))
 
 

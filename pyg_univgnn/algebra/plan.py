@@ -2,13 +2,13 @@
 
 from collections import Counter
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from itertools import groupby
 from typing import NamedTuple
 
 from pyg_univgnn.algebra.basis import Basis, Operator
 from pyg_univgnn.algebra.partitions import renumber
-from pyg_univgnn.algebra.pooling import Pooling, Route, route
+from pyg_univgnn.algebra.pooling import Pooling, Route
 
 
 class Factors(NamedTuple):
@@ -31,6 +31,15 @@ class Stage:
     operators: tuple[int, ...]
     """Places in the basis, as a flattened ``[permutations, sources, targets]`` grid."""
 
+    @cached_property
+    def inverses(self) -> tuple[tuple[int, ...], ...]:
+        return tuple(tuple(map(axes.index, range(self.rank))) for axes in self.permutations)
+
+    @cached_property
+    def num_summed(self) -> tuple[int, ...]:
+        """The number of axes that each source sums."""
+        return tuple(len(source.summed) for source in self.sources)
+
 
 @dataclass(frozen=True)
 class LinearPlan:
@@ -45,18 +54,21 @@ class LinearPlan:
 
 @dataclass(frozen=True)
 class HiddenPlan:
-    """How to go from a lift's pieces to a projection's pooled forms through a hidden tensor.
+    """How to go through a hidden tensor, from a lift's output to a projection's input.
 
-    ``merge`` and ``finish`` work on tensors no larger than the layer's input and output. Only
-    ``broadcast`` and ``pool``, between them, touch the hidden tensor.
+    The tensor is given by its *pieces*: the forms of ``broadcast`` at ``in_rank``, which add up
+    to it. It is read as the forms of ``pool`` at ``out_rank``.
     """
 
     order: int
-    merge: Route
     broadcast: Route
+    in_rank: int
     pool: Route
-    finish: Route
-    streamed: bool
+    out_rank: int
+
+    @property
+    def streamed(self) -> bool:
+        return self.order > max(self.in_rank, self.out_rank)
 
 
 def factor(operator: Operator) -> Factors:
@@ -86,24 +98,19 @@ def plan_linear(basis: Basis) -> LinearPlan:
     # everything away would leave little to the few that carry entries through.
     peers = Counter((each.rank, each.target.pattern) for each in factors)
     return LinearPlan(
-        pool=route(source for stage in stages for source in stage.sources),
+        pool=Route(basis.in_order, stages[-1].rank),
         stages=tuple(stages),
-        broadcast=route(target for stage in stages for target in stage.targets),
+        broadcast=Route(basis.out_order, stages[-1].rank),
         fan_in=tuple(len(stages) * peers[each.rank, each.target.pattern] for each in factors),
     )
 
 
-@cache
 def plan_hidden(in_order: int, order: int, out_order: int) -> HiddenPlan:
     # Going no lower than one row a node keeps each sum over tiles short.
-    in_rank, out_rank = max(in_order, 1), max(out_order, 1)
-    merge = route(plan_linear(Basis(in_order, order)).broadcast.leaves, in_rank)
-    finish = route(plan_linear(Basis(order, out_order)).pool.leaves, out_rank)
     return HiddenPlan(
         order=order,
-        merge=merge,
-        broadcast=route(merge.roots),
-        pool=route(finish.roots),
-        finish=finish,
-        streamed=order > max(in_rank, out_rank),
+        broadcast=Route(order, min(in_order, order)),
+        in_rank=min(max(in_order, 1), order),
+        pool=Route(order, min(out_order, order)),
+        out_rank=min(max(out_order, 1), order),
     )

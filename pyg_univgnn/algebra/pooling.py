@@ -1,14 +1,14 @@
-"""The pooled forms of a tensor, and the cheapest way to derive them from one another.
+"""The pooled forms of a tensor, and how each derives from one of the next rank.
 
-Broadcasting is the adjoint of pooling, so one description serves both: read a route from its
-roots to pool, and from its leaves to broadcast.
+Broadcasting is the adjoint of pooling, so one description serves both: go down a route to pool,
+and up it to broadcast.
 """
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from functools import cache
+from itertools import combinations
 from typing import NamedTuple
 
-from pyg_univgnn.algebra.partitions import Partition, num_blocks
+from pyg_univgnn.algebra.partitions import Partition, num_blocks, partitions, renumber
 
 
 class Pooling(NamedTuple):
@@ -18,8 +18,8 @@ class Pooling(NamedTuple):
     kept: tuple[int, ...]
 
     @classmethod
-    def identity(cls, order: int) -> "Pooling":
-        return cls(tuple(range(order)), tuple(range(order)))
+    def diagonal(cls, pattern: Partition) -> "Pooling":
+        return cls(pattern, tuple(range(num_blocks(pattern))))
 
     @property
     def rank(self) -> int:
@@ -32,39 +32,60 @@ class Pooling(NamedTuple):
 
 
 class Step(NamedTuple):
-    """``child`` is ``parent`` summed over the block ``summed``, or its diagonal if that is None."""
+    """``child`` is ``parent`` summed over one axis, or a diagonal of it."""
 
     child: Pooling
     parent: Pooling
-    summed: int | None
+    axes: tuple[int, ...]
+    """The child's axis for each of the parent's. ``child.rank`` stands for the summed one."""
+
+    @property
+    def summed_axis(self) -> int | None:
+        return self.axes.index(self.child.rank) if self.child.rank in self.axes else None
 
 
-@dataclass(frozen=True)
-class Route:
-    """A forest whose ``steps``, parents first, derive the ``leaves`` from the ``roots``."""
+class Route(NamedTuple):
+    """The way from a tensor of ``order`` to all its pooled forms of up to ``max_rank`` axes.
 
-    roots: tuple[Pooling, ...]
-    steps: tuple[Step, ...]
-    leaves: tuple[Pooling, ...]
+    The forms of one rank lie side by side in one matrix, so a step between ranks is one gather.
+    """
+
+    order: int
+    max_rank: int
+
+    def forms(self, rank: int) -> tuple[Pooling, ...]:
+        """The forms of a rank, sorted. Above ``max_rank``, only those that lead to lower ones."""
+        return _forms(self, rank)
+
+    def steps(self, rank: int) -> tuple[Step, ...]:
+        """How each form of ``rank`` derives from one of ``rank + 1``."""
+        return _steps(self, rank)
 
 
-def route(leaves: Iterable[Pooling], max_rank: int | None = None) -> Route:
-    """The route to ``leaves`` from the whole tensor, or from pooled forms up to ``max_rank``."""
-    leaves = tuple(leaves)
-    roots: set[Pooling] = set()
-    steps: set[Step] = set()
-    for form in leaves:
-        # Always restoring the last summed block makes the leaves share most of their ancestors.
-        while form.summed and form.rank != max_rank:
-            block = form.summed[-1]
-            parent = Pooling(form.pattern, tuple(sorted((*form.kept, block))))
-            steps.add(Step(form, parent, block))
-            form = parent
-        whole = Pooling.identity(len(form.pattern))
-        if max_rank is None and form != whole:
-            steps.add(Step(form, whole, None))
-            form = whole
-        roots.add(form)
-    # Diagonals come first, so that a broadcast reaches them last, when there is a tensor to add to.
-    ordered = sorted(steps, key=lambda step: (len(step.child.summed), step.child))
-    return Route(tuple(sorted(roots)), tuple(ordered), leaves)
+@cache
+def _forms(route: Route, rank: int) -> tuple[Pooling, ...]:
+    if rank > route.max_rank:
+        return tuple(sorted({step.parent for step in route.steps(rank - 1)}))
+    return tuple(
+        Pooling(pattern, kept)
+        for pattern in partitions(route.order)
+        for kept in combinations(range(num_blocks(pattern)), rank)
+    )
+
+
+@cache
+def _steps(route: Route, rank: int) -> tuple[Step, ...]:
+    return tuple(map(_step_to, route.forms(rank)))
+
+
+def _step_to(form: Pooling) -> Step:
+    """Always undoing the last sum, or else the last tie, makes forms share their ancestors."""
+    pattern, kept = form
+    if form.summed:
+        blocks = tuple(sorted((*kept, form.summed[-1])))
+        axes = tuple(kept.index(block) if block in kept else form.rank for block in blocks)
+        return Step(form, Pooling(pattern, blocks), axes)
+    tied = max(place for place, block in enumerate(pattern) if block in pattern[:place])
+    finer = renumber(-1 if place == tied else block for place, block in enumerate(pattern))
+    parent = Pooling.diagonal(finer)
+    return Step(form, parent, tuple(pattern[finer.index(block)] for block in parent.kept))

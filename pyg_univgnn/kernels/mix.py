@@ -1,76 +1,112 @@
 """Mix channels between pooling and broadcasting, where the tensors are smallest."""
 
 from collections.abc import Sequence
-from itertools import islice
+from functools import partial
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from pyg_univgnn.algebra.plan import LinearPlan, Stage
+from pyg_univgnn.algebra.pooling import Route
+from pyg_univgnn.kernels.linear_maps import apply_linear, sum_bags, widen
+from pyg_univgnn.kernels.routes import broadcast
 from pyg_univgnn.packed.layout import Layout
+from pyg_univgnn.packed.tables import table
+
+Permutations = tuple[tuple[int, ...], ...]
 
 
-def mix(
+class Term(NamedTuple):
+    """One stage's share of a linear map's output, not yet multiplied out."""
+
+    stage: Stage
+    sources: Tensor
+    weight: Tensor
+    bias: Tensor | None
+
+
+def split_terms(
     plan: LinearPlan,
     layout: Layout,
     pooled: Sequence[Tensor],
     weight: Tensor,
     bias: Tensor | None,
     mean: bool,
-) -> list[Tensor]:
-    """From the leaves of ``plan.pool`` to the leaves of ``plan.broadcast``.
-
-    ``weight`` is in the diagram basis, with its operators in the order of the plan's stages.
-    """
-    forms = iter(pooled)
+) -> list[Term]:
+    """``weight`` is in the diagram basis, with its operators in the order of the plan's stages."""
     weights = weight.split([len(stage.operators) for stage in plan.stages])
-    pieces: list[Tensor] = []
-    for stage, stage_weight in zip(plan.stages, weights, strict=True):
-        sources = list(islice(forms, len(stage.sources)))
-        if mean:
-            sources = [
-                form / layout.num_terms(stage.rank, len(source.summed), form.dtype)
-                if source.summed
-                else form
-                for source, form in zip(stage.sources, sources, strict=True)
-            ]
-        mixed = _mix_stage(stage, layout, _join(sources).to(weight.dtype), stage_weight)
-        if stage.rank == 0 and bias is not None:
-            # The targets of rank 0 are the bias patterns, in the same order.
-            mixed = mixed + bias.flatten().to(mixed.dtype)
-        pieces += _split(mixed, len(stage.targets))
-    return pieces
-
-
-def _mix_stage(stage: Stage, layout: Layout, sources: Tensor, weight: Tensor) -> Tensor:
-    """One matrix product, with the axis permutations applied on its narrower side."""
-    _, in_channels, out_channels = weight.shape
-    grid = weight.view(-1, len(stage.sources), len(stage.targets), in_channels, out_channels)
-    matrices = grid.transpose(2, 3).flatten(3).flatten(1, 2)
-    _, in_width, out_width = matrices.shape
-
-    def permute(values: Tensor, axes: tuple[int, ...]) -> Tensor:
-        if axes == stage.permutations[0]:  # The identity sorts first.
-            return values
-        return values.index_select(0, layout.select(stage.rank, axes))
-
-    if in_width < out_width:
-        return _join([permute(sources, axes) for axes in stage.permutations]) @ matrices.flatten(
-            0, 1
+    terms = []
+    for stage, sources, stage_weight in zip(plan.stages, pooled, weights, strict=True):
+        if mean and any(stage.num_summed):
+            divisors = layout.num_terms(stage.rank, stage.num_summed, sources.dtype)
+            sources = (sources.unflatten(1, (len(stage.sources), -1)) / divisors).flatten(1)
+        # The targets of rank 0 are the bias patterns, in the same order.
+        terms.append(
+            Term(stage, sources.to(weight.dtype), stage_weight, None if stage.rank else bias)
         )
-    first, *others = (
-        permute(sources @ matrix, axes)
-        for matrix, axes in zip(matrices, stage.permutations, strict=True)
-    )
-    return sum(others, first)
+    return terms
 
 
-# cat and chunk copy even a single tensor, one on the way forward and the other on the way back.
+def mix(route: Route, layout: Layout, terms: Sequence[Term], rank: int) -> Tensor:
+    """The sum of the terms, as the route's forms of ``rank``, in at least single precision."""
+    first, *others = sorted(terms, key=lambda term: term.stage.rank)
+    total, reached = _add_term(None, layout, first), first.stage.rank
+    for term in others:
+        total = _add_term(broadcast(route, layout, total, reached, term.stage.rank), layout, term)
+        reached = term.stage.rank
+    return broadcast(route, layout, total, reached, rank)
 
 
-def _join(columns: list[Tensor]) -> Tensor:
-    return torch.cat(columns, dim=1) if len(columns) > 1 else columns[0]
+def product_dtype(weight: Tensor) -> torch.dtype:
+    """The dtype of a matrix product with ``weight``, which autocast may narrow."""
+    device = weight.device.type
+    if torch.is_autocast_enabled(device) and weight.dtype != torch.float64:
+        return torch.get_autocast_dtype(device)
+    return weight.dtype
 
 
-def _split(values: Tensor, parts: int) -> Sequence[Tensor]:
-    return values.chunk(parts, dim=1) if parts > 1 else [values]
+def _add_term(total: Tensor | None, layout: Layout, term: Term) -> Tensor:
+    """One matrix product, with the permutations on its narrower side. Overwrites ``total``."""
+    stage, sources, weight, bias = term
+    count, (_, in_channels, out_channels) = len(stage.permutations), weight.shape
+    grid = weight.view(count, len(stage.sources), len(stage.targets), in_channels, out_channels)
+    in_width, out_width = sources.size(1), len(stage.targets) * out_channels
+    forward, inverse = (layout, stage.permutations), (layout, stage.inverses)
+
+    if count > 1 and in_width > out_width:
+        products = sources @ grid.permute(1, 3, 0, 2, 4).reshape(in_width, -1)
+        added = apply_linear(partial(_collect, *forward), partial(_spread, *inverse), products)
+    else:
+        if count > 1:
+            sources = apply_linear(partial(_spread, *forward), partial(_collect, *inverse), sources)
+        matrix = grid.transpose(2, 3).reshape(-1, out_width)
+        if total is not None and bias is None and total.dtype == product_dtype(weight):
+            return total.addmm_(sources, matrix)
+        added = sources @ matrix
+    added = widen(added) if bias is None else widen(added) + bias.flatten()
+    return added if total is None else total.add_(added)
+
+
+def _spread(layout: Layout, permutations: Permutations, values: Tensor) -> Tensor:
+    """Every permutation of ``values``, side by side."""
+    gathered = values.contiguous().index_select(0, _permuted_rows(layout, permutations))
+    return gathered.view(len(values), len(permutations) * values.size(1))
+
+
+def _collect(layout: Layout, permutations: Permutations, values: Tensor) -> Tensor:
+    """The sum of the column blocks of ``values``, each under its own permutation."""
+    blocks = values.reshape(-1, values.size(1) // len(permutations))
+    return sum_bags(blocks, *_permuted_bags(layout, permutations))
+
+
+@table
+def _permuted_rows(layout: Layout, permutations: Permutations) -> Tensor:
+    return torch.stack([layout.select(len(axes), axes) for axes in permutations], dim=1).flatten()
+
+
+@table
+def _permuted_bags(layout: Layout, permutations: Permutations) -> tuple[Tensor, Tensor]:
+    count, rows = len(permutations), _permuted_rows(layout, permutations)
+    blocks = torch.arange(count, device=rows.device).add(rows.view(-1, count), alpha=count)
+    return blocks.flatten(), layout.rows(len(permutations[0])) * count

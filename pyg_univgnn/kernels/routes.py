@@ -1,78 +1,105 @@
-"""Pool and broadcast along a route, on packed rows.
+"""Pool and broadcast along a route, on packed rows, in at least single precision.
 
-The two are adjoint, so each is the other's backward pass, to any order of derivative.
+The forms of a rank are one ``[rows, forms * C]`` matrix. Seen as ``[rows * forms, C]``, it is a
+table from which one ``embedding_bag`` makes the matrix of the next rank, down or up.
 """
 
-from collections.abc import Sequence
-from typing import Any
+from bisect import bisect_left
+from functools import partial
 
 import torch
 from torch import Tensor
-from torch.nn.functional import embedding_bag
 
 from pyg_univgnn.algebra.pooling import Pooling, Route
+from pyg_univgnn.kernels.linear_maps import apply_linear, sum_bags, widen
 from pyg_univgnn.packed.layout import Layout
+from pyg_univgnn.packed.tables import table
 
 
-def pool(route: Route, layout: Layout, roots: Sequence[Tensor]) -> Sequence[Tensor]:
-    """The route's leaves, summed from its roots in at least single precision."""
-    return _Pool.apply(route, layout, *map(widen, roots))
+def pool_all(route: Route, layout: Layout, forms: Tensor, rank: int) -> list[Tensor]:
+    """From the forms of ``rank``, those of every rank up to ``route.max_rank``, lowest first."""
+    levels = [pool(route, layout, forms, rank, route.max_rank)]
+    for upper in range(route.max_rank, 0, -1):
+        levels.append(pool(route, layout, levels[-1], upper, upper - 1))
+    return levels[::-1]
 
 
-def broadcast(route: Route, layout: Layout, leaves: Sequence[Tensor]) -> Sequence[Tensor]:
-    """The route's roots, each the sum of its leaves broadcast, in at least single precision."""
-    return _Broadcast.apply(route, layout, *map(widen, leaves))
+def pool(route: Route, layout: Layout, forms: Tensor, rank: int, to_rank: int) -> Tensor:
+    """From the forms of ``rank`` to those of ``to_rank``."""
+    for lower in reversed(range(to_rank, rank)):
+        level = layout, _shared(route, lower), lower
+        forms = apply_linear(partial(_descend, *level), partial(_ascend, *level), widen(forms))
+    return forms
 
 
-def widen(values: Tensor) -> Tensor:
-    """Half precision overflows, and drops small terms, in a long sum."""
-    return values.to(torch.promote_types(values.dtype, torch.float32))
+def broadcast(route: Route, layout: Layout, forms: Tensor, rank: int, to_rank: int) -> Tensor:
+    """Add each form of ``rank`` into its ancestor of ``to_rank``."""
+    for lower in range(rank, to_rank):
+        level = layout, _shared(route, lower), lower
+        forms = apply_linear(partial(_ascend, *level), partial(_descend, *level), widen(forms))
+    return forms
 
 
-class _Pool(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, route: Route, layout: Layout, *roots: Tensor) -> tuple[Tensor, ...]:
-        ctx.route, ctx.layout = route, layout
-        forms = {form: root.contiguous() for form, root in zip(route.roots, roots, strict=True)}
-        for child, parent, summed in route.steps:
-            if summed is None:
-                diagonal = layout.select(child.rank, child.pattern)
-                forms[child] = forms[parent].index_select(0, diagonal)
-            else:
-                # List the parent's rows with the summed axis last: each fibre is then one bag.
-                axes = list(range(child.rank))
-                axes.insert(parent.kept.index(summed), child.rank)
-                rows = layout.select(parent.rank, tuple(axes))
-                bags = layout.fibre_start(child.rank)
-                # Detached, or embedding_bag prepares for a backward pass of its own.
-                forms[child] = embedding_bag(rows, forms[parent].detach(), bags, mode="sum")
-        return tuple(forms[leaf] for leaf in route.leaves)
-
-    @staticmethod
-    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
-        return None, None, *_Broadcast.apply(ctx.route, ctx.layout, *grads)
+def _shared(route: Route, rank: int) -> Route:
+    """One name for all the routes that agree on a step, so that they share its tables."""
+    complete = rank + 1 if rank + 1 < route.order else rank
+    return Route(route.order, min(route.max_rank, complete))
 
 
-class _Broadcast(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, route: Route, layout: Layout, *leaves: Tensor) -> tuple[Tensor, ...]:
-        ctx.route, ctx.layout = route, layout
-        given = dict(zip(route.leaves, leaves, strict=True))
-        # Only these are ours to change in place.
-        totals: dict[Pooling, Tensor] = {}
-        for child, parent, summed in reversed(route.steps):
-            piece = totals.pop(child) if child in totals else given[child]
-            if summed is None:
-                if parent not in totals:
-                    totals[parent] = given[parent].clone()
-                totals[parent].index_add_(0, layout.select(child.rank, child.pattern), piece)
-                continue
-            axes = tuple(map(parent.kept.index, child.kept))
-            total = piece.contiguous().index_select(0, layout.select(parent.rank, axes))
-            earlier = totals.get(parent, given.get(parent))
-            totals[parent] = total if earlier is None else total.add_(earlier)
-        return tuple(totals[root] if root in totals else given[root] for root in route.roots)
+def _descend(layout: Layout, route: Route, rank: int, above: Tensor) -> Tensor:
+    count, rows = len(route.forms(rank)), layout.num_rows(rank)
+    channels = above.size(1) // len(route.forms(rank + 1))
+    sums = sum_bags(above.reshape(-1, channels), *_descent_bags(layout, route, rank))
+    return sums.view(count, rows, channels).transpose(0, 1).reshape(rows, count * channels)
 
-    @staticmethod
-    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
-        return None, None, *_Pool.apply(ctx.route, ctx.layout, *grads)
+
+def _ascend(layout: Layout, route: Route, rank: int, below: Tensor) -> Tensor:
+    channels = below.size(1) // len(route.forms(rank))
+    below = below.reshape(-1, channels)
+    total = sum_bags(below, *_ascent_bags(layout, route, rank))
+    if rank:  # Rank 0 has no diagonals.
+        sources, targets = _diagonal_rows(layout, route, rank)
+        total.index_add_(0, targets, below.index_select(0, sources))
+    return total.view(layout.num_rows(rank + 1), len(route.forms(rank + 1)) * channels)
+
+
+@table
+def _descent_bags(layout: Layout, route: Route, rank: int) -> tuple[Tensor, Tensor]:
+    """For each form and then each row: a fibre of its parent, or one entry of it."""
+    parents, sizes = _columns(route, rank + 1), layout.graph_size(rank)
+    ones, rows, lengths = torch.ones_like(sizes), [], []
+    for step in route.steps(rank):
+        summed = step.summed_axis is not None
+        rows.append(layout.select(rank + summed, step.axes) * len(parents) + parents[step.parent])
+        lengths.append(sizes if summed else ones)
+    length = torch.cat(lengths)
+    return torch.cat(rows), length.cumsum(0) - length
+
+
+@table
+def _ascent_bags(layout: Layout, route: Route, rank: int) -> tuple[Tensor, Tensor]:
+    """For each row and then each parent: one entry of every form that is a sum of it."""
+    children, parents = _columns(route, rank), _columns(route, rank + 1)
+    steps = [step for step in route.steps(rank) if step.summed_axis is not None]
+    steps.sort(key=lambda step: step.parent)
+    rows = torch.stack(
+        [layout.select(rank + 1, tuple(map(step.axes.index, range(rank)))) for step in steps], dim=1
+    )
+    rows = rows.mul_(len(children)).add_(rows.new_tensor([children[step.child] for step in steps]))
+    firsts = [bisect_left(steps, parent, key=lambda step: step.parent) for parent in parents]
+    starts = layout.rows(rank + 1).unsqueeze(1) * len(steps) + rows.new_tensor(firsts)
+    return rows.flatten(), starts.flatten()
+
+
+@table
+def _diagonal_rows(layout: Layout, route: Route, rank: int) -> tuple[Tensor, Tensor]:
+    """The rows of the forms that are diagonals, and the same entries' rows in their parents."""
+    children, parents = _columns(route, rank), _columns(route, rank + 1)
+    steps = [step for step in route.steps(rank) if step.summed_axis is None]
+    sources = [layout.rows(rank) * len(children) + children[step.child] for step in steps]
+    targets = [layout.select(rank, s.axes) * len(parents) + parents[s.parent] for s in steps]
+    return torch.cat(sources), torch.cat(targets)
+
+
+def _columns(route: Route, rank: int) -> dict[Pooling, int]:
+    return {form: column for column, form in enumerate(route.forms(rank))}

@@ -1,7 +1,8 @@
-"""Pool and broadcast along a route, on one cache-sized tile of a tensor that is never stored."""
+"""Pool and broadcast along a route, on one tile of a tensor that is never stored."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cache
 from itertools import product
 from math import ceil
 
@@ -9,10 +10,12 @@ from torch import Tensor
 
 from pyg_univgnn.algebra.partitions import Partition, num_blocks, partitions
 from pyg_univgnn.algebra.pooling import Pooling, Route
-from pyg_univgnn.packed.layout import Layout
 
-TILE_ENTRIES = 2**20
+CPU_TILE_ENTRIES = 2**20
 """Large enough to hide the cost of dispatching a tile's operations, small enough for the cache."""
+
+DEVICE_TILE_ENTRIES = 2**25
+"""An accelerator needs more work to hide a launch. A tile of float32 takes 128 MiB."""
 
 Blocks = dict[Pooling, Tensor]
 """Pooled forms of equal-sized graphs, as ``[graphs, n, ..., n, C]``."""
@@ -30,67 +33,68 @@ class Tile:
     ranges: tuple[slice, ...]
     diagonals: dict[Partition, tuple[slice, ...]]
 
-    def broadcast(self, route: Route, leaves: Blocks) -> Tensor:
-        """The tile of the sum of all the broadcast leaves, as a new tensor."""
+    def broadcast(self, route: Route, rank: int, leaves: Blocks) -> Tensor:
+        """The tile of the sum of the route's broadcast forms of ``rank``, as a new tensor."""
         totals = {
-            form: self._window(form, block)
+            form: self.window(form, block)
             for form, block in leaves.items()
             if form.pattern in self.diagonals
         }
-        (whole,) = route.roots
+        whole = tuple(range(route.order))
         sides = [side.stop - side.start for side in (self.graphs, *self.ranges)]
         pending = []
-        for child, parent, summed in reversed(route.steps):
+        for child, parent, axis in reversed(_steps(route, rank)):
             if child not in totals:
                 continue
             piece = totals.pop(child)
-            if summed is not None:
-                piece = piece.unsqueeze(1 + parent.kept.index(summed))
-            if parent != whole:
-                totals[parent] = totals[parent] + piece if parent in totals else piece
-            else:
+            if axis is not None:
+                piece = piece.unsqueeze(1 + axis)
+            if axis is None or parent.rank == route.order:
                 pending.append((child.pattern, piece))
+            else:
+                totals[parent] = totals[parent] + piece if parent in totals else piece
         # Pieces that cover the whole tile come before those on diagonals; two make it in one pass.
         first = pending.pop(0)[1].expand(*sides, -1)
-        if pending and pending[0][0] == whole.pattern:
+        if pending and pending[0][0] == whole:
             tile = (first + pending.pop(0)[1]).contiguous()
         else:
             tile = first.new_empty(first.shape).copy_(first)
         for pattern, piece in pending:
-            _diagonal(tile, pattern).add_(piece)
+            diagonal(tile, pattern).add_(piece)
         return tile
 
-    def pool_into(self, route: Route, tile: Tensor, leaves: Blocks) -> None:
-        """Add the tile's share of each pooled form to ``leaves``."""
-        forms = {route.roots[0]: tile}
-        for child, parent, summed in route.steps:
+    def pool_into(self, route: Route, rank: int, tile: Tensor, leaves: Blocks) -> None:
+        """Add the tile's share of the route's forms of ``rank`` to ``leaves``."""
+        forms = {route.forms(route.order)[0]: tile}
+        for child, parent, axis in _steps(route, rank):
             if child.pattern not in self.diagonals:
                 continue
-            if summed is None:
-                forms[child] = _diagonal(tile, child.pattern)
+            if axis is None:
+                forms[child] = diagonal(tile, child.pattern)
             else:
-                forms[child] = forms[parent].sum(1 + parent.kept.index(summed))
+                forms[child] = forms[parent].sum(1 + axis)
             if child in leaves:
-                self._window(child, leaves[child]).add_(forms[child])
+                self.window(child, leaves[child]).add_(forms[child])
 
-    def _window(self, form: Pooling, block: Tensor) -> Tensor:
+    def window(self, form: Pooling, block: Tensor) -> Tensor:
+        """The part of a pooled form that the tile touches."""
         ranges = self.diagonals[form.pattern]
         return block[(self.graphs, *(ranges[axis] for axis in form.kept))]
 
 
-def by_size(route: Route, layout: Layout, leaves: Sequence[Tensor]) -> list[Blocks]:
-    """Views of a route's packed leaves, one set for each distinct graph size."""
-    blocks = (
-        layout.blocks(leaf, form.rank) for form, leaf in zip(route.leaves, leaves, strict=True)
-    )
-    return [dict(zip(route.leaves, group, strict=True)) for group in zip(*blocks, strict=True)]
+@cache
+def _steps(route: Route, rank: int) -> list[tuple[Pooling, Pooling, int | None]]:
+    """Parents first. Diagonals lead, so a broadcast reaches them once it has a tile to add to."""
+    steps = [step for each in range(rank, route.order) for step in route.steps(each)]
+    steps.sort(key=lambda step: (len(step.child.summed), step.child))
+    return [(step.child, step.parent, step.summed_axis) for step in steps]
 
 
-def tiles(n: int, count: int, order: int, channels: int) -> Iterator[Tile]:
+def tiles(n: int, count: int, order: int, channels: int, device: str) -> Iterator[Tile]:
     """Cover ``count`` graphs of ``n`` nodes: several small graphs, or a cube of a large one."""
     if n == 0:
         return
-    rows = max(TILE_ENTRIES // channels, 1)
+    rows = max((CPU_TILE_ENTRIES if device == "cpu" else DEVICE_TILE_ENTRIES) // channels, 1)
     cuts = _cut(n, int(rows ** (1 / order)))
     groups = _cut(count, max(rows // n**order, 1))
     for ranges in product(cuts, repeat=order):
@@ -108,7 +112,7 @@ def _cut(length: int, longest: int) -> list[slice]:
     return [slice(length * part // parts, length * (part + 1) // parts) for part in range(parts)]
 
 
-def _diagonal(tile: Tensor, pattern: Partition) -> Tensor:
+def diagonal(tile: Tensor, pattern: Partition) -> Tensor:
     """A view with one axis for each block. Stepping along it steps along all the tied axes."""
     sides, strides = [0] * num_blocks(pattern), [0] * num_blocks(pattern)
     for axis, block in enumerate(pattern, start=1):

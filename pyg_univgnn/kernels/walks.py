@@ -3,14 +3,17 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import compress
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from pyg_univgnn.algebra.plan import HiddenPlan
-from pyg_univgnn.kernels.hidden import Activation
-from pyg_univgnn.packed.layout import Layout
+from pyg_univgnn.kernels.activation import Activation
+from pyg_univgnn.kernels.linear_maps import apply_linear, sum_bags
+from pyg_univgnn.packed.graphs import Edges
+from pyg_univgnn.packed.tables import table
 
 MIN_CHUNK = 2**15
 """Walks evaluated at once. Chunks grow with the batch's node pairs, so that memory stays n²."""
@@ -28,12 +31,10 @@ class Walks:
         self.starts = []
         ending_at = torch.ones_like(nodes[1:])
         for _ in range(max_steps):
-            starts = torch.nn.functional.pad(ending_at[self.source].cumsum(0), (1, 0))
+            starts = pad(ending_at[self.source].cumsum(0), (1, 0))
             ending_at = starts[self.first_edge].diff()
             self.starts.append(starts)
-
-    def count(self, steps: int) -> int:
-        return int(self.starts[steps - 1][-1])
+        self.counts: list[int] = torch.stack([starts[-1] for starts in self.starts]).tolist()
 
     def list(self, steps: int, start: int, stop: int) -> tuple[Tensor, Tensor]:
         """The nodes ``[steps + 1, M]`` and edge ids ``[steps, M]`` of a range of walks."""
@@ -49,42 +50,52 @@ class Walks:
         return torch.cat([self.source[edges[:1]], self.target[edges]]), self.edge_ids[edges]
 
 
+class _Chunk(NamedTuple):
+    """Some walks: the pieces that add up to each one's entry, its edges, and where its sum goes."""
+
+    piece_rows: Tensor
+    walk_of_row: Tensor
+    first_row: Tensor
+    edges: Tensor
+    """``[max_steps, M]``. Shorter walks are filled up with an id past the last edge."""
+    targets: Tensor
+
+
 def sum_over_walks(
     plan: HiddenPlan,
-    layout: Layout,
+    edges: Edges,
     act: Activation,
-    pieces: Sequence[Tensor],
-    edge_index: Tensor,
+    pieces: Tensor,
     edge_weight: Tensor,
     max_steps: int,
 ) -> Tensor:
-    """For each node and each length, the weighted sum of hidden entries: ``[N, max_steps * C]``.
+    """The weighted sum of hidden entries, by packed node and length: ``[N, max_steps * C]``."""
+    layout = edges.graphs.layout
+    num_nodes, size = layout.num_rows(1), max(layout.num_rows(2), MIN_CHUNK)
+    channels = pieces.size(1) // len(plan.broadcast.forms(plan.in_rank))
 
-    ``pieces`` are the roots of ``plan.merge``, and nodes are numbered as in ``layout``.
-    """
-    shape = layout.num_rows(1), pieces[0].size(1)
-    walks = Walks(edge_index, shape[0], max_steps)
-
-    def chunk_sum(steps: int, start: int, stop: int, weight: Tensor, *pieces: Tensor) -> Tensor:
-        nodes, edges = walks.list(steps, start, stop)
-        # A walk shorter than the order lingers at its first node; order 1 sees that node alone.
-        tuples = ([nodes[0]] * (plan.order - len(nodes)) + list(nodes))[: plan.order]
-        hidden = act(_entries(plan, layout, pieces, tuples))
-        for edge in edges:
-            hidden = hidden * weight[edge].unsqueeze(1)
-        return hidden.new_zeros(shape).index_add_(0, nodes[-1], hidden)
-
-    size = max(layout.num_rows(2), MIN_CHUNK)
-    sums = []
-    for steps in range(1, max_steps + 1):
-        count = walks.count(steps)
-        first, *others = (
-            partial(chunk_sum, steps, start, min(start + size, count))
-            for start in range(0, max(count, 1), size)
+    def chunk_sum(start: int, weight: Tensor, pieces: Tensor) -> Tensor:
+        # Keeping the tables of every chunk would take more than n² memory.
+        chunk = (_chunk if start else _first_chunk)(edges, plan, max_steps, start, start + size)
+        entries = apply_linear(
+            partial(sum_bags, rows=chunk.piece_rows, starts=chunk.first_row),
+            partial(_spread_entries, chunk, len(pieces)),
+            pieces,
         )
-        total = first(edge_weight, *pieces)
-        sums.append(total + _Recomputed.apply(others, edge_weight, *pieces) if others else total)
-    return torch.cat(sums, dim=1)
+        product, *others = (weight.index_select(0, edge) for edge in chunk.edges)
+        for other in others:
+            product = product * other
+        hidden = act(entries) * product.unsqueeze(1)
+        return hidden.new_zeros(num_nodes * max_steps, channels).index_add_(
+            0, chunk.targets, hidden
+        )
+
+    inputs = pad(edge_weight.to(pieces.dtype), (0, 1), value=1), pieces.view(-1, channels)
+    count = sum(_walks(edges, max_steps).counts)
+    total = chunk_sum(0, *inputs)
+    if later := [partial(chunk_sum, start) for start in range(size, count, size)]:
+        total = total + _Recomputed.apply(later, *inputs)
+    return total.view(num_nodes, max_steps * channels)
 
 
 class _Recomputed(torch.autograd.Function):
@@ -118,18 +129,43 @@ class _Recomputed(torch.autograd.Function):
         return None, *(totals.pop(0) if need else None for need in needed)
 
 
-def _entries(
-    plan: HiddenPlan, layout: Layout, pieces: Sequence[Tensor], tuples: list[Tensor]
-) -> Tensor:
-    """The pre-activation at the given tuples of nodes."""
-    total = pieces[0].new_zeros(len(tuples[0]), pieces[0].size(1))
-    for (pattern, kept), piece in zip(plan.merge.roots, pieces, strict=True):
-        leaders = [pattern.index(block) for block in pattern]
-        ties = [tuples[axis] == tuples[lead] for axis, lead in enumerate(leaders) if axis != lead]
-        rows = layout.locate([tuples[pattern.index(block)] for block in kept])
-        if ties:
-            hits = torch.stack(ties).all(0).nonzero().squeeze(1)
-            total.index_add_(0, hits, piece.index_select(0, rows[hits]))
-        else:
-            total += piece.index_select(0, rows)
-    return total
+@table
+def _walks(edges: Edges, max_steps: int) -> Walks:
+    return Walks(edges.graphs.node_rows[edges.index], len(edges.graphs.batch), max_steps)
+
+
+def _chunk(edges: Edges, plan: HiddenPlan, max_steps: int, start: int, stop: int) -> _Chunk:
+    """A range of the walks of all lengths, numbered shortest first."""
+    walks, parts = _walks(edges, max_steps), []
+    for steps, count in enumerate(walks.counts, start=1):
+        nodes, ids = walks.list(steps, *(min(max(end, 0), count) for end in (start, stop)))
+        start, stop = start - count, stop - count
+        # A walk shorter than the order lingers at its first node; order 1 sees that node alone.
+        lingering = nodes[:1].expand(max_steps - steps, -1)
+        parts.append(
+            (
+                torch.cat([lingering, nodes])[: plan.order],
+                pad(ids, (0, 0, 0, max_steps - steps), value=edges.index.size(1)),
+                nodes[-1] * max_steps + (steps - 1),
+            )
+        )
+    tuples, ids, targets = (torch.cat(column, dim=-1) for column in zip(*parts, strict=True))
+
+    forms, locate = plan.broadcast.forms(plan.in_rank), edges.graphs.layout.locate
+    rows, on_diagonal = [], []
+    for pattern, kept in forms:
+        rows.append(locate([tuples[pattern.index(block)] for block in kept]))
+        leaders = torch.stack([tuples[pattern.index(block)] for block in pattern])
+        on_diagonal.append((tuples == leaders).all(0))
+    walk, form = torch.stack(on_diagonal, dim=1).nonzero().t().contiguous()
+    counts = torch.bincount(walk, minlength=len(targets))
+    piece_rows = torch.stack(rows)[form, walk] * len(forms) + form
+    return _Chunk(piece_rows, walk, counts.cumsum(0) - counts, ids, targets)
+
+
+_first_chunk = table(_chunk)
+
+
+def _spread_entries(chunk: _Chunk, num_rows: int, entries: Tensor) -> Tensor:
+    total = entries.new_zeros(num_rows, entries.size(1))
+    return total.index_add_(0, chunk.piece_rows, entries.index_select(0, chunk.walk_of_row))

@@ -7,18 +7,7 @@ import torch
 from torch import Tensor
 from torch_geometric.nn.resolver import activation_resolver
 
-from pyg_univgnn.kernels.hidden import Activation
-
-
-class _OnCopy(torch.nn.Module):
-    """Shields the input of an in-place activation, which the backward pass differentiates by."""
-
-    def __init__(self, act: Activation) -> None:
-        super().__init__()
-        self.act = act
-
-    def forward(self, x: Tensor) -> Tensor:
-        return self.act(x.clone())
+from pyg_univgnn.kernels.activation import Activation, OnCopy
 
 
 def resolve_activation(act: str | Activation) -> Activation:
@@ -46,7 +35,7 @@ def resolve_activation(act: str | Activation) -> Activation:
             )
         sample = _sample()
         probe(sample)
-        return _OnCopy(function) if sample._version else function
+        return OnCopy(function) if sample._version else function
 
 
 def _sample() -> Tensor:

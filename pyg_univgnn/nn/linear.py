@@ -10,16 +10,18 @@ from torch.nn import Parameter
 from pyg_univgnn.algebra.basis import Basis
 from pyg_univgnn.algebra.options import check_count
 from pyg_univgnn.algebra.plan import plan_linear
-from pyg_univgnn.kernels.mix import mix
-from pyg_univgnn.kernels.routes import broadcast, pool
+from pyg_univgnn.kernels.extremes import EXTREMES, pool_extremes
+from pyg_univgnn.kernels.mix import Term, mix, product_dtype, split_terms
+from pyg_univgnn.kernels.routes import pool_all
 from pyg_univgnn.nn.weights import by_stage, check_basis, to_diagram
 from pyg_univgnn.packed.arguments import check_width
 from pyg_univgnn.packed.graphs import Graphs
+from pyg_univgnn.packed.tables import uncompiled
 from pyg_univgnn.packed.tensor import GraphTensor
 
 
 class Pooled(NamedTuple):
-    """An input that was never formed, as the pooled forms that a linear map reads."""
+    """An input that was never formed, as one matrix of pooled forms for each rank."""
 
     forms: Sequence[Tensor]
     graphs: Graphs
@@ -43,6 +45,7 @@ class EquivariantLinear(torch.nn.Module):
         in_order: Order of the input.
         out_order: Order of the output.
         aggr: ``"mean"`` divides by the graph's size once for each summed index; ``"sum"`` does not.
+            ``"max"`` and ``"min"`` take the place of each sum: equivariant still, linear no longer.
         basis: ``"diagram"``, or ``"orbit"``, in which different letters of an operator are
             different nodes. That one needs ``aggr="sum"``.
         bias: Whether to learn a bias.
@@ -96,24 +99,25 @@ class EquivariantLinear(torch.nn.Module):
     def forward(self, x: GraphTensor | Pooled) -> GraphTensor: ...
 
     @overload
-    def forward(self, x: GraphTensor, *, _as_pieces: Literal[True]) -> list[Tensor]: ...
+    def forward(self, x: GraphTensor, *, _as_terms: Literal[True]) -> list[Term]: ...
 
+    @uncompiled
     def forward(
-        self, x: GraphTensor | Pooled, *, _as_pieces: bool = False
-    ) -> GraphTensor | list[Tensor]:
+        self, x: GraphTensor | Pooled, *, _as_terms: bool = False
+    ) -> GraphTensor | list[Term]:
         # Layers that leave the tensor between two maps unformed take the first map's output as
-        # the pieces that broadcast to it, and hand the second its input pooled. They come through
+        # the terms that add up to it, and hand the second its input pooled. They come through
         # here so that hooks run, such as those of pruning and spectral normalisation.
         forms, graphs, bias = x if isinstance(x, Pooled) else self._pool(x)
         weight = to_diagram(self.weight, self.in_order + self.out_order, self.basis)
         weight = by_stage(weight, self.in_order, self.out_order)
         bias = self.bias if bias is None else bias
         bias = None if bias is None else to_diagram(bias, self.out_order, self.basis)
-        pieces = mix(self._plan, graphs.layout, forms, weight, bias, mean=self.aggr == "mean")
-        if _as_pieces:
-            return pieces
-        (packed,) = broadcast(self._plan.broadcast, graphs.layout, pieces)
-        return GraphTensor._from_packed(self.out_order, packed.to(pieces[0].dtype), graphs)
+        terms = split_terms(self._plan, graphs.layout, forms, weight, bias, self.aggr == "mean")
+        if _as_terms:
+            return terms
+        packed = mix(self._plan.broadcast, graphs.layout, terms, self.out_order)
+        return GraphTensor._from_packed(self.out_order, packed.to(product_dtype(weight)), graphs)
 
     def extra_repr(self) -> str:
         return (
@@ -123,7 +127,10 @@ class EquivariantLinear(torch.nn.Module):
 
     def _pool(self, x: GraphTensor) -> Pooled:
         self._check(x)
-        return Pooled(pool(self._plan.pool, x._graphs.layout, [x._packed()]), x._graphs)
+        route, layout = self._plan.pool, x._graphs.layout
+        if self.aggr in EXTREMES:
+            return Pooled(pool_extremes(route, layout, x._packed(), self.aggr), x._graphs)
+        return Pooled(pool_all(route, layout, x._packed(), x.order), x._graphs)
 
     def _check(self, x: GraphTensor) -> None:
         if not isinstance(x, GraphTensor):

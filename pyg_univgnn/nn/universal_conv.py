@@ -11,12 +11,14 @@ from torch_geometric.nn import MessagePassing
 from pyg_univgnn.algebra.basis import Basis
 from pyg_univgnn.algebra.options import check_count
 from pyg_univgnn.algebra.plan import factor, plan_hidden
-from pyg_univgnn.kernels.hidden import Activation, pool_hidden
-from pyg_univgnn.kernels.routes import broadcast
+from pyg_univgnn.kernels.activation import Activation
+from pyg_univgnn.kernels.hidden import pool_hidden
+from pyg_univgnn.kernels.mix import Term, mix
 from pyg_univgnn.kernels.walks import sum_over_walks
 from pyg_univgnn.nn.activation import resolve_activation
 from pyg_univgnn.nn.linear import EquivariantLinear, Pooled
 from pyg_univgnn.packed.arguments import SparseBatch, check_pyg, check_widths
+from pyg_univgnn.packed.tables import uncompiled
 from pyg_univgnn.packed.tensor import GraphTensor, densify_edges
 
 OUTPUT_SCALE = 0.25
@@ -111,6 +113,7 @@ class UniversalConv(MessagePassing):  # type: ignore[misc]
         for place in _chord_operators(self.order):
             self.lift_edges.weight[place].normal_(std=3 / sqrt(self.lift_edges.in_channels))
 
+    @uncompiled
     def forward(
         self,
         x: Tensor | None,
@@ -128,13 +131,12 @@ class UniversalConv(MessagePassing):  # type: ignore[misc]
         inputs = self._mask_edges(inputs)
         graphs, layout, plan = inputs.graphs, inputs.graphs.layout, self._plan
 
-        pieces = broadcast(plan.merge, layout, self._lift(inputs))
-        pooled = pool_hidden(plan, layout, self.act, pieces)
+        pieces = mix(plan.broadcast, layout, self._lift(inputs), plan.in_rank)
+        pooled = pool_hidden(plan, layout, self.act, pieces, self.project.aggr)
         out = self.project(Pooled(pooled, graphs)).values
 
-        edges = graphs.node_rows[inputs.edge_index]
         sums = sum_over_walks(
-            plan, layout, self.act, pieces, edges, inputs.edge_weight, self._max_steps
+            plan, inputs.edges, self.act, pieces, inputs.edge_weight, self._max_steps
         )
         # Sums over walks can pass the range of float16 where the output does not.
         with torch.autocast(out.device.type, enabled=False):
@@ -147,14 +149,11 @@ class UniversalConv(MessagePassing):  # type: ignore[misc]
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.in_channels}, {self.out_channels}, order={self.order})"
 
-    def _lift(self, inputs: SparseBatch) -> list[Tensor]:
-        pieces = self.lift_edges(densify_edges(inputs), _as_pieces=True)
-        if self.lift_nodes is not None:
-            # Pieces are listed by rank, so those of the nodes match the first of the edges'.
-            nodes = GraphTensor(1, inputs.x, inputs.graphs)
-            for place, piece in enumerate(self.lift_nodes(nodes, _as_pieces=True)):
-                pieces[place] = pieces[place] + piece
-        return pieces
+    def _lift(self, inputs: SparseBatch) -> list[Term]:
+        terms = self.lift_edges(densify_edges(inputs), _as_terms=True)
+        if self.lift_nodes is None:
+            return terms
+        return terms + self.lift_nodes(GraphTensor(1, inputs.x, inputs.graphs), _as_terms=True)
 
     def _mask_edges(self, inputs: SparseBatch) -> SparseBatch:
         """Apply the mask that PyG's explainers set on every ``MessagePassing`` layer."""

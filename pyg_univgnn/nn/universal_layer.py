@@ -10,10 +10,12 @@ from torch.nn import ModuleDict, Parameter
 from pyg_univgnn.algebra.basis import Basis
 from pyg_univgnn.algebra.options import check_count
 from pyg_univgnn.algebra.plan import plan_hidden
-from pyg_univgnn.kernels.hidden import Activation, pool_hidden
-from pyg_univgnn.kernels.routes import broadcast
+from pyg_univgnn.kernels.activation import Activation
+from pyg_univgnn.kernels.hidden import pool_hidden
+from pyg_univgnn.kernels.mix import mix
 from pyg_univgnn.nn.activation import resolve_activation
 from pyg_univgnn.nn.linear import EquivariantLinear, Pooled
+from pyg_univgnn.packed.tables import uncompiled
 from pyg_univgnn.packed.tensor import GraphTensor
 
 
@@ -65,7 +67,7 @@ class UniversalLayer(torch.nn.Module):
         self.in_channels, self.out_channels = in_channels, out_channels
         self.hidden_channels = hidden_channels
         self.in_order, self.order, self.out_order = in_order, order, out_order
-        self.act = resolve_activation(act)
+        self.act, self.aggr = resolve_activation(act), aggr
         self.lift, self.project = ModuleDict(), ModuleDict()
         self._plans = {}
         for k, width in _widths_by_order(order, hidden_channels).items():
@@ -89,12 +91,14 @@ class UniversalLayer(torch.nn.Module):
             cast(EquivariantLinear, linear).reset_parameters()
         torch.nn.init.zeros_(self.bias)
 
+    @uncompiled
     def forward(self, x: GraphTensor) -> GraphTensor:
         total: list[Tensor] = []
         for key, plan in self._plans.items():
-            pieces = self.lift[key](x, _as_pieces=True)
+            terms = self.lift[key](x, _as_terms=True)
             layout = x._graphs.layout
-            forms = pool_hidden(plan, layout, self.act, broadcast(plan.merge, layout, pieces))
+            pieces = mix(plan.broadcast, layout, terms, plan.in_rank)
+            forms = pool_hidden(plan, layout, self.act, pieces, self.aggr)
             pooled = Pooled(forms, x._graphs, bias=None if total else self.bias)
             total.append(self.project[key](pooled).values)
         return GraphTensor(self.out_order, sum(total[1:], total[0]), x._graphs)

@@ -12,7 +12,7 @@ from pyg_univgnn.algebra.plan import plan_linear
 
 
 def check_basis(aggr: str, basis: str) -> None:
-    check_choice("aggr", aggr, ("mean", "sum"))
+    check_choice("aggr", aggr, ("mean", "sum", "max", "min"))
     check_choice("basis", basis, ("diagram", "orbit"))
     if basis == "orbit" and aggr != "sum":
         raise ValueError(

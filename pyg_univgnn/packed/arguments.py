@@ -11,20 +11,25 @@ import torch
 from torch import Tensor
 
 from pyg_univgnn.algebra.options import check_count
-from pyg_univgnn.packed.graphs import Graphs
+from pyg_univgnn.packed.graphs import Edges, Graphs
+from pyg_univgnn.packed.tables import Latest, table
 
 _LIBRARIES = "pyg_univgnn", "torch", "torch_geometric"
+_latest_edges: Latest[Edges] = Latest()
 
 
 @dataclass(frozen=True)
 class SparseBatch:
     """PyG's arguments after checking. Absent features have no columns."""
 
-    graphs: Graphs
+    edges: Edges
     x: Tensor
-    edge_index: Tensor
     edge_weight: Tensor
     edge_attr: Tensor
+
+    @property
+    def graphs(self) -> Graphs:
+        return self.edges.graphs
 
 
 def check_tensor(name: str, value: Any) -> Tensor:
@@ -66,13 +71,17 @@ def check_width(name: str, features: Tensor, option: str, width: int) -> None:
         )
 
 
-def check_ids(name: str, value: Any) -> Tensor:
-    """Non-negative integers, as a plain int64 tensor."""
+def check_integers(name: str, value: Any) -> Tensor:
     ids = check_tensor(name, value)
     if ids.is_floating_point() or ids.is_complex() or ids.dtype == torch.bool:
         raise TypeError(f"{name} has dtype {ids.dtype}, expected integers; pass {name}.long()")
     # PyG's EdgeIndex and Index wrap a plain tensor.
-    ids = (ids.as_tensor() if hasattr(ids, "as_tensor") else ids).long()
+    return ids.as_tensor() if hasattr(ids, "as_tensor") else ids
+
+
+def check_ids(name: str, value: Any) -> Tensor:
+    """Non-negative integers, as a plain int64 tensor."""
+    ids = check_integers(name, value).long()
     if ids.numel() and ids.min() < 0:
         raise ValueError(f"{name} contains {int(ids.min())}, expected no negative values")
     return ids
@@ -110,10 +119,7 @@ def check_graphs(
     name: str, index: Tensor, batch: Any, batch_size: int | None, num_nodes: int | None
 ) -> Graphs:
     """The graphs that ``batch`` describes, all the nodes being one graph if it is None."""
-    if num_nodes is not None:
-        num_nodes = check_count("num_nodes", num_nodes)
-    if batch_size is not None:
-        batch_size = check_count("batch_size", batch_size)
+    batch_size, num_nodes = _check_counts(batch_size, num_nodes)
     if batch is None:
         if batch_size not in (None, 1):
             raise ValueError(f"batch_size is {batch_size} but batch is None; pass batch too")
@@ -130,6 +136,21 @@ def check_graphs(
     graphs = Graphs.shared(batch, needed if batch_size is None else batch_size)
     check_within_graphs(name, index, graphs)
     return graphs
+
+
+def check_edges(
+    edge_index: Any, batch: Any, batch_size: int | None, num_nodes: int | None
+) -> Edges:
+    """Only the first layer to see a batch reads its ids, which makes a GPU wait."""
+    tensors = [check_integers("edge_index", edge_index)]
+    if batch is not None:
+        tensors.append(check_integers("batch", batch))
+
+    def build() -> Edges:
+        index = check_index("edge_index", edge_index, 2)
+        return Edges(index, check_graphs("edge_index", index, batch, batch_size, num_nodes))
+
+    return _latest_edges.get(tensors, _check_counts(batch_size, num_nodes), build)
 
 
 def check_pyg(
@@ -149,9 +170,8 @@ def check_pyg(
     if x is not None:
         x = check_features("x", x, num_nodes, "node")
         num_nodes = len(x)
-    edge_index = check_index("edge_index", edge_index, 2)
-    num_edges = edge_index.size(1)
-    graphs = check_graphs("edge_index", edge_index, batch, batch_size, num_nodes)
+    edges = check_edges(edge_index, batch, batch_size, num_nodes)
+    graphs, num_edges = edges.graphs, edges.index.size(1)
     if batch is None:
         _refuse_misplaced_batch("edge_attr", edge_attr, graphs)
         _refuse_misplaced_batch("edge_weight", edge_weight, graphs)
@@ -164,19 +184,22 @@ def check_pyg(
                 f"edge_weight is {edge_weight.dtype} of shape {list(edge_weight.shape)}, expected "
                 f"[{num_edges}]: one real number for each edge; pass features as edge_attr="
             )
-    if batch is None:
-        _warn_if_collated(edge_index, len(graphs.batch))
+    if batch is None and _looks_collated(edges):
+        warnings.warn(
+            "batch is None, so all nodes are treated as one graph, but edge_index looks like "
+            "several collated graphs. Pass batch=data.batch, or a batch of zeros for one graph.",
+            stacklevel=_callers_level(),
+        )
     dtype = dtype or _widest_float([x, edge_attr, edge_weight])
 
     def tidy(features: Tensor | None, *shape: int) -> Tensor:
         if features is None:
-            return torch.ones(shape, dtype=dtype, device=edge_index.device)
+            return torch.ones(shape, dtype=dtype, device=edges.index.device)
         return features.to(dtype)
 
     return SparseBatch(
-        graphs,
+        edges,
         tidy(x, len(graphs.batch), 0),
-        edge_index,
         tidy(edge_weight, num_edges).reshape(num_edges),
         tidy(edge_attr, num_edges, 0),
     )
@@ -237,6 +260,13 @@ def check_padded(dense: Any, mask: Any) -> int:
     return order
 
 
+def _check_counts(batch_size: Any, num_nodes: Any) -> tuple[int | None, int | None]:
+    return (
+        None if batch_size is None else check_count("batch_size", batch_size),
+        None if num_nodes is None else check_count("num_nodes", num_nodes),
+    )
+
+
 def _id_bound(ids: Tensor) -> int:
     return int(ids.max()) + 1 if ids.numel() else 0
 
@@ -258,18 +288,14 @@ def _refuse_misplaced_batch(name: str, value: Any, graphs: Graphs) -> None:
         )
 
 
-def _warn_if_collated(edge_index: Tensor, num_nodes: int) -> None:
-    """Warn if the node ids fall into several runs with edges inside and none between."""
-    low, high = edge_index.aminmax(dim=0)
+@table
+def _looks_collated(edges: Edges) -> bool:
+    """Whether the node ids fall into several runs with edges inside and none between."""
+    num_nodes = len(edges.graphs.batch)
+    low, high = edges.index.aminmax(dim=0)
     opened = torch.bincount(low, minlength=num_nodes) - torch.bincount(high, minlength=num_nodes)
     spanned = opened.cumsum(0) > 0
-    runs = int((spanned[:-1] & ~spanned[1:]).sum())
-    if runs > 1:
-        warnings.warn(
-            "batch is None, so all nodes are treated as one graph, but edge_index looks like "
-            "several collated graphs. Pass batch=data.batch, or a batch of zeros for one graph.",
-            stacklevel=_callers_level(),
-        )
+    return int((spanned[:-1] & ~spanned[1:]).sum()) > 1
 
 
 def _callers_level() -> int:

@@ -6,43 +6,29 @@ import torch
 from torch import Tensor
 
 from pyg_univgnn.packed.layout import Layout
+from pyg_univgnn.packed.tables import Latest, TableOwner, table
 
 
 class Graphs:
     """The graphs of a batch, given as each node's graph id. The ids must already be checked."""
 
-    _latest: ClassVar["Graphs | None"] = None
+    _latest: ClassVar[Latest["Graphs"]] = Latest()
 
     def __init__(self, batch: Tensor, batch_size: int) -> None:
-        # Shared instances outlive the caller's tensor, and the mode that they were built in.
-        with torch.inference_mode(False):
-            self.batch = batch.clone()
-            self.sizes = torch.bincount(self.batch, minlength=batch_size)
-            sorted_sizes, packed_graphs = self.sizes.sort(stable=True)
-            graph_rows = packed_graphs.argsort()
-            packed_nodes = graph_rows[self.batch].argsort(stable=True)
-            self.layout = Layout(sorted_sizes)
-            self.node_rows = packed_nodes.argsort()
+        self.batch = batch.clone()  # The caller may change theirs.
+        self.sizes = torch.bincount(self.batch, minlength=batch_size)
+        sorted_sizes, packed_graphs = self.sizes.sort(stable=True)
+        graph_rows = packed_graphs.argsort()
+        packed_nodes = graph_rows[self.batch].argsort(stable=True)
+        self.layout = Layout(sorted_sizes)
+        self.node_rows = packed_nodes.argsort()
         self._to_packed = packed_graphs, packed_nodes
         self._from_packed = graph_rows, self.node_rows
 
     @classmethod
     def shared(cls, batch: Tensor, batch_size: int) -> "Graphs":
-        """Reuse the latest batch's tables if ``batch`` holds the same ids.
-
-        Comparing contents notices every change in place, even one made through NumPy.
-        """
-        if torch._C._are_functorch_transforms_active():
-            return cls(batch, batch_size)  # Tensors made inside torch.func die with it.
-        graphs = cls._latest
-        if (
-            graphs is None
-            or len(graphs.sizes) != batch_size
-            or graphs.batch.device != batch.device
-            or not torch.equal(graphs.batch, batch)
-        ):
-            graphs = cls._latest = cls(batch, batch_size)
-        return graphs
+        """Reuse the latest batch's tables if ``batch`` holds the same ids."""
+        return cls._latest.get([batch], batch_size, lambda: cls(batch, batch_size))
 
     @classmethod
     def of_sizes(cls, sizes: Tensor) -> "Graphs":
@@ -68,3 +54,16 @@ class Graphs:
         slots = self.pack(slots, 1)
         nodes = (self.layout.node(order, axis) for axis in range(order))
         return self._to_packed[0][self.layout.graph(order)], *(slots[node] for node in nodes)
+
+
+class Edges(TableOwner):
+    """A checked ``edge_index`` and its graphs."""
+
+    def __init__(self, index: Tensor, graphs: Graphs) -> None:
+        super().__init__()
+        self.index, self.graphs = index.clone(), graphs
+
+    @table
+    def rows(self) -> Tensor:
+        """Each edge's row at order 2."""
+        return self.graphs.rows(self.index)

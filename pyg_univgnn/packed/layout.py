@@ -1,31 +1,14 @@
 """Index tables of packed rows. They depend on the graphs' sizes alone."""
 
-from collections.abc import Callable, Hashable, Sequence
-from functools import wraps
-from typing import Any, TypeVar, cast
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 
-Method = TypeVar("Method", bound=Callable[..., Tensor])
+from pyg_univgnn.packed.tables import TableOwner, table
 
 
-def _table(build: Method) -> Method:
-    """Build a table on first use and keep it for the life of the layout."""
-
-    @wraps(build)
-    def lookup(self: "Layout", *args: Hashable) -> Tensor:
-        key = build.__name__, *args
-        if key not in self._tables:
-            # A table first needed for evaluation may be saved for a backward pass later.
-            with torch.inference_mode(False):
-                self._tables[key] = build(self, *args)
-        return self._tables[key]
-
-    return cast(Method, lookup)
-
-
-class Layout:
+class Layout(TableOwner):
     """Where each tuple of nodes lies among the packed rows of every order.
 
     Graphs follow one another by ascending size, each in row-major order, so graphs of one size
@@ -34,10 +17,10 @@ class Layout:
     """
 
     def __init__(self, sizes: Tensor) -> None:
+        super().__init__()
         self.sizes = sizes
         distinct = torch.stack(sizes.unique_consecutive(return_counts=True), dim=1)
         self.groups: list[tuple[int, int]] = [(n, count) for n, count in distinct.tolist()]
-        self._tables: dict[Any, Tensor] = {}
 
     def num_rows(self, order: int) -> int:
         return sum(count * n**order for n, count in self.groups)
@@ -57,7 +40,7 @@ class Layout:
             rows = self.fibre_start(order)[rows] + self.position(1)[node]
         return rows
 
-    @_table
+    @table
     def select(self, order: int, axes: tuple[int, ...]) -> Tensor:
         """For each row's tuple ``t``, the row of the tuple ``(t[axis] for axis in axes)``.
 
@@ -66,16 +49,22 @@ class Layout:
         """
         if not axes:
             return self.graph(order)
+        if axes == tuple(range(order)):
+            return self.rows(order)
         return self.locate([self.node(order, axis) for axis in axes])
 
-    @_table
+    @table
+    def rows(self, order: int) -> Tensor:
+        return torch.arange(self.num_rows(order), device=self.sizes.device)
+
+    @table
     def graph(self, order: int) -> Tensor:
         """Each row's graph."""
         if order == 0:
-            return torch.arange(len(self.sizes), device=self.sizes.device)
+            return self.rows(0)
         return self.graph(order - 1)[self.prefix(order)]
 
-    @_table
+    @table
     def node(self, order: int, axis: int) -> Tensor:
         """The node at ``axis`` of each row's tuple."""
         if axis < order - 1:
@@ -83,28 +72,31 @@ class Layout:
         first_node = self.fibre_start(0)[self.graph(order - 1)]
         return first_node[self.prefix(order)] + self.position(order)
 
-    @_table
+    @table
     def prefix(self, order: int) -> Tensor:
         """The row of the order below whose fibre holds each row."""
         return torch.repeat_interleave(self.graph_size(order - 1), output_size=self.num_rows(order))
 
-    @_table
+    @table
     def position(self, order: int) -> Tensor:
         """Each row's place in its fibre; at order 1, each node's place in its graph."""
-        rows = torch.arange(self.num_rows(order), device=self.sizes.device)
-        return rows - self.fibre_start(order - 1)[self.prefix(order)]
+        return self.rows(order) - self.fibre_start(order - 1)[self.prefix(order)]
 
-    @_table
+    @table
     def fibre_start(self, order: int) -> Tensor:
         """The first row of each row's fibre."""
         return self.graph_size(order).cumsum(0) - self.graph_size(order)
 
-    @_table
+    @table
     def graph_size(self, order: int) -> Tensor:
         """The number of nodes in each row's graph."""
         return self.sizes[self.graph(order)]
 
-    @_table
-    def num_terms(self, order: int, summed: int, dtype: torch.dtype) -> Tensor:
-        """The divisor of a mean over ``summed`` axes, as a column. A mean of nothing is zero."""
-        return self.graph_size(order).clamp(min=1).to(dtype).pow(summed).unsqueeze(1)
+    @table
+    def num_terms(self, order: int, summed: tuple[int, ...], dtype: torch.dtype) -> Tensor:
+        """The divisors of means over each number of axes, ``[rows, len(summed), 1]``.
+
+        A mean of nothing is zero.
+        """
+        sizes = self.graph_size(order).clamp(min=1).to(dtype)
+        return sizes.view(-1, 1, 1).pow(sizes.new_tensor(summed).unsqueeze(1))

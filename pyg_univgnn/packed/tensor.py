@@ -9,6 +9,7 @@ from torch import Tensor
 from pyg_univgnn.packed import arguments
 from pyg_univgnn.packed.arguments import SparseBatch
 from pyg_univgnn.packed.graphs import Graphs
+from pyg_univgnn.packed.tables import uncompiled
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,6 +41,7 @@ class GraphTensor:
         return self._graphs.sizes.clone()
 
     @classmethod
+    @uncompiled
     def from_pyg(
         cls,
         x: Tensor | None,
@@ -63,6 +65,7 @@ class GraphTensor:
         )
 
     @classmethod
+    @uncompiled
     def from_sparse(
         cls,
         index: Tensor,
@@ -79,9 +82,10 @@ class GraphTensor:
         index = arguments.check_index("index", index, None)
         values = arguments.check_features("values", values, index.size(1), "column of index")
         graphs = arguments.check_graphs("index", index, batch, batch_size, num_nodes)
-        return _scatter(graphs, index, values)
+        return _scatter(graphs, len(index), graphs.rows(index), values)
 
     @classmethod
+    @uncompiled
     def from_list(
         cls, tensors: Sequence[Tensor], sizes: Sequence[int] | Tensor | None = None
     ) -> "GraphTensor":
@@ -93,6 +97,7 @@ class GraphTensor:
         return cls._from_packed(order, torch.cat(rows), graphs)
 
     @classmethod
+    @uncompiled
     def from_padded(cls, dense: Tensor, mask: Tensor) -> "GraphTensor":
         """From ``dense [B, n, ..., n, C]``, keeping the nodes where ``mask [B, n]`` is true."""
         order = arguments.check_padded(dense, mask)
@@ -100,6 +105,7 @@ class GraphTensor:
         index = graphs.padded_index(order, slots=mask.nonzero()[:, 1])
         return cls._from_packed(order, dense[index], graphs)
 
+    @uncompiled
     def to_list(self) -> list[Tensor]:
         """One ``[n, ..., n, C]`` tensor for each graph."""
         blocks = self._graphs.layout.blocks(self._packed().contiguous(), self.order)
@@ -107,6 +113,7 @@ class GraphTensor:
         places = torch.arange(len(tensors), device=self.values.device)
         return [tensors[place] for place in self._graphs.unpack(places, 0).tolist()]
 
+    @uncompiled
     def to_padded(self) -> tuple[Tensor, Tensor]:
         """``dense [B, n, ..., n, C]``, padded with zeros, and its ``mask [B, n]``."""
         graphs = self._graphs
@@ -116,6 +123,7 @@ class GraphTensor:
         slots = graphs.unpack(graphs.layout.position(1), 1)
         return dense.index_put_(graphs.padded_index(self.order, slots), self._packed()), mask
 
+    @uncompiled
     def at(self, index: Tensor) -> Tensor:
         """The entries ``[M, C]`` at the node ids ``index [k, M]``."""
         if self.order == 0:
@@ -129,6 +137,7 @@ class GraphTensor:
         values = arguments.check_features("values", values, len(self.values), "entry")
         return GraphTensor(self.order, values, self._graphs)
 
+    @uncompiled
     def to(self, target: torch.device | torch.dtype | str | int) -> "GraphTensor":
         """The same tensor on another device, or with another floating-point dtype."""
         values, graphs = arguments.check_floating("values", self.values.to(target)), self._graphs
@@ -153,17 +162,16 @@ class GraphTensor:
 def densify_edges(inputs: SparseBatch) -> GraphTensor:
     """The order-2 tensor of ``edge_weight`` and ``edge_attr``."""
     features = torch.cat([inputs.edge_weight.unsqueeze(1), inputs.edge_attr], dim=1)
-    return _scatter(inputs.graphs, inputs.edge_index, features)
+    return _scatter(inputs.graphs, 2, inputs.edges.rows(), features)
 
 
 def densify(inputs: SparseBatch) -> GraphTensor:
     """The order-2 tensor of the edges, followed by ``x`` on the diagonal."""
-    edges = densify_edges(inputs)
-    loops = torch.arange(len(inputs.x), device=inputs.x.device).expand(2, -1)
-    nodes = _scatter(inputs.graphs, loops, inputs.x)
+    graphs, edges = inputs.graphs, densify_edges(inputs)
+    nodes = _scatter(graphs, 2, graphs.layout.select(1, (0, 0)), graphs.pack(inputs.x, 1))
     return edges.with_values(torch.cat([edges.values, nodes.values], dim=1))
 
 
-def _scatter(graphs: Graphs, index: Tensor, values: Tensor) -> GraphTensor:
-    dense = values.new_zeros(graphs.layout.num_rows(len(index)), values.size(1))
-    return GraphTensor(len(index), dense.index_add_(0, graphs.rows(index), values), graphs)
+def _scatter(graphs: Graphs, order: int, rows: Tensor, values: Tensor) -> GraphTensor:
+    dense = values.new_zeros(graphs.layout.num_rows(order), values.size(1))
+    return GraphTensor(order, dense.index_add_(0, rows, values), graphs)

@@ -7,10 +7,11 @@ import torch
 from torch import Tensor
 
 from pyg_univgnn.algebra.options import check_choice, check_count
-from pyg_univgnn.kernels.hidden import Activation
+from pyg_univgnn.kernels.activation import Activation
 from pyg_univgnn.nn.models.levels import LEVEL_ORDERS, read_level
 from pyg_univgnn.nn.universal_layer import UniversalLayer
 from pyg_univgnn.packed.arguments import check_pyg, check_widths
+from pyg_univgnn.packed.tables import uncompiled
 from pyg_univgnn.packed.tensor import GraphTensor, densify
 
 
@@ -71,6 +72,7 @@ class UniversalGNN(torch.nn.Module):
     def reset_parameters(self) -> None:
         self.layer.reset_parameters()
 
+    @uncompiled
     def forward(
         self,
         x: Tensor | None,
@@ -83,7 +85,7 @@ class UniversalGNN(torch.nn.Module):
         dtype = self.layer.bias.dtype
         inputs = check_pyg(x, edge_index, edge_weight, edge_attr, batch, batch_size, dtype=dtype)
         check_widths(inputs, self.in_channels, self.edge_dim)
-        return read_level(self.level, self.layer(densify(inputs)), inputs.edge_index)
+        return read_level(self.level, self.layer(densify(inputs)), inputs.edges)
 
     def __repr__(self) -> str:
         return (
