@@ -1,5 +1,9 @@
 """Random inputs and comparisons that the tests share."""
 
+import os
+import subprocess
+import sys
+
 import torch
 from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -48,6 +52,15 @@ def assert_same_values_and_gradients(actual, expected, inputs, tolerance=1e-9):
         for outputs in (actual, expected)
     ]
     assert_close(*gradients, rtol=tolerance, atol=tolerance)
+
+
+def run_python(script, **environment):
+    """What a script prints in a new process."""
+    result = subprocess.run(
+        [sys.executable, "-c", script], capture_output=True, text=True, env=os.environ | environment
+    )
+    assert result.returncode == 0, result.stderr
+    return result.stdout
 
 
 class OperationLog(TorchDispatchMode):

@@ -35,11 +35,6 @@ class Stage:
     def inverses(self) -> tuple[tuple[int, ...], ...]:
         return tuple(tuple(map(axes.index, range(self.rank))) for axes in self.permutations)
 
-    @cached_property
-    def num_summed(self) -> tuple[int, ...]:
-        """The number of axes that each source sums."""
-        return tuple(len(source.summed) for source in self.sources)
-
 
 @dataclass(frozen=True)
 class LinearPlan:

@@ -1,6 +1,7 @@
 """Broadcast, activate and pool a hidden tensor, streaming it where it would be the largest."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, Protocol
 
 import torch
@@ -34,30 +35,35 @@ def pool_hidden(
     if aggr == "min":
         return [-forms for forms in pool_hidden(plan, layout, lambda z: -act(z), pieces, "max")]
 
-    def stored(pieces: Tensor) -> list[Tensor]:
-        hidden = act(broadcast(plan.broadcast, layout, pieces, plan.in_rank, plan.order))
-        if aggr == "max":
-            return pool_extremes(plan.pool, layout, hidden, aggr)
-        return [pool(plan.pool, layout, hidden, plan.order, plan.out_rank)]
-
-    if plan.streamed:
-        outputs = list(_Streamed.apply(_executor(plan, layout, act, pieces, aggr), stored, pieces))
-    else:
-        outputs = stored(pieces)
-    if aggr == "max":
-        return zero_empty_graphs(layout, outputs) if plan.streamed else outputs
-    return pool_all(plan.pool, layout, outputs[0], plan.out_rank)
-
-
-def _executor(
-    plan: HiddenPlan, layout: Layout, act: Activation, pieces: Tensor, aggr: str
-) -> Executor:
+    route, mean = plan.pool, aggr == "mean"
     channels = pieces.size(1) // len(plan.broadcast.forms(plan.in_rank))
+
+    def whole(pieces: Tensor) -> Tensor:
+        return act(broadcast(plan.broadcast, layout, pieces, plan.in_rank, plan.order))
+
+    def stored(pieces: Tensor) -> list[Tensor]:
+        if aggr == "max":
+            return pool_extremes(route, layout, whole(pieces), aggr)
+        return pool_all(route, layout, whole(pieces), plan.order, mean)
+
+    def stored_sums(rank: int, pieces: Tensor) -> list[Tensor]:
+        return [pool(route, layout, whole(pieces), plan.order, rank)]
+
+    if not plan.streamed:
+        return stored(pieces)
     if aggr == "max":
-        return TiledMaxima(plan, layout, act, channels)
+        maxima = _Streamed.apply(TiledMaxima(plan, layout, act, channels), stored, pieces)
+        return zero_empty_graphs(layout, list(maxima))
     if is_compiled(plan, act, pieces):
-        return CompiledSums(plan, layout, act, channels)
-    return TiledSums(plan, layout, act, channels)
+        nodes, *pairs = _Streamed.apply(
+            CompiledSums(plan, layout, act, channels, mean),
+            lambda pieces: stored_sums(1, pieces) + stored(pieces)[2:],
+            pieces,
+        )
+        return pool_all(route, layout, nodes, 1, mean) + pairs
+    executor = TiledSums(plan, layout, act, channels)
+    (sums,) = _Streamed.apply(executor, partial(stored_sums, plan.out_rank), pieces)
+    return pool_all(route, layout, sums, plan.out_rank, mean)
 
 
 class _Streamed(torch.autograd.Function):

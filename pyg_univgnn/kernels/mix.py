@@ -27,25 +27,15 @@ class Term(NamedTuple):
 
 
 def split_terms(
-    plan: LinearPlan,
-    layout: Layout,
-    pooled: Sequence[Tensor],
-    weight: Tensor,
-    bias: Tensor | None,
-    mean: bool,
+    plan: LinearPlan, pooled: Sequence[Tensor], weight: Tensor, bias: Tensor | None
 ) -> list[Term]:
     """``weight`` is in the diagram basis, with its operators in the order of the plan's stages."""
     weights = weight.split([len(stage.operators) for stage in plan.stages])
-    terms = []
-    for stage, sources, stage_weight in zip(plan.stages, pooled, weights, strict=True):
-        if mean and any(stage.num_summed):
-            divisors = layout.num_terms(stage.rank, stage.num_summed, sources.dtype)
-            sources = (sources.unflatten(1, (len(stage.sources), -1)) / divisors).flatten(1)
-        # The targets of rank 0 are the bias patterns, in the same order.
-        terms.append(
-            Term(stage, sources.to(weight.dtype), stage_weight, None if stage.rank else bias)
-        )
-    return terms
+    # The targets of rank 0 are the bias patterns, in the same order.
+    return [
+        Term(stage, sources.to(weight.dtype), stage_weight, None if stage.rank else bias)
+        for stage, sources, stage_weight in zip(plan.stages, pooled, weights, strict=True)
+    ]
 
 
 def mix(route: Route, layout: Layout, terms: Sequence[Term], rank: int) -> Tensor:

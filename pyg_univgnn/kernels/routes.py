@@ -16,12 +16,15 @@ from pyg_univgnn.packed.layout import Layout
 from pyg_univgnn.packed.tables import table
 
 
-def pool_all(route: Route, layout: Layout, forms: Tensor, rank: int) -> list[Tensor]:
-    """From the forms of ``rank``, those of every rank up to ``route.max_rank``, lowest first."""
-    levels = [pool(route, layout, forms, rank, route.max_rank)]
-    for upper in range(route.max_rank, 0, -1):
-        levels.append(pool(route, layout, levels[-1], upper, upper - 1))
-    return levels[::-1]
+def pool_all(route: Route, layout: Layout, forms: Tensor, rank: int, mean: bool) -> list[Tensor]:
+    """From the sums of ``rank``, the sums or means of each rank that is wanted, lowest first."""
+    top = min(rank, route.max_rank)
+    levels = [pool(route, layout, forms, rank, top)]
+    for upper in range(top, 0, -1):
+        levels.insert(0, pool(route, layout, levels[0], upper, upper - 1))
+    if not mean:
+        return levels
+    return [_average(route, layout, sums, rank) for rank, sums in enumerate(levels)]
 
 
 def pool(route: Route, layout: Layout, forms: Tensor, rank: int, to_rank: int) -> Tensor:
@@ -38,6 +41,20 @@ def broadcast(route: Route, layout: Layout, forms: Tensor, rank: int, to_rank: i
         level = layout, _shared(route, lower), lower
         forms = apply_linear(partial(_ascend, *level), partial(_descend, *level), widen(forms))
     return forms
+
+
+def _average(route: Route, layout: Layout, sums: Tensor, rank: int) -> Tensor:
+    if rank == route.order:
+        return sums
+    divisors = _num_terms(layout, route, rank, sums.dtype)
+    return (sums.unflatten(1, (divisors.size(1), -1)) / divisors).flatten(1)
+
+
+@table
+def _num_terms(layout: Layout, route: Route, rank: int, dtype: torch.dtype) -> Tensor:
+    """The entries in each sum, ``[rows, forms, 1]``. A mean of nothing is zero."""
+    sizes = layout.graph_size(rank).clamp(min=1).to(dtype)
+    return sizes.view(-1, 1, 1).pow(sizes.new_tensor([[len(f.summed)] for f in route.forms(rank)]))
 
 
 def _shared(route: Route, rank: int) -> Route:

@@ -113,7 +113,7 @@ class EquivariantLinear(torch.nn.Module):
         weight = by_stage(weight, self.in_order, self.out_order)
         bias = self.bias if bias is None else bias
         bias = None if bias is None else to_diagram(bias, self.out_order, self.basis)
-        terms = split_terms(self._plan, graphs.layout, forms, weight, bias, self.aggr == "mean")
+        terms = split_terms(self._plan, forms, weight, bias)
         if _as_terms:
             return terms
         packed = mix(self._plan.broadcast, graphs.layout, terms, self.out_order)
@@ -130,7 +130,7 @@ class EquivariantLinear(torch.nn.Module):
         route, layout = self._plan.pool, x._graphs.layout
         if self.aggr in EXTREMES:
             return Pooled(pool_extremes(route, layout, x._packed(), self.aggr), x._graphs)
-        return Pooled(pool_all(route, layout, x._packed(), x.order), x._graphs)
+        return Pooled(pool_all(route, layout, x._packed(), x.order, self.aggr == "mean"), x._graphs)
 
     def _check(self, x: GraphTensor) -> None:
         if not isinstance(x, GraphTensor):

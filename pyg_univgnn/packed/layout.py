@@ -91,12 +91,3 @@ class Layout(TableOwner):
     def graph_size(self, order: int) -> Tensor:
         """The number of nodes in each row's graph."""
         return self.sizes[self.graph(order)]
-
-    @table
-    def num_terms(self, order: int, summed: tuple[int, ...], dtype: torch.dtype) -> Tensor:
-        """The divisors of means over each number of axes, ``[rows, len(summed), 1]``.
-
-        A mean of nothing is zero.
-        """
-        sizes = self.graph_size(order).clamp(min=1).to(dtype)
-        return sizes.view(-1, 1, 1).pow(sizes.new_tensor(summed).unsqueeze(1))

@@ -1,1 +1,1 @@
-"""The order-3 hidden tensor as one vectorised CPU loop. Numba is imported on first use."""
+"""The order-3 hidden tensor as one vectorised CPU loop. It is loaded or compiled on first use."""

@@ -73,6 +73,18 @@ def where_at_most(_: Any, left: Any, right: Any, then: Any, otherwise: Any) -> A
 
 
 @intrinsic
+def clamp(_: Any, value: Any, low: Any, high: Any) -> Any:
+    """Keeps NaN. Strict comparisons make each bound one instruction."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        value, low, high = arguments
+        value = builder.select(builder.fcmp_ordered(">", low, value), low, value)
+        return builder.select(builder.fcmp_ordered("<", high, value), high, value)
+
+    return lanes(lanes, lanes, lanes), emit
+
+
+@intrinsic
 def low_bits_as_exponent(_: Any, value: Any) -> Any:
     """The powers of two whose biased exponents are the lowest bits of ``value``."""
 

@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from importlib import import_module
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -33,110 +34,136 @@ def is_compiled(plan: HiddenPlan, act: Activation, pieces: Tensor) -> bool:
     )
 
 
+class _Side(NamedTuple):
+    """The forms that the cube is given or pooled as."""
+
+    route: Route
+    ranks: tuple[int, ...]
+    mean: bool
+
+
 class CompiledSums:
-    """From the pieces to the summed forms of ``plan.out_rank``."""
+    """From the pieces to the sums of rank 1 and, if they are read, the sums or means of rank 2.
+
+    Deriving either from the other would take several more passes over the largest matrix.
+    """
 
     needs_outputs = False
 
-    def __init__(self, plan: HiddenPlan, layout: Layout, act: Activation, channels: int) -> None:
+    def __init__(
+        self, plan: HiddenPlan, layout: Layout, act: Activation, channels: int, mean: bool
+    ) -> None:
         self.layout, self.channels, self.relu = layout, channels, compiled_name(act) == "relu"
-        self.source, self.target = (plan.broadcast, plan.in_rank), (plan.pool, plan.out_rank)
+        self.width = channels + -channels % WIDTH
+        self.source = _Side(plan.broadcast, (plan.in_rank,), False)
+        self.target = _Side(plan.pool, tuple(range(1, plan.out_rank + 1)), mean)
 
     def forward(self, pieces: Tensor) -> list[Tensor]:
-        return [self._run(self._forms(pieces, *self.source), None, *self.target)]
+        forms = self._given(self.source, [pieces])
+        return self._run(False, (forms, forms), self.target)
 
     def backward(
         self, pieces: Tensor, outputs: Sequence[Tensor], grads: Sequence[Tensor]
     ) -> Tensor:
-        upstream = self._forms(grads[0], *self.target)
-        return self._run(self._forms(pieces, *self.source), upstream, *self.source)
+        inputs = self._given(self.source, [pieces]), self._given(self.target, grads)
+        return self._run(True, inputs, self.source)[0]
 
-    def _forms(self, matrix: Tensor, route: Route, rank: int) -> Forms:
-        values = matrix.detach().unflatten(1, (-1, self.channels))
-        if missing := -self.channels % WIDTH:
-            values = pad(values, (0, missing))
-        first_rows = _first_rows(self.layout, rank)
-        return Forms(values.contiguous().numpy(), plane_columns(route, rank), first_rows)
+    def _given(self, side: _Side, matrices: Sequence[Tensor]) -> Forms:
+        levels = [matrix.detach().unflatten(1, (-1, self.channels)) for matrix in matrices]
+        if missing := self.width - self.channels:
+            levels = [pad(level, (0, missing)) for level in levels]
+        return self._forms(side, [level.contiguous() for level in levels])
 
-    def _run(self, pieces: Forms, grads: Forms | None, route: Route, rank: int) -> Tensor:
-        width = pieces.values.shape[2]
-        total = _zeros(self.layout.num_rows(rank), len(route.forms(rank)), width)
-        out = Forms(total.numpy(), plane_columns(route, rank), _first_rows(self.layout, rank))
-        enough = max(self.layout.num_rows(3) * width // ENTRIES_PER_THREAD, 1)
-        shares = [
-            _Share(spans, out, rank)
-            for spans in _divide(self.layout, min(torch.get_num_threads(), enough))
-        ]
-        loop = partial(
-            import_module("pyg_univgnn.kernels.compiled.cube").run,
-            self.relu,
-            grads is not None,
-            pieces,
-            grads or pieces,
+    def _forms(self, side: _Side, levels: Sequence[Tensor]) -> Forms:
+        arrays = {rank: level.numpy() for rank, level in zip(side.ranks, levels, strict=True)}
+        nodes, pairs = (
+            arrays.get(rank, np.empty((0, 0, self.width), np.float32)) for rank in (1, 2)
         )
+        columns = plane_columns(side.route, side.ranks)
+        return Forms(nodes, pairs, columns, _first_rows(self.layout), side.mean)
+
+    def _run(self, backward: bool, inputs: tuple[Forms, Forms], side: _Side) -> list[Tensor]:
+        levels = [
+            _empty(self.layout.num_rows(rank), len(side.route.forms(rank)), self.width)
+            for rank in side.ranks
+        ]
+        out = self._forms(side, levels)
+        out.nodes.fill(0)
+        enough = max(self.layout.num_rows(3) * self.width // ENTRIES_PER_THREAD, 1)
+        threads = min(torch.get_num_threads(), enough)
+        shares = [_Share(spans, out) for spans in _divide(self.layout, threads)]
+        run = import_module("pyg_univgnn.kernels.compiled.cube").run
+        loop = partial(run, self.relu, backward, inputs)
         # Threads that end with the call leave nothing for a forked DataLoader worker to miss.
-        with ThreadPoolExecutor(max(len(shares), 1)) as pool:
+        with ThreadPoolExecutor(threads) as pool:
             others = [pool.submit(share.run, loop) for share in shares[1:]]
             for share in shares[:1]:
                 share.run(loop)
         for share, other in zip(shares[1:], others, strict=True):
             other.result()
-            share.add_spill(total)
-        return total[..., : self.channels].flatten(1).detach()
+            share.add_spill()
+        return [level[..., : self.channels].flatten(1).detach() for level in levels]
 
 
 class _Share:
     """One thread's run of nodes i.
 
-    If it starts in the middle of a graph, another thread adds to the same sums over i. Those go to
+    If it starts in the middle of a graph, another thread writes the same sums over i. Those go to
     a *spill* instead: all the forms at rank 1, and the JK plane alone at rank 2.
     """
 
-    def __init__(self, spans: NDArray[np.int64], out: Forms, rank: int) -> None:
-        self.spans, self.out, self.rank = spans, out, rank
-        # Graphs ascend in size. Memory is made here, or torch would start threads for each thread.
-        self.scratch = _zeros(3, BLOCK + 2, JK * int(spans[-1, 1]) * WIDTH).numpy()
-        self.spill = None
+    def __init__(self, spans: NDArray[np.int64], out: Forms) -> None:
+        self.spans, self.out, self.spill = spans, out, None
+        largest = int(spans[-1, 1])  # Graphs ascend in size.
+        self.rows = _empty(3, BLOCK, JK * largest * WIDTH).numpy()
+        self.jk = _empty(3, largest**2 * WIDTH).numpy()
         _, n, first, _ = spans[0].tolist()
         if first:
-            _, count, width = out.values.shape
-            self.spill = Forms(
-                _zeros(n**rank, count if rank == 1 else 1, width).numpy(),
-                out.columns if rank == 1 else np.minimum(out.columns, 0),
-                np.zeros_like(out.first_rows),
+            _, count, width = out.nodes.shape
+            columns = out.columns.copy()
+            columns[JK, ENTRY] = min(columns[JK, ENTRY], 0)
+            self.spill = out._replace(
+                nodes=np.zeros((n if count else 0, count, width), np.float32),
+                pairs=_empty(n**2 if len(out.pairs) else 0, 1, width).numpy(),
+                columns=columns,
+                first_rows=np.zeros_like(out.first_rows),
             )
 
     def run(self, loop: Callable[..., None]) -> None:
         spans, out, spill = self.spans, self.out, self.spill
         if spill is not None:
-            loop(spill if self.rank == 1 else out, spill, spans[:1], self.scratch)
+            own = out._replace(nodes=spill.nodes, first_rows=out.first_rows * [0, 1])
+            loop(own, spill, spans[:1], self.rows, self.jk)
             spans = spans[1:]
-        loop(out, out, spans, self.scratch)
+        loop(out, out, spans, self.rows, self.jk)
 
-    def add_spill(self, total: Tensor) -> None:
-        if self.spill is not None:
-            rows, count, _ = self.spill.values.shape
-            row = self.out.first_rows[self.spans[0, 0]]
-            column = 0 if self.rank == 1 else self.out.columns[JK, ENTRY]
-            total[row : row + rows, column : column + count] += torch.from_numpy(self.spill.values)
+    @np.errstate(all="ignore")  # Torch does not warn of NaN or infinity either.
+    def add_spill(self) -> None:
+        out, spill = self.out, self.spill
+        if spill is None:
+            return
+        node, pair = out.first_rows[self.spans[0, 0]]
+        out.nodes[node : node + len(spill.nodes)] += spill.nodes
+        if len(spill.pairs):
+            out.pairs[pair : pair + len(spill.pairs), out.columns[JK, ENTRY]] += spill.pairs[:, 0]
 
 
-def _zeros(*shape: int) -> Tensor:
+def _empty(*shape: int) -> Tensor:
     """Unlike NumPy's, torch's memory starts on a cache line."""
-    return torch.zeros(shape, dtype=torch.float32, device="cpu")
+    return torch.empty(shape, dtype=torch.float32, device="cpu")
 
 
 @table
-def _first_rows(layout: Layout, rank: int) -> NDArray[np.int64]:
-    rows = layout.sizes.numpy() ** rank
-    return rows.cumsum() - rows
+def _first_rows(layout: Layout) -> NDArray[np.int64]:
+    rows = layout.sizes.numpy()[:, None] ** [1, 2]
+    return rows.cumsum(0) - rows
 
 
 @table
 def _divide(layout: Layout, threads: int) -> list[NDArray[np.int64]]:
     """Cut the nodes into runs of equal work, as rows of ``(graph, n, first i, last i + 1)``."""
     sizes = layout.sizes.numpy()
-    starts, graph_of = _first_rows(layout, 1), np.repeat(np.arange(len(sizes)), sizes)
+    starts, graph_of = _first_rows(layout)[:, 0], np.repeat(np.arange(len(sizes)), sizes)
     # Copying a node's rows of the planes costs about as much as a dozen fibres.
     work = (sizes * (sizes + 12))[graph_of].cumsum()
     cuts = work.searchsorted(np.linspace(0, work.max(initial=0), threads + 1), side="right")

@@ -25,29 +25,33 @@ PLANES = (
 IJ, IK, IIK, IJI, IJJ, JK = range(6)
 """All but the last have one row for each i."""
 
-ENTRY, ROW, COLUMN, DIAGONAL = range(4)
-"""How a form makes up a plane: entry by entry at rank 2, and in the other three ways at rank 1."""
+ROW, COLUMN, DIAGONAL, ENTRY = range(4)
+"""How a form makes up a plane: in the first three ways at rank 1, and entry by entry at rank 2."""
 
 
 class Forms(NamedTuple):
-    """The forms of rank 1 or 2 that make up the planes."""
+    """The forms that add up to the planes, as ``[rows, forms, channels]`` for each rank.
 
-    values: Any
-    """``[rows, forms, channels]``, with channels a multiple of ``WIDTH``."""
+    Channels are a multiple of ``WIDTH``. A rank that is absent has no rows.
+    """
+
+    nodes: Any
+    pairs: Any
     columns: Any
     """For each plane and each way to make it up, a form, or -1."""
     first_rows: Any
-    """Where each graph starts."""
+    """Where each graph starts in ``nodes`` and in ``pairs``."""
+    mean: bool
+    """Whether ``pairs`` holds means along the third axis, not sums."""
 
 
 @cache
-def plane_columns(route: Route, rank: int) -> NDArray[np.int64]:
-    """The ``columns`` of the route's forms of ``rank``."""
+def plane_columns(route: Route, ranks: tuple[int, ...]) -> NDArray[np.int64]:
+    """The ``columns`` of the route's forms of these ranks."""
     columns = np.full((len(PLANES), 4), -1, np.int64)
-    for column, step in enumerate(route.steps(rank)):
-        if rank == 2:
-            columns[PLANES.index(step.child), ENTRY] = column
-        else:
-            way = {1: ROW, 0: COLUMN, None: DIAGONAL}[step.summed_axis]
-            columns[PLANES.index(step.parent), way] = column
+    for column, step in enumerate(route.steps(1) if 1 in ranks else ()):
+        way = {1: ROW, 0: COLUMN, None: DIAGONAL}[step.summed_axis]
+        columns[PLANES.index(step.parent), way] = column
+    for column, form in enumerate(route.forms(2) if 2 in ranks else ()):
+        columns[PLANES.index(form), ENTRY] = column
     return columns

@@ -1,0 +1,192 @@
+"""The compiled order-3 kernel, against the tiled path that the twins vouch for."""
+
+import os
+import threading
+from contextlib import contextmanager
+from math import inf, nan
+from unittest.mock import patch
+
+import pytest
+import torch
+from helpers import call, random_batch, random_dense, randomise, run_python
+from torch.testing import assert_close
+
+from pyg_univgnn import GraphTensor
+from pyg_univgnn.algebra.plan import plan_hidden
+from pyg_univgnn.kernels import hidden
+from pyg_univgnn.kernels.compiled import cube, launch
+from pyg_univgnn.nn import UniversalConv, UniversalLayer
+from pyg_univgnn.packed.layout import Layout
+
+acts = pytest.mark.parametrize("act", [torch.sigmoid, torch.relu], ids=["sigmoid", "relu"])
+ranks = pytest.mark.parametrize(("in_order", "out_order"), [(1, 1), (1, 2), (2, 0), (2, 1), (2, 2)])
+
+
+@pytest.fixture
+def callers(monkeypatch):
+    """The threads that enter the compiled loop."""
+    seen, run = [], cube.run
+    monkeypatch.setattr(cube, "run", lambda *a: (seen.append(threading.get_ident()), run(*a))[1])
+    return seen
+
+
+@contextmanager
+def num_threads(count):
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+
+
+def assert_executors_agree(act, in_order, out_order, sizes, channels, spoil=lambda *_: None):
+    plan, layout = plan_hidden(in_order, 3, out_order), Layout(torch.tensor(sorted(sizes)).long())
+    # Eighths add exactly, so that both paths see the same side of ReLU's corner.
+    pieces, *grads = (
+        torch.randint(-16, 17, (layout.num_rows(rank), len(route.forms(rank)) * channels)) / 8
+        for route, rank in [
+            (plan.broadcast, plan.in_rank),
+            *((plan.pool, rank) for rank in range(out_order + 1)),
+        ]
+    )
+    spoil(pieces, grads[-1])
+    for aggr, terms in (("mean", 4), ("sum", max(sizes, default=0) ** 3)):
+        results = []
+        for compiled in (True, False):
+            with patch.object(hidden, "is_compiled", return_value=compiled):
+                forms = hidden.pool_hidden(plan, layout, act, pieces.requires_grad_(), aggr)
+            results.append([*forms, *torch.autograd.grad(forms, pieces, grads)])
+        assert_close(*results, rtol=1e-5, atol=1e-6 * terms, equal_nan=True)
+
+
+@acts
+@ranks
+@pytest.mark.parametrize("channels", [1, 16, 35])
+@pytest.mark.parametrize("sizes", [[], [0], [1], [0, 1, 2, 3, 3, 12, 13, 27]], ids=str)
+def test_equals_the_tiled_path(sizes, channels, in_order, out_order, act):
+    assert_executors_agree(act, in_order, out_order, sizes, channels)
+
+
+@ranks
+@pytest.mark.parametrize("threads", [2, 3, 7])
+@pytest.mark.parametrize("sizes", [[1], [19], [0, 2, 5, 5, 14]], ids=str)
+def test_threads_share_graphs(sizes, threads, in_order, out_order, monkeypatch):
+    monkeypatch.setattr(launch, "ENTRIES_PER_THREAD", 1)
+    with num_threads(threads):
+        assert_executors_agree(torch.sigmoid, in_order, out_order, sizes, 18)
+
+
+@acts
+@ranks
+@pytest.mark.parametrize("scale", [16, 128, 2.0**100])
+def test_saturated_inputs(scale, in_order, out_order, act):
+    assert_executors_agree(act, in_order, out_order, [2, 6], 5, lambda z, _: z.mul_(scale))
+
+
+@acts
+@ranks
+@pytest.mark.parametrize("where", [0, 1], ids=["input", "gradient"])
+@pytest.mark.parametrize("values", [[nan], [inf], [-inf], [inf, -inf]], ids=str)
+def test_non_finite_entries_reach_the_same_outputs(values, where, in_order, out_order, act):
+    def spoil(*tensors):
+        for value in values:
+            tensors[where][torch.rand(tensors[where].shape) < 0.01] = value
+
+    assert_executors_agree(act, in_order, out_order, [1, 3, 6], 20, spoil)
+
+
+def test_sigmoid_is_accurate_over_its_whole_range():
+    z = torch.linspace(-110, 110, 20_001)
+    plan, layout = plan_hidden(1, 3, 1), Layout(torch.ones(1).long())
+    pieces = torch.zeros(len(plan.broadcast.forms(1)), len(z))
+    pieces[0] = z
+    (out,) = hidden.pool_hidden(plan, layout, torch.sigmoid, pieces.view(1, -1), "sum")[1:]
+    assert_close(out[0, : len(z)].double(), z.double().sigmoid(), rtol=1e-6, atol=1e-37)
+
+
+@pytest.mark.parametrize("act", ["sigmoid", "relu", torch.sigmoid, torch.nn.ReLU(inplace=True)])
+def test_is_on_by_default_both_ways(act, callers, monkeypatch):
+    conv = randomise(UniversalConv(3, 2, order=3, edge_dim=2, act=act), torch.float32)
+    data, results = random_batch([5, 0, 2]), []
+    for _ in range(2):
+        out = call(conv, data)
+        results.append([out, *torch.autograd.grad(out.sum(), list(conv.parameters()))])
+        assert len(callers) == 2
+        monkeypatch.setattr(hidden, "is_compiled", lambda *_: False)
+    assert_close(*results, rtol=1e-4, atol=1e-4)
+
+
+class Shifted(torch.nn.ReLU):
+    def forward(self, x):
+        return super().forward(x - 1)
+
+
+@pytest.mark.parametrize(
+    ("options", "dtype"),
+    [({"act": Shifted()}, torch.float32), ({"order": 4}, torch.float32), ({}, torch.float64)],
+)
+def test_leaves_other_work_to_the_tiled_path(options, dtype, callers):
+    layer = UniversalLayer(1, 2, 1, **{"order": 3} | options).to(dtype)
+    layer(GraphTensor.from_list(random_dense([3], 2, 1, dtype))).values.sum().backward()
+    assert not callers
+
+
+def test_second_derivatives_in_single_precision():
+    layer, results = UniversalLayer(1, 2, 1, order=3), []
+    x = GraphTensor.from_list(random_dense([4, 2], 2, 1))
+    for dtype in (torch.float32, torch.float64):
+        out = layer.to(dtype)(x.to(dtype)).values.sum()
+        (first,) = torch.autograd.grad(out, x.values, create_graph=True)
+        results.append(torch.autograd.grad(first.square().sum(), x.values))
+    assert_close(*results, rtol=1e-4, atol=1e-8)
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+def test_follows_torchs_number_of_threads(threads, callers):
+    with num_threads(threads):
+        UniversalLayer(1, 32, 1, order=3)(GraphTensor.from_list([torch.randn(70, 70, 1)]))
+    assert len(set(callers)) == threads
+
+
+STEP = """
+import sys, torch
+from pyg_univgnn import GraphTensor
+from pyg_univgnn.nn import UniversalLayer
+def step(order=3):
+    torch.manual_seed(0)
+    out = UniversalLayer(1, 32, 1, order=order)(GraphTensor.from_list([torch.randn(70, 70, 1)]))
+    out.values.backward()
+    return out.values.item()
+"""
+
+
+def test_is_imported_on_first_use_and_compiled_once(tmp_path):
+    script = """
+step(order=2)
+assert "pyg_univgnn.kernels.compiled.cube" not in sys.modules
+step()
+from pyg_univgnn.kernels.compiled.cube import run
+print(run.stats.cache_misses.total(), run.stats.cache_hits.total())
+"""
+    runs = [run_python(STEP + script, NUMBA_CACHE_DIR=str(tmp_path)).split() for _ in range(2)]
+    assert runs == [["1", "0"], ["0", "1"]]
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_runs_in_and_beside_forked_dataloader_workers():
+    script = """
+from torch.utils.data import DataLoader
+first = step()
+options = {"num_workers": 2, "multiprocessing_context": "fork", "timeout": 120}
+for value in DataLoader(range(4), collate_fn=lambda _: step(), **options):
+    print(abs(value - first), abs(step() - first))
+"""
+    errors = [float(word) for word in run_python(STEP + script).split()]
+    assert len(errors) == 8
+    assert max(errors) < 1e-5
+
+
+def test_gives_way_where_numba_is_switched_off():
+    outputs = [float(run_python(STEP + "print(step())", NUMBA_DISABLE_JIT=off)) for off in "01"]
+    assert outputs[0] == pytest.approx(outputs[1], abs=1e-5)
