@@ -1,0 +1,1 @@
+"""Time and memory of a forward and backward pass, beside peers and floors: `make bench`."""
