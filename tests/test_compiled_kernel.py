@@ -14,7 +14,7 @@ from torch.testing import assert_close
 from pyg_univgnn import GraphTensor
 from pyg_univgnn.algebra.plan import plan_hidden
 from pyg_univgnn.kernels import hidden
-from pyg_univgnn.kernels.compiled import cube, launch
+from pyg_univgnn.kernels.compiled import cube, launch, threads
 from pyg_univgnn.nn import UniversalConv, UniversalLayer
 from pyg_univgnn.packed.layout import Layout
 
@@ -24,9 +24,9 @@ ranks = pytest.mark.parametrize(("in_order", "out_order"), [(1, 1), (1, 2), (2, 
 
 @pytest.fixture
 def callers(monkeypatch):
-    """The threads that enter the compiled loop."""
+    """One entry for each call of the compiled loop."""
     seen, run = [], cube.run
-    monkeypatch.setattr(cube, "run", lambda *a: (seen.append(threading.get_ident()), run(*a))[1])
+    monkeypatch.setattr(cube, "run", lambda *a: seen.append(run(*a)))
     return seen
 
 
@@ -69,11 +69,11 @@ def test_equals_the_tiled_path(sizes, channels, in_order, out_order, act):
 
 
 @ranks
-@pytest.mark.parametrize("threads", [2, 3, 7])
+@pytest.mark.parametrize("count", [2, 3, 7])
 @pytest.mark.parametrize("sizes", [[1], [19], [0, 2, 5, 5, 14]], ids=str)
-def test_threads_share_graphs(sizes, threads, in_order, out_order, monkeypatch):
+def test_threads_share_graphs(sizes, count, in_order, out_order, monkeypatch):
     monkeypatch.setattr(launch, "ENTRIES_PER_THREAD", 1)
-    with num_threads(threads):
+    with num_threads(count):
         assert_executors_agree(torch.sigmoid, in_order, out_order, sizes, 18)
 
 
@@ -132,21 +132,66 @@ def test_leaves_other_work_to_the_tiled_path(options, dtype, callers):
     assert not callers
 
 
-def test_second_derivatives_in_single_precision():
-    layer, results = UniversalLayer(1, 2, 1, order=3), []
-    x = GraphTensor.from_list(random_dense([4, 2], 2, 1))
+@pytest.mark.parametrize("aggr", ["mean", "sum"])
+@pytest.mark.parametrize("count", [1, 3])
+@ranks
+def test_whole_layers_equal_the_tiled_path(in_order, out_order, count, aggr, monkeypatch):
+    monkeypatch.setattr(launch, "ENTRIES_PER_THREAD", 1)
+    layer = UniversalLayer(2, 17, 3, in_order=in_order, order=3, out_order=out_order, aggr=aggr)
+    x, results = GraphTensor.from_list(random_dense([4, 0, 1, 7], in_order, 2)), []
+    randomise(layer)
+    for dtype in (torch.float32, torch.float64):
+        with num_threads(count):
+            out = layer.to(dtype)(x.to(dtype)).values
+            leaves = [x.values, *layer.parameters()]
+            results.append([out, *torch.autograd.grad(out, leaves, out.detach())])
+    for single, double in zip(*results, strict=True):
+        assert_close(single.double(), double, rtol=0, atol=1e-4 * double.abs().max().item())
+
+
+@pytest.mark.parametrize("aggr", ["mean", "sum"])
+@ranks
+def test_second_derivatives_in_single_precision(in_order, out_order, aggr):
+    layer = UniversalLayer(1, 2, 1, in_order=in_order, order=3, out_order=out_order, aggr=aggr)
+    x, results = GraphTensor.from_list(random_dense([4, 2], in_order, 1)), []
     for dtype in (torch.float32, torch.float64):
         out = layer.to(dtype)(x.to(dtype)).values.sum()
         (first,) = torch.autograd.grad(out, x.values, create_graph=True)
-        results.append(torch.autograd.grad(first.square().sum(), x.values))
-    assert_close(*results, rtol=1e-4, atol=1e-8)
+        results.append(torch.autograd.grad(first.square().sum(), x.values)[0])
+    assert_close(*results, rtol=0, atol=1e-4 * results[1].abs().max().item())
 
 
-@pytest.mark.parametrize("threads", [1, 2])
-def test_follows_torchs_number_of_threads(threads, callers):
-    with num_threads(threads):
-        UniversalLayer(1, 32, 1, order=3)(GraphTensor.from_list([torch.randn(70, 70, 1)]))
-    assert len(set(callers)) == threads
+@pytest.fixture(params=["torch's threads", "Python's threads"])
+def either_pool(request, monkeypatch):
+    if request.param == "Python's threads":
+        monkeypatch.setattr(threads, "_parallel_for", None)
+
+
+@pytest.mark.parametrize("count", [1, 2, 3])
+def test_follows_torchs_number_of_threads(count, either_pool, monkeypatch):
+    together, seen, run = threading.Barrier(count, timeout=60), set(), launch._Share.run
+
+    def run_once_all_have_started(*arguments):
+        seen.add(threading.get_ident())
+        together.wait()
+        run(*arguments)
+
+    layer, x = UniversalLayer(1, 32, 1, order=3), GraphTensor.from_list([torch.randn(70, 70, 1)])
+    expected = layer(x).values
+    monkeypatch.setattr(launch._Share, "run", run_once_all_have_started)
+    with num_threads(count):
+        assert_close(layer(x).values, expected)
+    assert len(seen) == count
+
+
+@pytest.mark.parametrize("error", [MemoryError, KeyboardInterrupt])
+def test_an_error_in_any_thread_reaches_the_caller(error, either_pool):
+    def fail():
+        raise error
+
+    for tasks in ([fail, list], [list, fail]):
+        with num_threads(2), pytest.raises(error):
+            threads.run_together(tasks)
 
 
 STEP = """

@@ -1,5 +1,7 @@
 """``torch.compile`` gives the eager result, and keeps its code when the sizes change."""
 
+import shutil
+
 import pytest
 import torch
 from helpers import random_batch
@@ -67,6 +69,7 @@ def test_new_sizes_are_not_compiled_again(build, dynamic):
     assert counter.frame_count > 0 or build is model
 
 
+@pytest.mark.skipif(not shutil.which("g++"), reason="torch needs a C++ compiler")
 def test_the_default_compiler_gives_the_eager_result():
     module = Convs()
     compiled = torch.compile(module, dynamic=True)

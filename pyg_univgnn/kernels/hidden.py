@@ -11,6 +11,7 @@ from pyg_univgnn.algebra.plan import HiddenPlan
 from pyg_univgnn.kernels.activation import Activation
 from pyg_univgnn.kernels.compiled.launch import CompiledSums, is_compiled
 from pyg_univgnn.kernels.extremes import pool_extremes, zero_empty_graphs
+from pyg_univgnn.kernels.mix import Term, mix
 from pyg_univgnn.kernels.routes import broadcast, pool, pool_all
 from pyg_univgnn.kernels.tiled import TiledMaxima, TiledSums
 from pyg_univgnn.packed.layout import Layout
@@ -21,11 +22,24 @@ class Executor(Protocol):
 
     needs_outputs: bool
 
-    def forward(self, pieces: Tensor) -> list[Tensor]: ...
+    def forward(self, pieces: Sequence[Tensor], /) -> list[Tensor]: ...
 
     def backward(
-        self, pieces: Tensor, outputs: Sequence[Tensor], grads: Sequence[Tensor]
-    ) -> Tensor: ...
+        self, pieces: Sequence[Tensor], outputs: Sequence[Tensor], grads: Sequence[Tensor], /
+    ) -> list[Tensor]: ...
+
+
+def pool_terms(
+    plan: HiddenPlan, layout: Layout, act: Activation, terms: Sequence[Term], aggr: str
+) -> list[Tensor]:
+    """:func:`pool_hidden` from a lift's terms, for callers with no other use for the pieces."""
+    if plan.in_rank == 1 or not is_compiled(plan, act, aggr, terms[0].weight):
+        pieces = mix(plan.broadcast, layout, terms, plan.in_rank)
+        return pool_hidden(plan, layout, act, pieces, aggr)
+    # The compiled loop adds the two ranks as it reads them.
+    nodes = mix(plan.broadcast, layout, [term for term in terms if term.stage.rank < 2], 1)
+    pairs = mix(plan.broadcast, layout, [term for term in terms if term.stage.rank == 2], 2)
+    return _pool_compiled(plan, layout, act, [nodes, pairs], aggr == "mean")
 
 
 def pool_hidden(
@@ -34,53 +48,75 @@ def pool_hidden(
     """From the pieces, through ``act``, to the forms of each rank that a projection reads."""
     if aggr == "min":
         return [-forms for forms in pool_hidden(plan, layout, lambda z: -act(z), pieces, "max")]
-
-    route, mean = plan.pool, aggr == "mean"
-    channels = pieces.size(1) // len(plan.broadcast.forms(plan.in_rank))
-
-    def whole(pieces: Tensor) -> Tensor:
-        return act(broadcast(plan.broadcast, layout, pieces, plan.in_rank, plan.order))
+    route, mean, channels = plan.pool, aggr == "mean", _channels(plan, pieces)
+    if is_compiled(plan, act, aggr, pieces):
+        return _pool_compiled(plan, layout, act, [pieces], mean)
+    whole = partial(_whole, plan, layout, act)
 
     def stored(pieces: Tensor) -> list[Tensor]:
         if aggr == "max":
             return pool_extremes(route, layout, whole(pieces), aggr)
         return pool_all(route, layout, whole(pieces), plan.order, mean)
 
-    def stored_sums(rank: int, pieces: Tensor) -> list[Tensor]:
-        return [pool(route, layout, whole(pieces), plan.order, rank)]
+    def stored_sums(pieces: Tensor) -> list[Tensor]:
+        return [pool(route, layout, whole(pieces), plan.order, plan.out_rank)]
 
     if not plan.streamed:
         return stored(pieces)
     if aggr == "max":
         maxima = _Streamed.apply(TiledMaxima(plan, layout, act, channels), stored, pieces)
         return zero_empty_graphs(layout, list(maxima))
-    if is_compiled(plan, act, pieces):
-        nodes, *pairs = _Streamed.apply(
-            CompiledSums(plan, layout, act, channels, mean),
-            lambda pieces: stored_sums(1, pieces) + stored(pieces)[2:],
-            pieces,
-        )
-        return pool_all(route, layout, nodes, 1, mean) + pairs
-    executor = TiledSums(plan, layout, act, channels)
-    (sums,) = _Streamed.apply(executor, partial(stored_sums, plan.out_rank), pieces)
+    (sums,) = _Streamed.apply(TiledSums(plan, layout, act, channels), stored_sums, pieces)
     return pool_all(route, layout, sums, plan.out_rank, mean)
+
+
+def _pool_compiled(
+    plan: HiddenPlan, layout: Layout, act: Activation, pieces: Sequence[Tensor], mean: bool
+) -> list[Tensor]:
+    """``pieces`` are of rank ``plan.in_rank``, or of ranks 1 and 2."""
+    ranks = (1, 2) if len(pieces) == 2 else (plan.in_rank,)
+
+    def stored(*pieces: Tensor) -> list[Tensor]:
+        total = pieces[-1]
+        if len(pieces) == 2:
+            total = total + broadcast(plan.broadcast, layout, pieces[0], 1, 2)
+        whole = _whole(plan, layout, act, total)
+        sums = pool(plan.pool, layout, whole, plan.order, 1)
+        return [sums, *pool_all(plan.pool, layout, whole, plan.order, mean)[2:]]
+
+    executor = CompiledSums(plan, layout, act, _channels(plan, pieces[-1]), ranks, mean)
+    nodes, *pairs = _Streamed.apply(executor, stored, *pieces)
+    return pool_all(plan.pool, layout, nodes, 1, mean) + pairs
+
+
+def _channels(plan: HiddenPlan, pieces: Tensor) -> int:
+    return pieces.size(1) // len(plan.broadcast.forms(plan.in_rank))
+
+
+def _whole(plan: HiddenPlan, layout: Layout, act: Activation, pieces: Tensor) -> Tensor:
+    return act(broadcast(plan.broadcast, layout, pieces, plan.in_rank, plan.order))
 
 
 class _Streamed(torch.autograd.Function):
     @staticmethod
     def forward(
-        ctx: Any, executor: Executor, stored: Callable[[Tensor], list[Tensor]], pieces: Tensor
+        ctx: Any, executor: Executor, stored: Callable[..., list[Tensor]], *pieces: Tensor
     ) -> tuple[Tensor, ...]:
-        ctx.executor, ctx.stored = executor, stored
+        ctx.executor, ctx.stored, ctx.count = executor, stored, len(pieces)
         outputs = executor.forward(pieces)
-        ctx.save_for_backward(pieces, *(outputs if executor.needs_outputs else ()))
+        ctx.save_for_backward(*pieces, *(outputs if executor.needs_outputs else ()))
         return tuple(outputs)
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
-        pieces, *outputs = ctx.saved_tensors
-        if torch.is_grad_enabled():
-            # A second derivative needs a graph of the first, which would hold every tile anyway.
-            (grad,) = torch.autograd.grad(ctx.stored(pieces), pieces, grads, create_graph=True)
-            return None, None, grad
-        return None, None, ctx.executor.backward(pieces, outputs, grads)
+        saved = ctx.saved_tensors
+        pieces, outputs = saved[: ctx.count], saved[ctx.count :]
+        if not torch.is_grad_enabled():
+            return None, None, *ctx.executor.backward(pieces, outputs, grads)
+        # A second derivative needs a graph of the first, which would hold every tile anyway.
+        pieces = [each if each.requires_grad else each.detach().requires_grad_() for each in pieces]
+        return (
+            None,
+            None,
+            *torch.autograd.grad(ctx.stored(*pieces), pieces, grads, create_graph=True),
+        )

@@ -10,6 +10,7 @@ from torch import Tensor
 from pyg_univgnn.algebra.plan import LinearPlan, Stage
 from pyg_univgnn.algebra.pooling import Route
 from pyg_univgnn.kernels.linear_maps import apply_linear, sum_bags, widen
+from pyg_univgnn.kernels.memory import product
 from pyg_univgnn.kernels.routes import broadcast
 from pyg_univgnn.packed.layout import Layout
 from pyg_univgnn.packed.tables import table
@@ -65,7 +66,7 @@ def _add_term(total: Tensor | None, layout: Layout, term: Term) -> Tensor:
     forward, inverse = (layout, stage.permutations), (layout, stage.inverses)
 
     if count > 1 and in_width > out_width:
-        products = sources @ grid.permute(1, 3, 0, 2, 4).reshape(in_width, -1)
+        products = product(sources, grid.permute(1, 3, 0, 2, 4).reshape(in_width, -1))
         added = apply_linear(partial(_collect, *forward), partial(_spread, *inverse), products)
     else:
         if count > 1:
@@ -73,7 +74,7 @@ def _add_term(total: Tensor | None, layout: Layout, term: Term) -> Tensor:
         matrix = grid.transpose(2, 3).reshape(-1, out_width)
         if total is not None and bias is None and total.dtype == product_dtype(weight):
             return total.addmm_(sources, matrix)
-        added = sources @ matrix
+        added = product(sources, matrix)
     added = widen(added) if bias is None else widen(added) + bias.flatten()
     return added if total is None else total.add_(added)
 

@@ -30,7 +30,7 @@ class _Tiled:
 
     def _piece_grads(
         self, pieces: Tensor, hidden_grad: Callable[[int, Tile, Tensor], Tensor]
-    ) -> Tensor:
+    ) -> list[Tensor]:
         plan, total = self.plan, pieces.new_zeros(pieces.shape)
         targets = self._by_size(plan.broadcast, {plan.in_rank: total})
         for group, tile, preactivation in self._preactivations(pieces):
@@ -38,7 +38,7 @@ class _Tiled:
                 hidden = self.act(preactivation.requires_grad_())
             (grad,) = torch.autograd.grad(hidden, preactivation, hidden_grad(group, tile, hidden))
             tile.pool_into(plan.broadcast, plan.in_rank, grad, targets[group])
-        return total
+        return [total]
 
     def _by_size(self, route: Route, levels: dict[int, Tensor]) -> list[Blocks]:
         """Views of the forms in each rank's matrix, one set for each distinct graph size."""
@@ -58,7 +58,8 @@ class TiledSums(_Tiled):
 
     needs_outputs = False
 
-    def forward(self, pieces: Tensor) -> list[Tensor]:
+    def forward(self, inputs: Sequence[Tensor]) -> list[Tensor]:
+        (pieces,) = inputs
         plan, total = self.plan, self._filled(self.plan.out_rank, 0, pieces)
         targets = self._by_size(plan.pool, {plan.out_rank: total})
         for group, tile, preactivation in self._preactivations(pieces):
@@ -66,8 +67,9 @@ class TiledSums(_Tiled):
         return [total]
 
     def backward(
-        self, pieces: Tensor, outputs: Sequence[Tensor], grads: Sequence[Tensor]
-    ) -> Tensor:
+        self, inputs: Sequence[Tensor], outputs: Sequence[Tensor], grads: Sequence[Tensor]
+    ) -> list[Tensor]:
+        (pieces,) = inputs
         plan = self.plan
         upstream = self._by_size(plan.pool, {plan.out_rank: grads[0].contiguous()})
         return self._piece_grads(
@@ -80,7 +82,8 @@ class TiledMaxima(_Tiled):
 
     needs_outputs = True
 
-    def forward(self, pieces: Tensor) -> list[Tensor]:
+    def forward(self, inputs: Sequence[Tensor]) -> list[Tensor]:
+        (pieces,) = inputs
         maxima = [self._filled(rank, -inf, pieces) for rank in range(self.plan.pool.max_rank + 1)]
         targets = self._levels(maxima)
         for group, tile, preactivation in self._preactivations(pieces):
@@ -92,8 +95,9 @@ class TiledMaxima(_Tiled):
         return maxima
 
     def backward(
-        self, pieces: Tensor, outputs: Sequence[Tensor], grads: Sequence[Tensor]
-    ) -> Tensor:
+        self, inputs: Sequence[Tensor], outputs: Sequence[Tensor], grads: Sequence[Tensor]
+    ) -> list[Tensor]:
+        (pieces,) = inputs
         maxima = self._levels(outputs)
 
         def winners(group: int, tile: Tile, hidden: Tensor) -> Iterator[Tensor]:

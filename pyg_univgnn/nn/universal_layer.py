@@ -11,8 +11,7 @@ from pyg_univgnn.algebra.basis import Basis
 from pyg_univgnn.algebra.options import check_count
 from pyg_univgnn.algebra.plan import plan_hidden
 from pyg_univgnn.kernels.activation import Activation
-from pyg_univgnn.kernels.hidden import pool_hidden
-from pyg_univgnn.kernels.mix import mix
+from pyg_univgnn.kernels.hidden import pool_terms
 from pyg_univgnn.nn.activation import resolve_activation
 from pyg_univgnn.nn.linear import EquivariantLinear, Pooled
 from pyg_univgnn.packed.tables import uncompiled
@@ -96,9 +95,7 @@ class UniversalLayer(torch.nn.Module):
         total: list[Tensor] = []
         for key, plan in self._plans.items():
             terms = self.lift[key](x, _as_terms=True)
-            layout = x._graphs.layout
-            pieces = mix(plan.broadcast, layout, terms, plan.in_rank)
-            forms = pool_hidden(plan, layout, self.act, pieces, self.aggr)
+            forms = pool_terms(plan, x._graphs.layout, self.act, terms, self.aggr)
             pooled = Pooled(forms, x._graphs, bias=None if total else self.bias)
             total.append(self.project[key](pooled).values)
         return GraphTensor(self.out_order, sum(total[1:], total[0]), x._graphs)

@@ -1,7 +1,6 @@
 """Hand torch's tensors to the compiled loop, and share its work among threads."""
 
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from importlib import import_module
 from itertools import pairwise
@@ -17,6 +16,9 @@ from pyg_univgnn.algebra.plan import HiddenPlan
 from pyg_univgnn.algebra.pooling import Route
 from pyg_univgnn.kernels.activation import Activation, compiled_name
 from pyg_univgnn.kernels.compiled.planes import BLOCK, ENTRY, JK, WIDTH, Forms, plane_columns
+from pyg_univgnn.kernels.compiled.threads import run_together
+from pyg_univgnn.kernels.extremes import EXTREMES
+from pyg_univgnn.kernels.memory import empty
 from pyg_univgnn.packed.layout import Layout
 from pyg_univgnn.packed.tables import table
 
@@ -24,11 +26,14 @@ ENTRIES_PER_THREAD = 2**21
 """About a millisecond of work. Less is not worth starting a thread for."""
 
 
-def is_compiled(plan: HiddenPlan, act: Activation, pieces: Tensor) -> bool:
+def is_compiled(plan: HiddenPlan, act: Activation, aggr: str, like: Tensor) -> bool:
+    """``like`` is on the layer's device. If narrower than float32, it is widened anyway."""
     return (
         plan.order == 3
-        and pieces.is_cpu
-        and pieces.dtype == torch.float32
+        and plan.streamed
+        and aggr not in EXTREMES
+        and like.is_cpu
+        and torch.promote_types(like.dtype, torch.float32) == torch.float32
         and compiled_name(act) is not None
         and not import_module("numba").config.DISABLE_JIT
     )
@@ -43,30 +48,36 @@ class _Side(NamedTuple):
 
 
 class CompiledSums:
-    """From the pieces to the sums of rank 1 and, if they are read, the sums or means of rank 2.
+    """From pieces of ``ranks`` to the sums of rank 1 and, if read, the sums or means of rank 2.
 
-    Deriving either from the other would take several more passes over the largest matrix.
+    Deriving either rank from the other would take more passes over the largest matrix.
     """
 
     needs_outputs = False
 
     def __init__(
-        self, plan: HiddenPlan, layout: Layout, act: Activation, channels: int, mean: bool
+        self,
+        plan: HiddenPlan,
+        layout: Layout,
+        act: Activation,
+        channels: int,
+        ranks: tuple[int, ...],
+        mean: bool,
     ) -> None:
         self.layout, self.channels, self.relu = layout, channels, compiled_name(act) == "relu"
         self.width = channels + -channels % WIDTH
-        self.source = _Side(plan.broadcast, (plan.in_rank,), False)
+        self.source = _Side(plan.broadcast, ranks, False)
         self.target = _Side(plan.pool, tuple(range(1, plan.out_rank + 1)), mean)
 
-    def forward(self, pieces: Tensor) -> list[Tensor]:
-        forms = self._given(self.source, [pieces])
+    def forward(self, pieces: Sequence[Tensor]) -> list[Tensor]:
+        forms = self._given(self.source, pieces)
         return self._run(False, (forms, forms), self.target)
 
     def backward(
-        self, pieces: Tensor, outputs: Sequence[Tensor], grads: Sequence[Tensor]
-    ) -> Tensor:
-        inputs = self._given(self.source, [pieces]), self._given(self.target, grads)
-        return self._run(True, inputs, self.source)[0]
+        self, pieces: Sequence[Tensor], outputs: Sequence[Tensor], grads: Sequence[Tensor]
+    ) -> list[Tensor]:
+        inputs = self._given(self.source, pieces), self._given(self.target, grads)
+        return self._run(True, inputs, self.source)
 
     def _given(self, side: _Side, matrices: Sequence[Tensor]) -> Forms:
         levels = [matrix.detach().unflatten(1, (-1, self.channels)) for matrix in matrices]
@@ -84,7 +95,7 @@ class CompiledSums:
 
     def _run(self, backward: bool, inputs: tuple[Forms, Forms], side: _Side) -> list[Tensor]:
         levels = [
-            _empty(self.layout.num_rows(rank), len(side.route.forms(rank)), self.width)
+            empty(self.layout.num_rows(rank), len(side.route.forms(rank)), self.width)
             for rank in side.ranks
         ]
         out = self._forms(side, levels)
@@ -94,13 +105,8 @@ class CompiledSums:
         shares = [_Share(spans, out) for spans in _divide(self.layout, threads)]
         run = import_module("pyg_univgnn.kernels.compiled.cube").run
         loop = partial(run, self.relu, backward, inputs)
-        # Threads that end with the call leave nothing for a forked DataLoader worker to miss.
-        with ThreadPoolExecutor(threads) as pool:
-            others = [pool.submit(share.run, loop) for share in shares[1:]]
-            for share in shares[:1]:
-                share.run(loop)
-        for share, other in zip(shares[1:], others, strict=True):
-            other.result()
+        run_together([partial(share.run, loop) for share in shares])
+        for share in shares:
             share.add_spill()
         return [level[..., : self.channels].flatten(1).detach() for level in levels]
 
@@ -115,8 +121,8 @@ class _Share:
     def __init__(self, spans: NDArray[np.int64], out: Forms) -> None:
         self.spans, self.out, self.spill = spans, out, None
         largest = int(spans[-1, 1])  # Graphs ascend in size.
-        self.rows = _empty(3, BLOCK, JK * largest * WIDTH).numpy()
-        self.jk = _empty(3, largest**2 * WIDTH).numpy()
+        self.rows = empty(3, BLOCK, JK * largest * WIDTH).numpy()
+        self.jk = empty(3, largest**2 * WIDTH).numpy()
         _, n, first, _ = spans[0].tolist()
         if first:
             _, count, width = out.nodes.shape
@@ -124,7 +130,7 @@ class _Share:
             columns[JK, ENTRY] = min(columns[JK, ENTRY], 0)
             self.spill = out._replace(
                 nodes=np.zeros((n if count else 0, count, width), np.float32),
-                pairs=_empty(n**2 if len(out.pairs) else 0, 1, width).numpy(),
+                pairs=empty(n**2 if len(out.pairs) else 0, 1, width).numpy(),
                 columns=columns,
                 first_rows=np.zeros_like(out.first_rows),
             )
@@ -146,11 +152,6 @@ class _Share:
         out.nodes[node : node + len(spill.nodes)] += spill.nodes
         if len(spill.pairs):
             out.pairs[pair : pair + len(spill.pairs), out.columns[JK, ENTRY]] += spill.pairs[:, 0]
-
-
-def _empty(*shape: int) -> Tensor:
-    """Unlike NumPy's, torch's memory starts on a cache line."""
-    return torch.empty(shape, dtype=torch.float32, device="cpu")
 
 
 @table
