@@ -39,8 +39,9 @@ class Waits(TorchDispatchMode):
     def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
         indexing = operation is torch.ops.aten.index.Tensor
         by_ids = indexing and all(ids is None or ids.dtype == torch.long for ids in args[1])
+        sized = (kwargs or {}).get("output_size") is not None
         from_host = operation is torch.ops.aten.lift_fresh.default
-        if from_host or (self.TAGS & set(operation.tags) and not by_ids):
+        if from_host or (self.TAGS & set(operation.tags) and not by_ids and not sized):
             self.seen.append(operation)
         return operation(*args, **(kwargs or {}))
 
@@ -57,8 +58,10 @@ def as_accelerator(monkeypatch):
 
 
 @kinds
-def test_only_the_first_layer_on_a_batch_waits(kind, as_accelerator, monkeypatch):
-    data, counts, tolist = random_batch([5, 0, 3, 3]), [], torch.Tensor.tolist
+@pytest.mark.parametrize("chunk", [1, walks.MIN_CHUNK])
+def test_only_the_first_layer_on_a_batch_waits(kind, chunk, as_accelerator, monkeypatch):
+    monkeypatch.setattr(walks, "MIN_CHUNK", chunk)
+    data, counts, tolist = random_batch([9, 0, 3, 3]), [], torch.Tensor.tolist
     for module in (BUILDERS[kind](), BUILDERS[kind]()):
         with monkeypatch.context() as patch, Waits() as waits:
             patch.setattr(torch.Tensor, "tolist", lambda t: waits.seen.append(t) or tolist(t))

@@ -136,7 +136,7 @@ def _walks(edges: Edges, max_steps: int) -> Walks:
 
 def _chunk(edges: Edges, plan: HiddenPlan, max_steps: int, start: int, stop: int) -> _Chunk:
     """A range of the walks of all lengths, numbered shortest first."""
-    walks, parts = _walks(edges, max_steps), []
+    walks, parts, span = _walks(edges, max_steps), [], (max_steps, start, stop)
     for steps, count in enumerate(walks.counts, start=1):
         nodes, ids = walks.list(steps, *(min(max(end, 0), count) for end in (start, stop)))
         start, stop = start - count, stop - count
@@ -157,13 +157,25 @@ def _chunk(edges: Edges, plan: HiddenPlan, max_steps: int, start: int, stop: int
         rows.append(locate([tuples[pattern.index(block)] for block in kept]))
         leaders = torch.stack([tuples[pattern.index(block)] for block in pattern])
         on_diagonal.append((tuples == leaders).all(0))
-    walk, form = torch.stack(on_diagonal, dim=1).nonzero().t().contiguous()
-    counts = torch.bincount(walk, minlength=len(targets))
-    piece_rows = torch.stack(rows)[form, walk] * len(forms) + form
+    is_read = torch.stack(on_diagonal, dim=1)
+    counts, totals = is_read.sum(1), _chunk_totals(edges, plan)
+    if span not in totals:
+        totals[span] = int(counts.sum())
+    # nonzero() would wait for the device each time. Slot 0 takes the pieces that are not read.
+    slots = is_read.flatten().cumsum(0).mul_(is_read.flatten())
+    candidates = torch.stack([row * len(forms) + form for form, row in enumerate(rows)], dim=1)
+    piece_rows = slots.new_empty(1 + totals[span]).scatter_(0, slots, candidates.flatten())[1:]
+    walk = torch.repeat_interleave(counts, output_size=totals[span])
     return _Chunk(piece_rows, walk, counts.cumsum(0) - counts, ids, targets)
 
 
 _first_chunk = table(_chunk)
+
+
+@table
+def _chunk_totals(edges: Edges, plan: HiddenPlan) -> dict[tuple[int, int, int], int]:
+    """How many pieces each chunk reads, filled in as the chunks are first listed."""
+    return {}
 
 
 def _spread_entries(chunk: _Chunk, num_rows: int, entries: Tensor) -> Tensor:
