@@ -50,9 +50,9 @@ def plot(results: list[Result], path: Path) -> None:
         figure.subplots(1, 2, sharey=True), quantities.items(), strict=True
     ):
         axes.axvline(1, color=COLOURS["ours"], label="ours")
-        for name, marker in (("padded", "o"), ("pelican-lite", "D")):
+        for name, marker, shift in (("padded", "o", 0.12), ("pelican-lite", "D", -0.12)):
             points = [
-                (read(figures[name]) / read(figures["ours"]), -row)
+                (read(figures[name]) / read(figures["ours"]), shift - row)
                 for row, (_, figures) in enumerate(results)
                 if name in figures
             ]
