@@ -94,6 +94,31 @@ def test_ties_across_tiles_share_the_gradient(aggr, monkeypatch):
 
 
 @both
+@pytest.mark.parametrize("order", [2, 3])
+@pytest.mark.parametrize("width", [7, 16])
+def test_gradients_share_the_symmetry_of_a_cycle(width, order, aggr):
+    step = torch.eye(9).roll(1, 0)
+    cycle = (step + step.T).unsqueeze(-1).requires_grad_()
+    for _ in range(5):
+        out = UniversalLayer(1, width, 1, order=order, aggr=aggr)(GraphTensor.from_list([cycle]))
+        (grad,) = torch.autograd.grad(out.values, cycle)
+        assert_close(grad.roll((1, 1), (0, 1)), grad)
+
+
+@both
+def test_an_activation_may_round_differently_on_the_way_back(aggr):
+    def act(z):
+        return z.sigmoid() * factor
+
+    factor, x, grads = 1, GraphTensor.from_list(random_dense(SIZES, 2, 1)), []
+    layer = UniversalLayer(1, 4, 1, order=3, act=act, aggr=aggr).double()
+    out = layer(x).values.sum()
+    for factor in (1, 1 - 2**-52, 1 + 2**-52):  # noqa: B007
+        grads.append(torch.autograd.grad(out, x.values, retain_graph=True))
+        assert_close(grads[-1], grads[0])
+
+
+@both
 @pytest.mark.parametrize("special", [nan, inf, -inf, torch.finfo().min, torch.finfo().max])
 def test_special_values_pool_as_in_torch(special, aggr):
     layer = EquivariantLinear(1, 1, in_order=1, out_order=0, aggr=aggr)

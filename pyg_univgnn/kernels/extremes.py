@@ -16,6 +16,8 @@ from pyg_univgnn.packed.layout import Layout
 
 EXTREMES = "max", "min"
 
+TIE_EPSILONS = 4
+
 
 def pool_extremes(route: Route, layout: Layout, whole: Tensor, aggr: str) -> list[Tensor]:
     """The forms of each rank up to ``route.max_rank``, with an extreme in place of each sum."""
@@ -45,6 +47,11 @@ def zero_empty_graphs(layout: Layout, levels: list[Tensor]) -> list[Tensor]:
     return [levels[0].masked_fill((layout.sizes == 0).unsqueeze(1), 0), *levels[1:]]
 
 
+def lowest_tie(maxima: Tensor) -> Tensor:
+    """Entries this close tie. Torch rounds equal inputs differently by their place in memory."""
+    return maxima * (1 - TIE_EPSILONS * torch.finfo(maxima.dtype).eps * maxima.sign())
+
+
 class _Maximum(torch.autograd.Function):
     """Shares a gradient evenly among tied entries. Picking one would break equivariance."""
 
@@ -64,7 +71,7 @@ class _Maximum(torch.autograd.Function):
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None]:
         entries, index, maxima = ctx.saved_tensors
         with torch.no_grad():
-            winners = maxima.index_select(0, index).eq_(entries)
+            winners = lowest_tie(maxima).index_select(0, index).le_(entries)
             ties = torch.zeros_like(maxima).index_add_(0, index, winners)
         return (grad / ties).index_select(0, index) * winners, None, None
 

@@ -12,6 +12,7 @@ from torch import Tensor
 from pyg_univgnn.algebra.plan import HiddenPlan
 from pyg_univgnn.algebra.pooling import Pooling, Route
 from pyg_univgnn.kernels.activation import Activation
+from pyg_univgnn.kernels.extremes import lowest_tie
 from pyg_univgnn.kernels.tiles import Blocks, Tile, diagonal, tiles
 from pyg_univgnn.packed.layout import Layout
 
@@ -98,11 +99,11 @@ class TiledMaxima(_Tiled):
         self, inputs: Sequence[Tensor], outputs: Sequence[Tensor], grads: Sequence[Tensor]
     ) -> list[Tensor]:
         (pieces,) = inputs
-        maxima = self._levels(outputs)
+        bars = self._levels([lowest_tie(output) for output in outputs])
 
         def winners(group: int, tile: Tile, hidden: Tensor) -> Iterator[Tensor]:
-            for form, best in _windows(tile, maxima[group]):
-                yield diagonal(hidden, form.pattern) == best
+            for form, bar in _windows(tile, bars[group]):
+                yield diagonal(hidden, form.pattern) >= bar
 
         # Entries in several tiles may tie, so counting them takes a pass of its own.
         ties = [torch.zeros_like(output) for output in outputs]
