@@ -1,9 +1,11 @@
 """The compiled order-3 kernel, against the tiled path that the twins vouch for."""
 
 import os
+import shutil
 import threading
 from contextlib import contextmanager
 from math import inf, nan
+from pathlib import Path
 from unittest.mock import patch
 
 import pytest
@@ -11,6 +13,7 @@ import torch
 from helpers import call, random_batch, random_dense, randomise, run_python
 from torch.testing import assert_close
 
+import pyg_univgnn
 from pyg_univgnn import GraphTensor
 from pyg_univgnn.algebra.plan import plan_hidden
 from pyg_univgnn.kernels import hidden
@@ -122,9 +125,18 @@ class Shifted(torch.nn.ReLU):
         return super().forward(x - 1)
 
 
+def hooked():
+    act = torch.nn.ReLU()
+    act.register_forward_hook(lambda _, inputs, out: 2 * out)
+    return act
+
+
 @pytest.mark.parametrize(
     ("options", "dtype"),
-    [({"act": Shifted()}, torch.float32), ({"order": 4}, torch.float32), ({}, torch.float64)],
+    [
+        *((each, torch.float32) for each in ({"act": Shifted()}, {"act": hooked()}, {"order": 4})),
+        ({}, torch.float64),
+    ],
 )
 def test_leaves_other_work_to_the_tiled_path(options, dtype, callers):
     layer = UniversalLayer(1, 2, 1, **{"order": 3} | options).to(dtype)
@@ -184,6 +196,11 @@ def test_follows_torchs_number_of_threads(count, either_pool, monkeypatch):
     assert len(seen) == count
 
 
+@pytest.mark.parametrize(("sizes", "expected"), [([40], 8), ([2, 40], 8), ([40] * 3, 24)])
+def test_few_threads_hold_scratch_memory_for_any_one_graph(sizes, expected):
+    assert len(launch._divide(Layout(torch.tensor(sizes)), 64)) == expected
+
+
 @pytest.mark.parametrize("error", [MemoryError, KeyboardInterrupt])
 def test_an_error_in_any_thread_reaches_the_caller(error, either_pool):
     def fail():
@@ -206,7 +223,8 @@ def step(order=3):
 """
 
 
-def test_is_imported_on_first_use_and_compiled_once(tmp_path):
+def test_is_imported_on_first_use_and_compiled_once_for_each_version(tmp_path):
+    package = shutil.copytree(Path(pyg_univgnn.__file__).parent, tmp_path / "pyg_univgnn")
     script = """
 step(order=2)
 assert "pyg_univgnn.kernels.compiled.cube" not in sys.modules
@@ -214,8 +232,15 @@ step()
 from pyg_univgnn.kernels.compiled.cube import run
 print(run.stats.cache_misses.total(), run.stats.cache_hits.total())
 """
-    runs = [run_python(STEP + script, NUMBA_CACHE_DIR=str(tmp_path)).split() for _ in range(2)]
-    assert runs == [["1", "0"], ["0", "1"]]
+    script = f"import sys; sys.path.insert(0, {str(tmp_path)!r})" + STEP + script
+
+    def misses_and_hits():
+        return run_python(script, NUMBA_CACHE_DIR=str(tmp_path / "cache")).split()
+
+    assert [misses_and_hits(), misses_and_hits()] == [["1", "0"], ["0", "1"]]
+    planes = package / "kernels/compiled/planes.py"
+    planes.write_text(planes.read_text() + "BLOCK += 1\n")
+    assert misses_and_hits() == ["1", "0"]
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")

@@ -25,8 +25,11 @@ class OnCopy(torch.nn.Module):
 
 
 def compiled_name(act: Activation) -> str | None:
-    """The name of ``act`` if the compiled kernel has it. A subclass may compute anything."""
-    act = act.act if isinstance(act, OnCopy) else act
+    """The name of ``act`` if the compiled kernel has it. Subclasses and hooks may change it."""
+    if isinstance(act, torch.nn.Module) and (act._forward_hooks or act._forward_pre_hooks):
+        return None
+    if isinstance(act, OnCopy):
+        return compiled_name(act.act)
     for name, spellings in _SPELLINGS.items():
         if act in spellings or type(act) in spellings:
             return name

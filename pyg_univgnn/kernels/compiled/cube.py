@@ -5,6 +5,9 @@ into scratch memory, for sixteen channels at a time, and runs along each fibre `
 """
 
 from contextlib import suppress
+from hashlib import sha256
+from importlib import import_module
+from inspect import getsource
 from math import log
 from typing import Any
 
@@ -256,6 +259,9 @@ def run(
                 _write(shared, (graph, n, JK, j, channel), jk[2, j * row :])
 
 
-# With no writable folder for the cache, each process compiles for itself.
-with suppress(RuntimeError):
+# With no source or no writable folder for the cache, each process compiles for itself.
+with suppress(OSError, RuntimeError):
+    # Numba notices changes to this file alone, so the others go into the cache's name.
+    _imported = "".join(getsource(import_module(f"{__package__}.{m}")) for m in ("lanes", "planes"))
+    run.py_func.__qualname__ += "_" + sha256(_imported.encode()).hexdigest()[:16]
     run.enable_caching()

@@ -25,6 +25,9 @@ from pyg_univgnn.packed.tables import table
 ENTRIES_PER_THREAD = 2**21
 """About a millisecond of work. Less is not worth starting a thread for."""
 
+THREADS_PER_GRAPH = 8
+"""Each thread holds n² scratch memory for its graph, and its sums are added up afterwards."""
+
 
 def is_compiled(plan: HiddenPlan, act: Activation, aggr: str, like: Tensor) -> bool:
     """``like`` is on the layer's device. If narrower than float32, it is widened anyway."""
@@ -166,7 +169,9 @@ def _divide(layout: Layout, threads: int) -> list[NDArray[np.int64]]:
     sizes = layout.sizes.numpy()
     starts, graph_of = _first_rows(layout)[:, 0], np.repeat(np.arange(len(sizes)), sizes)
     # Copying a node's rows of the planes costs about as much as a dozen fibres.
-    work = (sizes * (sizes + 12))[graph_of].cumsum()
+    node_work = sizes * (sizes + 12)
+    work, graph_work = node_work[graph_of].cumsum(), node_work * sizes
+    threads = min(threads, THREADS_PER_GRAPH * graph_work.sum() // graph_work.max(initial=1))
     cuts = work.searchsorted(np.linspace(0, work.max(initial=0), threads + 1), side="right")
     shares = []
     for first, stop in pairwise(np.unique(cuts)):
