@@ -29,7 +29,7 @@ def packed(layer: EquivariantLinear | UniversalLayer, graphs: Sequence[Tensor]) 
     def comparable(result: list[Tensor]) -> list[Tensor]:
         with torch.no_grad():
             tensors = layer(x).with_values(result[0]), x.with_values(result[1])
-        return [_rows(tensor.to_list(), sizes.tolist()) for tensor in tensors]
+        return [_rows(tensor.to_list(), sizes.tolist()) for tensor in tensors] + result[2:]
 
     return Contender(_step(lambda: layer(x).values, [x.values, *layer.parameters()]), comparable)
 
@@ -45,7 +45,7 @@ def stored(layer: EquivariantLinear | UniversalLayer, graphs: Sequence[Tensor]) 
         return padded.masked(padded.linear(layer, x, mask, layer.bias), mask)
 
     step = _step(forward, [x, *layer.parameters()])
-    return Contender(step, lambda result: [_rows(tensor, sizes) for tensor in result[:2]])
+    return Contender(step, lambda result: [_rows(each, sizes) for each in result[:2]] + result[2:])
 
 
 def pelican(layer: EquivariantLinear, graphs: Sequence[Tensor]) -> Contender:

@@ -23,7 +23,7 @@ class Contender(NamedTuple):
     step: Callable[[], list[Tensor]]
     """A forward and backward pass, which returns the output and the gradients."""
     comparable: Callable[[list[Tensor]], list[Tensor]] | None = None
-    """Lays that result out as every other contender of the case does. Floors have none."""
+    """Lays that result out as the first contender does, less any other weights. None for floors."""
 
 
 class Figures(NamedTuple):
@@ -46,7 +46,7 @@ def measure(contenders: Mapping[str, Contender], rounds: int, device: str) -> di
 def check_agreement(contenders: Mapping[str, Contender]) -> None:
     results = {name: lay_out(step()) for name, (step, lay_out) in contenders.items() if lay_out}
     for name, result in list(results.items())[1:]:
-        for actual, expected in zip(result, next(iter(results.values())), strict=True):
+        for actual, expected in zip(result, next(iter(results.values())), strict=False):
             torch.testing.assert_close(
                 actual,
                 expected,

@@ -31,6 +31,14 @@ def test_a_rival_with_one_other_weight_is_rejected():
         check_agreement({"ours": packed(layer, graphs), "rival": stored(other, graphs)})
 
 
+def test_a_wrong_weight_gradient_is_rejected():
+    contenders = cases.hidden(SIZES)
+    step = contenders["ours"].step
+    contenders["ours"] = contenders["ours"]._replace(step=lambda: [*step()[:-1], 0 * step()[-1]])
+    with pytest.raises(AssertionError, match="padded computes something else"):
+        check_agreement(contenders)
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 def test_peak_memory_counts_what_a_step_has_freed():
     assert peak_growth(lambda: torch.ones(25_000_000).sum(), "cpu") > 90e6
