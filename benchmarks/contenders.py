@@ -18,7 +18,8 @@ PELICAN_OPERATORS = (
 )
 """In the order of pelican-lite's weights."""
 
-IN_CACHE_ENTRIES = 2**18
+IN_CACHE_ENTRIES = 2**20
+"""The fastest for each entry, of the powers of two up to it, and so the hardest floor."""
 
 
 def packed(layer: EquivariantLinear | UniversalLayer, graphs: Sequence[Tensor]) -> Contender:
