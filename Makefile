@@ -6,6 +6,9 @@ SCATTER := $(VENV)-scatter
 
 .PHONY: demo test test-scatter bench lint install
 
+# Idle OpenMP threads spin by default, which stalls small steps when another process holds a core.
+demo test test-scatter: export OMP_WAIT_POLICY ?= PASSIVE
+
 demo: $(INSTALLED)
 	$(BIN)/python examples/triangle_counting.py
 
