@@ -80,9 +80,9 @@ def _pool_compiled(
         total = pieces[-1]
         if len(pieces) == 2:
             total = total + broadcast(plan.broadcast, layout, pieces[0], 1, 2)
-        whole = _whole(plan, layout, act, total)
-        sums = pool(plan.pool, layout, whole, plan.order, 1)
-        return [sums, *pool_all(plan.pool, layout, whole, plan.order, mean)[2:]]
+        sums = pool(plan.pool, layout, _whole(plan, layout, act, total), plan.order, plan.out_rank)
+        nodes = pool(plan.pool, layout, sums, plan.out_rank, 1)
+        return [nodes, *pool_all(plan.pool, layout, sums, plan.out_rank, mean)[2:]]
 
     executor = CompiledSums(plan, layout, act, _channels(plan, pieces[-1]), ranks, mean)
     nodes, *pairs = _Streamed.apply(executor, stored, *pieces)
