@@ -54,6 +54,19 @@ def assert_same_values_and_gradients(actual, expected, inputs, tolerance=1e-9):
     assert_close(*gradients, rtol=tolerance, atol=tolerance)
 
 
+def assert_second_derivatives(layer, x):
+    def function(values):
+        return layer(x.with_values(values)).values
+
+    # With create_graph the first derivative takes another path, which gradgradcheck would trust.
+    first = [
+        torch.autograd.grad(function(x.values).sum(), x.values, create_graph=create_graph)
+        for create_graph in (False, True)
+    ]
+    assert_close(*first)
+    assert torch.autograd.gradgradcheck(function, [x.values])
+
+
 def run_python(script, **environment):
     """What a script prints in a new process."""
     result = subprocess.run(

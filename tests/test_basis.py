@@ -1,8 +1,6 @@
-import subprocess
-import sys
-
 import pytest
 import twins
+from helpers import run_python
 
 from pyg_univgnn import Basis
 
@@ -46,4 +44,4 @@ def test_basis_and_plans_need_no_torch():
         "import sys; from pyg_univgnn import Basis; import pyg_univgnn.algebra.plan;"
         "print(Basis(2, 1)[2], 'torch' in sys.modules)"
     )
-    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "ij->i False\n"
+    assert run_python(script) == "ij->i False\n"

@@ -10,6 +10,7 @@ import twins
 from helpers import (
     assert_quadratic_memory,
     assert_same_values_and_gradients,
+    assert_second_derivatives,
     call,
     random_batch,
     random_dense,
@@ -143,17 +144,7 @@ def test_row_maxima_by_example():
 @pytest.mark.parametrize("order", [2, 3])
 def test_second_derivatives(order, aggr):
     layer = randomise(UniversalLayer(1, 2, 1, order=order, out_order=1, aggr=aggr))
-    x = GraphTensor.from_list(random_dense([2, 3], 2, 1))
-
-    def function(values):
-        return layer(x.with_values(values)).values
-
-    first = [
-        torch.autograd.grad(function(x.values).sum(), x.values, create_graph=create_graph)
-        for create_graph in (False, True)
-    ]
-    assert_close(*first)
-    assert torch.autograd.gradgradcheck(function, [x.values])
+    assert_second_derivatives(layer, GraphTensor.from_list(random_dense([2, 3], 2, 1)))
 
 
 @both

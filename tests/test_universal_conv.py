@@ -1,4 +1,3 @@
-import subprocess
 import sys
 
 import pytest
@@ -11,6 +10,7 @@ from helpers import (
     random_batch,
     random_graph,
     randomise,
+    run_python,
 )
 from torch.testing import assert_close
 from torch_geometric.data import Batch
@@ -81,7 +81,7 @@ for n in (40, 170):
     conv(None, torch.ones(n, n).nonzero().t()).sum().backward()
     print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024)
 """
-    before, after = map(int, subprocess.check_output([sys.executable, "-c", script]).split())
+    before, after = map(int, run_python(script).split())
     assert after - before < 170**3 * 32 * 4 / 2
 
 

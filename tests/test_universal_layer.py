@@ -9,6 +9,7 @@ import twins
 from helpers import (
     assert_quadratic_memory,
     assert_same_values_and_gradients,
+    assert_second_derivatives,
     random_dense,
     randomise,
 )
@@ -156,15 +157,4 @@ def test_memory_grows_with_the_square_of_the_size(order, n):
 @pytest.mark.parametrize("order", [2, 3, 4])
 def test_second_derivatives(order):
     layer = randomise(UniversalLayer(1, 2, 1, order=order, out_order=1))
-    x = GraphTensor.from_list(random_dense([2, 3], 2, 1))
-
-    def function(values):
-        return layer(x.with_values(values)).values
-
-    # With create_graph the first derivative takes another path, which gradgradcheck would trust.
-    first = [
-        torch.autograd.grad(function(x.values).sum(), x.values, create_graph=create_graph)
-        for create_graph in (False, True)
-    ]
-    assert_close(*first)
-    assert torch.autograd.gradgradcheck(function, [x.values])
+    assert_second_derivatives(layer, GraphTensor.from_list(random_dense([2, 3], 2, 1)))
