@@ -1,23 +1,14 @@
 """Factor a basis into pool, mix and broadcast."""
 
 from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
-from itertools import groupby
-from typing import NamedTuple
+from itertools import count, cycle, permutations, product
 
-from pyg_univgnn.algebra.basis import Basis, Operator
-from pyg_univgnn.algebra.partitions import renumber
+from pyg_univgnn.algebra.basis import Basis
+from pyg_univgnn.algebra.partitions import Partition, num_blocks, partitions
 from pyg_univgnn.algebra.pooling import Pooling, Route
-
-
-class Factors(NamedTuple):
-    """An operator as: pool ``source``, permute the axes that are left, broadcast to ``target``."""
-
-    rank: int
-    permutation: tuple[int, ...]
-    source: Pooling
-    target: Pooling
 
 
 @dataclass(frozen=True)
@@ -34,6 +25,10 @@ class Stage:
     @cached_property
     def inverses(self) -> tuple[tuple[int, ...], ...]:
         return tuple(tuple(map(axes.index, range(self.rank))) for axes in self.permutations)
+
+    def with_targets(self) -> Iterator[tuple[int, Pooling]]:
+        """Each operator's place in the basis, and its target."""
+        return zip(self.operators, cycle(self.targets))
 
 
 @dataclass(frozen=True)
@@ -66,38 +61,36 @@ class HiddenPlan:
         return self.order > max(self.in_rank, self.out_rank)
 
 
-def factor(operator: Operator) -> Factors:
-    shared = set(operator.inputs) & set(operator.outputs)
-
-    def side(labels: tuple[int, ...]) -> tuple[Pooling, list[int]]:
-        blocks = list(dict.fromkeys(labels))
-        kept = tuple(place for place, block in enumerate(blocks) if block in shared)
-        return Pooling(renumber(labels), kept), [blocks[place] for place in kept]
-
-    source, source_axes = side(operator.inputs)
-    target, target_axes = side(operator.outputs)
-    return Factors(len(shared), tuple(map(target_axes.index, source_axes)), source, target)
-
-
 @cache
 def plan_linear(basis: Basis) -> LinearPlan:
-    factors = [factor(operator) for operator in basis]
-    stages = []
-    by_factors = sorted(range(len(basis)), key=factors.__getitem__)
-    for rank, group in groupby(by_factors, key=lambda place: factors[place].rank):
-        places = tuple(group)
-        _, *columns = zip(*(factors[place] for place in places), strict=True)
-        permutations, sources, targets = (tuple(sorted(set(column))) for column in columns)
-        stages.append(Stage(rank, permutations, sources, targets, places))
-    # Ranks share the variance equally. Otherwise the many operators that average nearly
-    # everything away would leave little to the few that carry entries through.
-    peers = Counter((each.rank, each.target.pattern) for each in factors)
-    return LinearPlan(
-        pool=Route(basis.in_order, stages[-1].rank),
-        stages=tuple(stages),
-        broadcast=Route(basis.out_order, stages[-1].rank),
-        fan_in=tuple(len(stages) * peers[each.rank, each.target.pattern] for each in factors),
-    )
+    top = min(basis.in_order, basis.out_order)
+    pool, broadcast = Route(basis.in_order, top), Route(basis.out_order, top)
+    place_of = {p: place for place, p in enumerate(partitions(basis.in_order + basis.out_order))}
+    stages, fan_in = [], [0] * len(basis)
+    for rank in range(top + 1):
+        grid = tuple(permutations(range(rank))), pool.forms(rank), broadcast.forms(rank)
+        stages.append(Stage(rank, *grid, tuple(place_of[each] for each in _join(*grid))))
+        # Ranks share the variance equally. Otherwise the many operators that average nearly
+        # everything away would leave little to the few that carry entries through.
+        peers = Counter(target.pattern for target in grid[2])
+        for place, target in stages[-1].with_targets():
+            fan_in[place] = (top + 1) * len(grid[0]) * len(grid[1]) * peers[target.pattern]
+    return LinearPlan(pool, tuple(stages), broadcast, tuple(fan_in))
+
+
+def _join(
+    permutations: Sequence[tuple[int, ...]], sources: Sequence[Pooling], targets: Sequence[Pooling]
+) -> Iterator[Partition]:
+    """The operators that pool a source, permute the axes left, and broadcast to a target."""
+    all_kept, blocks = {target.kept for target in targets}, range(len(targets[0].pattern))
+    for axes, source in product(permutations, sources):
+        labels = {}
+        for kept in all_kept:
+            carried = {kept[axis]: block for axis, block in zip(axes, source.kept, strict=True)}
+            fresh = count(num_blocks(source.pattern))
+            labels[kept] = [carried[block] if block in carried else next(fresh) for block in blocks]
+        for pattern, kept in targets:
+            yield source.pattern + tuple(map(labels[kept].__getitem__, pattern))
 
 
 def plan_hidden(in_order: int, order: int, out_order: int) -> HiddenPlan:

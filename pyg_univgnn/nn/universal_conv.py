@@ -10,7 +10,7 @@ from torch_geometric.nn import MessagePassing
 
 from pyg_univgnn.algebra.basis import Basis
 from pyg_univgnn.algebra.options import check_count
-from pyg_univgnn.algebra.plan import factor, plan_hidden
+from pyg_univgnn.algebra.plan import plan_hidden, plan_linear
 from pyg_univgnn.kernels.activation import Activation
 from pyg_univgnn.kernels.hidden import pool_hidden
 from pyg_univgnn.kernels.mix import Term, mix
@@ -170,9 +170,9 @@ class UniversalConv(MessagePassing):  # type: ignore[misc]
 
 def _chord_operators(order: int) -> list[int]:
     """The operators of ``Basis(2, order)`` that copy an edge to two non-adjacent positions."""
-    targets = (factor(operator).target for operator in Basis(2, order))
-    return [
+    return sorted(
         place
-        for place, (pattern, kept) in enumerate(targets)
+        for stage in plan_linear(Basis(2, order)).stages
+        for place, (pattern, kept) in stage.with_targets()
         if pattern == tuple(range(order)) and len(kept) == 2 and kept[1] - kept[0] > 1
-    ]
+    )
