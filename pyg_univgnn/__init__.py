@@ -4,12 +4,14 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from pyg_univgnn.algebra.basis import Basis
+from pyg_univgnn.algebra.cost import Cost
+from pyg_univgnn.algebra.limits import set_limits
 
 __version__ = "0.1.0"
-__all__ = ["Basis", "GraphTensor", "nn"]
+__all__ = ["Basis", "Cost", "GraphTensor", "loader", "nn", "set_limits", "testing"]
 
 if TYPE_CHECKING:
-    from pyg_univgnn import nn
+    from pyg_univgnn import loader, nn, testing
     from pyg_univgnn.packed.tensor import GraphTensor
 else:
 
@@ -17,6 +19,6 @@ else:
         # Imported on first use, so that Basis works without torch.
         if name == "GraphTensor":
             return import_module("pyg_univgnn.packed.tensor").GraphTensor
-        if name == "nn":
-            return import_module("pyg_univgnn.nn")
+        if name in ("loader", "nn", "testing"):
+            return import_module(f"pyg_univgnn.{name}")
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -47,9 +47,12 @@ class Basis(Sequence[Operator]):
     def __post_init__(self) -> None:
         total = check_count("in_order", self.in_order) + check_count("out_order", self.out_order)
         if total > MAX_POSITIONS:
+            highest = max(self.in_order, self.out_order)
             raise ValueError(
                 f"a map from order {self.in_order} to order {self.out_order} has Bell({total}) "
-                f"operators; the two orders may add up to at most {MAX_POSITIONS}"
+                f"operators, and one graph of 10 nodes needs 10^{highest} entries of memory or "
+                f"work for each channel. Lower the order: the two may add up to at most "
+                f"{MAX_POSITIONS}, whatever the size limits"
             )
 
     @property

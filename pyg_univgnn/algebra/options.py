@@ -4,6 +4,9 @@ import operator
 from collections.abc import Collection
 from typing import Any
 
+LAZY = -1
+"""As in PyG, a number of channels that is taken from the first input or from saved weights."""
+
 
 def check_count(name: str, value: Any, minimum: int = 0) -> int:
     """Return ``value`` as an ``int`` of at least ``minimum``, or raise an error naming it."""
@@ -14,6 +17,28 @@ def check_count(name: str, value: Any, minimum: int = 0) -> int:
     if count < minimum:
         raise ValueError(f"{name} is {count}, expected at least {minimum}")
     return count
+
+
+def check_positive(name: str, value: Any) -> float:
+    """Return ``value`` as a Python number above zero, or raise an error naming it."""
+    number = value.item() if hasattr(value, "item") else value
+    if not isinstance(number, int | float):
+        raise TypeError(f"{name} is {value!r}, expected a number")
+    if not number > 0:
+        raise ValueError(f"{name} is {number}, expected a number above 0")
+    return number
+
+
+def check_channels(name: str, value: Any, minimum: int) -> int:
+    """:func:`check_count`, for a width that may also be ``LAZY``."""
+    count = check_count(name, value, LAZY)
+    return count if count == LAZY else check_count(name, count, minimum)
+
+
+def check_known(**widths: int | None) -> None:
+    for name, width in widths.items():
+        if width == LAZY:
+            raise ValueError(f"{name} is still {LAZY}; call the module once, or give its width")
 
 
 def check_choice(name: str, value: str, choices: Collection[str]) -> str:

@@ -7,6 +7,8 @@ from typing import Any, Protocol
 import torch
 from torch import Tensor
 
+from pyg_univgnn.algebra.cost import Pricer
+from pyg_univgnn.algebra.limits import check_cost
 from pyg_univgnn.algebra.plan import HiddenPlan
 from pyg_univgnn.kernels.activation import Activation
 from pyg_univgnn.kernels.compiled.launch import CompiledSums, is_compiled
@@ -94,6 +96,14 @@ def _channels(plan: HiddenPlan, pieces: Tensor) -> int:
 
 
 def _whole(plan: HiddenPlan, layout: Layout, act: Activation, pieces: Tensor) -> Tensor:
+    if plan.streamed:
+        check_cost(
+            Pricer(layout.census, pieces.element_size()).hidden(
+                plan, _channels(plan, pieces), True
+            ),
+            f"create_graph=True stores a hidden tensor of order {plan.order}, which",
+            layout.census,
+        )
     return act(broadcast(plan.broadcast, layout, pieces, plan.in_rank, plan.order))
 
 

@@ -3,12 +3,14 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import compress
+from math import comb
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from pyg_univgnn.algebra.cost import Cost, Pricer
 from pyg_univgnn.algebra.plan import HiddenPlan
 from pyg_univgnn.kernels.activation import Activation
 from pyg_univgnn.kernels.linear_maps import apply_linear, sum_bags
@@ -17,6 +19,9 @@ from pyg_univgnn.packed.tables import table
 
 MIN_CHUNK = 2**15
 """Walks evaluated at once. Chunks grow with the batch's node pairs, so that memory stays n²."""
+
+ENTRIES_PER_WALK = 20
+"""A walk is gathered and scattered, which takes about as long as this many streamed entries."""
 
 
 class Walks:
@@ -98,6 +103,18 @@ def sum_over_walks(
     return total.view(num_nodes, max_steps * channels)
 
 
+def price_walks(
+    pricer: Pricer, plan: HiddenPlan, edges: Edges | None, channels: int, max_steps: int
+) -> Cost:
+    """The walks' own gradient of the pieces, and two chunks: the first is kept."""
+    count = 0 if edges is None else _count_walks(edges, max_steps)
+    forms, size = len(plan.broadcast.forms(plan.in_rank)), max(pricer.census.rows(2), MIN_CHUNK)
+    gradient = pricer.matrix(pricer.census.rows(plan.in_rank), forms * channels).memory // 2
+    read = comb(plan.order, plan.in_rank)  # The pieces of a walk that repeats no node.
+    chunks = pricer.matrix(min(count, 2 * size), (2 + read) * channels // 2, 3 * forms).memory
+    return Cost(gradient + chunks, count * channels * ENTRIES_PER_WALK)
+
+
 class _Recomputed(torch.autograd.Function):
     """The sum of some functions of the same inputs, each run again on the way back.
 
@@ -127,6 +144,18 @@ class _Recomputed(torch.autograd.Function):
                 for total, part in zip(totals, parts, strict=True):
                     total += part
         return None, *(totals.pop(0) if need else None for need in needed)
+
+
+@table
+def _count_walks(edges: Edges, max_steps: int) -> int:
+    """In floating point, since parallel edges can make more walks than an int64 holds."""
+    sources, targets = edges.index
+    ending_at = torch.ones(len(edges.graphs.batch), dtype=torch.float32, device=sources.device)
+    total = ending_at.new_zeros(())
+    for _ in range(max_steps):
+        ending_at = torch.zeros_like(ending_at).index_add_(0, targets, ending_at[sources])
+        total += ending_at.sum()
+    return int(total.nan_to_num())
 
 
 @table

@@ -4,5 +4,6 @@ from pyg_univgnn.nn.linear import EquivariantLinear
 from pyg_univgnn.nn.models.universal_gnn import UniversalGNN
 from pyg_univgnn.nn.universal_conv import UniversalConv
 from pyg_univgnn.nn.universal_layer import UniversalLayer
+from pyg_univgnn.packed.batch_scope import using_batch
 
-__all__ = ["EquivariantLinear", "UniversalConv", "UniversalGNN", "UniversalLayer"]
+__all__ = ["EquivariantLinear", "UniversalConv", "UniversalGNN", "UniversalLayer", "using_batch"]

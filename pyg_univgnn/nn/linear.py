@@ -1,19 +1,22 @@
 """The general permutation-equivariant linear layer."""
 
-from collections.abc import Sequence
-from typing import Literal, NamedTuple, overload
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, NamedTuple, overload
 
 import torch
 from torch import Tensor
 from torch.nn import Parameter
+from torch.nn.parameter import UninitializedParameter, is_lazy
 
 from pyg_univgnn.algebra.basis import Basis
-from pyg_univgnn.algebra.options import check_count
+from pyg_univgnn.algebra.cost import Census, Cost, Pricer
+from pyg_univgnn.algebra.limits import check_cost
+from pyg_univgnn.algebra.options import LAZY, check_channels, check_count, check_known
 from pyg_univgnn.algebra.plan import plan_linear
 from pyg_univgnn.kernels.extremes import EXTREMES, pool_extremes
 from pyg_univgnn.kernels.mix import Term, mix, product_dtype, split_terms
 from pyg_univgnn.kernels.routes import pool_all
-from pyg_univgnn.nn.weights import by_stage, check_basis, to_diagram
+from pyg_univgnn.nn.weights import by_stage, check_basis, materialize, to_diagram
 from pyg_univgnn.packed.arguments import check_width
 from pyg_univgnn.packed.graphs import Graphs
 from pyg_univgnn.packed.tables import uncompiled
@@ -40,7 +43,7 @@ class EquivariantLinear(torch.nn.Module):
     <https://arxiv.org/abs/1812.09902>`_.
 
     Args:
-        in_channels: Channels of the input.
+        in_channels: Channels of the input, or -1 to take them from the first one.
         out_channels: Channels of the output.
         in_order: Order of the input.
         out_order: Order of the output.
@@ -72,14 +75,16 @@ class EquivariantLinear(torch.nn.Module):
     ) -> None:
         super().__init__()
         check_basis(aggr, basis)
-        self.in_channels = check_count("in_channels", in_channels, 1)
+        self.in_channels = check_channels("in_channels", in_channels, 1)
         self.out_channels = check_count("out_channels", out_channels, 1)
         self.in_order = check_count("in_order", in_order)
         self.out_order = check_count("out_order", out_order)
         self.aggr, self.basis = aggr, basis
 
         self._plan = plan_linear(Basis(self.in_order, self.out_order))
-        self.weight = Parameter(torch.empty(len(self._plan.fan_in), in_channels, out_channels))
+        self.weight: Tensor = UninitializedParameter()
+        if self.in_channels != LAZY:
+            self.weight = Parameter(torch.empty(self._weight_shape(self.in_channels)))
         self.bias: Parameter | None
         if bias:
             self.bias = Parameter(torch.empty(len(Basis(0, out_order)), out_channels))
@@ -90,10 +95,15 @@ class EquivariantLinear(torch.nn.Module):
     @torch.no_grad()
     def reset_parameters(self) -> None:
         """Draw weights that keep the output of order one under ``aggr="mean"``; zero the bias."""
-        fan_in = torch.tensor(self._plan.fan_in, device=self.weight.device) * self.in_channels
-        self.weight.normal_().mul_(fan_in.rsqrt().view(-1, 1, 1))
+        if self.in_channels != LAZY:
+            self._draw_weight()
         if self.bias is not None:
             self.bias.zero_()
+
+    def estimate_cost(self, sizes: int | Sequence[int] | Tensor) -> Cost:
+        """What ``forward`` compares with the limits, for graphs with these numbers of nodes."""
+        check_known(in_channels=self.in_channels)
+        return self._price(Census.of(sizes))
 
     @overload
     def forward(self, x: GraphTensor | Pooled) -> GraphTensor: ...
@@ -108,6 +118,10 @@ class EquivariantLinear(torch.nn.Module):
         # Layers that leave the tensor between two maps unformed take the first map's output as
         # the terms that add up to it, and hand the second its input pooled. They come through
         # here so that hooks run, such as those of pruning and spectral normalisation.
+        if not isinstance(x, Pooled):
+            self._check_shape(x)
+            if not _as_terms:
+                check_cost(self._price(x._graphs.layout.census), self, x._graphs.layout.census)
         forms, graphs, bias = x if isinstance(x, Pooled) else self._pool(x)
         weight = to_diagram(self.weight, self.in_order + self.out_order, self.basis)
         weight = by_stage(weight, self.in_order, self.out_order)
@@ -125,14 +139,51 @@ class EquivariantLinear(torch.nn.Module):
             f"out_order={self.out_order}, aggr={self.aggr!r}, basis={self.basis!r}"
         )
 
+    def _price(self, census: Census) -> Cost:
+        pricer = Pricer(census, self.weight.dtype.itemsize)
+        return pricer.linear(self._plan, self.in_channels, self.out_channels)
+
+    def _weight_shape(self, in_channels: int) -> tuple[int, int, int]:
+        count = len(self._plan.fan_in)
+        check_cost(
+            Pricer(Census([]), 4).matrix(count, in_channels * self.out_channels),
+            f"a weight of {count} operators from {in_channels} to {self.out_channels} channels",
+        )
+        return count, in_channels, self.out_channels
+
+    @torch.no_grad()
+    def _draw_weight(self) -> None:
+        fan_in = torch.tensor(self._plan.fan_in, device=self.weight.device) * self.in_channels
+        self.weight.normal_().mul_(fan_in.rsqrt().view(-1, 1, 1))
+
+    def _materialize(self, in_channels: int) -> None:
+        if self.in_channels == LAZY:
+            materialize(self.weight, self._weight_shape(in_channels))
+            self.in_channels = in_channels
+            self._draw_weight()
+
+    def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
+        # A lazy weight cannot be detached.
+        super()._save_to_state_dict(destination, prefix, keep_vars or self.in_channels == LAZY)
+
+    def _load_from_state_dict(
+        self, state_dict: Mapping[str, Any], prefix: str, *args: Any, **kwargs: Any
+    ) -> None:
+        saved = state_dict.get(f"{prefix}weight")
+        if saved is not None and not is_lazy(saved) and saved.dim() == 3:
+            self._materialize(saved.size(1))
+        super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
+
     def _pool(self, x: GraphTensor) -> Pooled:
-        self._check(x)
+        dtype = self.weight.dtype
+        if x.values.dtype != dtype and not torch.is_autocast_enabled(x.values.device.type):
+            raise TypeError(f"x has dtype {x.values.dtype}, expected {dtype}; pass x.to({dtype})")
         route, layout = self._plan.pool, x._graphs.layout
         if self.aggr in EXTREMES:
             return Pooled(pool_extremes(route, layout, x._packed(), self.aggr), x._graphs)
         return Pooled(pool_all(route, layout, x._packed(), x.order, self.aggr == "mean"), x._graphs)
 
-    def _check(self, x: GraphTensor) -> None:
+    def _check_shape(self, x: GraphTensor) -> None:
         if not isinstance(x, GraphTensor):
             raise TypeError(
                 f"x is a {type(x).__name__}, expected a GraphTensor; build one with "
@@ -143,7 +194,6 @@ class EquivariantLinear(torch.nn.Module):
                 f"x has order {x.order}, expected {self.in_order}; "
                 f"change x, or build the module with in_order={x.order}"
             )
+        if x.values.size(1):
+            self._materialize(x.values.size(1))
         check_width("x", x.values, "in_channels", self.in_channels)
-        dtype = self.weight.dtype
-        if x.values.dtype != dtype and not torch.is_autocast_enabled(x.values.device.type):
-            raise TypeError(f"x has dtype {x.values.dtype}, expected {dtype}; pass x.to({dtype})")

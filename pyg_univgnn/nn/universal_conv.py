@@ -1,23 +1,28 @@
 """The layer that takes the place of a PyG convolution."""
 
-from dataclasses import replace
+from collections.abc import Mapping
 from math import sqrt
+from typing import cast
 
 import torch
 from torch import Tensor
-from torch.nn import Linear
-from torch_geometric.nn import MessagePassing
+from torch_geometric.nn import Linear
+from torch_geometric.typing import Adj
 
 from pyg_univgnn.algebra.basis import Basis
-from pyg_univgnn.algebra.options import check_count
+from pyg_univgnn.algebra.cost import Census, Cost, Pricer
+from pyg_univgnn.algebra.options import LAZY, check_count
 from pyg_univgnn.algebra.plan import plan_hidden, plan_linear
 from pyg_univgnn.kernels.activation import Activation
 from pyg_univgnn.kernels.hidden import pool_hidden
 from pyg_univgnn.kernels.mix import Term, mix
-from pyg_univgnn.kernels.walks import sum_over_walks
+from pyg_univgnn.kernels.walks import price_walks, sum_over_walks
 from pyg_univgnn.nn.activation import resolve_activation
 from pyg_univgnn.nn.linear import EquivariantLinear, Pooled
-from pyg_univgnn.packed.arguments import SparseBatch, check_pyg, check_widths
+from pyg_univgnn.nn.pyg_module import PyGModule
+from pyg_univgnn.nn.weights import materialize
+from pyg_univgnn.packed.graphs import Edges
+from pyg_univgnn.packed.pyg_arguments import SparseBatch
 from pyg_univgnn.packed.tables import uncompiled
 from pyg_univgnn.packed.tensor import GraphTensor, densify_edges
 
@@ -27,7 +32,7 @@ the output, which would otherwise drift faster than a BatchNorm's running statis
 Saved weights depend on this value."""
 
 
-class UniversalConv(MessagePassing):  # type: ignore[misc]
+class UniversalConv(PyGModule):
     r"""Equation (1) of `"Universal Invariant and Equivariant Graph Neural Networks"
     <https://arxiv.org/abs/1905.04943>`_ with message passing, called like ``GINEConv``.
 
@@ -43,11 +48,11 @@ class UniversalConv(MessagePassing):  # type: ignore[misc]
     :math:`i`: its incoming edges at order 2, and from order 3 on enough to count triangles.
 
     Args:
-        in_channels: Channels of ``x``; 0 if there are none.
+        in_channels: Channels of ``x``; 0 if there are none, -1 to take them from the first call.
         out_channels: Channels of the output.
         hidden_channels: Channels of :math:`Z`. By default ``out_channels``, but at least 16.
         order: The order :math:`k`. Work grows as :math:`n^k` and memory as :math:`n^2`.
-        edge_dim: Channels of ``edge_attr``, if there is one.
+        edge_dim: Channels of ``edge_attr``, if there is one; -1 as above.
         act: :math:`\rho`, as in :class:`UniversalLayer`.
 
     Shapes:
@@ -71,21 +76,21 @@ class UniversalConv(MessagePassing):  # type: ignore[misc]
         edge_dim: int | None = None,
         act: str | Activation = "relu",
     ) -> None:
-        super().__init__(aggr=None)
-        self.in_channels = check_count("in_channels", in_channels)
+        super().__init__(in_channels, edge_dim)
         self.out_channels = check_count("out_channels", out_channels, 1)
         width = max(out_channels, 16) if hidden_channels is None else hidden_channels
         self.hidden_channels = check_count("hidden_channels", width, 1)
         self.order = check_count("order", order, 1)
-        self.edge_dim = None if edge_dim is None else check_count("edge_dim", edge_dim)
         self.act = resolve_activation(act)
         self._plan = plan_hidden(2, self.order, 1)
         self._max_steps = max(self.order - 1, 1)
 
         # Lifting x from order 1 spans the same maps as lifting it from the diagonal of order 2,
         # with no redundant weights and without a dense tensor of its zeros.
-        self.lift_edges = EquivariantLinear(1 + (edge_dim or 0), width, out_order=order)
-        self.lift_nodes = self.lin_root = None
+        edge_channels = LAZY if edge_dim == LAZY else 1 + (edge_dim or 0)
+        self.lift_edges = EquivariantLinear(edge_channels, width, out_order=order)
+        self.lift_nodes: EquivariantLinear | None = None
+        self.lin_root: Linear | None = None
         if in_channels:
             self.lift_nodes = EquivariantLinear(
                 in_channels, width, in_order=1, out_order=order, bias=False
@@ -95,29 +100,20 @@ class UniversalConv(MessagePassing):  # type: ignore[misc]
         self.lin_walks = Linear(self._max_steps * width, out_channels, bias=False)
         self.reset_parameters()
 
-    @torch.no_grad()
     def reset_parameters(self) -> None:
         """Start with the local terms in the lead: they carry a sparse graph's structure."""
         super().reset_parameters()
         self.project.reset_parameters()
         for linear in (self.lin_root, self.lin_walks):
-            if linear is not None:
-                linear.weight.normal_(std=sqrt(3 / linear.in_features))
-        if self.lift_nodes is not None:
-            self.lift_nodes.reset_parameters()
-            self.lift_nodes.weight.mul_(2)
-        # A walk's own edges are always there, so they mostly add a constant. Its chords are what
-        # message passing cannot see, and must stand out against the node features.
-        self.lift_edges.reset_parameters()
-        self.lift_edges.weight.mul_(0.5)
-        for place in _chord_operators(self.order):
-            self.lift_edges.weight[place].normal_(std=3 / sqrt(self.lift_edges.in_channels))
+            _draw_local(linear)
+        self._reset_lift_nodes()
+        self._reset_lift_edges()
 
     @uncompiled
     def forward(
         self,
         x: Tensor | None,
-        edge_index: Tensor,
+        edge_index: Adj,
         edge_attr: Tensor | None = None,
         batch: Tensor | None = None,
         batch_size: int | None = None,
@@ -125,10 +121,7 @@ class UniversalConv(MessagePassing):  # type: ignore[misc]
         edge_weight: Tensor | None = None,
     ) -> Tensor:
         """Pass ``batch`` whenever there are several graphs: the layer looks beyond the edges."""
-        dtype = next(self.parameters()).dtype
-        inputs = check_pyg(x, edge_index, edge_weight, edge_attr, batch, batch_size, dtype=dtype)
-        check_widths(inputs, self.in_channels, self.edge_dim)
-        inputs = self._mask_edges(inputs)
+        inputs = self._read(x, edge_index, edge_weight, edge_attr, batch, batch_size)
         graphs, layout, plan = inputs.graphs, inputs.graphs.layout, self._plan
 
         pieces = mix(plan.broadcast, layout, self._lift(inputs), plan.in_rank)
@@ -140,7 +133,7 @@ class UniversalConv(MessagePassing):  # type: ignore[misc]
         )
         # Sums over walks can pass the range of float16 where the output does not.
         with torch.autocast(out.device.type, enabled=False):
-            walked = self.lin_walks((OUTPUT_SCALE * graphs.unpack(sums, 1)).to(dtype))
+            walked = self.lin_walks((OUTPUT_SCALE * graphs.unpack(sums, 1)).to(self._dtype))
         total = walked.add(out, alpha=OUTPUT_SCALE)
         if self.lin_root is not None:
             total = total.add(self.lin_root(inputs.x), alpha=OUTPUT_SCALE)
@@ -155,17 +148,63 @@ class UniversalConv(MessagePassing):  # type: ignore[misc]
             return terms
         return terms + self.lift_nodes(GraphTensor(1, inputs.x, inputs.graphs), _as_terms=True)
 
-    def _mask_edges(self, inputs: SparseBatch) -> SparseBatch:
-        """Apply the mask that PyG's explainers set on every ``MessagePassing`` layer."""
-        if not self.explain:
-            return inputs
-        mask = self._edge_mask.sigmoid() if self._apply_sigmoid else self._edge_mask
-        mask = mask.to(inputs.edge_weight.dtype)
-        return replace(
-            inputs,
-            edge_weight=inputs.edge_weight * mask,
-            edge_attr=inputs.edge_attr * mask.unsqueeze(1),
-        )
+    @property
+    def _dtype(self) -> torch.dtype:
+        return cast(Tensor, self.project.bias).dtype
+
+    def _price(self, census: Census, edges: Edges | None) -> Cost:
+        pricer, width = Pricer(census, self._dtype.itemsize), self.hidden_channels
+        total = pricer.tensor(2, self.lift_edges.in_channels)
+        for lift in (self.lift_edges, self.lift_nodes):
+            if lift is not None:
+                total += pricer.lift(lift._plan, lift.in_channels, width)
+        total += pricer.hidden(self._plan, width)
+        total += pricer.project(self.project._plan, width, self.out_channels)
+        return total + price_walks(pricer, self._plan, edges, width, self._max_steps)
+
+    @torch.no_grad()
+    def _reset_lift_nodes(self) -> None:
+        if self.lift_nodes is not None and self.in_channels != LAZY:
+            self.lift_nodes.reset_parameters()
+            self.lift_nodes.weight.mul_(2)
+
+    @torch.no_grad()
+    def _reset_lift_edges(self) -> None:
+        self.lift_edges.reset_parameters()
+        if self.edge_dim == LAZY:
+            return
+        # A walk's own edges are always there, so they mostly add a constant. Its chords are what
+        # message passing cannot see, and must stand out against the node features.
+        self.lift_edges.weight.mul_(0.5)
+        for place in _chord_operators(self.order):
+            self.lift_edges.weight[place].normal_(std=3 / sqrt(self.lift_edges.in_channels))
+
+    def _materialize(self, in_channels: int | None, edge_dim: int | None) -> None:
+        if self.edge_dim == LAZY and edge_dim is not None:
+            self.lift_edges._materialize(1 + edge_dim)
+            self.edge_dim = edge_dim
+            self._reset_lift_edges()
+        if self.in_channels != LAZY or in_channels is None:
+            return
+        if in_channels and self.lift_nodes is not None and self.lin_root is not None:
+            self.lift_nodes._materialize(in_channels)
+            materialize(self.lin_root.weight, (self.out_channels, in_channels))
+            self.lin_root.in_channels = in_channels
+        else:
+            self.lift_nodes = self.lin_root = None
+        self.in_channels = in_channels
+        _draw_local(self.lin_root)
+        self._reset_lift_nodes()
+
+    def _saved_widths(self, shapes: Mapping[str, torch.Size]) -> tuple[int | None, int | None]:
+        edges, nodes = shapes.get("lift_edges.weight"), shapes.get("lift_nodes.weight")
+        without_x = 0 if edges is not None and nodes is None else None
+        return nodes[1] if nodes else without_x, edges[1] - 1 if edges else None
+
+
+def _draw_local(linear: Linear | None) -> None:
+    if linear is not None and linear.in_channels != LAZY:
+        torch.nn.init.normal_(linear.weight, std=sqrt(3 / linear.in_channels))
 
 
 def _chord_operators(order: int) -> list[int]:

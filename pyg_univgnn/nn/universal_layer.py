@@ -8,7 +8,9 @@ from torch import Tensor
 from torch.nn import ModuleDict, Parameter
 
 from pyg_univgnn.algebra.basis import Basis
-from pyg_univgnn.algebra.options import check_count
+from pyg_univgnn.algebra.cost import Census, Cost, Pricer
+from pyg_univgnn.algebra.limits import check_cost
+from pyg_univgnn.algebra.options import check_count, check_known
 from pyg_univgnn.algebra.plan import plan_hidden
 from pyg_univgnn.kernels.activation import Activation
 from pyg_univgnn.kernels.hidden import pool_terms
@@ -28,7 +30,7 @@ class UniversalLayer(torch.nn.Module):
     A hidden tensor of higher order than both input and output is streamed in tiles, not stored.
 
     Args:
-        in_channels: Channels of the input.
+        in_channels: Channels of the input, or -1 to take them from the first one.
         hidden_channels: Hidden channels, or one count for each of several orders.
         out_channels: Channels of the output.
         in_order: Order of the input.
@@ -63,8 +65,7 @@ class UniversalLayer(torch.nn.Module):
         basis: str = "diagram",
     ) -> None:
         super().__init__()
-        self.in_channels, self.out_channels = in_channels, out_channels
-        self.hidden_channels = hidden_channels
+        self.hidden_channels, self.out_channels = hidden_channels, out_channels
         self.in_order, self.order, self.out_order = in_order, order, out_order
         self.act, self.aggr = resolve_activation(act), aggr
         self.lift, self.project = ModuleDict(), ModuleDict()
@@ -85,13 +86,25 @@ class UniversalLayer(torch.nn.Module):
             self._plans[str(k)] = plan_hidden(in_order, k, out_order)
         self.bias = Parameter(torch.zeros(len(Basis(0, out_order)), out_channels))
 
+    @property
+    def in_channels(self) -> int:
+        return _maps(self.lift)[0].in_channels
+
     def reset_parameters(self) -> None:
-        for linear in (*self.lift.values(), *self.project.values()):
-            cast(EquivariantLinear, linear).reset_parameters()
+        for linear in (*_maps(self.lift), *_maps(self.project)):
+            linear.reset_parameters()
         torch.nn.init.zeros_(self.bias)
+
+    def estimate_cost(self, sizes: int | Sequence[int] | Tensor) -> Cost:
+        """What ``forward`` compares with the limits, for graphs with these numbers of nodes."""
+        check_known(in_channels=self.in_channels)
+        return self._price(Census.of(sizes))
 
     @uncompiled
     def forward(self, x: GraphTensor) -> GraphTensor:
+        for lift in _maps(self.lift):
+            lift._check_shape(x)
+        check_cost(self._price(x._graphs.layout.census), self._name(), x._graphs.layout.census)
         total: list[Tensor] = []
         for key, plan in self._plans.items():
             terms = self.lift[key](x, _as_terms=True)
@@ -105,6 +118,27 @@ class UniversalLayer(torch.nn.Module):
         if isinstance(self.act, torch.nn.Module):
             return ""
         return f"act={getattr(self.act, '__name__', self.act)}"
+
+    def _name(self) -> str:
+        channels = f"{self.in_channels}, {self.hidden_channels}, {self.out_channels}"
+        return f"{type(self).__name__}({channels}, order={self.order})"
+
+    def _materialize(self, in_channels: int) -> None:
+        for lift in _maps(self.lift):
+            lift._materialize(in_channels)
+
+    def _price(self, census: Census) -> Cost:
+        pricer, total = Pricer(census, self.bias.element_size()), Cost()
+        maps = zip(self._plans.values(), _maps(self.lift), _maps(self.project), strict=True)
+        for plan, lift, project in maps:
+            total += pricer.lift(lift._plan, lift.in_channels, lift.out_channels)
+            total += pricer.hidden(plan, lift.out_channels)
+            total += pricer.project(project._plan, project.in_channels, project.out_channels)
+        return total
+
+
+def _maps(by_order: ModuleDict) -> list[EquivariantLinear]:
+    return cast(list[EquivariantLinear], list(by_order.values()))
 
 
 def _widths_by_order(

@@ -1,9 +1,11 @@
-"""Translate stored weights to the diagram basis, which is the one that runs."""
+"""Stored weights, and their translation to the diagram basis, which is the one that runs."""
 
 from functools import cache
+from typing import cast
 
 import torch
 from torch import Tensor
+from torch.nn.parameter import UninitializedParameter
 
 from pyg_univgnn.algebra.basis import Basis
 from pyg_univgnn.algebra.options import check_choice
@@ -18,6 +20,12 @@ def check_basis(aggr: str, basis: str) -> None:
         raise ValueError(
             f"basis='orbit' is defined for sums, but aggr is {aggr!r}; pass aggr='sum'"
         )
+
+
+@torch.inference_mode(False)
+def materialize(weight: Tensor, shape: tuple[int, ...]) -> None:
+    """Give a lazy weight its shape. It stays trainable if the first call is for inference."""
+    cast(UninitializedParameter, weight).materialize(shape)
 
 
 def to_diagram(weight: Tensor, positions: int, basis: str) -> Tensor:

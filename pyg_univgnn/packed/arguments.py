@@ -1,35 +1,18 @@
-"""The one place where tensors from the caller are checked and tidied."""
+"""Checks of the tensors that come from the caller."""
 
-import inspect
-import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import reduce
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from pyg_univgnn.algebra.cost import Cost
+from pyg_univgnn.algebra.limits import check_cost
 from pyg_univgnn.algebra.options import check_count
-from pyg_univgnn.packed.graphs import Edges, Graphs
-from pyg_univgnn.packed.tables import Latest, table
+from pyg_univgnn.packed.graphs import Graphs
 
-_LIBRARIES = "pyg_univgnn", "torch", "torch_geometric"
-_latest_edges: Latest[Edges] = Latest()
-
-
-@dataclass(frozen=True)
-class SparseBatch:
-    """PyG's arguments after checking. Absent features have no columns."""
-
-    edges: Edges
-    x: Tensor
-    edge_weight: Tensor
-    edge_attr: Tensor
-
-    @property
-    def graphs(self) -> Graphs:
-        return self.edges.graphs
+NUMBERING_BYTES = 96
+"""What ``Graphs`` takes for each node and each graph, while it sorts them."""
 
 
 def check_tensor(name: str, value: Any) -> Tensor:
@@ -98,9 +81,18 @@ def check_index(name: str, value: Any, order: int | None) -> Tensor:
     return index
 
 
+def check_devices(name: str, first: Tensor, **others: Tensor | None) -> None:
+    for other, tensor in others.items():
+        if tensor is not None and tensor.device != first.device:
+            raise ValueError(
+                f"{other} is on {tensor.device}, but {name} is on {first.device}; "
+                f"move them to one device"
+            )
+
+
 def check_within_graphs(name: str, index: Tensor, graphs: Graphs) -> None:
     """Every tuple of ``index`` must consist of existing nodes of one graph."""
-    if _id_bound(index) > len(graphs.batch):
+    if id_bound(index) > len(graphs.batch):
         raise ValueError(
             f"{name} contains node {int(index.max())}, expected ids below the number of nodes, "
             f"{len(graphs.batch)}"
@@ -119,100 +111,28 @@ def check_graphs(
     name: str, index: Tensor, batch: Any, batch_size: int | None, num_nodes: int | None
 ) -> Graphs:
     """The graphs that ``batch`` describes, all the nodes being one graph if it is None."""
-    batch_size, num_nodes = _check_counts(batch_size, num_nodes)
+    batch_size, num_nodes = check_counts(batch_size, num_nodes)
     if batch is None:
         if batch_size not in (None, 1):
             raise ValueError(f"batch_size is {batch_size} but batch is None; pass batch too")
-        batch, batch_size = index.new_zeros(_id_bound(index) if num_nodes is None else num_nodes), 1
+        num_nodes = id_bound(index) if num_nodes is None else num_nodes
+        _check_numbering(num_nodes, 1)
+        batch, batch_size = index.new_zeros(num_nodes), 1
     batch = check_ids("batch", batch)
+    check_devices(name, index, batch=batch)
     if batch.dim() != 1 or num_nodes not in (None, len(batch)):
         raise ValueError(
             f"batch has shape {list(batch.shape)}, expected "
             f"[{'num_nodes' if num_nodes is None else num_nodes}]: one graph id for each node"
         )
-    needed = _id_bound(batch)
+    needed = id_bound(batch)
     if batch_size is not None and batch_size < needed:
         raise ValueError(f"batch contains graph {needed - 1}, but batch_size is {batch_size}")
-    graphs = Graphs.shared(batch, needed if batch_size is None else batch_size)
+    batch_size = needed if batch_size is None else batch_size
+    _check_numbering(len(batch), batch_size)
+    graphs = Graphs.shared(batch, batch_size)
     check_within_graphs(name, index, graphs)
     return graphs
-
-
-def check_edges(
-    edge_index: Any, batch: Any, batch_size: int | None, num_nodes: int | None
-) -> Edges:
-    """Only the first layer to see a batch reads its ids, which makes a GPU wait."""
-    tensors = [check_integers("edge_index", edge_index)]
-    if batch is not None:
-        tensors.append(check_integers("batch", batch))
-
-    def build() -> Edges:
-        index = check_index("edge_index", edge_index, 2)
-        return Edges(index, check_graphs("edge_index", index, batch, batch_size, num_nodes))
-
-    return _latest_edges.get(tensors, _check_counts(batch_size, num_nodes), build)
-
-
-def check_pyg(
-    x: Any,
-    edge_index: Any,
-    edge_weight: Any,
-    edge_attr: Any,
-    batch: Any,
-    batch_size: int | None,
-    *,
-    num_nodes: int | None = None,
-    dtype: torch.dtype | None = None,
-) -> SparseBatch:
-    """Check PyG's arguments. Features are cast to ``dtype``, by default the widest among them."""
-    if isinstance(x, tuple):
-        raise TypeError("x is a tuple, expected one tensor: bipartite graphs are not supported")
-    if x is not None:
-        x = check_features("x", x, num_nodes, "node")
-        num_nodes = len(x)
-    edges = check_edges(edge_index, batch, batch_size, num_nodes)
-    graphs, num_edges = edges.graphs, edges.index.size(1)
-    if batch is None:
-        _refuse_misplaced_batch("edge_attr", edge_attr, graphs)
-        _refuse_misplaced_batch("edge_weight", edge_weight, graphs)
-    if edge_attr is not None:
-        edge_attr = check_features("edge_attr", edge_attr, num_edges, "edge")
-    if edge_weight is not None:
-        edge_weight = check_tensor("edge_weight", edge_weight)
-        if edge_weight.is_complex() or edge_weight.shape not in ((num_edges,), (num_edges, 1)):
-            raise ValueError(
-                f"edge_weight is {edge_weight.dtype} of shape {list(edge_weight.shape)}, expected "
-                f"[{num_edges}]: one real number for each edge; pass features as edge_attr="
-            )
-    if batch is None and _looks_collated(edges):
-        warnings.warn(
-            "batch is None, so all nodes are treated as one graph, but edge_index looks like "
-            "several collated graphs. Pass batch=data.batch, or a batch of zeros for one graph.",
-            stacklevel=_callers_level(),
-        )
-    dtype = dtype or _widest_float([x, edge_attr, edge_weight])
-
-    def tidy(features: Tensor | None, *shape: int) -> Tensor:
-        if features is None:
-            return torch.ones(shape, dtype=dtype, device=edges.index.device)
-        return features.to(dtype)
-
-    return SparseBatch(
-        edges,
-        tidy(x, len(graphs.batch), 0),
-        tidy(edge_weight, num_edges).reshape(num_edges),
-        tidy(edge_attr, num_edges, 0),
-    )
-
-
-def check_widths(inputs: SparseBatch, in_channels: int, edge_dim: int | None) -> None:
-    if inputs.edge_attr.size(1) == 1 and not edge_dim:
-        raise ValueError(
-            "edge_attr has 1 channel, expected none; pass it as edge_weight= if it holds weights, "
-            "or build the module with edge_dim=1"
-        )
-    check_width("x", inputs.x, "in_channels", in_channels)
-    check_width("edge_attr", inputs.edge_attr, "edge_dim", edge_dim or 0)
 
 
 def check_dense_list(tensors: Sequence[Any], sizes: Any) -> tuple[int, Tensor]:
@@ -260,47 +180,21 @@ def check_padded(dense: Any, mask: Any) -> int:
     return order
 
 
-def _check_counts(batch_size: Any, num_nodes: Any) -> tuple[int | None, int | None]:
+def check_counts(batch_size: Any, num_nodes: Any) -> tuple[int | None, int | None]:
     return (
         None if batch_size is None else check_count("batch_size", batch_size),
         None if num_nodes is None else check_count("num_nodes", num_nodes),
     )
 
 
-def _id_bound(ids: Tensor) -> int:
+def id_bound(ids: Tensor) -> int:
     return int(ids.max()) + 1 if ids.numel() else 0
 
 
-def _widest_float(tensors: Sequence[Tensor | None]) -> torch.dtype:
-    dtypes = [each.dtype for each in tensors if each is not None and each.is_floating_point()]
-    return reduce(torch.promote_types, dtypes or [torch.get_default_dtype()])
-
-
-def _refuse_misplaced_batch(name: str, value: Any, graphs: Graphs) -> None:
-    if (
-        isinstance(value, Tensor)
-        and not value.is_floating_point()
-        and value.shape == graphs.batch.shape
-    ):
-        raise TypeError(
-            f"{name} holds one integer for each node, as batch does; "
-            f"pass batch=batch by keyword, or {name}.float() if it does describe the edges"
-        )
-
-
-@table
-def _looks_collated(edges: Edges) -> bool:
-    """Whether the node ids fall into several runs with edges inside and none between."""
-    num_nodes = len(edges.graphs.batch)
-    low, high = edges.index.aminmax(dim=0)
-    opened = torch.bincount(low, minlength=num_nodes) - torch.bincount(high, minlength=num_nodes)
-    spanned = opened.cumsum(0) > 0
-    return int((spanned[:-1] & ~spanned[1:]).sum()) > 1
-
-
-def _callers_level() -> int:
-    """The ``stacklevel`` of the first frame that is neither in this package nor in its hosts."""
-    level, frame = 0, inspect.currentframe()
-    while frame and frame.f_globals.get("__name__", "").partition(".")[0] in _LIBRARIES:
-        level, frame = level + 1, frame.f_back
-    return level
+def _check_numbering(num_nodes: int, batch_size: int) -> None:
+    """An id that is really a key, such as a hash, stands for that many nodes or graphs."""
+    check_cost(
+        Cost(memory=NUMBERING_BYTES * (num_nodes + batch_size)),
+        f"numbering {num_nodes} nodes in {batch_size} graphs",
+        advice="number the nodes, and the graphs in batch, consecutively from 0",
+    )

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from pyg_univgnn.algebra.cost import Census
 from pyg_univgnn.packed.tables import TableOwner, table
 
 
@@ -20,10 +21,11 @@ class Layout(TableOwner):
         super().__init__()
         self.sizes = sizes
         distinct = torch.stack(sizes.unique_consecutive(return_counts=True), dim=1)
-        self.groups: list[tuple[int, int]] = [(n, count) for n, count in distinct.tolist()]
+        self.census = Census((n, count) for n, count in distinct.tolist())
+        self.groups = self.census.groups
 
     def num_rows(self, order: int) -> int:
-        return sum(count * n**order for n, count in self.groups)
+        return self.census.rows(order)
 
     def blocks(self, values: Tensor, order: int) -> list[Tensor]:
         """One dense view of ``values`` for each distinct size."""

@@ -5,10 +5,13 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor
+from torch_geometric.typing import Adj
 
+from pyg_univgnn.algebra.cost import Pricer
+from pyg_univgnn.algebra.limits import check_cost
 from pyg_univgnn.packed import arguments
-from pyg_univgnn.packed.arguments import SparseBatch
 from pyg_univgnn.packed.graphs import Graphs
+from pyg_univgnn.packed.pyg_arguments import SparseBatch, check_pyg
 from pyg_univgnn.packed.tables import uncompiled
 
 
@@ -45,7 +48,7 @@ class GraphTensor:
     def from_pyg(
         cls,
         x: Tensor | None,
-        edge_index: Tensor,
+        edge_index: Adj,
         edge_attr: Tensor | None = None,
         batch: Tensor | None = None,
         batch_size: int | None = None,
@@ -58,11 +61,11 @@ class GraphTensor:
         The channels are ``edge_weight`` (1 by default), then ``edge_attr``, then ``x`` on the
         diagonal.
         """
-        return densify(
-            arguments.check_pyg(
-                x, edge_index, edge_weight, edge_attr, batch, batch_size, num_nodes=num_nodes
-            )
+        inputs = check_pyg(
+            cls, x, edge_index, edge_weight, edge_attr, batch, batch_size, num_nodes=num_nodes
         )
+        _check_size(inputs.graphs, 2, 1 + inputs.edge_attr.size(1) + inputs.x.size(1), inputs.x)
+        return densify(inputs)
 
     @classmethod
     @uncompiled
@@ -82,6 +85,7 @@ class GraphTensor:
         index = arguments.check_index("index", index, None)
         values = arguments.check_features("values", values, index.size(1), "column of index")
         graphs = arguments.check_graphs("index", index, batch, batch_size, num_nodes)
+        _check_size(graphs, len(index), values.size(1), values)
         return _scatter(graphs, len(index), graphs.rows(index), values)
 
     @classmethod
@@ -117,7 +121,10 @@ class GraphTensor:
     def to_padded(self) -> tuple[Tensor, Tensor]:
         """``dense [B, n, ..., n, C]``, padded with zeros, and its ``mask [B, n]``."""
         graphs = self._graphs
-        largest = max((n for n, _ in graphs.layout.groups), default=0)
+        census = graphs.layout.census
+        largest, pricer = census.largest, Pricer(census, self.values.element_size())
+        cost = pricer.matrix(census.rows(0) * largest**self.order, self.values.size(1))
+        check_cost(cost, f"a padded tensor of order {self.order}", census, "use to_list()")
         mask = torch.arange(largest, device=self.values.device) < graphs.sizes.unsqueeze(1)
         dense = self.values.new_zeros(len(mask), *[largest] * self.order, self.values.size(1))
         slots = graphs.unpack(graphs.layout.position(1), 1)
@@ -172,6 +179,14 @@ def densify(inputs: SparseBatch) -> GraphTensor:
     return edges.with_values(torch.cat([edges.values, nodes.values], dim=1))
 
 
+def _check_size(graphs: Graphs, order: int, channels: int, like: Tensor) -> None:
+    census = graphs.layout.census
+    cost = Pricer(census, like.element_size()).tensor(order, channels)
+    check_cost(cost, f"a tensor of order {order} with {channels} channels", census)
+
+
 def _scatter(graphs: Graphs, order: int, rows: Tensor, values: Tensor) -> GraphTensor:
-    dense = values.new_zeros(graphs.layout.num_rows(order), values.size(1))
-    return GraphTensor(order, dense.index_add_(0, rows, values), graphs)
+    # Half precision would lose count of many parallel edges.
+    wide = values.to(torch.promote_types(values.dtype, torch.float32))
+    dense = wide.new_zeros(graphs.layout.num_rows(order), wide.size(1)).index_add_(0, rows, wide)
+    return GraphTensor(order, dense.to(values.dtype), graphs)

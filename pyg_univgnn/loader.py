@@ -1,0 +1,151 @@
+"""Batches of equal work, where a fixed number of graphs would vary with their sizes."""
+
+from bisect import bisect_right
+from collections.abc import Iterator, Sequence
+from heapq import heapify, heappop, heappush
+from itertools import accumulate
+from math import ceil
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import torch.distributed as dist
+from torch.utils.data import Dataset, IterableDataset, Sampler
+
+from pyg_univgnn.algebra.options import check_count, check_positive
+
+Batches = list[list[int]]
+
+_TRIAL_SHUFFLES = 6
+"""The most batches that any of these needs is enough for most other shuffles too."""
+
+_SHUFFLES_PER_EPOCH = 50
+
+
+class BudgetBatchSampler(Sampler[list[int]]):
+    """Batches in which the sum of n^``order`` over the graphs is at most ``budget``.
+
+    Pass it as ``DataLoader(dataset, batch_sampler=...)``. Each graph comes exactly once an epoch,
+    on one rank, and one that is over the budget comes alone. ``len`` is exact, and the same in
+    every epoch and on every rank: the costliest batches are split until it is.
+
+    Args:
+        dataset: The graphs, which are read once for their ``num_nodes``, or those numbers.
+        budget: The largest sum of n^``order`` in a batch.
+        order: 2 evens out a layer's memory, and the layer's own order its work.
+        shuffle: Whether to draw another order of the graphs for each :meth:`set_epoch`.
+        seed: Of the shuffles. It must be the same on every rank.
+        num_replicas: The number of ranks; by default that of ``torch.distributed``, or 1.
+        rank: This process's, with the same default.
+
+    >>> list(BudgetBatchSampler([3, 4, 9, 1, 2], budget=25))
+    [[0, 1], [2], [3, 4]]
+    """
+
+    def __init__(
+        self,
+        dataset: Dataset[Any] | Sequence[Any],
+        budget: float,
+        order: int = 2,
+        shuffle: bool = False,
+        seed: int = 0,
+        num_replicas: int | None = None,
+        rank: int | None = None,
+    ) -> None:
+        self.budget, self.order = check_positive("budget", budget), check_count("order", order)
+        self.shuffle, self.seed, self.epoch = shuffle, check_count("seed", seed), 0
+        self.num_replicas, self.rank = _check_ranks(num_replicas, rank)
+        self._costs = [n**self.order for n in _sizes(dataset)]
+
+        # A learning-rate schedule needs one length for all epochs, so settle it here.
+        trials = range(_TRIAL_SHUFFLES if shuffle else 1)
+        steps = {trial: ceil(len(self._pack(0, trial)) / self.num_replicas) for trial in trials}
+        possible = [t for t in trials if steps[t] * self.num_replicas <= len(self._costs)]
+        if not possible:
+            raise ValueError(
+                f"{len(self._costs)} graphs are too few for {self.num_replicas} ranks to take "
+                f"{min(steps.values())} steps each, which budget={budget} needs; "
+                f"raise budget, or lower num_replicas"
+            )
+        self._sure_trial = max(possible, key=steps.__getitem__)
+        self._steps = steps[self._sure_trial]
+
+    def set_epoch(self, epoch: int) -> None:
+        """Call it before each epoch, on every rank, or ``shuffle`` repeats the first one."""
+        self.epoch = check_count("epoch", epoch)
+
+    def __len__(self) -> int:
+        return self._steps
+
+    def __iter__(self) -> Iterator[list[int]]:
+        count = self._steps * self.num_replicas
+        packings = (self._pack(self.epoch, trial) for trial in range(_SHUFFLES_PER_EPOCH))
+        batches = next((each for each in packings if len(each) <= count), None)
+        if batches is None:
+            batches = self._pack(0, self._sure_trial)
+            np.random.default_rng([self.seed, self.epoch]).shuffle(batches)
+        return iter(self._split(batches, count)[self.rank :: self.num_replicas])
+
+    def _pack(self, epoch: int, trial: int) -> Batches:
+        """Cut one order of the graphs into the longest runs that fit."""
+        graphs = list(range(len(self._costs)))
+        if self.shuffle:
+            np.random.default_rng([self.seed, epoch, trial]).shuffle(graphs)
+        spent = list(accumulate((self._costs[graph] for graph in graphs), initial=0))
+        budget = int(min(self.budget, spent[-1]))  # A float would round the sums.
+        batches, start = [], 0
+        while start < len(graphs):
+            stop = max(bisect_right(spent, spent[start] + budget) - 1, start + 1)
+            batches.append(graphs[start:stop])
+            start = stop
+        return batches
+
+    def _split(self, batches: Batches, count: int) -> Batches:
+        """Halve the costliest batch of several graphs until there are ``count``."""
+
+        def entry(place: int, batch: list[int]) -> tuple[bool, int, int, list[int]]:
+            return len(batch) == 1, -sum(self._costs[graph] for graph in batch), place, batch
+
+        places = accumulate(map(len, batches), initial=0)
+        heap = [entry(place, batch) for place, batch in zip(places, batches, strict=False)]
+        heapify(heap)
+        while len(heap) < count:
+            *_, place, batch = heappop(heap)
+            half = len(batch) // 2
+            heappush(heap, entry(place, batch[:half]))
+            heappush(heap, entry(place + half, batch[half:]))
+        return [batch for *_, batch in sorted(heap, key=lambda each: each[2])]
+
+
+def _sizes(dataset: Any) -> list[int]:
+    if isinstance(dataset, IterableDataset) or not hasattr(dataset, "__len__"):
+        raise TypeError(f"dataset is a {type(dataset).__name__}, expected one with an index")
+    graphs = dataset.tolist() if hasattr(dataset, "tolist") else dataset
+    sizes = []
+    for place in range(len(graphs)):
+        graph = graphs[place]
+        size = graph if isinstance(graph, Integral) else getattr(graph, "num_nodes", None)
+        if size is None:
+            raise TypeError(
+                f"dataset[{place}] is a {type(graph).__name__} with no num_nodes; "
+                f"set it, or pass the list of the graphs' sizes as dataset"
+            )
+        sizes.append(check_count(f"the size of dataset[{place}]", size))
+    return sizes
+
+
+def _check_ranks(num_replicas: int | None, rank: int | None) -> tuple[int, int]:
+    distributed = dist.is_available() and dist.is_initialized()
+    if num_replicas is None:
+        num_replicas = dist.get_world_size() if distributed else 1
+    if check_count("num_replicas", num_replicas, 1) == 1 and rank is None:
+        rank = 0
+    if rank is None and not distributed:
+        raise ValueError(
+            f"num_replicas is {num_replicas} but rank is None; "
+            f"pass rank, or call torch.distributed.init_process_group first"
+        )
+    rank = check_count("rank", dist.get_rank() if rank is None else rank)
+    if rank >= num_replicas:
+        raise ValueError(f"rank is {rank}, expected less than num_replicas, {num_replicas}")
+    return num_replicas, rank

@@ -1,0 +1,66 @@
+"""Read a sparse ``adj_t`` as a list of edges."""
+
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch_geometric.typing import SparseTensor
+
+
+class Adjacency(NamedTuple):
+    edge_index: Tensor
+    """One edge for each stored entry, in their order, which ``edge_attr`` follows."""
+    values: Tensor | None
+    num_nodes: int
+
+
+def is_adjacency(value: Any) -> bool:
+    return isinstance(value, SparseTensor) or (
+        isinstance(value, Tensor) and value.layout != torch.strided
+    )
+
+
+def read_adjacency(adj_t: Any) -> Adjacency:
+    """``adj_t`` is the transpose, as everywhere in PyG: its entry (i, j) is the edge j -> i."""
+    if isinstance(adj_t, SparseTensor):
+        shape, (targets, sources, values) = list(adj_t.sparse_sizes()), adj_t.coo()
+    else:
+        shape = list(adj_t.shape[: adj_t.dim() - adj_t.dense_dim()])
+    if len(shape) != 2 or shape[0] != shape[1]:
+        raise ValueError(
+            f"edge_index is a sparse matrix of shape {shape}, expected [num_nodes, num_nodes]: "
+            f"bipartite graphs are not supported"
+        )
+    if isinstance(adj_t, Tensor):
+        targets, sources, values = _entries(adj_t)
+    return Adjacency(torch.stack([sources, targets]), values, shape[0])
+
+
+def _entries(matrix: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    # PyG's to_edge_index marks the caller's matrix as coalesced, whether it is or not.
+    if matrix.layout == torch.sparse_coo:
+        rows, columns = matrix._indices()
+        return rows, columns, _stored_values(matrix)
+    if matrix.layout == torch.sparse_csr:
+        return _expand(matrix.crow_indices()), matrix.col_indices(), matrix.values()
+    if matrix.layout == torch.sparse_csc:
+        return matrix.row_indices(), _expand(matrix.ccol_indices()), matrix.values()
+    raise TypeError(
+        f"edge_index has layout {matrix.layout}, expected COO, CSR or CSC; "
+        f"pass edge_index.to_sparse_coo()"
+    )
+
+
+def _expand(pointers: Tensor) -> Tensor:
+    return torch.repeat_interleave(pointers.diff())
+
+
+def _stored_values(matrix: Tensor) -> Tensor:
+    if matrix.is_coalesced():
+        return matrix.values()
+    if not matrix.requires_grad:
+        return matrix._values()
+    # Only the sums of repeated entries have a gradient, so the repeats share their sum evenly.
+    _, entry, repeats = matrix._indices().unique(dim=1, return_inverse=True, return_counts=True)
+    sums = matrix.coalesce().values()
+    return (sums / repeats.view(-1, *[1] * matrix.dense_dim()))[entry]

@@ -1,0 +1,247 @@
+"""The one place where PyG's arguments are checked and tidied."""
+
+import inspect
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import reduce
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch_geometric import EdgeIndex
+
+from pyg_univgnn.packed import arguments
+from pyg_univgnn.packed.adjacency import is_adjacency, read_adjacency
+from pyg_univgnn.packed.batch_scope import scoped_batch
+from pyg_univgnn.packed.graphs import Edges, Graphs
+from pyg_univgnn.packed.tables import Latest, table
+
+_LIBRARIES = "pyg_univgnn", "torch", "torch_geometric"
+_latest_edges: Latest[Edges] = Latest()
+
+
+@dataclass(frozen=True)
+class SparseBatch:
+    """PyG's arguments after checking. Absent features have no columns."""
+
+    edges: Edges
+    x: Tensor
+    edge_weight: Tensor
+    edge_attr: Tensor
+
+    @property
+    def graphs(self) -> Graphs:
+        return self.edges.graphs
+
+
+def check_pyg(
+    reader: object,
+    x: Any,
+    edge_index: Any,
+    edge_weight: Any,
+    edge_attr: Any,
+    batch: Any,
+    batch_size: int | None,
+    *,
+    num_nodes: int | None = None,
+    edge_dim: int | None = None,
+    dtype: torch.dtype | None = None,
+) -> SparseBatch:
+    """Check the arguments of the layer ``reader``.
+
+    Features are cast to ``dtype``, by default the widest among them. ``edge_dim`` only settles
+    input that does not show its own width.
+    """
+    if isinstance(x, tuple):
+        raise TypeError("x is a tuple, expected one tensor: bipartite graphs are not supported")
+    if x is not None:
+        x = arguments.check_features("x", x, num_nodes, "node")
+        num_nodes = len(x)
+    third_places = {"edge_attr": edge_attr, "edge_weight": edge_weight} if batch is None else {}
+    values = None
+    if is_adjacency(edge_index):
+        edge_index, values, size = read_adjacency(edge_index)
+        if num_nodes not in (None, size):
+            raise ValueError(
+                f"edge_index is a sparse matrix of shape [{size}, {size}], "
+                f"expected [{num_nodes}, {num_nodes}]: one row and column for each node of x"
+            )
+        num_nodes = size
+    if batch is None:
+        batch, batch_size = _check_scope(reader, batch_size, num_nodes)
+    if batch is None and num_nodes is None:
+        num_nodes = _declared_nodes(edge_index)
+    edges = _check_edges(edge_index, batch, batch_size, num_nodes)
+    for name, value in third_places.items():
+        _refuse_misplaced_batch(name, value, edges, exact=batch is not None or bool(num_nodes))
+
+    num_edges = edges.index.size(1)
+    edge_weight = _check_edge_weight(edge_weight, num_edges)
+    edge_attr = _check_edge_attr(edge_attr, num_edges)
+    if values is not None:
+        edge_weight, edge_attr = _place_values(values, edge_weight, edge_attr, edge_dim)
+    arguments.check_devices(
+        "edge_index", edges.index, x=x, edge_weight=edge_weight, edge_attr=edge_attr
+    )
+    if batch is None and _looks_collated(edges):
+        warnings.warn(
+            "batch is None, so all nodes are treated as one graph, but edge_index looks like "
+            "several collated graphs. Pass batch=data.batch, or a batch of zeros for one graph. "
+            "If a container does not hand batch on, call it inside `with using_batch(batch):`.",
+            stacklevel=_callers_level(),
+        )
+    dtype = dtype or _widest_float([x, edge_attr, edge_weight])
+
+    def tidy(features: Tensor | None, *shape: int) -> Tensor:
+        if features is None:
+            return torch.ones(shape, dtype=dtype, device=edges.index.device)
+        return features.to(dtype)
+
+    return SparseBatch(
+        edges,
+        tidy(x, len(edges.graphs.batch), 0),
+        tidy(edge_weight, num_edges),
+        tidy(edge_attr, num_edges, 0 if num_edges else max(edge_dim or 0, 0)),
+    )
+
+
+def check_widths(inputs: SparseBatch, in_channels: int, edge_dim: int | None) -> None:
+    if inputs.edge_attr.size(1) == 1 and not edge_dim:
+        raise ValueError(
+            "edge_attr has 1 channel, expected none; pass it as edge_weight= if it holds weights, "
+            "or build the module with edge_dim=1"
+        )
+    arguments.check_width("x", inputs.x, "in_channels", in_channels)
+    arguments.check_width("edge_attr", inputs.edge_attr, "edge_dim", edge_dim or 0)
+
+
+def check_edge_list(edge_index: Any, num_nodes: int) -> Edges:
+    """The edges alone, as those of one graph."""
+    index = read_adjacency(edge_index).edge_index if is_adjacency(edge_index) else edge_index
+    return _check_edges(index, None, None, num_nodes)
+
+
+def _check_scope(
+    reader: object, batch_size: int | None, num_nodes: int | None
+) -> tuple[Tensor | None, int | None]:
+    batch, scoped_size = scoped_batch(reader)
+    if batch is not None and num_nodes is not None and batch.shape != (num_nodes,):
+        raise ValueError(
+            f"the batch of using_batch has shape {list(batch.shape)}, expected [{num_nodes}]: one "
+            f"graph id for each node. After pooling, enter using_batch again with the new batch"
+        )
+    return batch, scoped_size if batch_size is None else batch_size
+
+
+def _declared_nodes(edge_index: Any) -> int | None:
+    """Without ``x`` or ``batch``, only an ``EdgeIndex`` can tell of isolated last nodes."""
+    if not isinstance(edge_index, EdgeIndex) or edge_index.sparse_size() == (None, None):
+        return None
+    return max(edge_index.get_sparse_size())
+
+
+def _check_edges(
+    edge_index: Any, batch: Any, batch_size: int | None, num_nodes: int | None
+) -> Edges:
+    """Only the first layer to see a batch reads its ids, which makes a GPU wait."""
+    if isinstance(edge_index, Tensor) and edge_index.shape in ((0,), (0, 2), (2, 0)):
+        # What torch.tensor makes of an empty list of pairs.
+        edge_index = torch.empty(2, 0, dtype=torch.long, device=edge_index.device)
+    tensors = [arguments.check_integers("edge_index", edge_index)]
+    if batch is not None:
+        tensors.append(arguments.check_integers("batch", batch))
+
+    def build() -> Edges:
+        index = arguments.check_index("edge_index", edge_index, 2)
+        graphs = arguments.check_graphs("edge_index", index, batch, batch_size, num_nodes)
+        return Edges(index, graphs)
+
+    return _latest_edges.get(tensors, arguments.check_counts(batch_size, num_nodes), build)
+
+
+def _check_edge_weight(edge_weight: Any, num_edges: int) -> Tensor | None:
+    if edge_weight is None:
+        return None
+    weight = arguments.check_tensor("edge_weight", edge_weight)
+    if weight.is_complex() or weight.shape not in ((num_edges,), (num_edges, 1)):
+        raise ValueError(
+            f"edge_weight is {weight.dtype} of shape {list(weight.shape)}, expected "
+            f"[{num_edges}]: one real number for each edge; pass features as edge_attr="
+        )
+    return weight.flatten()
+
+
+def _check_edge_attr(edge_attr: Any, num_edges: int) -> Tensor | None:
+    # An empty list of features has lost its width.
+    is_empty_list = isinstance(edge_attr, Tensor) and edge_attr.shape == (0,) and not num_edges
+    if edge_attr is None or is_empty_list:
+        return None
+    return arguments.check_features("edge_attr", edge_attr, num_edges, "edge")
+
+
+def _place_values(
+    values: Tensor, edge_weight: Tensor | None, edge_attr: Tensor | None, edge_dim: int | None
+) -> tuple[Tensor | None, Tensor | None]:
+    """The values of ``adj_t`` are the weights, or the features if they have channels."""
+    is_one_feature = edge_dim == 1 and edge_attr is None
+    if values.dim() > 1 and (values.size(1) != 1 or is_one_feature):
+        features = arguments.check_features("edge_index.values()", values, None, "edge")
+        return edge_weight, _only_one("edge_attr", edge_attr, features)
+    if values.is_complex():
+        raise TypeError(f"edge_index has {values.dtype} values, expected real numbers")
+    if edge_weight is not None and (values == 1).all():
+        return edge_weight, edge_attr
+    return _only_one("edge_weight", edge_weight, values.flatten()), edge_attr
+
+
+def _only_one(name: str, given: Tensor | None, values: Tensor) -> Tensor:
+    if given is None:
+        return values
+    if given.shape != values.shape or (given != values).any():
+        raise ValueError(
+            f"{name} differs from the values of the sparse matrix in edge_index, which stand for "
+            f"it; pass only one of the two"
+        )
+    return given
+
+
+def _widest_float(tensors: Sequence[Tensor | None]) -> torch.dtype:
+    dtypes = [each.dtype for each in tensors if each is not None and each.is_floating_point()]
+    return reduce(torch.promote_types, dtypes or [torch.get_default_dtype()])
+
+
+def _refuse_misplaced_batch(name: str, value: Any, edges: Edges, exact: bool) -> None:
+    """Unless the number of nodes is ``exact``, there may be more than the edges show."""
+    if not isinstance(value, Tensor) or value.is_floating_point() or value.dim() != 1:
+        return
+    extra_nodes = len(value) - len(edges.graphs.batch)
+    if extra_nodes < 0 or (exact and extra_nodes) or not len(value):
+        return
+    if name == "edge_weight" and len(value) == edges.index.size(1):
+        # Integers are valid weights, so these must also make sense as graph ids.
+        sources, targets = value[edges.index]
+        if (sources != targets).any() or value.all():
+            return
+    raise TypeError(
+        f"{name} holds one integer for each node, as batch does; "
+        f"pass batch=batch by keyword, or {name}.float() if it does describe the edges"
+    )
+
+
+@table
+def _looks_collated(edges: Edges) -> bool:
+    """Whether the node ids fall into several runs with edges inside and none between."""
+    num_nodes = len(edges.graphs.batch)
+    low, high = edges.index.aminmax(dim=0)
+    opened = torch.bincount(low, minlength=num_nodes) - torch.bincount(high, minlength=num_nodes)
+    spanned = opened.cumsum(0) > 0
+    return int((spanned[:-1] & ~spanned[1:]).sum()) > 1
+
+
+def _callers_level() -> int:
+    """The ``stacklevel`` of the first frame that is neither in this package nor in its hosts."""
+    level, frame = 0, inspect.currentframe()
+    while frame and frame.f_globals.get("__name__", "").partition(".")[0] in _LIBRARIES:
+        level, frame = level + 1, frame.f_back
+    return level
