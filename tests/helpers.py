@@ -67,13 +67,16 @@ def assert_second_derivatives(layer, x):
     assert torch.autograd.gradgradcheck(function, [x.values])
 
 
-def run_python(script, **environment):
-    """What a script prints in a new process."""
-    result = subprocess.run(
-        [sys.executable, "-c", script], capture_output=True, text=True, env=os.environ | environment
-    )
+def run_interpreter(*arguments, **environment):
+    """What Python prints in a new process."""
+    command = [sys.executable, *map(str, arguments)]
+    result = subprocess.run(command, capture_output=True, text=True, env=os.environ | environment)
     assert result.returncode == 0, result.stderr
     return result.stdout
+
+
+def run_python(script, **environment):
+    return run_interpreter("-c", script, **environment)
 
 
 class OperationLog(TorchDispatchMode):

@@ -7,10 +7,16 @@ import torch
 from helpers import random_batch
 from torch._dynamo.testing import CompileCounterWithBackend
 from torch.testing import assert_close
-from torch_geometric.nn import global_add_pool
+from torch_geometric.nn import DirGNNConv, global_add_pool
 
 from pyg_univgnn import GraphTensor
-from pyg_univgnn.nn import EquivariantLinear, UniversalConv, UniversalGNN, UniversalLayer
+from pyg_univgnn.nn import (
+    EquivariantLinear,
+    UniversalConv,
+    UniversalGNN,
+    UniversalLayer,
+    using_batch,
+)
 
 BATCHES = [[4, 6], [7, 3, 9], [5, 1, 8, 2], [11, 0, 3, 3, 6], [12, 13], [2, 2, 2, 9, 4, 5]]
 
@@ -41,6 +47,16 @@ class Layers(torch.nn.Module):
         return self.layer(pairs.with_values(self.norm(pairs.values))).at(edge_index).tanh()
 
 
+class Directed(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.conv = DirGNNConv(UniversalConv(3, 2))
+
+    def forward(self, x, edge_index, batch, batch_size):
+        with using_batch(batch, batch_size):
+            return self.conv(x, edge_index).tanh()
+
+
 def model():
     return UniversalGNN(3, 4, 2, order=3, level="graph")
 
@@ -56,7 +72,7 @@ def forget_compiled_code():
 
 
 @pytest.mark.parametrize("dynamic", [None, True])
-@pytest.mark.parametrize("build", [Convs, Layers, model])
+@pytest.mark.parametrize("build", [Convs, Layers, Directed, model])
 def test_new_sizes_are_not_compiled_again(build, dynamic):
     module, counter = build(), CompileCounterWithBackend("aot_eager")
     compiled = torch.compile(module, backend=counter, dynamic=dynamic)

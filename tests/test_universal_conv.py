@@ -14,8 +14,7 @@ from helpers import (
 )
 from torch.testing import assert_close
 from torch_geometric.data import Batch
-from torch_geometric.explain.algorithm.utils import clear_masks, set_masks
-from torch_geometric.nn import Sequential, SimpleConv
+from torch_geometric.nn import SimpleConv
 from torch_geometric.utils import erdos_renyi_graph
 
 from pyg_univgnn import Basis
@@ -121,20 +120,3 @@ def test_second_derivatives(monkeypatch):
         lambda x, weight: call(conv, data, x=x, edge_weight=weight, edge_attr=None),
         [data.x.requires_grad_(), data.edge_weight.requires_grad_()],
     )
-
-
-def test_an_explainers_mask_removes_edges():
-    data, conv = random_batch([4, 3]), randomise(UniversalConv(3, 2, order=3, edge_dim=2))
-    keep = torch.rand(data.num_edges) < 0.5
-    set_masks(conv, torch.where(keep, 100.0, -100.0), data.edge_index)
-    masked = call(conv, data)
-    clear_masks(conv)
-    assert_close(masked, call(conv, data.edge_subgraph(keep)))
-
-
-def test_runs_in_pygs_sequential():
-    data, conv = random_batch([4, 3]), randomise(UniversalConv(3, 2, edge_dim=2))
-    signature = "x, edge_index, edge_attr, batch"
-    model = Sequential(signature, [(conv, f"{signature} -> x")])
-    out = model(data.x, data.edge_index, data.edge_attr, data.batch)
-    assert_close(out, call(conv, data, edge_weight=None))

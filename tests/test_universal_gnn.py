@@ -13,12 +13,7 @@ from pyg_univgnn.nn import UniversalGNN
 def test_equals_its_twin_at_every_level(level, order):
     model = randomise(UniversalGNN(3, 4, 2, order=order, level=level, edge_dim=2))
     graphs = [random_graph(n) for n in (4, 1, 0, 2, 0)]
-    expected = []
-    for graph in graphs:
-        n, features = graph.num_nodes, torch.cat([graph.edge_weight[:, None], graph.edge_attr], 1)
-        channels = twins.adjacency(n, graph.edge_index, features), torch.eye(n)[..., None] * graph.x
-        out = twins.universal_layer(model.layer, torch.cat(channels, dim=2), n, torch.sigmoid)
-        expected.append(out[tuple(graph.edge_index)] if level == "edge" else out)
+    expected = [twins.universal_gnn(model, graph, torch.sigmoid) for graph in graphs]
     actual = call(model, Batch.from_data_list(graphs))
     if level == "pair":
         actual = actual.to_list()

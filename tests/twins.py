@@ -88,7 +88,8 @@ def universal_conv(conv, data, act):
     """The formula in the docstring, on one graph."""
     n, order, weight = data.num_nodes, conv.order, data.edge_weight[:, None]
     edges = adjacency(n, data.edge_index, torch.cat([weight, data.edge_attr], dim=1))
-    hidden = act(linear(conv.lift_edges, edges, n) + linear(conv.lift_nodes, data.x, n))
+    lifted = linear(conv.lift_nodes, data.x, n) if conv.in_channels else 0
+    hidden = act(linear(conv.lift_edges, edges, n) + lifted)
     sums = []
     for steps in range(1, max(order, 2)):
         total = hidden.new_zeros(n, hidden.size(-1))
@@ -96,5 +97,14 @@ def universal_conv(conv, data, act):
             entry = (walk[:1] * (order - len(walk)) + walk)[:order]
             total[walk[-1]] += prod(edges[u, v, 0] for u, v in pairwise(walk)) * hidden[entry]
         sums.append(total)
-    local = conv.lin_root(data.x) + conv.lin_walks(torch.cat(sums, dim=1))
+    root = conv.lin_root(data.x) if conv.in_channels else 0
+    local = root + conv.lin_walks(torch.cat(sums, dim=1))
     return (linear(conv.project, hidden, n) + local) / 4
+
+
+def universal_gnn(model, data, act):
+    """The model's whole output tensor on one graph."""
+    n, features = data.num_nodes, torch.cat([data.edge_weight[:, None], data.edge_attr], dim=1)
+    channels = adjacency(n, data.edge_index, features), torch.eye(n)[..., None] * data.x
+    out = universal_layer(model.layer, torch.cat(channels, dim=2), n, act)
+    return out[tuple(data.edge_index)] if model.level == "edge" else out

@@ -130,7 +130,7 @@ class Pricer:
         entries = self.census.rows(plan.order) * channels
         return (
             self.route(plan.broadcast, plan.in_rank, channels)
-            + Cost(self.matrix(min(entries, TILE_ENTRIES), 3).memory, entries)
+            + Cost(self.matrix(min(entries, TILE_ENTRIES), 2).memory, entries)
             + self.route(plan.pool, plan.out_rank, channels)
         )
 

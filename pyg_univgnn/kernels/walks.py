@@ -106,12 +106,12 @@ def sum_over_walks(
 def price_walks(
     pricer: Pricer, plan: HiddenPlan, edges: Edges | None, channels: int, max_steps: int
 ) -> Cost:
-    """The walks' own gradient of the pieces, and two chunks: the first is kept."""
+    """The walks' own gradient of the pieces, one chunk, and the values kept of the first."""
     count = 0 if edges is None else _count_walks(edges, max_steps)
     forms, size = len(plan.broadcast.forms(plan.in_rank)), max(pricer.census.rows(2), MIN_CHUNK)
     gradient = pricer.matrix(pricer.census.rows(plan.in_rank), forms * channels).memory // 2
     read = comb(plan.order, plan.in_rank)  # The pieces of a walk that repeats no node.
-    chunks = pricer.matrix(min(count, 2 * size), (2 + read) * channels // 2, 3 * forms).memory
+    chunks = pricer.matrix(min(count, size * 3 // 2), (2 + read) * channels // 2, 3 * forms).memory
     return Cost(gradient + chunks, count * channels * ENTRIES_PER_WALK)
 
 

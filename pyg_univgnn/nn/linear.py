@@ -158,7 +158,7 @@ class EquivariantLinear(torch.nn.Module):
 
     def _materialize(self, in_channels: int) -> None:
         if self.in_channels == LAZY:
-            materialize(self.weight, self._weight_shape(in_channels))
+            materialize(self.weight, self._weight_shape(in_channels), self.weight)
             self.in_channels = in_channels
             self._draw_weight()
 

@@ -154,7 +154,7 @@ class UniversalConv(PyGModule):
 
     def _price(self, census: Census, edges: Edges | None) -> Cost:
         pricer, width = Pricer(census, self._dtype.itemsize), self.hidden_channels
-        total = pricer.tensor(2, self.lift_edges.in_channels)
+        total = pricer.tensor(2, 0)  # The lift counts the values.
         for lift in (self.lift_edges, self.lift_nodes):
             if lift is not None:
                 total += pricer.lift(lift._plan, lift.in_channels, width)
@@ -188,7 +188,9 @@ class UniversalConv(PyGModule):
             return
         if in_channels and self.lift_nodes is not None and self.lin_root is not None:
             self.lift_nodes._materialize(in_channels)
-            materialize(self.lin_root.weight, (self.out_channels, in_channels))
+            materialize(
+                self.lin_root.weight, (self.out_channels, in_channels), self.lift_nodes.weight
+            )
             self.lin_root.in_channels = in_channels
         else:
             self.lift_nodes = self.lin_root = None

@@ -23,9 +23,9 @@ def check_basis(aggr: str, basis: str) -> None:
 
 
 @torch.inference_mode(False)
-def materialize(weight: Tensor, shape: tuple[int, ...]) -> None:
+def materialize(weight: Tensor, shape: tuple[int, ...], like: Tensor) -> None:
     """Give a lazy weight its shape. It stays trainable if the first call is for inference."""
-    cast(UninitializedParameter, weight).materialize(shape)
+    cast(UninitializedParameter, weight).materialize(shape, like.device, like.dtype)
 
 
 def to_diagram(weight: Tensor, positions: int, basis: str) -> Tensor:

@@ -98,8 +98,8 @@ class UniversalGNN(PyGModule):
         return self.layer.bias.dtype
 
     def _price(self, census: Census, edges: Edges | None) -> Cost:
-        dense = Pricer(census, self._dtype.itemsize).tensor(2, self.layer.in_channels)
-        return dense + self.layer._price(census)
+        tables = Pricer(census, self._dtype.itemsize).tensor(2, 0)  # The layer counts the values.
+        return tables + self.layer._price(census)
 
     def _materialize(self, in_channels: int | None, edge_dim: int | None) -> None:
         in_channels = in_channels if self.in_channels == LAZY else self.in_channels

@@ -1,0 +1,75 @@
+"""Every module on PyG's arguments, and its right output, from the slow twins."""
+
+import pytest
+import torch
+import twins
+from helpers import call, randomise
+from torch_geometric.data import Data
+
+from pyg_univgnn import GraphTensor
+from pyg_univgnn.nn import UniversalConv, UniversalGNN
+
+NODE_LEVEL = ["conv-2", "conv-3", "node"]
+KINDS = [*NODE_LEVEL, "graph", "edge", "pair"]
+
+every_kind = pytest.mark.parametrize("kind", KINDS)
+node_level = pytest.mark.parametrize("kind", NODE_LEVEL)
+
+
+def construct(kind, in_channels=3, out_channels=3, edge_dim=None):
+    options = {"edge_dim": edge_dim, "act": "tanh"}
+    if kind.startswith("conv"):
+        return UniversalConv(in_channels, out_channels, 4, order=int(kind[-1]), **options)
+    return UniversalGNN(in_channels, 4, out_channels, order=3, level=kind, **options)
+
+
+def build(kind, *args, **kwargs):
+    return randomise(construct(kind, *args, **kwargs))
+
+
+def rows(out):
+    """An output as a matrix, with pairs in row-major order."""
+    if isinstance(out, GraphTensor):
+        return torch.cat([graph.flatten(0, 1) for graph in out.to_list()])
+    return out
+
+
+def run(module, data, **overrides):
+    return rows(call(module, data, **overrides))
+
+
+def right_output(module, graphs):
+    """From the definition, one graph at a time."""
+    twin = twins.universal_conv if isinstance(module, UniversalConv) else twins.universal_gnn
+    outputs = [twin(module, _complete(graph), torch.tanh) for graph in graphs]
+    return torch.cat([out.reshape(-1, module.out_channels) for out in outputs])
+
+
+def _complete(graph):
+    n, edges = graph.num_nodes, graph.edge_index.size(1)
+    defaults = {"x": (n, 0), "edge_weight": (edges,), "edge_attr": (edges, 0)}
+    features = {
+        name: graph.get(name, torch.ones(shape, dtype=torch.float64))
+        for name, shape in defaults.items()
+    }
+    return Data(edge_index=graph.edge_index, **features)
+
+
+def plain_graph(n, channels=3):
+    """A directed ring with one chord, so connected, and with no weights or edge features."""
+    ring = torch.stack([torch.arange(n), torch.arange(n).roll(-1)])
+    edge_index = torch.cat([ring, torch.tensor([[0], [2]])], dim=1)
+    return Data(x=torch.randn(n, channels, dtype=torch.float64), edge_index=edge_index)
+
+
+class OneByOne(torch.nn.Module):
+    """Stands in for a module inside a container, and gives the right output of each graph."""
+
+    def __init__(self, module, sizes):
+        super().__init__()
+        self.module, self.batch = module, torch.repeat_interleave(torch.tensor(sizes))
+
+    def forward(self, x, edge_index, edge_weight=None, edge_attr=None):
+        whole = Data(x=x, edge_index=edge_index, edge_weight=edge_weight, edge_attr=edge_attr)
+        graphs = [whole.subgraph(self.batch == graph) for graph in self.batch.unique()]
+        return right_output(self.module, graphs)

@@ -1,0 +1,190 @@
+"""Oversized input is priced and refused before anything is allocated for it."""
+
+import weakref
+from math import inf
+
+import pytest
+import torch
+from helpers import OperationLog, random_batch
+from subjects import build, construct, every_kind, rows, run
+from torch.testing import assert_close
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+from torch_geometric.utils import erdos_renyi_graph
+
+from pyg_univgnn import Cost, GraphTensor, set_limits
+from pyg_univgnn.algebra.cost import format_bytes, format_count
+from pyg_univgnn.nn import EquivariantLinear, UniversalConv, UniversalGNN, UniversalLayer
+
+HUGE = 200_000
+
+
+def path(n):
+    return torch.stack([torch.arange(n - 1), torch.arange(1, n)])
+
+
+def refusal(attempt, most_entries):
+    with OperationLog() as log, pytest.raises(ValueError, match=r"set_limits\(") as error:
+        attempt()
+    assert log.largest <= most_entries
+    return str(error.value)
+
+
+@every_kind
+def test_a_huge_graph(kind):
+    module, x, edge_index = construct(kind), torch.ones(HUGE, 3), path(HUGE)
+    message = refusal(lambda: module(x, edge_index), 3 * HUGE)
+    needed = module.estimate_cost(HUGE, edge_index)
+    assert message.startswith(f"{module} on one graph of 200000 nodes needs about {needed}, ")
+    for part in ("memory is 16 GB", "pass batch", "subgraphs", "set_limits(memory=..."):
+        assert part in message
+
+
+@pytest.mark.parametrize(
+    "make", [lambda: UniversalConv(0, 1, 1, order=6), lambda: UniversalGNN(0, 1, 1, order=6)]
+)
+def test_an_order_too_high_for_the_graph(make):
+    module = make()
+    message = refusal(lambda: module(None, path(100), batch=torch.zeros(100).long()), 200)
+    assert "100 nodes" in message
+    assert "limit on work is 2e+11. You can lower the order" in message
+
+
+@pytest.mark.parametrize("order", [9, 20, 10**12])
+@pytest.mark.parametrize("make", [UniversalConv, UniversalGNN, UniversalLayer])
+def test_an_order_too_high_for_any_graph(make, order):
+    with pytest.raises(ValueError, match=rf"10 nodes needs 10\^{order} entries.*Lower the order"):
+        make(1, 1, 1, order=order)
+
+
+def test_weights_too_large_to_hold():
+    assert "203 operators" in refusal(lambda: EquivariantLinear(10**5, 10**5, out_order=4), 0)
+
+
+def test_parallel_edges_that_make_too_many_walks():
+    conv, edge_index = UniversalConv(0, 1, order=5), torch.zeros(2, 10**5, dtype=torch.long)
+    assert "limit on work" in refusal(lambda: conv(None, edge_index), edge_index.numel())
+
+
+def nodes(*sizes):
+    return GraphTensor.from_list([torch.ones(n, 1) for n in sizes])
+
+
+@pytest.mark.parametrize(
+    ("attempt", "message"),
+    [
+        (lambda: GraphTensor.from_pyg(None, path(HUGE)), "200000 nodes"),
+        (lambda: GraphTensor.from_sparse(path(900).t(), torch.ones(2)), "order 899.*900 nodes"),
+        (lambda: EquivariantLinear(1, 1, in_order=1)(nodes(HUGE, 5)), "200005 nodes in 2 graphs"),
+        (lambda: UniversalLayer(1, 1, 1, in_order=1, order=3)(nodes(HUGE)), "200000 nodes"),
+        (lambda: nodes(HUGE, *[0] * 20_000).to_padded(), "to_list"),
+        (lambda: UniversalConv(0, 1)(None, torch.tensor([[0], [10**12]])), "1000000000001 nodes"),
+        (lambda: GraphTensor.from_pyg(None, path(2), None, torch.full((2,), 10**12)), "from 0"),
+        (
+            lambda: GraphTensor.from_pyg(None, path(2), None, torch.zeros(2).long(), 10**12),
+            "from 0",
+        ),
+    ],
+)
+def test_every_other_way_to_ask_for_too_much(attempt, message):
+    with OperationLog() as log, pytest.raises(ValueError, match=message):
+        attempt()
+    assert log.largest <= 3 * HUGE
+
+
+def test_a_second_derivative_is_priced_when_it_is_asked_for():
+    model, x = UniversalGNN(1, 64, 1, order=3), torch.ones(40, 1, requires_grad=True)
+    with set_limits(memory=model.estimate_cost(40).memory):
+        out = model(x, path(40)).sum()
+        torch.autograd.grad(out, x, retain_graph=True)
+        with pytest.raises(ValueError, match=r"create_graph=True.*40 nodes"):
+            torch.autograd.grad(out, x, create_graph=True)
+
+
+@every_kind
+@pytest.mark.parametrize("name", ["memory", "work"])
+def test_the_estimate_is_exactly_what_meets_the_limit(kind, name):
+    module, data = build(kind, edge_dim=2), random_batch([5, 0, 3])
+    needed = getattr(module.estimate_cost(data.ptr.diff(), data.edge_index), name)
+    with set_limits(**{name: needed}):
+        out = run(module, data)
+        with set_limits(**{name: needed - 1}), pytest.raises(ValueError, match="BudgetBatchSamp"):
+            run(module, data)
+    assert_close(out, run(module, data))
+
+
+def test_a_plain_call_lasts():
+    layer = EquivariantLinear(1, 1, in_order=1)
+    with set_limits(work=inf):
+        set_limits(work=layer.estimate_cost(3).work)
+        layer(nodes(3))
+        with pytest.raises(ValueError, match="4 nodes"):
+            layer(nodes(4))
+    layer(nodes(4))
+
+
+@pytest.mark.parametrize("limit", [0, -1, torch.nan, "16 GB"])
+def test_a_limit_is_a_positive_number(limit):
+    with pytest.raises((TypeError, ValueError), match=r"^memory is"):
+        set_limits(memory=limit)
+
+
+@pytest.mark.parametrize(
+    ("order", "width", "sizes"), [(2, 64, [2708]), (3, 128, [620] + [40] * 127), (4, 64, [198])]
+)
+def test_the_default_limits_admit_real_use(order, width, sizes):
+    cost = UniversalConv(width, width, order=order).estimate_cost(sizes)
+    assert cost.memory < 16e9
+    assert cost.work < 2e11
+
+
+class LiveBytes(TorchDispatchMode):
+    """The most memory that the tensors made under it held at once."""
+
+    def __init__(self):
+        super().__init__()
+        self.live, self.peak = weakref.WeakKeyDictionary(), 0
+
+    def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
+        result = operation(*args, **(kwargs or {}))
+        for tensor in filter(torch.is_tensor, tree_leaves(result)):
+            self.live[tensor.untyped_storage()] = tensor.untyped_storage().nbytes()
+        self.peak = max(self.peak, sum(self.live.values()))
+        return result
+
+
+@pytest.mark.parametrize(
+    ("make", "n", "degree"),
+    [
+        (lambda: UniversalConv(8, 32), 200, 4),
+        (lambda: UniversalConv(8, 32), 200, 190),
+        (lambda: UniversalConv(8, 16, order=3), 120, 4),
+        (lambda: UniversalConv(8, 16, order=3), 60, 50),
+        (lambda: UniversalConv(8, 8, 8, order=4), 30, 4),
+        (lambda: UniversalGNN(8, 16, 4, level="graph"), 200, 4),
+        (lambda: UniversalGNN(8, 16, 4, order=3, level="pair"), 120, 4),
+        (lambda: UniversalGNN(8, 16, 4, level="pair", aggr="max"), 200, 4),
+    ],
+)
+def test_the_estimate_is_within_a_factor_of_two_of_the_tensors_alive(make, n, degree):
+    module, edge_index = make().double(), erdos_renyi_graph(n, degree / n)
+    x, batch = torch.randn(n, 8, requires_grad=True), torch.zeros(n, dtype=torch.long)
+    run(build("graph", edge_dim=2), random_batch([1]))  # So that the index tables count.
+    with LiveBytes() as memory:
+        rows(module(x, edge_index, batch=batch)).square().sum().backward()
+    assert 0.5 < module.estimate_cost(n, edge_index).memory / memory.peak < 2
+
+
+def test_sizes_come_in_any_form_and_costs_add():
+    conv = UniversalConv(2, 2)
+    assert conv.estimate_cost(torch.tensor([3, 5])) == conv.estimate_cost(3) + conv.estimate_cost(
+        [5]
+    )
+    assert conv.estimate_cost([]) == Cost()
+    with pytest.raises(ValueError, match="sizes is -3"):
+        conv.estimate_cost([-3])
+
+
+def test_figures_are_short():
+    assert [format_bytes(count) for count in (12, 999_999, 16e9)] == ["12 bytes", "1 MB", "16 GB"]
+    assert format_count(1234 * 10**400) == "1.23e+403"

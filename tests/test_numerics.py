@@ -1,0 +1,75 @@
+"""Half precision, second derivatives and repeatable bits, on PyG's arguments."""
+
+import pytest
+import torch
+from helpers import assert_same_values_and_gradients, random_batch, random_graph
+from subjects import build, construct, every_kind, right_output, run
+from torch.testing import assert_close
+from torch_geometric.data import Data
+
+from pyg_univgnn import GraphTensor
+from pyg_univgnn.nn import UniversalConv, UniversalGNN
+
+halves = pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+
+
+@halves
+def test_parallel_edges_are_counted_in_single_precision(dtype):
+    weight = torch.ones(4096, dtype=dtype)
+    tensor = GraphTensor.from_pyg(None, torch.zeros(2, 4096, dtype=torch.long), edge_weight=weight)
+    assert_close(tensor.values, torch.full((1, 1), 4096, dtype=dtype))
+
+
+@halves
+@pytest.mark.parametrize("mode", ["autocast", "cast"])
+@pytest.mark.parametrize(("kind", "n"), [("conv-2", 600), ("conv-3", 70), ("graph", 70)])
+def test_long_sums_keep_their_accuracy(kind, n, mode, dtype):
+    """A bfloat16 sum of ones stops at 256, and a float16 sum at 2048."""
+    module = construct(kind)
+    star = torch.stack([torch.arange(n), torch.zeros(n, dtype=torch.long)])
+    data = Data(torch.ones(n, 3), torch.cat([star, star.flip(0)], dim=1))
+    expected = run(module.double(), data)
+    with torch.autocast("cpu", dtype, enabled=mode == "autocast"):
+        out = run(module.to(dtype if mode == "cast" else torch.float32), data)
+    assert out.dtype == dtype
+    assert (out - expected).norm() < 0.03 * expected.norm()
+
+
+@every_kind
+def test_a_gradient_penalty_trains_the_weights(kind):
+    module, graph = build(kind, edge_dim=2), random_graph(4)
+    inputs = [graph[name].requires_grad_() for name in ("x", "edge_attr", "edge_weight")]
+    actual, expected = (
+        torch.autograd.grad(out.square().sum(), inputs, create_graph=True)
+        for out in (run(module, graph), right_output(module, [graph]))
+    )
+    assert_same_values_and_gradients(actual, expected, [*inputs, *module.parameters()])
+
+
+@pytest.fixture
+def deterministic():
+    torch.use_deterministic_algorithms(True)
+    yield
+    torch.use_deterministic_algorithms(False)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: UniversalConv(3, 16, edge_dim=2),
+        lambda: UniversalConv(3, 16, order=3, edge_dim=2),
+        lambda: UniversalGNN(3, 16, 2, order=3, level="edge", edge_dim=2),
+        lambda: UniversalGNN(3, 4, 2, order=3, level="graph", edge_dim=2, aggr="max"),
+    ],
+)
+def test_deterministic_mode_gives_the_same_bits(make, deterministic):
+    module, data = make(), random_batch([70, 0, 9, 30])
+
+    def step():
+        out = run(module, data)
+        return [out, *torch.autograd.grad(out.square().sum(), list(module.parameters()))]
+
+    first = step()
+    run(module, random_batch([2]))  # The index tables are built again.
+    # This mode fills new memory with NaN, which equals nothing.
+    assert all(map(torch.equal, first, step()))

@@ -1,0 +1,239 @@
+"""Input as people bring it gives the output of its tidy equivalent, by the definition."""
+
+import warnings
+
+import pytest
+import torch
+from helpers import assert_same_values_and_gradients, random_graph
+from subjects import build, every_kind, node_level, plain_graph, right_output, rows, run
+from torch.testing import assert_close
+from torch_geometric import EdgeIndex
+from torch_geometric.data import Batch, Data
+from torch_geometric.nn import GraphNorm, LayerNorm
+from torch_geometric.transforms import ToSparseTensor
+
+from pyg_univgnn import GraphTensor
+
+pytestmark = [
+    pytest.mark.filterwarnings("ignore:Sparse ... tensor support"),
+    pytest.mark.filterwarnings("ignore:Sparse invariant checks"),
+]
+
+NO_EDGES = torch.empty(2, 0, dtype=torch.long)
+
+
+def edgeless(n):
+    return random_graph(n).edge_subgraph(torch.zeros(2 * n, dtype=torch.bool))
+
+
+def with_isolated_last_nodes():
+    graph = random_graph(2)
+    graph.x = torch.randn(5, 3, dtype=torch.float64)
+    return graph
+
+
+def with_repeats_and_loops():
+    graph = random_graph(3)
+    graph.edge_index = torch.tensor([[0, 0, 0, 1, 1, 2], [1, 1, 1, 1, 1, 0]])
+    return graph
+
+
+ODD_BATCHES = {
+    "no edges": lambda: [edgeless(3), edgeless(2)],
+    "one node": lambda: [edgeless(1)],
+    "isolated last nodes": lambda: [with_isolated_last_nodes(), with_isolated_last_nodes()],
+    "repeats and loops": lambda: [with_repeats_and_loops(), random_graph(1)],
+    "empty graphs": lambda: [random_graph(n) for n in (0, 3, 0, 2, 0)],
+    "only empty graphs": lambda: [random_graph(0), random_graph(0)],
+}
+
+
+@every_kind
+@pytest.mark.parametrize("case", ODD_BATCHES)
+def test_odd_graphs(kind, case):
+    module, graphs = build(kind, edge_dim=2), ODD_BATCHES[case]()
+    out = run(module, Batch.from_data_list(graphs))
+    assert_close(out, right_output(module, graphs))
+    gradients = torch.autograd.grad(out.sum(), list(module.parameters()))
+    assert all(gradient.isfinite().all() for gradient in gradients)
+
+
+@node_level
+@pytest.mark.parametrize("norm", [GraphNorm, LayerNorm])
+def test_normalising_odd_graphs_stays_finite(kind, norm):
+    module, norm = build(kind, edge_dim=2), norm(3).double()
+    graphs = [edgeless(1), edgeless(3), with_isolated_last_nodes()]
+    data = Batch.from_data_list(graphs)
+    assert_same_values_and_gradients(
+        [norm(run(module, data), data.batch)],
+        [norm(right_output(module, graphs), data.batch)],
+        list(module.parameters()),
+        tolerance=1e-7,
+    )
+
+
+@every_kind
+def test_unsorted_batch_with_unused_ids_keeps_the_callers_order(kind):
+    module, graphs = build(kind, edge_dim=2), [random_graph(n) for n in (0, 3, 0, 2, 0)]
+    data = Batch.from_data_list(graphs)
+    # The graphs interleave, and each one's nodes keep their order.
+    nodes = torch.tensor([3, 0, 1, 4, 2])
+    edge_index = nodes.argsort()[data.edge_index]
+    out = run(module, data, x=data.x[nodes], edge_index=edge_index, batch=data.batch[nodes].int())
+    expected = right_output(module, graphs)
+    assert_close(out, expected if kind in ("graph", "edge", "pair") else expected[nodes])
+
+
+@every_kind
+@pytest.mark.parametrize("poison", [torch.nan, torch.inf])
+@pytest.mark.parametrize("name", ["x", "edge_attr", "edge_weight"])
+def test_poison_stays_in_its_graph(kind, name, poison):
+    module, graphs = build(kind, edge_dim=2), [random_graph(n) for n in (4, 2, 4)]
+    graphs[2][name][0] = poison
+    expected = right_output(module, graphs[:2])
+    assert_close(run(module, Batch.from_data_list(graphs))[: len(expected)], expected)
+
+
+@every_kind
+@pytest.mark.parametrize("x", [None, torch.empty(5, 0)])
+def test_no_node_features(kind, x):
+    module, edge_index = build(kind, 0), torch.tensor([[0, 3], [1, 2]])
+    graphs = [Data(edge_index=edge_index[:, :1], num_nodes=2)]
+    graphs.append(Data(edge_index=edge_index[:, 1:] - 2, num_nodes=3))
+    out = module(x, edge_index, batch=torch.tensor([0, 0, 1, 1, 1]))
+    assert_close(rows(out), right_output(module, graphs))
+
+
+@every_kind
+def test_an_edge_index_or_a_matrix_tells_of_isolated_last_nodes(kind):
+    module, edge_index = build(kind, 0), torch.tensor([[0], [1]])
+    expected = right_output(module, [Data(edge_index=edge_index, num_nodes=4)])
+    adj_t = torch.sparse_coo_tensor(edge_index.flip(0), torch.ones(1), (4, 4))
+    for edges in (EdgeIndex(edge_index, sparse_size=(4, 4)), adj_t):
+        assert_close(rows(module(None, edges)), expected)
+
+
+@every_kind
+@pytest.mark.parametrize("edge_attr", [None, torch.tensor([])])
+@pytest.mark.parametrize(
+    "edge_index", [torch.tensor([]).long(), torch.tensor([[], []]), NO_EDGES.T]
+)
+def test_empty_lists_of_edges(kind, edge_index, edge_attr):
+    module, graph = build(kind, edge_dim=2), edgeless(2)
+    out = module(graph.x, edge_index, edge_attr=edge_attr)
+    assert_close(rows(out), right_output(module, [graph]))
+
+
+def as_adj_t(data, values, layout):
+    size = (data.num_nodes, data.num_nodes, *values.shape[1:])
+    matrix = torch.sparse_coo_tensor(data.edge_index.flip(0), values, size)
+    return matrix if layout == "uncoalesced" else matrix.coalesce().to_sparse(layout=layout)
+
+
+@pytest.mark.parametrize("kind", ["conv-2", "conv-3", "node", "graph", "pair"])
+@pytest.mark.parametrize(
+    "layout", ["uncoalesced", torch.sparse_coo, torch.sparse_csr, torch.sparse_csc]
+)
+def test_adj_t_is_the_transpose_and_holds_the_weights(kind, layout):
+    module, graphs = build(kind), [with_repeats_and_loops(), random_graph(4)]
+    for graph in graphs:
+        graph.edge_attr = None
+    data = Batch.from_data_list(graphs)
+    adj_t = as_adj_t(data, data.edge_weight, layout)
+    assert_close(rows(module(data.x, adj_t, batch=data.batch)), right_output(module, graphs))
+    assert layout != "uncoalesced" or not adj_t.is_coalesced()
+
+
+@pytest.mark.parametrize("kind", ["conv-3", "graph"])
+@pytest.mark.parametrize("layout", ["uncoalesced", torch.sparse_coo, torch.sparse_csr])
+def test_gradients_reach_the_values_of_adj_t(kind, layout):
+    module, graph = build(kind), with_repeats_and_loops()
+    graph.edge_attr, weight = None, graph.edge_weight.requires_grad_()
+    out = module(graph.x, as_adj_t(graph, weight, layout))
+    assert_same_values_and_gradients([out], [right_output(module, [graph])], [weight])
+
+
+@every_kind
+def test_edge_attr_and_edge_outputs_follow_the_stored_entries(kind):
+    module, graph = build(kind, edge_dim=2), with_repeats_and_loops()
+    adj_t = as_adj_t(graph, graph.edge_weight, "uncoalesced")
+    out = module(graph.x, adj_t, edge_attr=graph.edge_attr)
+    assert_close(rows(out), right_output(module, [graph]))
+
+
+@pytest.mark.parametrize("kind", ["conv-3", "graph"])
+@pytest.mark.parametrize("edge_dim", [1, 2])
+@pytest.mark.parametrize("keep", [False, True])
+@pytest.mark.parametrize("attr", [None, "edge_weight", "edge_attr"])
+def test_batches_of_pygs_transform(kind, attr, keep, edge_dim):
+    module, graphs = build(kind, edge_dim=edge_dim), [plain_graph(4), plain_graph(3)]
+    for graph in graphs:
+        graph.edge_weight = torch.randn(graph.num_edges, dtype=torch.float64)
+        graph.edge_attr = torch.randn(graph.num_edges, edge_dim, dtype=torch.float64)
+    transform = ToSparseTensor(attr, remove_edge_index=not keep)
+    data = Batch.from_data_list([transform(graph) for graph in graphs])
+    if (attr, keep, edge_dim) == ("edge_attr", True, 1):
+        data.edge_attr = None  # Beside it, values of one channel would be the weights.
+    assert_close(run(module, data, edge_index=data.adj_t), right_output(module, graphs))
+
+
+@pytest.mark.parametrize("name", ["edge_weight", "edge_attr"])
+def test_values_of_adj_t_that_contradict_an_argument_are_refused(name):
+    graph = random_graph(3)
+    with pytest.raises(ValueError, match=f"^{name} differs from the values"):
+        run(
+            build("conv-2", edge_dim=2),
+            graph,
+            edge_index=as_adj_t(graph, 2 * graph[name], "uncoalesced"),
+        )
+
+
+def test_from_pyg_reads_adj_t():
+    adjacency = torch.tensor([[0.0, 2, 0], [0, 0, 3], [0, 0, 0]])
+    (dense,) = GraphTensor.from_pyg(None, adjacency.t().to_sparse_csr()).to_list()
+    assert torch.equal(dense[..., 0], adjacency)
+    with pytest.raises(TypeError, match=r"^edge_index has layout .*to_sparse_coo"):
+        GraphTensor.from_pyg(None, adjacency.to_sparse_bsr((1, 1)))
+
+
+@every_kind
+def test_forgotten_batch_is_one_graph_with_a_warning(kind):
+    module, data = build(kind), Batch.from_data_list([plain_graph(3), plain_graph(3)])
+    with pytest.warns(UserWarning, match=r"batch=data\.batch.*using_batch"):
+        out = module(data.x, data.edge_index)
+    assert_close(rows(out), right_output(module, [Data(data.x, data.edge_index)]))
+
+
+@pytest.mark.parametrize(
+    "edges", [[[0, 1], [1, 2]], [[0, 1], [2, 3]], [[3], [4]], [[0, 4], [0, 4]], [[], []]]
+)
+def test_one_graph_gets_no_warning(edges):
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        build("conv-2")(torch.randn(5, 3), torch.tensor(edges))
+    assert not caught
+
+
+@every_kind
+@pytest.mark.parametrize("with_x", [False, True])
+@pytest.mark.parametrize("edges", [[[0], [1]], [[0, 1, 2, 3, 2], [1, 0, 3, 2, 2]]])
+def test_batch_in_the_third_place_is_refused(kind, edges, with_x):
+    x, batch = torch.randn(5, 3) if with_x else None, torch.tensor([0, 0, 1, 1, 1])
+    with pytest.raises(TypeError, match="batch=batch"):
+        build(kind, 3 * with_x)(x, torch.tensor(edges), batch)
+
+
+@every_kind
+@pytest.mark.parametrize("weights", [[1, 1, 1], [0, 2, 1]])
+def test_integer_weights_are_not_taken_for_batch(kind, weights):
+    module, graph = build(kind), plain_graph(3).edge_subgraph(torch.arange(3))
+    out = module(graph.x, graph.edge_index, edge_weight=torch.tensor(weights))
+    graph.edge_weight = torch.tensor(weights, dtype=torch.float64)
+    assert_close(rows(out), right_output(module, [graph]))
+
+
+@pytest.mark.parametrize("name", ["x", "edge_attr", "edge_weight"])
+def test_an_argument_on_another_device_is_named(name):
+    graph = random_graph(3)
+    with pytest.raises(ValueError, match=f"^{name} is on meta, but edge_index is on cpu"):
+        run(build("conv-2", edge_dim=2), graph, **{name: graph[name].to("meta")})

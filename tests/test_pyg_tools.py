@@ -1,0 +1,147 @@
+"""PyG's explainers, heterogeneous models, summaries and collation."""
+
+import pytest
+import torch
+from helpers import random_graph
+from subjects import build, construct, every_kind, node_level, plain_graph, right_output, run
+from torch.testing import assert_close
+from torch_geometric.data import Batch, Data, HeteroData
+from torch_geometric.data.hypergraph_data import HyperGraphData
+from torch_geometric.explain import Explainer, GNNExplainer
+from torch_geometric.explain.algorithm.utils import clear_masks, set_masks
+from torch_geometric.nn import HeteroConv, summary, to_hetero, to_hetero_with_bases
+
+from pyg_univgnn import GraphTensor
+from pyg_univgnn.nn import EquivariantLinear, UniversalConv, UniversalLayer
+
+
+@every_kind
+@pytest.mark.parametrize("logits", [False, True])
+def test_an_edge_mask_scales_the_edges(kind, logits):
+    module, graph = build(kind, edge_dim=2), random_graph(4)
+    mask = torch.nn.Parameter(torch.rand(graph.num_edges))
+    scale, scaled = (mask.sigmoid() if logits else mask).double(), graph.clone()
+    scaled.edge_weight, scaled.edge_attr = (
+        graph.edge_weight * scale,
+        graph.edge_attr * scale[:, None],
+    )
+    set_masks(module, mask, graph.edge_index, apply_sigmoid=logits)
+    masked, expected = run(module, graph), right_output(module, [scaled])
+    clear_masks(module)
+    assert_close(masked, expected)
+    assert_close(*(torch.autograd.grad(out.sum(), mask) for out in (masked, expected)))
+    assert_close(run(module, graph), right_output(module, [graph]))
+
+
+@pytest.mark.parametrize("kind", ["conv-3", "node", "graph"])
+def test_gnn_explainer_finds_the_edge_that_matters(kind):
+    module, graphs = construct(kind, out_channels=1), [plain_graph(5), plain_graph(4)]
+    data = Batch.from_data_list(graphs)
+    weight = torch.zeros(data.num_edges)
+    weight[2] = 1
+    explainer = Explainer(
+        module,
+        GNNExplainer(epochs=3),
+        explanation_type="model",
+        edge_mask_type="object",
+        model_config={"mode": "regression", "task_level": kind.replace("conv-3", "node")},
+    )
+    explanation = explainer(data.x.float(), data.edge_index, edge_weight=weight, batch=data.batch)
+    assert explanation.edge_mask.nonzero().flatten().tolist() == [2]
+    assert "_edge_mask" not in module.state_dict()
+
+
+class Wrapper(torch.nn.Module):
+    def __init__(self, layer):
+        super().__init__()
+        self.layer = layer
+
+    def forward(self, x, edge_index, batch):
+        return self.layer(x, edge_index, batch=batch)
+
+
+def two_relations(n):
+    data, graph = HeteroData(), plain_graph(n)
+    data["atom"].x = graph.x
+    data["atom", "bond", "atom"].edge_index = graph.edge_index
+    data["atom", "near", "atom"].edge_index = graph.edge_index[:, 1:].flip(0)
+    return data
+
+
+@node_level
+@pytest.mark.parametrize("in_channels", [3, -1])
+def test_to_hetero_adds_up_the_relations(kind, in_channels):
+    graphs = [two_relations(4), two_relations(3)]
+    data = Batch.from_data_list(graphs)
+    model = to_hetero(Wrapper(construct(kind, in_channels).double()), data.metadata())
+    out = model(data.x_dict, data.edge_index_dict, data.batch_dict)["atom"]
+    expected = sum(
+        right_output(
+            model.layer["__".join(relation)],
+            [Data(graph["atom"].x, graph[relation].edge_index) for graph in graphs],
+        )
+        for relation in data.edge_types
+    )
+    assert_close(out, expected)
+    first, second = (layer.parameters() for layer in model.layer.values())
+    assert not all(map(torch.equal, first, second))
+
+
+@node_level
+def test_bipartite_relations_are_refused(kind):
+    data = two_relations(3)
+    data["ring"].x = torch.randn(1, 3)
+    data["atom", "of", "ring"].edge_index = torch.tensor([[0], [0]])
+    data = Batch.from_data_list([data])
+    with pytest.raises(TypeError, match="bipartite"):
+        to_hetero(Wrapper(build(kind)), data.metadata())(
+            data.x_dict, data.edge_index_dict, data.batch_dict
+        )
+    with pytest.raises(TypeError, match="bipartite"):
+        HeteroConv({relation: build(kind) for relation in data.edge_types})(
+            data.x_dict, data.edge_index_dict
+        )
+
+
+@node_level
+def test_tools_that_cannot_work_say_what_to_use(kind):
+    metadata = two_relations(3).metadata()
+    with pytest.raises(TypeError, match="module of your own"):
+        to_hetero(build("node"), metadata)
+    with pytest.raises(TypeError, match="use to_hetero"):
+        to_hetero_with_bases(Wrapper(build(kind)), metadata, num_bases=2)
+
+
+@every_kind
+@pytest.mark.parametrize("leaf", ["MessagePassing", None])
+def test_summary_counts_the_parameters(kind, leaf):
+    module, data = Wrapper(build(kind)), Batch.from_data_list([plain_graph(4), plain_graph(3)])
+    table = summary(module, data.x, data.edge_index, data.batch, leaf_module=leaf)
+    (line,) = [line for line in table.splitlines() if type(module.layer).__name__ in line]
+    assert "[7, 3], [2, 9]" in line
+    assert f"{sum(parameter.numel() for parameter in module.parameters()):,}" in line
+
+
+def test_summary_of_layers_on_graph_tensors():
+    layers = torch.nn.Sequential(EquivariantLinear(1, 2), UniversalLayer(2, 3, 1, order=3))
+    table = summary(layers, GraphTensor.from_list([torch.ones(3, 3, 1)]))
+    assert table.count("EquivariantLinear") == 3
+
+
+def test_hyperedges_collate():
+    indices = [torch.tensor([[0], [1], [2]]), torch.tensor([[1, 0], [0, 1], [1, 1]])]
+    sizes, dense = (3, 2), []
+    for n, index in zip(sizes, indices, strict=True):
+        dense.append(torch.zeros(n, n, n, 1).index_put(tuple(index), torch.ones(1)))
+    data = Batch.from_data_list(
+        [Data(triple_index=index, num_nodes=n) for n, index in zip(sizes, indices, strict=True)]
+    )
+    tensor = GraphTensor.from_sparse(data.triple_index, torch.ones(3), data.batch)
+    assert_close(tensor.to_list(), dense)
+
+
+def test_an_incidence_list_that_crosses_graphs_is_refused():
+    incidence = torch.tensor([[0, 1, 2], [0, 0, 0]])
+    data = Batch.from_data_list([HyperGraphData(torch.ones(3, 1), incidence)] * 2)
+    with pytest.raises(ValueError, match=r"^edge_index.* one graph"):
+        UniversalConv(1, 2)(data.x, data.edge_index, batch=data.batch)
