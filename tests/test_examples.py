@@ -1,19 +1,16 @@
 import re
-import subprocess
-import sys
 from pathlib import Path
 
 import networkx as nx
 import pytest
+from helpers import run_interpreter
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
+SCRIPTS = sorted(path.name for path in EXAMPLES.glob("*.py") if path.name != "networks.py")
 
 
 def run(script, *arguments):
-    command = [sys.executable, EXAMPLES / script, *map(str, arguments)]
-    result = subprocess.run(command, capture_output=True, text=True)
-    assert result.returncode == 0, result.stderr
-    return result.stdout
+    return run_interpreter(EXAMPLES / script, *arguments)
 
 
 def score(report, name):
@@ -33,7 +30,7 @@ def write_tu_dataset(root, name, graphs, labels):
         (raw / f"{name}_{suffix}.txt").write_text("".join(f"{line}\n" for line in lines))
 
 
-@pytest.mark.parametrize("script", ["triangle_counting.py", "graph_classification.py"])
+@pytest.mark.parametrize("script", SCRIPTS)
 def test_help(script):
     assert "--seed" in run(script, "--help")
 
@@ -51,3 +48,10 @@ def test_graph_classification_learns_a_featureless_dataset(tmp_path):
     options = "--dataset SHAPES --folds 3 --runs 1 --epochs 40 --batch-size 5 --lr 0.01"
     report = run("graph_classification.py", "--root", tmp_path, *options.split())
     assert all(score(report, name) >= 90 for name in ("GINConv", "UniversalConv", "UniversalGNN"))
+
+
+def test_large_graph_is_classified_through_subgraphs():
+    options = "--nodes 3600 --roots 200 --max-nodes 20 --width 16 --budget 5000"
+    report = run("large_graph.py", *options.split())
+    assert score(report, "commonest class") < 45
+    assert score(report, "UniversalConv") > 75
