@@ -1,0 +1,60 @@
+"""Write a release's weights and outputs to tests/saved/, for every later release to load.
+
+python tests/saved_weights.py
+"""
+
+from pathlib import Path
+
+import torch
+from helpers import random_batch, randomise
+from torch_geometric.nn import MessagePassing
+
+import pyg_univgnn
+from pyg_univgnn import GraphTensor
+
+FOLDER = Path(__file__).parent / "saved"
+
+CASES = [
+    ("EquivariantLinear", (6, 2), {}),
+    ("EquivariantLinear", (6, 1), {"out_order": 3, "aggr": "sum", "basis": "orbit"}),
+    ("EquivariantLinear", (6, 2), {"out_order": 1, "aggr": "max", "bias": False}),
+    ("UniversalLayer", (6, 2, 2), {}),
+    ("UniversalLayer", (6, (2, 1), 2), {"order": (1, 3), "out_order": 1, "act": "cos"}),
+    *(("UniversalConv", (3, 2, 2), {"order": order, "edge_dim": 2}) for order in (1, 3, 4)),
+    ("UniversalConv", (3, 2), {"edge_dim": 2}),
+    ("UniversalGNN", (3, 2, 2), {"edge_dim": 2}),
+    *(
+        ("UniversalGNN", (3, 1, 2), {"order": 3, "level": level, "edge_dim": 2})
+        for level in ("graph", "edge", "pair")
+    ),
+]
+
+
+def construct(case):
+    return getattr(pyg_univgnn.nn, case["module"])(*case["args"], **case["options"])
+
+
+@torch.no_grad()
+def output(module, inputs):
+    dtype = next(module.parameters()).dtype
+    if isinstance(module, MessagePassing):
+        out = module(**inputs)
+    else:
+        out = module(GraphTensor.from_pyg(**inputs).to(dtype))
+    return out.to_list() if isinstance(out, GraphTensor) else out
+
+
+def write(path):
+    torch.manual_seed(0)
+    data = random_batch([5, 0, 1, 3])
+    inputs = {name: data[name] for name in ("x", "edge_index", "edge_attr", "edge_weight", "batch")}
+    cases = [dict(zip(("module", "args", "options"), case, strict=True)) for case in CASES]
+    for case in cases:
+        module = randomise(construct(case))
+        case.update(state_dict=module.state_dict(), output=output(module, inputs))
+    with path.open("xb") as file:  # A release's file is never rewritten.
+        torch.save({"inputs": inputs, "cases": cases}, file)
+
+
+if __name__ == "__main__":
+    write(FOLDER / f"{pyg_univgnn.__version__}.pt")
