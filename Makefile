@@ -1,10 +1,11 @@
 PYTHON ?= python3
 VENV ?= .venv
+CONSTRAINTS ?= constraints-dev.txt
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 SCATTER := $(VENV)-scatter
 
-.PHONY: demo test test-scatter bench lint install
+.PHONY: demo test test-scatter test-package test-oldest bench lint install
 
 # Idle OpenMP threads spin by default, which stalls small steps when another process holds a core.
 demo test test-scatter: export OMP_WAIT_POLICY ?= PASSIVE
@@ -19,6 +20,13 @@ test-scatter: $(SCATTER)/.scatter
 	$(SCATTER)/bin/python -c "import torch_scatter"
 	$(SCATTER)/bin/python -m pytest tests/test_extremes.py
 
+test-package: $(INSTALLED)
+	.ci/package $(BIN)/python
+
+# Needs PYTHON=python3.10, or another that the oldest torch has wheels for.
+test-oldest:
+	$(MAKE) test VENV=$(VENV)-oldest CONSTRAINTS=.ci/constraints-oldest.txt
+
 bench: $(VENV)/.bench
 	$(BIN)/python -m benchmarks $(ARGS)
 
@@ -30,19 +38,19 @@ lint: $(INSTALLED)
 install: $(INSTALLED)
 
 # torch goes in first, so that no other package picks its version.
-$(INSTALLED): setup.cfg constraints-dev.txt
+$(INSTALLED): setup.cfg $(CONSTRAINTS)
 	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install -c constraints-dev.txt torch
-	$(BIN)/pip install -c constraints-dev.txt -e ".[dev]"
+	$(BIN)/pip install -c $(CONSTRAINTS) torch
+	$(BIN)/pip install -c $(CONSTRAINTS) -e ".[dev]"
 	touch $@
 
 $(VENV)/.bench: $(INSTALLED)
-	$(BIN)/pip install -c constraints-dev.txt -e ".[bench]"
+	$(BIN)/pip install -c $(CONSTRAINTS) -e ".[bench]"
 	touch $@
 
 # Its own environment, so that `make test` still runs without it. It builds against torch.
-$(SCATTER)/.scatter: setup.cfg constraints-dev.txt
+$(SCATTER)/.scatter: setup.cfg $(CONSTRAINTS)
 	$(MAKE) install VENV=$(SCATTER)
-	$(SCATTER)/bin/pip install --upgrade setuptools wheel -c constraints-dev.txt torch
-	$(SCATTER)/bin/pip install --no-build-isolation -c constraints-dev.txt -e ".[scatter]"
+	$(SCATTER)/bin/pip install --upgrade setuptools wheel -c $(CONSTRAINTS) torch
+	$(SCATTER)/bin/pip install --no-build-isolation -c $(CONSTRAINTS) -e ".[scatter]"
 	touch $@
