@@ -46,9 +46,9 @@ def assert_equals_twin(layer, twin, tensors):
 
 
 def test_torch_scatter_is_used_if_installed(backend):
-    with torch.profiler.profile(acc_events=True) as profile:
+    with torch.autograd.profiler.profile() as profile:
         EquivariantLinear(1, 1, aggr="max")(GraphTensor.from_list([torch.randn(3, 3, 1)]))
-    names = {event.name for event in profile.events()}
+    names = {event.name for event in profile.function_events}
     assert ("torch_scatter::scatter_max" in names) == (backend == "torch_scatter")
 
 

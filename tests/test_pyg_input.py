@@ -208,9 +208,11 @@ def test_forgotten_batch_is_one_graph_with_a_warning(kind):
     "edges", [[[0, 1], [1, 2]], [[0, 1], [2, 3]], [[3], [4]], [[0, 4], [0, 4]], [[], []]]
 )
 def test_one_graph_gets_no_warning(edges):
+    conv = build("conv-2")
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
-        build("conv-2")(torch.randn(5, 3), torch.tensor(edges))
+        conv(torch.randn(4, 3), torch.tensor([[0, 2], [1, 3]]), batch_size=1)
+        conv(torch.randn(5, 3), torch.tensor(edges))
     assert not caught
 
 

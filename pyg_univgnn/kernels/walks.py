@@ -174,7 +174,7 @@ def _chunk(edges: Edges, plan: HiddenPlan, max_steps: int, start: int, stop: int
         parts.append(
             (
                 torch.cat([lingering, nodes])[: plan.order],
-                pad(ids, (0, 0, 0, max_steps - steps), value=edges.index.size(1)),
+                torch.cat([ids, torch.full_like(lingering, edges.index.size(1))]),
                 nodes[-1] * max_steps + (steps - 1),
             )
         )
