@@ -157,24 +157,66 @@ def test_a_recomputed_layer_gets_the_batch_of_its_first_run(wrap, around_backwar
 
 
 @pytest.mark.parametrize("reentrant", [False, True])
-def test_a_block_inside_a_checkpoint(reentrant, graphs, data):
+@pytest.mark.parametrize("wrap", [lambda module: module, *CHECKPOINTS.values()])
+def test_a_block_inside_a_checkpoint(reentrant, wrap, graphs, data):
     module = build("conv-2")
 
     def block(x):
         with using_batch(data.batch):
-            return module(x, data.edge_index)
+            return wrap(module)(x, data.edge_index)
 
     out = checkpoint(block, data.x.clone().requires_grad_(), use_reentrant=reentrant)
     expected = right_output(module, graphs)
     assert_close(gradients(module, out.square().sum()), gradients(module, expected.square().sum()))
 
 
+@pytest.mark.parametrize("wrap", CHECKPOINTS)
+def test_recomputation_in_nested_blocks(wrap, data):
+    module, x = build("conv-2"), data.x.clone().requires_grad_()
+
+    def loss(layer):
+        with using_batch(data.batch):
+            h = layer(x, data.edge_index).tanh()
+            with using_batch(torch.zeros_like(data.batch)):
+                h = layer(h, data.edge_index).tanh()
+            return layer(h, data.edge_index).square().sum()
+
+    expected = gradients(module, loss(module))
+    assert_close(gradients(module, loss(CHECKPOINTS[wrap](module))), expected)
+
+
+# The inner checkpoint warns in the outer one's first run, which is without gradients.
+@pytest.mark.filterwarnings("ignore:None of the inputs")
+@pytest.mark.parametrize("outer", CHECKPOINTS)
+@pytest.mark.parametrize("inner", CHECKPOINTS)
+def test_nested_checkpoints(outer, inner, graphs, data):
+    module, x = build("conv-2"), data.x.clone().requires_grad_()
+    layer = CHECKPOINTS[outer](CHECKPOINTS[inner](module))
+    with using_batch(data.batch):
+        loss = layer(x, data.edge_index).square().sum()
+    module(graphs[0].x, graphs[0].edge_index)
+    with using_batch(torch.zeros_like(data.batch)):
+        module(data.x, data.edge_index)
+        actual = gradients(module, loss)
+    assert_close(actual, gradients(module, right_output(module, graphs).square().sum()))
+
+
 def test_a_recomputation_that_cannot_be_placed_is_refused(monkeypatch):
-    monkeypatch.setattr(batch_scope, "REMEMBERED_SCOPES", 2)
-    batch, wrap = torch.tensor([0, 0, 1, 1]), CHECKPOINTS["DeepGCNLayer"]
-    for module, count in ((wrap(build("conv-2")), 3), (wrap(wrap(build("conv-2"))), 1)):
-        with pytest.raises(ValueError, match="using_batch cannot tell"):
-            edgeless_losses(module, [batch] * count).backward()
+    batches, wrap = [torch.tensor([0, 0, 1, 1])], CHECKPOINTS["DeepGCNLayer"]
+    layer = wrap(build("conv-2"))
+    with ThreadPoolExecutor(1) as pool:
+        loss = pool.submit(edgeless_losses, layer, batches).result() + edgeless_losses(
+            layer, [None]
+        )
+    with pytest.raises(ValueError, match="several threads"):
+        loss.backward()
+
+    monkeypatch.setattr(batch_scope, "REMEMBERED_SCOPES", 3)
+    layer = wrap(build("conv-2"))
+    for _ in range(4):
+        edgeless_losses(layer, batches * 2).backward()
+    with pytest.raises(ValueError, match="over 3 blocks"):
+        edgeless_losses(layer, batches * 4).backward()
 
 
 def test_threads_keep_their_own_batches(data):

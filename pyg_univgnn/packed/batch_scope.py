@@ -1,17 +1,18 @@
 """Supply ``batch`` to layers whose container does not hand it on."""
 
+import inspect
 from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import cached_property
 from math import inf
 from threading import get_ident
-from typing import NamedTuple
-from weakref import WeakKeyDictionary, WeakSet
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor
+from torch.autograd.function import BackwardCFunction
 
 from pyg_univgnn.packed.arguments import check_integers
 from pyg_univgnn.packed.tables import uncompiled
@@ -26,22 +27,28 @@ class ScopedBatch(NamedTuple):
 
 
 class _Scope:
-    """One ``using_batch`` block. Autograd numbers its nodes, so the block's form a range."""
+    """One ``using_batch`` block. Autograd numbers its nodes, so the block's own are a range."""
 
-    def __init__(self, given: ScopedBatch) -> None:
-        self.given, self.thread, self.backward_pass = given, get_ident(), _backward_pass()
+    def __init__(self, given: ScopedBatch, outer: "_Scope | None") -> None:
+        self.given, self.outer, self.backward_pass = given, outer, _backward_pass()
+        self.depth: int = 0 if outer is None else outer.depth + 1
         self.first_node, self.last_node = _next_node(), inf
+        batch, batch_size = given
+        # The caller may reuse their tensor before the backward pass.
+        self.kept = ScopedBatch(None if batch is None else batch.clone(), batch_size)
 
-    @cached_property
-    def kept(self) -> ScopedBatch:
-        """A copy, since the caller may reuse the tensor before the backward pass."""
-        batch, batch_size = self.given
-        return ScopedBatch(None if batch is None else batch.clone(), batch_size)
+
+class _Call(NamedTuple):
+    """A layer's first call in a block, or its first since it was last in one."""
+
+    scope: _Scope | None
+    thread: int | None
+    """None in a backward pass."""
+    next_node: int
 
 
 _current: ContextVar[_Scope | None] = ContextVar("using_batch", default=None)
-_history: WeakKeyDictionary[object, deque[tuple[_Scope, ScopedBatch]]] = WeakKeyDictionary()
-_ran_unscoped: WeakSet[object] = WeakSet()
+_calls: WeakKeyDictionary[object, deque[_Call]] = WeakKeyDictionary()
 
 
 @contextmanager
@@ -59,60 +66,79 @@ def using_batch(batch: Tensor | None, batch_size: int | None = None) -> Iterator
     ...     conv(torch.randn(4, 4), torch.tensor([[0, 2], [1, 3]])).shape
     torch.Size([4, 8])
     """
-    scope, outer = _enter(batch, batch_size)
+    scope = _enter(batch, batch_size)
     try:
         yield
     finally:
-        _leave(scope, outer)
+        _leave(scope)
 
 
 def scoped_batch(reader: object) -> ScopedBatch:
     """What ``using_batch`` holds for a layer that was given no ``batch``."""
     scope, backward_pass = _current.get(), _backward_pass()
+    calls = _calls.setdefault(reader, deque(maxlen=REMEMBERED_SCOPES))
     if backward_pass >= 0 and (scope is None or scope.backward_pass != backward_pass):
-        return _recall(reader)
-    if scope is None:
-        _ran_unscoped.add(reader)
-        return ScopedBatch()
-    history = _history.setdefault(reader, deque(maxlen=REMEMBERED_SCOPES))
-    if not history or history[-1][0] is not scope:
-        history.append((scope, scope.kept))
-    return scope.given
+        scope = _recall(list(calls))
+        return ScopedBatch() if scope is None else scope.kept
+    call = _Call(scope, get_ident() if backward_pass < 0 else None, _next_node())
+    if not calls or calls[-1][:2] != call[:2]:
+        calls.append(call)
+    return ScopedBatch() if scope is None else scope.given
 
 
-def _recall(reader: object) -> ScopedBatch:
-    """The batch that was in force when the running node of the backward pass was made."""
-    history, node = list(_history.get(reader, ())), torch._C._current_autograd_node()
-    if not history or node is None:
-        return ScopedBatch()
-    number = node._sequence_nr()
-    # Each thread numbers its own nodes, and only an accelerator runs them on another.
-    own = [(scope, kept) for scope, kept in history if scope.thread == get_ident()]
-    for scope, kept in reversed(own or history):
-        if scope.first_node <= number < scope.last_node:
-            return kept
-    forgotten = len(history) == REMEMBERED_SCOPES and number < history[0][0].first_node
-    if forgotten or reader not in _ran_unscoped:
-        raise ValueError(
-            f"batch is None while a checkpoint recomputes a layer, and using_batch cannot tell "
-            f"which batch it had: checkpoints are nested, or over {REMEMBERED_SCOPES} blocks have "
-            f"run since. Pass batch to the layer, or call backward() inside the block"
-        )
-    return ScopedBatch()
+def _recall(calls: list[_Call]) -> _Scope | None:
+    """The block that was open when the node that now recomputes the layer was made."""
+    scopes, numbers = [call.scope for call in calls if call.scope is not None], _running_nodes()
+    if not scopes or not numbers:
+        return None
+    if len({call.thread for call in calls} - {None}) > 1:
+        raise _cannot_recall("it ran on several threads")  # Each numbers its own nodes.
+    if len(calls) == REMEMBERED_SCOPES and numbers[-1] < calls[0].next_node:
+        raise _cannot_recall(f"it has run in over {REMEMBERED_SCOPES} blocks since")
+    for number in numbers:
+        # Only the outermost node is from the forward pass. Recomputations made the others.
+        around = [
+            scope
+            for scope in scopes
+            if scope.first_node <= number < scope.last_node
+            and (scope.backward_pass < 0) == (number == numbers[-1])
+        ]
+        if around:
+            return max(around, key=lambda scope: scope.depth)
+    return None
+
+
+def _running_nodes() -> list[int]:
+    """The running node of the backward pass, then the checkpoints that it is nested in."""
+    nodes: list[Any] = [torch._C._current_autograd_node()]
+    frame = inspect.currentframe()
+    while frame:
+        in_function = frame.f_globals.get("__name__") == BackwardCFunction.__module__
+        if in_function and isinstance(frame.f_locals.get("self"), BackwardCFunction):
+            nodes.append(frame.f_locals["self"])
+        frame = frame.f_back
+    return [node._sequence_nr() for node in nodes if node is not None]
+
+
+def _cannot_recall(cause: str) -> ValueError:
+    return ValueError(
+        f"using_batch cannot tell which batch a layer had before a checkpoint recomputed it, "
+        f"because {cause}. Pass batch to the layer, or enter using_batch inside the checkpoint"
+    )
 
 
 @uncompiled
-def _enter(batch: Tensor | None, batch_size: int | None) -> tuple[_Scope, _Scope | None]:
+def _enter(batch: Tensor | None, batch_size: int | None) -> _Scope:
     batch = None if batch is None else check_integers("the batch of using_batch", batch)
-    scope, outer = _Scope(ScopedBatch(batch, batch_size)), _current.get()
+    scope = _Scope(ScopedBatch(batch, batch_size), _current.get())
     _current.set(scope)
-    return scope, outer
+    return scope
 
 
 @uncompiled
-def _leave(scope: _Scope, outer: _Scope | None) -> None:
+def _leave(scope: _Scope) -> None:
     scope.last_node = _next_node()
-    _current.set(outer)
+    _current.set(scope.outer)
 
 
 def _backward_pass() -> int:
