@@ -140,3 +140,62 @@ def test_level_settles_equal_counts(check):
         check(build("edge"), rings)
     check(build("edge"), rings, level="edge")
     check(build("node"), rings, level="node")
+
+
+@both_checks
+@pytest.mark.parametrize(
+    "disguise", [lambda out: out - 11_000, lambda out: torch.cat([out, out * 0 - 1e9], dim=1)]
+)
+def test_large_outputs_do_not_hide_a_fault(check, disguise, data):
+    check(lambda x: disguise(x.float()), data)
+    with pytest.raises(AssertionError, match="differs by"):
+        check(lambda x: disguise(x.float() + 0.3 * x.float().roll(1, 0)), data)
+
+
+@both_checks
+@pytest.mark.parametrize("key", ["edge_index", "new"])
+def test_a_batch_changed_since_collation_is_refused(check, key, data):
+    data[key] = torch.cat([data.edge_index, data.edge_index], dim=1)
+    with pytest.raises(ValueError, match=f"^data.{key} was changed"):
+        check(lambda x: x, data)
+
+
+@both_checks
+def test_attributes_are_told_apart_by_all_the_graphs(check):
+    graphs = [plain_graph(3).edge_subgraph(torch.arange(3)), plain_graph(4)]
+    for graph in graphs:
+        graph.update({"bond": torch.randn(graph.num_edges), "u": torch.randn(3), "root_index": 1})
+
+    def function(x, edge_index, bond, u, root_index, x_batch):
+        summed = torch.zeros(len(x)).index_add(0, edge_index[1], bond)
+        return summed + u.view(-1, 3)[x_batch, 0] + x[root_index, 0][x_batch].float()
+
+    check(function, Batch.from_data_list(graphs, follow_batch=["x"]), level="node")
+
+
+def forces(x, edge_index):
+    x = x.clone().requires_grad_()
+    return torch.autograd.grad(x[edge_index].prod(0).sum(), x)[0]
+
+
+CONV = build("conv-2")
+CALLING_STYLES = {
+    "absent features": lambda x, edge_index, edge_attr, batch: CONV(
+        x, edge_index, edge_attr, batch
+    ),
+    "a batch with options": lambda batch, scale=2: scale * batch.x,
+    "other keywords": lambda x, edge_index, **options: CONV(x, edge_index, **options),
+    "squeezed": lambda data: global_mean_pool(data.x, data.batch).squeeze(),
+    "gradients": forces,
+}
+
+
+@both_checks
+@pytest.mark.parametrize("style", CALLING_STYLES)
+def test_ways_to_be_called(check, style):
+    check(CALLING_STYLES[style], [plain_graph(3), plain_graph(4)])
+
+
+def test_names_that_the_batch_lacks_get_a_hint(data):
+    with pytest.raises(TypeError, match=r"takes \(h, adj\).*wrap it"):
+        assert_equivariant(lambda h, adj: h, data)

@@ -21,7 +21,6 @@ class _Output(NamedTuple):
     """How many leading axes of a graph's part run over its nodes or its edges."""
 
 
-@torch.no_grad()
 def assert_equivariant(
     function: Callable[..., Any],
     data: Graphs,
@@ -36,12 +35,13 @@ def assert_equivariant(
     Args:
         function: A module in ``eval()`` mode, or any function. It gets the attributes of the
             batch that it names, such as ``x``, ``edge_index``, ``batch`` and ``batch_size``, or
-            the whole batch if it names none. It returns a tensor or a ``GraphTensor``.
+            the whole batch if it takes one other argument. It returns a tensor or a
+            ``GraphTensor``.
         data: A ``Data``, a ``Batch``, a list of ``Data``, or a ``GraphTensor``.
         level: Whether a tensor has a row for each ``"graph"``, ``"node"`` or ``"edge"``. It is
             needed only if the number of rows does not tell.
-        tolerance: The largest difference, as a share of the largest output. By default about 1e-4
-            for float32 and 1e-9 for float64.
+        tolerance: The largest difference, as a share of how much the outputs typically vary. By
+            default about 1e-4 for float32 and 1e-9 for float64.
         trials: How many random relabellings to try.
         seed: For those. Torch's own random state is left alone.
 
@@ -67,7 +67,6 @@ def assert_equivariant(
         _compare(after.graphs, expected, tolerance, fault)
 
 
-@torch.no_grad()
 def assert_batch_independent(
     function: Callable[..., Any],
     data: Graphs,
@@ -114,13 +113,15 @@ def _reference(function: Callable[..., Any], sample: Sample, level: str | None) 
 def _run(function: Callable[..., Any], sample: Sample, level: str | None) -> _Output:
     output = sample.feed(function)
     if isinstance(output, GraphTensor):
-        return _Output(output.to_list(), "node", output.order)
+        return _Output([part.detach() for part in output.to_list()], "node", output.order)
     if not isinstance(output, Tensor):
         raise TypeError(
             f"function returned a {type(output).__name__}, expected a tensor or a GraphTensor; "
             f"wrap it in a function that picks one"
         )
-    output = torch.atleast_1d(output)
+    output = torch.atleast_1d(output.detach())
+    if level == "graph" and len(sample.sizes) == 1:
+        output = output.reshape(1, -1)  # The function may have squeezed its one row.
     rows = {"graph": [1] * len(sample.sizes), "node": sample.sizes, "edge": sample.edge_counts}
     levels = list(rows) if level is None else [check_choice("level", level, rows)]
     fitting = [name for name in levels if sum(rows[name]) == len(output)]
@@ -131,25 +132,39 @@ def _run(function: Callable[..., Any], sample: Sample, level: str | None) -> _Ou
             f"node or edge, and level= to say which if two counts are equal"
         )
     (level,) = fitting
-    return _Output(output.split(rows[level]), level, int(level != "graph"))
+    if level == "graph":
+        return _Output(output.reshape(len(output), -1).split(1), level, 0)
+    return _Output(output.split(rows[level]), level, 1)
 
 
 def _compare(
     actual: Sequence[Tensor], expected: Sequence[Tensor], tolerance: float | None, fault: str
 ) -> None:
-    if tolerance is None:
-        dtype = expected[0].dtype
-        tolerance = torch.finfo(dtype).eps ** 0.57 if dtype.is_floating_point else 0
-    allowed = tolerance * max(map(_largest, expected))
+    dtype = expected[0].dtype
+    eps = torch.finfo(dtype).eps if dtype.is_floating_point else 0.0
+    tolerance = eps**0.57 if tolerance is None else tolerance
+    # An offset, or one large column, must excuse no more than its own rounding.
+    rounding = min(64 * eps, tolerance)
+    slack = tolerance * _variation(expected, rounding)
     for graph, (found, wanted) in enumerate(zip(actual, expected, strict=True)):
+        about = f"the function {fault}, the output for graph {graph}"
         if found.shape != wanted.shape:
-            change = f"has shape {list(found.shape)}, not {list(wanted.shape)}"
-        elif not (gap := _largest(found.cpu().double() - wanted.cpu().double())) <= allowed:
-            change = f"differs by {gap:.3g}, where {allowed:.3g} is allowed"
-        else:
-            continue
-        raise AssertionError(f"the function {fault}, the output for graph {graph} {change}")
+            raise AssertionError(f"{about} has shape {list(found.shape)}, not {list(wanted.shape)}")
+        found, wanted = found.cpu().double(), wanted.cpu().double()
+        if (wrong := ~found.isclose(wanted, rounding, slack)).any():
+            raise AssertionError(
+                f"{about} differs by {(found - wanted)[wrong].abs().max():.3g}, where outputs "
+                f"vary by {_variation(expected, rounding):.3g}. If that is only rounding, check in "
+                f"float64 or raise tolerance"
+            )
 
 
-def _largest(tensor: Tensor) -> float:
-    return float(tensor.cpu().double().abs().max()) if tensor.numel() else 0.0
+def _variation(parts: Sequence[Tensor], rounding: float) -> float:
+    """The median distance of an entry from its column's median, or from zero if none differs."""
+    columns = parts[0].size(-1) if parts[0].dim() > 1 else 1
+    entries = torch.cat([part.reshape(-1, columns) for part in parts]).cpu().double()
+    distances = (entries - entries.median(0).values).abs()
+    for sizes in (distances[distances > rounding * entries.abs()], entries[entries != 0].abs()):
+        if len(sizes):
+            return float(sizes.median())
+    return 0.0

@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable, Sequence
 from copy import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import torch
@@ -44,6 +44,9 @@ class DenseSample:
 @dataclass(frozen=True)
 class SparseSample:
     graphs: list[Data]
+    levels: dict[str, str | None]
+    """Whether each attribute runs over ``"node"`` or ``"edge"``."""
+    follow_batch: list[str]
 
     @property
     def sizes(self) -> list[int]:
@@ -54,19 +57,28 @@ class SparseSample:
         return [graph.num_edges for graph in self.graphs]
 
     def alone(self, graph: int) -> "SparseSample":
-        return SparseSample([self.graphs[graph]])
+        return replace(self, graphs=[self.graphs[graph]])
 
     def relabelled(self, relabellings: Sequence[Relabelling]) -> "SparseSample":
-        return SparseSample(list(map(_relabel, self.graphs, relabellings)))
+        return replace(self, graphs=list(map(self._relabel, self.graphs, relabellings)))
 
     def feed(self, function: Callable[..., Any]) -> Any:
-        """By name if ``function`` names any of the batch's attributes, or else the batch whole."""
-        data = Batch.from_data_list(self.graphs)
-        known = {"x": None, **data.to_dict(), "batch_size": data.num_graphs}
-        parameters = inspect.signature(getattr(function, "forward", function)).parameters
-        named = {name: known[name] for name in parameters if name in known}
-        # PyG's users also call the whole batch `batch`.
-        return function(**named) if named and list(parameters) != ["batch"] else function(data)
+        return _call(function, self.collate())
+
+    def collate(self) -> Batch:
+        return Batch.from_data_list(self.graphs, self.follow_batch)
+
+    def _relabel(self, graph: Data, relabelling: Relabelling) -> Data:
+        new, new_ids = copy(graph), relabelling.nodes.argsort()
+        for key, value in graph:
+            if level := self.levels[key]:
+                ids = relabelling.nodes if level == "node" else relabelling.edges
+                value = value.index_select(graph.__cat_dim__(key, value), ids.to(value.device))
+            if _holds_node_ids(graph, key):
+                value = torch.as_tensor(value)
+                value = new_ids.to(value)[value.long()]
+            new[key] = value
+        return new
 
 
 Sample = DenseSample | SparseSample
@@ -90,7 +102,13 @@ def read_sample(data: Any) -> Sample:
                 "data has a sparse matrix or its own batch vector, which cannot be relabelled; "
                 "pass a list of graphs with edge_index"
             )
-    return SparseSample(graphs)
+    keys = data.keys() if isinstance(data, Batch) else []
+    follow_batch = [key for key in keys if f"{key}_batch" in keys and f"{key}_ptr" in keys]
+    levels = {key: _level(graphs, key) for graph in graphs[:1] for key, _ in graph}
+    sample = SparseSample(graphs, levels, follow_batch)
+    if isinstance(data, Batch):
+        _check_unchanged(data, sample.collate())
+    return sample
 
 
 def permute(tensor: Tensor, permutation: Tensor, axes: int) -> Tensor:
@@ -100,19 +118,57 @@ def permute(tensor: Tensor, permutation: Tensor, axes: int) -> Tensor:
     return tensor
 
 
-def _relabel(graph: Data, relabelling: Relabelling) -> Data:
-    """PyG's own rules say which attributes hold node ids, and which run over nodes or edges."""
-    new = copy(graph)
-    for key, value in graph:
-        if not isinstance(value, Tensor):
-            continue
-        axis = graph.__cat_dim__(key, value)
-        nodes, edges = (ids.to(value.device) for ids in relabelling)
-        if graph.is_edge_attr(key):
-            value = value.index_select(axis, edges)
-        elif graph.is_node_attr(key):
-            value = value.index_select(axis, nodes)
-        if not value.is_floating_point() and torch.as_tensor(graph.__inc__(key, value)).all():
-            value = nodes.argsort()[value.long()].to(value.dtype)
-        new[key] = value
-    return new
+def _check_unchanged(data: Batch, rebuilt: Batch) -> None:
+    """``to_data_list`` cuts where the batch was joined, and drops what was added since."""
+    for key, value in data:
+        again = rebuilt.get(key)
+        if again is None or (isinstance(value, Tensor) and not _same(value, again)):
+            raise ValueError(
+                f"data.{key} was changed after the graphs were collated, so the batch cannot be "
+                f"taken apart; make the change to each graph, and pass their list"
+            )
+
+
+def _same(first: Tensor, second: Tensor) -> bool:
+    return first.shape == second.shape and bool(first.isclose(second, 0, 0, equal_nan=True).all())
+
+
+def _level(graphs: Sequence[Data], key: str) -> str | None:
+    """As PyG guesses it, but from all the graphs: in one, two counts may be equal by chance."""
+    if not all(isinstance(graph[key], Tensor) and graph[key].dim() for graph in graphs):
+        return None
+    lengths = [graph[key].size(graph.__cat_dim__(key, graph[key]) or 0) for graph in graphs]
+    counts = {"node": [g.num_nodes for g in graphs], "edge": [g.num_edges for g in graphs]}
+    likeliest_first = ("edge", "node") if "edge" in key else ("node", "edge")
+    return next((level for level in likeliest_first if counts[level] == lengths), None)
+
+
+def _holds_node_ids(graph: Data, key: str) -> bool:
+    """Those that collation offsets by the number of nodes."""
+    value = graph[key]
+    is_integer = isinstance(value, int) or (
+        isinstance(value, Tensor) and not value.is_floating_point()
+    )
+    return is_integer and bool(torch.as_tensor(graph.__inc__(key, value)).all())
+
+
+def _call(function: Callable[..., Any], data: Batch) -> Any:
+    """Pass the attributes that ``function`` names, or the whole batch if it wants one thing."""
+    known = dict.fromkeys(["x", "edge_attr", "edge_weight"]) | data.to_dict()
+    known["batch_size"] = data.num_graphs
+    uncompiled = getattr(function, "_orig_mod", function)
+    parameters = inspect.signature(getattr(uncompiled, "forward", uncompiled)).parameters.values()
+    variadic = [p.kind for p in parameters if p.kind in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
+    required = [p.name for p in parameters if p.default is p.empty and p.kind not in variadic]
+    # PyG's users also call the whole batch `batch`.
+    if len(required) == 1 and (required[0] not in known or required == ["batch"]):
+        return function(data)
+    names = [p.name for p in parameters if p.name in known]
+    if not names or not set(required) <= set(names):
+        raise TypeError(
+            f"function takes ({', '.join(map(str, parameters))}), expected one batch or names "
+            f"among {', '.join(known)}; wrap it, as in lambda data: model(data.x, data.edge_index)"
+        )
+    if inspect.Parameter.VAR_KEYWORD in variadic:
+        names.append("batch")
+    return function(**{name: known[name] for name in names})
