@@ -35,6 +35,20 @@ def test_long_sums_keep_their_accuracy(kind, n, mode, dtype):
     assert (out - expected).norm() < 0.03 * expected.norm()
 
 
+@pytest.mark.parametrize("mode", ["autocast", "cast"])
+@pytest.mark.parametrize(("order", "n"), [(2, 400), (3, 60)])
+@pytest.mark.parametrize("level", ["graph", "node", "edge"])
+def test_sums_past_the_range_of_float16_give_an_output_within_it(level, order, n, mode):
+    model = UniversalGNN(1, 4, 2, order=order, level=level, aggr="sum").requires_grad_(False)
+    model.layer.project[str(order)].weight.mul_(1e-3)
+    data = Data(torch.ones(n, 1), torch.stack([torch.arange(n), torch.arange(n).roll(1)]))
+    expected = run(model.half().double(), data)
+    with torch.autocast("cpu", torch.float16, enabled=mode == "autocast"):
+        out = run(model.half() if mode == "cast" else model.float(), data)
+    assert out.dtype == torch.float16
+    assert (out - expected).norm() < 0.01 * expected.norm()
+
+
 @every_kind
 def test_a_gradient_penalty_trains_the_weights(kind):
     module, graph = build(kind, edge_dim=2), random_graph(4)

@@ -25,16 +25,20 @@ class Term(NamedTuple):
     sources: Tensor
     weight: Tensor
     bias: Tensor | None
+    wide: bool
+    """Whether the product must stay in single precision."""
 
 
 def split_terms(
-    plan: LinearPlan, pooled: Sequence[Tensor], weight: Tensor, bias: Tensor | None
+    plan: LinearPlan, pooled: Sequence[Tensor], weight: Tensor, bias: Tensor | None, sums: bool
 ) -> list[Term]:
     """``weight`` is in the diagram basis, with its operators in the order of the plan's stages."""
+    wide = sums and product_dtype(weight) == torch.float16  # Its range ends at 65,504.
+    weight = widen(weight) if wide else weight
     weights = weight.split([len(stage.operators) for stage in plan.stages])
     # The targets of rank 0 are the bias patterns, in the same order.
     return [
-        Term(stage, sources.to(weight.dtype), stage_weight, None if stage.rank else bias)
+        Term(stage, sources.to(weight.dtype), stage_weight, None if stage.rank else bias, wide)
         for stage, sources, stage_weight in zip(plan.stages, pooled, weights, strict=True)
     ]
 
@@ -59,7 +63,10 @@ def product_dtype(weight: Tensor) -> torch.dtype:
 
 def _add_term(total: Tensor | None, layout: Layout, term: Term) -> Tensor:
     """One matrix product, with the permutations on its narrower side. Overwrites ``total``."""
-    stage, sources, weight, bias = term
+    stage, sources, weight, bias, wide = term
+    if wide:
+        with torch.autocast(weight.device.type, enabled=False):
+            return _add_term(total, layout, term._replace(wide=False))
     count, (_, in_channels, out_channels) = len(stage.permutations), weight.shape
     grid = weight.view(count, len(stage.sources), len(stage.targets), in_channels, out_channels)
     in_width, out_width = sources.size(1), len(stage.targets) * out_channels

@@ -127,7 +127,7 @@ class EquivariantLinear(torch.nn.Module):
         weight = by_stage(weight, self.in_order, self.out_order)
         bias = self.bias if bias is None else bias
         bias = None if bias is None else to_diagram(bias, self.out_order, self.basis)
-        terms = split_terms(self._plan, forms, weight, bias)
+        terms = split_terms(self._plan, forms, weight, bias, self.aggr == "sum")
         if _as_terms:
             return terms
         packed = mix(self._plan.broadcast, graphs.layout, terms, self.out_order)
