@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 from heapq import heapify, heappop, heappush
 from itertools import accumulate
 from math import ceil
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -58,17 +57,19 @@ class BudgetBatchSampler(Sampler[list[int]]):
         self._costs = [n**self.order for n in _sizes(dataset)]
 
         # A learning-rate schedule needs one length for all epochs, so settle it here.
-        trials = range(_TRIAL_SHUFFLES if shuffle else 1)
-        steps = {trial: ceil(len(self._pack(0, trial)) / self.num_replicas) for trial in trials}
-        possible = [t for t in trials if steps[t] * self.num_replicas <= len(self._costs)]
-        if not possible:
+        most = len(self._costs) - len(self._costs) % self.num_replicas
+        trials = (self._pack(self._order(0, t)) for t in range(_TRIAL_SHUFFLES if shuffle else 1))
+        packing = max((each for each in trials if len(each) <= most), key=len, default=None)
+        if packing is None:
+            # Nearly every graph is alone, so bring the smallest together.
+            packing = self._pack(sorted(range(len(self._costs)), key=self._costs.__getitem__))
+        self._sure_packing, self._steps = packing, ceil(len(packing) / self.num_replicas)
+        if len(packing) > most:
             raise ValueError(
                 f"{len(self._costs)} graphs are too few for {self.num_replicas} ranks to take "
-                f"{min(steps.values())} steps each, which budget={budget} needs; "
+                f"{self._steps} steps each, which budget={budget} needs; "
                 f"raise budget, or lower num_replicas"
             )
-        self._sure_trial = max(possible, key=steps.__getitem__)
-        self._steps = steps[self._sure_trial]
 
     def set_epoch(self, epoch: int) -> None:
         """Call it before each epoch, on every rank, or ``shuffle`` repeats the first one."""
@@ -79,18 +80,23 @@ class BudgetBatchSampler(Sampler[list[int]]):
 
     def __iter__(self) -> Iterator[list[int]]:
         count = self._steps * self.num_replicas
-        packings = (self._pack(self.epoch, trial) for trial in range(_SHUFFLES_PER_EPOCH))
+        trials = range(_SHUFFLES_PER_EPOCH if self.shuffle else 0)
+        packings = (self._pack(self._order(self.epoch, trial)) for trial in trials)
         batches = next((each for each in packings if len(each) <= count), None)
         if batches is None:
-            batches = self._pack(0, self._sure_trial)
-            np.random.default_rng([self.seed, self.epoch]).shuffle(batches)
+            batches = self._shuffled([list(batch) for batch in self._sure_packing], self.epoch, 0)
         return iter(self._split(batches, count)[self.rank :: self.num_replicas])
 
-    def _pack(self, epoch: int, trial: int) -> Batches:
-        """Cut one order of the graphs into the longest runs that fit."""
-        graphs = list(range(len(self._costs)))
+    def _order(self, epoch: int, trial: int) -> list[int]:
+        return self._shuffled(list(range(len(self._costs))), epoch, trial)
+
+    def _shuffled(self, items: list[Any], epoch: int, trial: int) -> list[Any]:
         if self.shuffle:
-            np.random.default_rng([self.seed, epoch, trial]).shuffle(graphs)
+            np.random.default_rng([self.seed, epoch, trial]).shuffle(items)
+        return items
+
+    def _pack(self, graphs: list[int]) -> Batches:
+        """Cut one order of the graphs into the longest runs that fit."""
         spent = list(accumulate((self._costs[graph] for graph in graphs), initial=0))
         budget = int(min(self.budget, spent[-1]))  # A float would round the sums.
         batches, start = [], 0
@@ -124,7 +130,7 @@ def _sizes(dataset: Any) -> list[int]:
     sizes = []
     for place in range(len(graphs)):
         graph = graphs[place]
-        size = graph if isinstance(graph, Integral) else getattr(graph, "num_nodes", None)
+        size = graph if hasattr(type(graph), "__index__") else getattr(graph, "num_nodes", None)
         if size is None:
             raise TypeError(
                 f"dataset[{place}] is a {type(graph).__name__} with no num_nodes; "

@@ -66,6 +66,15 @@ def test_no_features_at_all(kind):
 
 
 @kinds
+def test_edge_dim_is_settled_only_by_edges_that_show_it(kind):
+    lazy, x = construct(kind, edge_dim=-1), torch.ones(2, 3)
+    with pytest.raises(ValueError, match="no edges to take it from"):
+        lazy(x, torch.tensor([]), edge_attr=torch.tensor([]))
+    lazy(x, torch.ones(2, 2, 1).to_sparse(2))
+    assert lazy.edge_dim == 1
+
+
+@kinds
 def test_lazy_weights_are_drawn_like_the_others(kind):
     lazy, eager = construct(kind, -1, 64, edge_dim=-1), construct(kind, 64, 64, edge_dim=32)
     run(lazy, random_graph(2, channels=64, edge_dim=32))

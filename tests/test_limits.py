@@ -50,6 +50,10 @@ def test_an_order_too_high_for_the_graph(make):
     assert "limit on work is 2e+11. You can lower the order" in message
 
 
+def test_entries_of_a_high_order_count_for_more():
+    assert UniversalGNN(1, 4, 1, order=6).estimate_cost(50).work > 2e11
+
+
 @pytest.mark.parametrize("order", [9, 20, 10**12])
 @pytest.mark.parametrize("make", [UniversalConv, UniversalGNN, UniversalLayer])
 def test_an_order_too_high_for_any_graph(make, order):
@@ -180,6 +184,7 @@ def test_sizes_come_in_any_form_and_costs_add():
     assert conv.estimate_cost(torch.tensor([3, 5])) == conv.estimate_cost(3) + conv.estimate_cost(
         [5]
     )
+    assert sum(map(conv.estimate_cost, [3, 5])) == conv.estimate_cost([5, 3])
     assert conv.estimate_cost([]) == Cost()
     with pytest.raises(ValueError, match="sizes is -3"):
         conv.estimate_cost([-3])

@@ -48,6 +48,12 @@ def test_the_costliest_batch_is_split_to_even_out_the_ranks():
     assert shares == [[[0, 1], [3]], [[2], [4]]]
 
 
+def test_small_graphs_are_brought_together_if_ranks_need_that():
+    sizes = list(torch.tensor([5, 1, 5, 1, 5]))
+    shares = [list(BudgetBatchSampler(sizes, 25, num_replicas=2, rank=rank)) for rank in (0, 1)]
+    assert shares == [[[1, 3], [2]], [[0], [4]]]
+
+
 def test_shuffles_follow_the_seed_and_the_epoch_alone():
     sizes = [n % 7 + 1 for n in range(200)]
 

@@ -83,6 +83,9 @@ def test_to_hetero_adds_up_the_relations(kind, in_channels):
         for relation in data.edge_types
     )
     assert_close(out, expected)
+    convs = {relation: model.layer["__".join(relation)] for relation in data.edge_types}
+    out = HeteroConv(convs)(data.x_dict, data.edge_index_dict, batch_dict=data.batch_dict)
+    assert_close(out["atom"], expected)
     first, second = (layer.parameters() for layer in model.layer.values())
     assert not all(map(torch.equal, first, second))
 

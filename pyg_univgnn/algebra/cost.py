@@ -4,9 +4,11 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 from decimal import Decimal
-from typing import Any
+from math import ceil
+from typing import Any, Literal
 
 from pyg_univgnn.algebra.options import check_count
+from pyg_univgnn.algebra.partitions import partitions
 from pyg_univgnn.algebra.plan import HiddenPlan, LinearPlan
 from pyg_univgnn.algebra.pooling import Route
 
@@ -25,7 +27,8 @@ class Cost:
 
     Attributes:
         memory: Roughly the peak, in bytes, of a forward and a backward pass.
-        work: The tensor entries that a forward pass computes, stored or not.
+        work: The tensor entries that a forward pass computes, stored or not, weighted by how
+            slow they are.
 
     >>> print(Cost(1_200_000, 10**6) + Cost(300_000, 10**6))
     1.5 MB of memory and 2e+6 entries of work
@@ -36,6 +39,10 @@ class Cost:
 
     def __add__(self, other: "Cost") -> "Cost":
         return Cost(self.memory + other.memory, self.work + other.work)
+
+    def __radd__(self, zero: Literal[0]) -> "Cost":
+        """For ``sum``."""
+        return self if zero == 0 else NotImplemented
 
     def __str__(self) -> str:
         return (
@@ -128,14 +135,18 @@ class Pricer:
             whole = self.route(plan.broadcast, plan.order, channels)
             return whole + self.route(plan.pool, plan.order, channels)
         entries = self.census.rows(plan.order) * channels
+        # From order 5 on, the time goes to a tile's Bell(k) diagonals and not to its entries.
+        weight = ceil(len(partitions(plan.order)) / len(partitions(4)))
         return (
             self.route(plan.broadcast, plan.in_rank, channels)
-            + Cost(self.matrix(min(entries, TILE_ENTRIES), 2).memory, entries)
+            + Cost(self.matrix(min(entries, TILE_ENTRIES), 2).memory, weight * entries)
             + self.route(plan.pool, plan.out_rank, channels)
         )
 
 
 def format_count(count: float) -> str:
+    if count < 1000:
+        return f"{count:.3g}"
     # The sum of n^order can pass the range of a float.
     return f"{Decimal(f'{Decimal(count):.2e}').normalize():e}"
 

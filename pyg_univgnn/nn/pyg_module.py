@@ -46,8 +46,8 @@ class PyGModule(MessagePassing):  # type: ignore[misc]
 
     def register_message_forward_hook(self, hook: Any) -> NoReturn:
         raise TypeError(
-            f"{type(self).__name__} has no messages for a hook to change, so tools such as "
-            f"to_hetero_with_bases cannot use it; use to_hetero, or pass types as edge_attr"
+            f"{type(self).__name__} has no messages for a hook to see. In place of "
+            f"to_hetero_with_bases use to_hetero, and in place of AttentionExplainer GNNExplainer"
         )
 
     @property

@@ -17,9 +17,11 @@ NUMBERING_BYTES = 96
 
 def check_tensor(name: str, value: Any) -> Tensor:
     if not isinstance(value, Tensor):
-        raise TypeError(f"{name} is a {type(value).__name__}, expected a torch.Tensor")
+        convertible = isinstance(value, list | tuple) or hasattr(value, "__array__")
+        fix = f"; pass torch.tensor({name})" if convertible else ""
+        raise TypeError(f"{name} is a {type(value).__name__}, expected a torch.Tensor{fix}")
     if value.layout != torch.strided:
-        raise TypeError(f"{name} has layout {value.layout}, expected a dense tensor")
+        raise TypeError(f"{name} has layout {value.layout}, expected dense; pass {name}.to_dense()")
     return value
 
 
@@ -97,6 +99,8 @@ def check_within_graphs(name: str, index: Tensor, graphs: Graphs) -> None:
             f"{name} contains node {int(index.max())}, expected ids below the number of nodes, "
             f"{len(graphs.batch)}"
         )
+    if len(graphs.sizes) == 1:
+        return
     owners = graphs.batch[index]
     crossing = (owners != owners[0]).any(0)
     if crossing.any():

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 from torch_geometric import EdgeIndex
 
+from pyg_univgnn.algebra.options import LAZY
 from pyg_univgnn.packed import arguments
 from pyg_univgnn.packed.adjacency import is_adjacency, read_adjacency
 from pyg_univgnn.packed.batch_scope import scoped_batch
@@ -53,8 +54,8 @@ def check_pyg(
     Features are cast to ``dtype``, by default the widest among them. ``edge_dim`` only settles
     input that does not show its own width.
     """
-    if isinstance(x, tuple):
-        raise TypeError("x is a tuple, expected one tensor: bipartite graphs are not supported")
+    if isinstance(x, tuple | list) and any(isinstance(each, Tensor) for each in x):
+        raise TypeError("x holds several tensors, expected one: bipartite graphs are not supported")
     if x is not None:
         x = arguments.check_features("x", x, num_nodes, "node")
         num_nodes = len(x)
@@ -81,10 +82,15 @@ def check_pyg(
     edge_attr = _check_edge_attr(edge_attr, num_edges)
     if values is not None:
         edge_weight, edge_attr = _place_values(values, edge_weight, edge_attr, edge_dim)
+    if edge_dim == LAZY and edge_attr is None and not num_edges:
+        raise ValueError(
+            f"edge_dim is {LAZY}, but these graphs have no edges to take it from; "
+            f"pass edge_attr of shape [0, edge_dim], or give edge_dim"
+        )
     arguments.check_devices(
         "edge_index", edges.index, x=x, edge_weight=edge_weight, edge_attr=edge_attr
     )
-    if batch is None and _looks_collated(edges):
+    if batch is None and batch_size is None and _looks_collated(edges):
         warnings.warn(
             "batch is None, so all nodes are treated as one graph, but edge_index looks like "
             "several collated graphs. Pass batch=data.batch, or a batch of zeros for one graph. "
@@ -102,7 +108,7 @@ def check_pyg(
         edges,
         tidy(x, len(edges.graphs.batch), 0),
         tidy(edge_weight, num_edges),
-        tidy(edge_attr, num_edges, 0 if num_edges else max(edge_dim or 0, 0)),
+        tidy(edge_attr, num_edges, 0 if num_edges else edge_dim or 0),
     )
 
 
@@ -148,6 +154,11 @@ def _check_edges(
     if isinstance(edge_index, Tensor) and edge_index.shape in ((0,), (0, 2), (2, 0)):
         # What torch.tensor makes of an empty list of pairs.
         edge_index = torch.empty(2, 0, dtype=torch.long, device=edge_index.device)
+    elif isinstance(edge_index, Tensor) and edge_index.shape == (num_nodes, num_nodes) != (2, 2):
+        raise ValueError(
+            f"edge_index has shape {list(edge_index.shape)}, expected [2, E]; "
+            f"for a dense adjacency matrix, pass adj.t().to_sparse()"
+        )
     tensors = [arguments.check_integers("edge_index", edge_index)]
     if batch is not None:
         tensors.append(arguments.check_integers("batch", batch))
@@ -184,7 +195,7 @@ def _place_values(
     values: Tensor, edge_weight: Tensor | None, edge_attr: Tensor | None, edge_dim: int | None
 ) -> tuple[Tensor | None, Tensor | None]:
     """The values of ``adj_t`` are the weights, or the features if they have channels."""
-    is_one_feature = edge_dim == 1 and edge_attr is None
+    is_one_feature = edge_dim in (1, LAZY) and edge_attr is None
     if values.dim() > 1 and (values.size(1) != 1 or is_one_feature):
         features = arguments.check_features("edge_index.values()", values, None, "edge")
         return edge_weight, _only_one("edge_attr", edge_attr, features)
