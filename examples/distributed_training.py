@@ -105,10 +105,9 @@ def main() -> None:
         device = torch.device("cuda", int(os.environ["LOCAL_RANK"]))
         torch.cuda.set_device(device)
     dist.init_process_group("nccl" if args.device == "cuda" else "gloo")
-    try:
-        train(args, device)
-    finally:
-        dist.destroy_process_group()
+    train(args, device)
+    dist.barrier()  # Gloo can hang if it is shut down while it still holds the last tensor.
+    dist.destroy_process_group()
 
 
 if __name__ == "__main__":

@@ -50,6 +50,7 @@ def main(folder):
                 run(parallel, data).square().sum().backward()
             record[kind].append(gradients(module))
     torch.save(record, Path(folder) / f"{dist.get_rank()}.pt")
+    dist.barrier()
     dist.destroy_process_group()
 
 

@@ -70,7 +70,9 @@ def assert_second_derivatives(layer, x):
 def run_interpreter(*arguments, **environment):
     """What Python prints in a new process."""
     command = [sys.executable, *map(str, arguments)]
-    result = subprocess.run(command, capture_output=True, text=True, env=os.environ | environment)
+    result = subprocess.run(
+        command, capture_output=True, text=True, env=os.environ | environment, timeout=300
+    )
     assert result.returncode == 0, result.stderr
     return result.stdout
 
