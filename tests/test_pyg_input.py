@@ -188,6 +188,19 @@ def test_values_of_adj_t_that_contradict_an_argument_are_refused(name):
         )
 
 
+@pytest.mark.parametrize("kind", ["conv-3", "graph"])
+@pytest.mark.parametrize("weighted", [False, True])
+def test_adj_t_of_torch_sparse(kind, weighted):
+    sparse = pytest.importorskip("torch_sparse")
+    module, graph = build(kind), with_repeats_and_loops()
+    graph.edge_attr, weight = None, graph.edge_weight.requires_grad_() if weighted else None
+    graph.edge_weight = weight
+    adj_t = sparse.SparseTensor.from_edge_index(graph.edge_index, weight, (3, 3)).t()
+    inputs = [weight] if weighted else list(module.parameters())
+    out = module(graph.x, adj_t)
+    assert_same_values_and_gradients([out], [right_output(module, [graph])], inputs)
+
+
 def test_from_pyg_reads_adj_t():
     adjacency = torch.tensor([[0.0, 2, 0], [0, 0, 3], [0, 0, 0]])
     (dense,) = GraphTensor.from_pyg(None, adjacency.t().to_sparse_csr()).to_list()
