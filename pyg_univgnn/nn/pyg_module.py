@@ -86,7 +86,9 @@ class PyGModule(MessagePassing):  # type: ignore[misc]
             self._materialize(inputs.x.size(1), inputs.edge_attr.size(1))
         check_widths(inputs, self.in_channels, self.edge_dim)
         census = inputs.graphs.layout.census
-        check_cost(self._price(census, inputs.edges), self, census)
+        # The sizes alone come first: pricing millions of edges takes a while itself.
+        for edges in (None, inputs.edges):
+            check_cost(self._price(census, edges), self, census)
         return self._mask_edges(inputs) if self.explain else inputs
 
     def _mask_edges(self, inputs: SparseBatch) -> SparseBatch:
