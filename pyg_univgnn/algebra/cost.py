@@ -17,8 +17,11 @@ INDEX_BYTES = 8
 LAYOUT_TABLES = 6
 """Index tables that a batch keeps for the rows of any order, beside those of the routes."""
 
-TILE_ENTRIES = 2**20
-"""Of a streamed tensor on the CPU. An accelerator's tiles add up to a gigabyte."""
+CPU_TILE_ENTRIES = 2**20
+"""Large enough to hide the cost of dispatching a tile's operations, small enough for the cache.
+
+An accelerator's larger tiles add up to a gigabyte, which is not priced.
+"""
 
 
 @dataclass(frozen=True)
@@ -139,7 +142,7 @@ class Pricer:
         weight = ceil(len(partitions(plan.order)) / len(partitions(4)))
         return (
             self.route(plan.broadcast, plan.in_rank, channels)
-            + Cost(self.matrix(min(entries, TILE_ENTRIES), 2).memory, weight * entries)
+            + Cost(self.matrix(min(entries, CPU_TILE_ENTRIES), 2).memory, weight * entries)
             + self.route(plan.pool, plan.out_rank, channels)
         )
 

@@ -11,8 +11,8 @@ import torch
 from torch import Tensor
 
 from pyg_univgnn.algebra.pooling import Pooling, Route
-from pyg_univgnn.kernels.linear_maps import widen
 from pyg_univgnn.packed.layout import Layout
+from pyg_univgnn.packed.precision import widen
 
 EXTREMES = "max", "min"
 

@@ -34,8 +34,3 @@ def sum_bags(values: Tensor, rows: Tensor, starts: Tensor) -> Tensor:
     # With a gradient, or with strides, embedding_bag takes a slower path.
     values = values.detach() if values.requires_grad else values
     return embedding_bag(rows, values.contiguous(), starts, mode="sum")
-
-
-def widen(values: Tensor) -> Tensor:
-    """Half precision overflows, and drops small terms, in a long sum."""
-    return values.to(torch.promote_types(values.dtype, torch.float32))

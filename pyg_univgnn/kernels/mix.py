@@ -9,10 +9,11 @@ from torch import Tensor
 
 from pyg_univgnn.algebra.plan import LinearPlan, Stage
 from pyg_univgnn.algebra.pooling import Route
-from pyg_univgnn.kernels.linear_maps import apply_linear, sum_bags, widen
+from pyg_univgnn.kernels.linear_maps import apply_linear, sum_bags
 from pyg_univgnn.kernels.memory import product
 from pyg_univgnn.kernels.routes import broadcast
 from pyg_univgnn.packed.layout import Layout
+from pyg_univgnn.packed.precision import widen
 from pyg_univgnn.packed.tables import table
 
 Permutations = tuple[tuple[int, ...], ...]

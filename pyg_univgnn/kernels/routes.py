@@ -11,8 +11,9 @@ import torch
 from torch import Tensor
 
 from pyg_univgnn.algebra.pooling import Pooling, Route
-from pyg_univgnn.kernels.linear_maps import apply_linear, sum_bags, widen
+from pyg_univgnn.kernels.linear_maps import apply_linear, sum_bags
 from pyg_univgnn.packed.layout import Layout
+from pyg_univgnn.packed.precision import widen
 from pyg_univgnn.packed.tables import table
 
 

@@ -8,12 +8,9 @@ from math import ceil
 
 from torch import Tensor
 
-from pyg_univgnn.algebra.cost import TILE_ENTRIES
+from pyg_univgnn.algebra.cost import CPU_TILE_ENTRIES
 from pyg_univgnn.algebra.partitions import Partition, num_blocks, partitions
 from pyg_univgnn.algebra.pooling import Pooling, Route
-
-CPU_TILE_ENTRIES = TILE_ENTRIES
-"""Large enough to hide the cost of dispatching a tile's operations, small enough for the cache."""
 
 DEVICE_TILE_ENTRIES = 2**25
 """An accelerator needs more work to hide a launch. A tile of float32 takes 128 MiB."""

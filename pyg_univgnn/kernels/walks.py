@@ -103,16 +103,21 @@ def sum_over_walks(
     return total.view(num_nodes, max_steps * channels)
 
 
+def price_walk_gradient(pricer: Pricer, plan: HiddenPlan, channels: int) -> Cost:
+    """The walks' own gradient of the pieces, which is as large however few the edges."""
+    width = len(plan.broadcast.forms(plan.in_rank)) * channels
+    return Cost(pricer.matrix(pricer.census.rows(plan.in_rank), width).memory // 2)
+
+
 def price_walks(
-    pricer: Pricer, plan: HiddenPlan, edges: Edges | None, channels: int, max_steps: int
+    pricer: Pricer, plan: HiddenPlan, edges: Edges, channels: int, max_steps: int
 ) -> Cost:
-    """The walks' own gradient of the pieces, one chunk, and the values kept of the first."""
-    count = 0 if edges is None else _count_walks(edges, max_steps)
+    """One chunk, and the values kept of the first."""
+    count = _count_walks(edges, max_steps)
     forms, size = len(plan.broadcast.forms(plan.in_rank)), max(pricer.census.rows(2), MIN_CHUNK)
-    gradient = pricer.matrix(pricer.census.rows(plan.in_rank), forms * channels).memory // 2
     read = comb(plan.order, plan.in_rank)  # The pieces of a walk that repeats no node.
     chunks = pricer.matrix(min(count, size * 3 // 2), (2 + read) * channels // 2, 3 * forms).memory
-    return Cost(gradient + chunks, count * channels * ENTRIES_PER_WALK)
+    return Cost(chunks, count * channels * ENTRIES_PER_WALK)
 
 
 class _Recomputed(torch.autograd.Function):

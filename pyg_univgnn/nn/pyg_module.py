@@ -41,8 +41,10 @@ class PyGModule(MessagePassing):  # type: ignore[misc]
         """
         check_known(in_channels=self.in_channels, edge_dim=self.edge_dim)
         census = Census.of(sizes)
-        edges = None if edge_index is None else check_edge_list(edge_index, census.rows(1))
-        return self._price(census, edges)
+        cost = self._price(census)
+        if edge_index is not None:
+            cost += self._price_edges(census, check_edge_list(edge_index, census.rows(1)))
+        return cost
 
     def register_message_forward_hook(self, hook: Any) -> NoReturn:
         raise TypeError(
@@ -56,7 +58,11 @@ class PyGModule(MessagePassing):  # type: ignore[misc]
         """Not that of the first parameter, which may be an explainer's mask."""
 
     @abstractmethod
-    def _price(self, census: Census, edges: Edges | None) -> Cost: ...
+    def _price(self, census: Census) -> Cost: ...
+
+    def _price_edges(self, census: Census, edges: Edges) -> Cost:
+        """What the edges add to :meth:`_price`."""
+        return Cost()
 
     @abstractmethod
     def _materialize(self, in_channels: int | None, edge_dim: int | None) -> None:
@@ -87,12 +93,13 @@ class PyGModule(MessagePassing):  # type: ignore[misc]
         check_widths(inputs, self.in_channels, self.edge_dim)
         census = inputs.graphs.layout.census
         # The sizes alone come first: pricing millions of edges takes a while itself.
-        for edges in (None, inputs.edges):
-            check_cost(self._price(census, edges), self, census)
+        cost = self._price(census)
+        check_cost(cost, self, census)
+        check_cost(cost + self._price_edges(census, inputs.edges), self, census)
         return self._mask_edges(inputs) if self.explain else inputs
 
     def _mask_edges(self, inputs: SparseBatch) -> SparseBatch:
-        features = torch.cat([inputs.edge_weight.unsqueeze(1), inputs.edge_attr], dim=1)
+        features = inputs.edge_features()
         masked = self.explain_message(features, len(inputs.x)).to(features.dtype)
         return replace(inputs, edge_weight=masked[:, 0], edge_attr=masked[:, 1:])
 

@@ -16,7 +16,7 @@ from pyg_univgnn.algebra.plan import plan_hidden, plan_linear
 from pyg_univgnn.kernels.activation import Activation
 from pyg_univgnn.kernels.hidden import pool_hidden
 from pyg_univgnn.kernels.mix import Term, mix
-from pyg_univgnn.kernels.walks import price_walks, sum_over_walks
+from pyg_univgnn.kernels.walks import price_walk_gradient, price_walks, sum_over_walks
 from pyg_univgnn.nn.activation import resolve_activation
 from pyg_univgnn.nn.linear import EquivariantLinear, Pooled
 from pyg_univgnn.nn.pyg_module import PyGModule
@@ -152,7 +152,7 @@ class UniversalConv(PyGModule):
     def _dtype(self) -> torch.dtype:
         return cast(Tensor, self.project.bias).dtype
 
-    def _price(self, census: Census, edges: Edges | None) -> Cost:
+    def _price(self, census: Census) -> Cost:
         pricer, width = Pricer(census, self._dtype.itemsize), self.hidden_channels
         total = pricer.tensor(2, 0)  # The lift counts the values.
         for lift in (self.lift_edges, self.lift_nodes):
@@ -160,7 +160,11 @@ class UniversalConv(PyGModule):
                 total += pricer.lift(lift._plan, lift.in_channels, width)
         total += pricer.hidden(self._plan, width)
         total += pricer.project(self.project._plan, width, self.out_channels)
-        return total + price_walks(pricer, self._plan, edges, width, self._max_steps)
+        return total + price_walk_gradient(pricer, self._plan, width)
+
+    def _price_edges(self, census: Census, edges: Edges) -> Cost:
+        pricer = Pricer(census, self._dtype.itemsize)
+        return price_walks(pricer, self._plan, edges, self.hidden_channels, self._max_steps)
 
     @torch.no_grad()
     def _reset_lift_nodes(self) -> None:

@@ -35,6 +35,10 @@ class SparseBatch:
     def graphs(self) -> Graphs:
         return self.edges.graphs
 
+    def edge_features(self) -> Tensor:
+        """``edge_weight``, then ``edge_attr``."""
+        return torch.cat([self.edge_weight.unsqueeze(1), self.edge_attr], dim=1)
+
 
 def check_pyg(
     reader: object,

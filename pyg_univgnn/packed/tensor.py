@@ -11,6 +11,7 @@ from pyg_univgnn.algebra.cost import Pricer
 from pyg_univgnn.algebra.limits import check_cost
 from pyg_univgnn.packed import arguments
 from pyg_univgnn.packed.graphs import Graphs
+from pyg_univgnn.packed.precision import widen
 from pyg_univgnn.packed.pyg_arguments import SparseBatch, check_pyg
 from pyg_univgnn.packed.tables import uncompiled
 
@@ -168,8 +169,7 @@ class GraphTensor:
 
 def densify_edges(inputs: SparseBatch) -> GraphTensor:
     """The order-2 tensor of ``edge_weight`` and ``edge_attr``."""
-    features = torch.cat([inputs.edge_weight.unsqueeze(1), inputs.edge_attr], dim=1)
-    return _scatter(inputs.graphs, 2, inputs.edges.rows(), features)
+    return _scatter(inputs.graphs, 2, inputs.edges.rows(), inputs.edge_features())
 
 
 def densify(inputs: SparseBatch) -> GraphTensor:
@@ -186,7 +186,6 @@ def _check_size(graphs: Graphs, order: int, channels: int, like: Tensor) -> None
 
 
 def _scatter(graphs: Graphs, order: int, rows: Tensor, values: Tensor) -> GraphTensor:
-    # Half precision would lose count of many parallel edges.
-    wide = values.to(torch.promote_types(values.dtype, torch.float32))
+    wide = widen(values)
     dense = wide.new_zeros(graphs.layout.num_rows(order), wide.size(1)).index_add_(0, rows, wide)
     return GraphTensor(order, dense.to(values.dtype), graphs)

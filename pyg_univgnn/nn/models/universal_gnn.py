@@ -13,7 +13,6 @@ from pyg_univgnn.kernels.activation import Activation
 from pyg_univgnn.nn.models.levels import LEVEL_ORDERS, read_level
 from pyg_univgnn.nn.pyg_module import PyGModule
 from pyg_univgnn.nn.universal_layer import UniversalLayer
-from pyg_univgnn.packed.graphs import Edges
 from pyg_univgnn.packed.tables import uncompiled
 from pyg_univgnn.packed.tensor import GraphTensor, densify
 
@@ -97,7 +96,7 @@ class UniversalGNN(PyGModule):
     def _dtype(self) -> torch.dtype:
         return self.layer.bias.dtype
 
-    def _price(self, census: Census, edges: Edges | None) -> Cost:
+    def _price(self, census: Census) -> Cost:
         tables = Pricer(census, self._dtype.itemsize).tensor(2, 0)  # The layer counts the values.
         return tables + self.layer._price(census)
 
