@@ -19,12 +19,16 @@ def check_count(name: str, value: Any, minimum: int = 0) -> int:
     return count
 
 
-def check_positive(name: str, value: Any) -> float:
-    """Return ``value`` as a Python number above zero, or raise an error naming it."""
+def check_number(name: str, value: Any) -> float:
+    """Return ``value`` as a Python number, or raise an error naming it."""
     number = value.item() if hasattr(value, "item") else value
     if not isinstance(number, int | float):
         raise TypeError(f"{name} is {value!r}, expected a number")
-    if not number > 0:
+    return number
+
+
+def check_positive(name: str, value: Any) -> float:
+    if not (number := check_number(name, value)) > 0:
         raise ValueError(f"{name} is {number}, expected a number above 0")
     return number
 

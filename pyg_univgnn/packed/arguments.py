@@ -74,7 +74,12 @@ def check_ids(name: str, value: Any) -> Tensor:
 
 def check_index(name: str, value: Any, order: int | None) -> Tensor:
     """Tuples of node ids as ``[order, M]``; any positive order if that is None."""
-    index = check_ids(name, value)
+    return check_ids(name, check_tuples(name, value, order))
+
+
+def check_tuples(name: str, value: Any, order: int | None) -> Tensor:
+    """The part of :func:`check_index` that does not read the ids."""
+    index = check_integers(name, value)
     if index.dim() != 2 or len(index) == 0 or order not in (None, len(index)):
         hint = f"; pass {name}.t()" if index.dim() == 2 and index.size(1) == order else ""
         raise ValueError(

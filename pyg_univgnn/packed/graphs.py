@@ -57,7 +57,7 @@ class Graphs:
 
 
 class Edges(TableOwner):
-    """A checked ``edge_index`` and its graphs."""
+    """A checked ``[k, E]`` index and its graphs. Except in hypergraphs, k is 2."""
 
     def __init__(self, index: Tensor, graphs: Graphs) -> None:
         super().__init__()
@@ -65,5 +65,5 @@ class Edges(TableOwner):
 
     @table
     def rows(self) -> Tensor:
-        """Each edge's row at order 2."""
+        """Each edge's row at order k."""
         return self.graphs.rows(self.index)

@@ -52,11 +52,12 @@ def check_pyg(
     num_nodes: int | None = None,
     edge_dim: int | None = None,
     dtype: torch.dtype | None = None,
+    hyperedges: bool = False,
 ) -> SparseBatch:
     """Check the arguments of the layer ``reader``.
 
     Features are cast to ``dtype``, by default the widest among them. ``edge_dim`` only settles
-    input that does not show its own width.
+    input that does not show its own width. With ``hyperedges``, ``edge_index`` is ``[k, E]``.
     """
     if isinstance(x, tuple | list) and any(isinstance(each, Tensor) for each in x):
         raise TypeError("x holds several tensors, expected one: bipartite graphs are not supported")
@@ -75,8 +76,10 @@ def check_pyg(
         num_nodes = size
     if batch is None:
         batch, batch_size = _check_scope(reader, batch_size, num_nodes)
-    if batch is None and num_nodes is None:
-        num_nodes = _declared_nodes(edge_index)
+    if not hyperedges:
+        if batch is None and num_nodes is None:
+            num_nodes = _declared_nodes(edge_index)
+        edge_index = _check_pairs(edge_index, num_nodes)
     edges = _check_edges(edge_index, batch, batch_size, num_nodes)
     for name, value in third_places.items():
         _refuse_misplaced_batch(name, value, edges, exact=batch is not None or bool(num_nodes))
@@ -129,7 +132,16 @@ def check_widths(inputs: SparseBatch, in_channels: int, edge_dim: int | None) ->
 def check_edge_list(edge_index: Any, num_nodes: int) -> Edges:
     """The edges alone, as those of one graph."""
     index = read_adjacency(edge_index).edge_index if is_adjacency(edge_index) else edge_index
-    return _check_edges(index, None, None, num_nodes)
+    return _check_edges(_check_pairs(index, num_nodes), None, None, num_nodes)
+
+
+def check_set(reader: object, x: Any, batch: Any, batch_size: int | None) -> tuple[Tensor, Graphs]:
+    """Nodes without edges."""
+    x = arguments.check_features("x", x, None, "element")
+    if batch is None:
+        batch, batch_size = _check_scope(reader, batch_size, len(x))
+    no_ids = x.new_empty((1, 0), dtype=torch.long)
+    return x, arguments.check_graphs("x", no_ids, batch, batch_size, len(x))
 
 
 def _check_scope(
@@ -151,24 +163,28 @@ def _declared_nodes(edge_index: Any) -> int | None:
     return max(edge_index.get_sparse_size())
 
 
-def _check_edges(
-    edge_index: Any, batch: Any, batch_size: int | None, num_nodes: int | None
-) -> Edges:
-    """Only the first layer to see a batch reads its ids, which makes a GPU wait."""
+def _check_pairs(edge_index: Any, num_nodes: int | None) -> Tensor:
     if isinstance(edge_index, Tensor) and edge_index.shape in ((0,), (0, 2), (2, 0)):
         # What torch.tensor makes of an empty list of pairs.
-        edge_index = torch.empty(2, 0, dtype=torch.long, device=edge_index.device)
-    elif isinstance(edge_index, Tensor) and edge_index.shape == (num_nodes, num_nodes) != (2, 2):
+        return torch.empty(2, 0, dtype=torch.long, device=edge_index.device)
+    if isinstance(edge_index, Tensor) and edge_index.shape == (num_nodes, num_nodes) != (2, 2):
         raise ValueError(
             f"edge_index has shape {list(edge_index.shape)}, expected [2, E]; "
             f"for a dense adjacency matrix, pass adj.t().to_sparse()"
         )
-    tensors = [arguments.check_integers("edge_index", edge_index)]
+    return arguments.check_tuples("edge_index", edge_index, 2)
+
+
+def _check_edges(
+    edge_index: Tensor, batch: Any, batch_size: int | None, num_nodes: int | None
+) -> Edges:
+    """Only the first layer to see a batch reads its ids, which makes a GPU wait."""
+    tensors = [edge_index]
     if batch is not None:
         tensors.append(arguments.check_integers("batch", batch))
 
     def build() -> Edges:
-        index = arguments.check_index("edge_index", edge_index, 2)
+        index = arguments.check_ids("edge_index", edge_index)
         graphs = arguments.check_graphs("edge_index", index, batch, batch_size, num_nodes)
         return Edges(index, graphs)
 

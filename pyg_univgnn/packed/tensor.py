@@ -9,10 +9,11 @@ from torch_geometric.typing import Adj
 
 from pyg_univgnn.algebra.cost import Pricer
 from pyg_univgnn.algebra.limits import check_cost
-from pyg_univgnn.packed import arguments
+from pyg_univgnn.algebra.options import check_count
+from pyg_univgnn.packed import arguments, hyperedges
 from pyg_univgnn.packed.graphs import Graphs
 from pyg_univgnn.packed.precision import widen
-from pyg_univgnn.packed.pyg_arguments import SparseBatch, check_pyg
+from pyg_univgnn.packed.pyg_arguments import SparseBatch, check_pyg, check_set
 from pyg_univgnn.packed.tables import uncompiled
 
 
@@ -65,8 +66,68 @@ class GraphTensor:
         inputs = check_pyg(
             cls, x, edge_index, edge_weight, edge_attr, batch, batch_size, num_nodes=num_nodes
         )
-        _check_size(inputs.graphs, 2, 1 + inputs.edge_attr.size(1) + inputs.x.size(1), inputs.x)
+        _check_dense_size(inputs)
         return densify(inputs)
+
+    @classmethod
+    @uncompiled
+    def from_set(
+        cls, x: Tensor, batch: Tensor | None = None, batch_size: int | None = None
+    ) -> "GraphTensor":
+        """The order-1 tensor with one element for each row of ``x``."""
+        return cls(1, *check_set(cls, x, batch, batch_size))
+
+    @classmethod
+    @uncompiled
+    def from_hyperedges(
+        cls,
+        x: Tensor | None,
+        edge_index: Tensor,
+        edge_attr: Tensor | None = None,
+        batch: Tensor | None = None,
+        batch_size: int | None = None,
+        *,
+        edge_weight: Tensor | None = None,
+        num_nodes: int | None = None,
+    ) -> "GraphTensor":
+        """The symmetric order-k tensor of the hyperedges in the columns of ``edge_index [k, M]``.
+
+        List a hyperedge once: it fills the entries of all k! orders of its nodes, and repeats add.
+        The channels are those of :meth:`from_pyg`. For ordered tuples, use :meth:`from_sparse`.
+        """
+        index = arguments.check_index("edge_index", edge_index, None)
+        hyperedges.check_distinct(index)
+        given = x, index, edge_weight, edge_attr, batch, batch_size
+        inputs = check_pyg(cls, *given, num_nodes=num_nodes, hyperedges=True)
+        _check_dense_size(inputs)
+        return densify(hyperedges.in_every_order(inputs))
+
+    @classmethod
+    @uncompiled
+    def from_incidence(
+        cls,
+        x: Tensor | None,
+        edge_index: Tensor,
+        edge_attr: Tensor | None = None,
+        batch: Tensor | None = None,
+        batch_size: int | None = None,
+        *,
+        order: int,
+        edge_weight: Tensor | None = None,
+        num_nodes: int | None = None,
+    ) -> "GraphTensor":
+        """:meth:`from_hyperedges` for the incidence list of PyG's ``HyperGraphData``.
+
+        Each column of ``edge_index`` is a node and the id of a hyperedge that holds it. Every
+        hyperedge must have ``order`` nodes, and has one row of ``edge_attr`` and ``edge_weight``.
+        """
+        incidences = arguments.check_index("edge_index", edge_index, 2)
+        given = x, incidences[:1], None, None, batch, batch_size
+        graphs = check_pyg(cls, *given, num_nodes=num_nodes, hyperedges=True).graphs
+        index = hyperedges.group_incidences(incidences, graphs, check_count("order", order, 1))
+        return cls.from_hyperedges(
+            x, index, edge_attr, batch, batch_size, edge_weight=edge_weight, num_nodes=num_nodes
+        )
 
     @classmethod
     @uncompiled
@@ -168,15 +229,22 @@ class GraphTensor:
 
 
 def densify_edges(inputs: SparseBatch) -> GraphTensor:
-    """The order-2 tensor of ``edge_weight`` and ``edge_attr``."""
-    return _scatter(inputs.graphs, 2, inputs.edges.rows(), inputs.edge_features())
+    """The tensor of ``edge_weight`` and ``edge_attr``."""
+    edges = inputs.edges
+    return _scatter(edges.graphs, len(edges.index), edges.rows(), inputs.edge_features())
 
 
 def densify(inputs: SparseBatch) -> GraphTensor:
-    """The order-2 tensor of the edges, followed by ``x`` on the diagonal."""
+    """The tensor of the edges, followed by ``x`` on the diagonal."""
     graphs, edges = inputs.graphs, densify_edges(inputs)
-    nodes = _scatter(graphs, 2, graphs.layout.select(1, (0, 0)), graphs.pack(inputs.x, 1))
-    return edges.with_values(torch.cat([edges.values, nodes.values], dim=1))
+    diagonal = graphs.layout.select(1, (0,) * edges.order)
+    nodes = _scatter(graphs, edges.order, diagonal, graphs.pack(inputs.x, 1)).values
+    return edges.with_values(torch.cat([edges.values, graphs.unpack(nodes, edges.order)], dim=1))
+
+
+def _check_dense_size(inputs: SparseBatch) -> None:
+    channels = 1 + inputs.edge_attr.size(1) + inputs.x.size(1)
+    _check_size(inputs.graphs, len(inputs.edges.index), channels, inputs.x)
 
 
 def _check_size(graphs: Graphs, order: int, channels: int, like: Tensor) -> None:

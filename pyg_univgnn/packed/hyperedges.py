@@ -1,0 +1,65 @@
+"""Unordered hyperedges, from PyG's incidence lists to the entries of a symmetric tensor."""
+
+from dataclasses import replace
+from itertools import permutations
+from math import factorial
+
+import torch
+from torch import Tensor
+
+from pyg_univgnn.algebra.cost import Pricer
+from pyg_univgnn.algebra.limits import check_cost
+from pyg_univgnn.packed.arguments import id_bound
+from pyg_univgnn.packed.graphs import Edges, Graphs
+from pyg_univgnn.packed.pyg_arguments import SparseBatch
+
+
+def group_incidences(incidences: Tensor, graphs: Graphs, order: int) -> Tensor:
+    """The ``[order, M]`` nodes of each hyperedge, from ``(node, hyperedge id)`` columns.
+
+    A plain ``Data`` offsets the ids by its number of nodes when it is collated, which leaves gaps
+    or gives two graphs one id. So unless the ids run from 0 to M - 1, they count within each graph.
+    """
+    nodes, ids = incidences
+    distinct, ranks = ids.unique(return_inverse=True)
+    keys = graphs.batch[nodes] * len(distinct) + ranks
+    _, places, sizes = keys.unique(return_inverse=True, return_counts=True)
+    if len(odd := (sizes != order).nonzero()):
+        column = (places == odd[0]).nonzero()[0]
+        raise ValueError(
+            f"hyperedge {int(ids[column])} of edge_index has {int(sizes[odd[0]])} nodes in graph "
+            f"{int(graphs.batch[nodes[column]])}, expected {order}. Only uniform hypergraphs are "
+            f"tensors: keep the hyperedges of one size, pass that as order, and list the nodes in "
+            f"row 0 and their hyperedges in row 1"
+        )
+    consecutive = len(sizes) == len(distinct) == id_bound(ids)
+    return nodes[(ids if consecutive else keys).argsort(stable=True)].view(-1, order).t()
+
+
+def check_distinct(index: Tensor) -> None:
+    nodes = index.sort(0).values
+    if len(repeats := (nodes[1:] == nodes[:-1]).t().nonzero()):
+        column, place = repeats[0].tolist()
+        raise ValueError(
+            f"hyperedge {column} of edge_index lists node {int(nodes[place, column])} twice, "
+            f"expected {len(index)} different nodes. For ordered tuples, which may repeat a node, "
+            f"use GraphTensor.from_sparse"
+        )
+
+
+def in_every_order(inputs: SparseBatch) -> SparseBatch:
+    """A copy of each hyperedge for every order of its nodes."""
+    index, census = inputs.edges.index, inputs.graphs.layout.census
+    order, count = index.shape
+    if not count:
+        return inputs
+    pricer = Pricer(census, inputs.x.element_size())
+    cost = pricer.matrix(factorial(order) * count, 1 + inputs.edge_attr.size(1), 3 * order)
+    check_cost(cost, f"listing {count} hyperedges of {order} nodes in every order", census)
+    orders = torch.tensor(list(permutations(range(order))), device=index.device)
+    return replace(
+        inputs,
+        edges=Edges(index[orders.t()].flatten(1), inputs.graphs),
+        edge_weight=inputs.edge_weight.repeat(len(orders)),
+        edge_attr=inputs.edge_attr.repeat(len(orders), 1),
+    )
