@@ -10,7 +10,13 @@ from subjects import build, construct, right_output, run
 from torch.testing import assert_close
 
 from pyg_univgnn import GraphTensor
-from pyg_univgnn.nn import EquivariantLinear, UniversalConv, UniversalGNN, UniversalLayer
+from pyg_univgnn.nn import (
+    EquivariantLinear,
+    KroneckerLayer,
+    UniversalConv,
+    UniversalGNN,
+    UniversalLayer,
+)
 
 kinds = pytest.mark.parametrize("kind", ["conv-3", "graph"])
 lazy_widths = pytest.mark.parametrize(("in_channels", "edge_dim"), [(-1, 2), (3, -1), (-1, -1)])
@@ -84,7 +90,11 @@ def test_lazy_weights_are_drawn_like_the_others(kind):
 
 @pytest.mark.parametrize(
     "layer",
-    [lambda c: EquivariantLinear(c, 2), lambda c: UniversalLayer(c, (2, 3), 2, order=(2, 3))],
+    [
+        lambda c: EquivariantLinear(c, 2),
+        lambda c: UniversalLayer(c, (2, 3), 2, order=(2, 3)),
+        lambda c: KroneckerLayer(c, 3, 2),
+    ],
 )
 def test_layers_on_graph_tensors(layer):
     lazy, eager, loaded = layer(-1), layer(5), layer(-1)

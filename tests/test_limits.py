@@ -5,7 +5,7 @@ from math import inf
 
 import pytest
 import torch
-from helpers import OperationLog, random_batch
+from helpers import OperationLog, random_batch, random_dense
 from subjects import build, construct, every_kind, rows, run
 from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -14,7 +14,13 @@ from torch_geometric.utils import erdos_renyi_graph
 
 from pyg_univgnn import Cost, GraphTensor, set_limits
 from pyg_univgnn.algebra.cost import format_bytes, format_count
-from pyg_univgnn.nn import EquivariantLinear, UniversalConv, UniversalGNN, UniversalLayer
+from pyg_univgnn.nn import (
+    EquivariantLinear,
+    KroneckerLayer,
+    UniversalConv,
+    UniversalGNN,
+    UniversalLayer,
+)
 
 HUGE = 200_000
 
@@ -81,6 +87,11 @@ def nodes(*sizes):
         (lambda: GraphTensor.from_sparse(path(900).t(), torch.ones(2)), "order 899.*900 nodes"),
         (lambda: EquivariantLinear(1, 1, in_order=1)(nodes(HUGE, 5)), "200005 nodes in 2 graphs"),
         (lambda: UniversalLayer(1, 1, 1, in_order=1, order=3)(nodes(HUGE)), "200000 nodes"),
+        (
+            lambda: KroneckerLayer(1, 1, 1, in_order=1)(nodes(HUGE)),
+            r"orders=\(2, 2\).*200000 nodes",
+        ),
+        (lambda: GraphTensor.from_hyperedges(None, path(HUGE)), "200000 nodes"),
         (lambda: nodes(HUGE, *[0] * 20_000).to_padded(), "to_list"),
         (lambda: UniversalConv(0, 1)(None, torch.tensor([[0], [10**12]])), "1000000000001 nodes"),
         (lambda: GraphTensor.from_pyg(None, path(2), None, torch.full((2,), 10**12)), "from 0"),
@@ -177,6 +188,18 @@ def test_the_estimate_is_within_a_factor_of_two_of_the_tensors_alive(make, n, de
     with LiveBytes() as memory:
         rows(module(x, edge_index, batch=batch)).square().sum().backward()
     assert 0.5 < module.estimate_cost(n, edge_index).memory / memory.peak < 2
+
+
+@pytest.mark.parametrize(
+    ("orders", "out_order", "n"),
+    [((2, 2), 2, 100), ((2, 2), 0, 100), ((2, 2), 1, 100), ((2, 2, 2), 0, 50), ((3, 1), 1, 20)],
+)
+def test_the_estimate_of_a_kronecker_layer_is_as_close(orders, out_order, n):
+    layer = KroneckerLayer(8, 8, 8, orders=orders, out_order=out_order).double()
+    with LiveBytes() as memory:
+        x = GraphTensor.from_list(random_dense([n], 2, 8))
+        layer(x).values.square().sum().backward()
+    assert 0.5 < layer.estimate_cost(n).memory / memory.peak < 2
 
 
 def test_sizes_come_in_any_form_and_costs_add():

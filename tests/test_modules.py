@@ -12,11 +12,18 @@ from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
 from torch.testing import assert_close
 
 from pyg_univgnn import GraphTensor
-from pyg_univgnn.nn import EquivariantLinear, UniversalConv, UniversalGNN, UniversalLayer
+from pyg_univgnn.nn import (
+    EquivariantLinear,
+    KroneckerLayer,
+    UniversalConv,
+    UniversalGNN,
+    UniversalLayer,
+)
 
 BUILDERS = {
     "linear": lambda: EquivariantLinear(6, 2, aggr="sum", basis="orbit"),
     "layer": lambda: UniversalLayer(6, (4, 5), 2, order=(2, 3), out_order=1, act="cos"),
+    "kronecker": lambda: KroneckerLayer(6, 4, 2, orders=(2, 2), out_order=2),
     "conv": lambda: UniversalConv(3, 2, 4, order=3, edge_dim=2),
     "model": lambda: UniversalGNN(3, 4, 2, order=3, level="edge", edge_dim=2),
 }
@@ -30,6 +37,14 @@ SAVED_SHAPES = {
         "project.2.weight": (5, 4, 2),
         "project.3.weight": (15, 5, 2),
         "bias": (1, 2),
+    },
+    "kronecker": {
+        "lift.0.weight": (15, 6, 4),
+        "lift.0.bias": (2, 4),
+        "lift.1.weight": (15, 6, 4),
+        "lift.1.bias": (2, 4),
+        "project.weight": (203, 4, 2),
+        "bias": (2, 2),
     },
     "conv": {
         "lift_edges.weight": (52, 3, 4),

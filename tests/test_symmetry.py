@@ -9,7 +9,13 @@ from torch.testing import assert_close
 from torch_geometric.data import Batch
 
 from pyg_univgnn import GraphTensor
-from pyg_univgnn.nn import EquivariantLinear, UniversalConv, UniversalGNN, UniversalLayer
+from pyg_univgnn.nn import (
+    EquivariantLinear,
+    KroneckerLayer,
+    UniversalConv,
+    UniversalGNN,
+    UniversalLayer,
+)
 
 SEEDS = range(12)
 LEVELS = ["graph", "node", "edge", "pair"]
@@ -22,6 +28,9 @@ def draw(low, high, count=()):
 def random_layer(kind):
     in_order, out_order = draw(1, 3), draw(0, 3)
     aggr, basis = [("mean", "diagram"), ("sum", "diagram"), ("sum", "orbit")][draw(0, 2)]
+    if kind == "kronecker":
+        options = {"orders": draw(0, 2, (draw(1, 2),)), "out_order": out_order, "aggr": aggr}
+        return randomise(KroneckerLayer(2, 3, 2, in_order=in_order, **options))
     build = partial(EquivariantLinear, 2, 3)
     if kind == "universal":
         build = partial(UniversalLayer, 2, 3, 2, order=draw(1, 4))
@@ -41,7 +50,7 @@ def relabel(dense, permutation):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-@pytest.mark.parametrize("kind", ["linear", "universal"])
+@pytest.mark.parametrize("kind", ["linear", "universal", "kronecker"])
 def test_layers_are_equivariant(kind, seed):
     torch.manual_seed(seed)
     layer, sizes = random_layer(kind), draw(0, 7, (4,))
@@ -54,7 +63,7 @@ def test_layers_are_equivariant(kind, seed):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-@pytest.mark.parametrize("kind", ["linear", "universal"])
+@pytest.mark.parametrize("kind", ["linear", "universal", "kronecker"])
 def test_layers_ignore_batch_mates(kind, seed):
     torch.manual_seed(seed)
     layer = random_layer(kind)

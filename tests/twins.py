@@ -1,7 +1,7 @@
 """Slow twins, written from the definitions. They share no code with the package."""
 
 from functools import cache
-from itertools import combinations, pairwise, product
+from itertools import combinations, pairwise, permutations, product
 from math import inf, prod
 
 import torch
@@ -75,6 +75,24 @@ def universal_layer(layer, dense, n, act):
     return bias_tensor(layer.bias, n, layer.out_order, basis) + sum(
         linear(layer.project[k], act(linear(layer.lift[k], dense, n)), n) for k in layer.lift
     )
+
+
+def kronecker_layer(layer, dense, n, act):
+    """Forms the outer product."""
+    outer = dense.new_ones(layer.hidden_channels)
+    for lift in layer.lift:
+        factor = act(linear(lift, dense, n))
+        outer = outer.view(*outer.shape[:-1], *[1] * lift.out_order, outer.size(-1)) * factor
+    return linear(layer.project, outer, n) + bias_tensor(layer.bias, n, layer.out_order, "diagram")
+
+
+def edit_distance(a, b, node_cost):
+    """Tries every relabelling."""
+    n, order, added = max(len(a), len(b)), a.dim(), abs(len(a) - len(b))
+    a, b = (pad(tensor.double(), (0, n - len(tensor)) * order) for tensor in (a, b))
+    relabellings = torch.tensor(list(permutations(range(n))), dtype=torch.long)
+    relabelled = b[relabellings[:, all_tuples(n, order)].unbind(2)]
+    return node_cost * added + (a.flatten() - relabelled).abs().sum(1).min().item()
 
 
 def adjacency(n, edge_index, features):

@@ -7,6 +7,7 @@ from decimal import Decimal
 from math import ceil
 from typing import Any, Literal
 
+from pyg_univgnn.algebra.contraction import ProductPlan
 from pyg_univgnn.algebra.options import check_count
 from pyg_univgnn.algebra.partitions import partitions
 from pyg_univgnn.algebra.plan import HiddenPlan, LinearPlan
@@ -145,6 +146,14 @@ class Pricer:
             + Cost(self.matrix(min(entries, CPU_TILE_ENTRIES), 2).memory, weight * entries)
             + self.route(plan.pool, plan.out_rank, channels)
         )
+
+    def product(self, plan: ProductPlan, channels: int) -> Cost:
+        """From the factors to a projection's input."""
+        total = self.route(plan.pool, plan.pool.max_rank, channels)
+        for (rank, indices), count in plan.shapes.items():
+            memory = self.matrix(self.census.rows(rank), count * channels).memory
+            total += Cost(memory, self.census.rows(indices) * count * channels)
+        return total
 
 
 def format_count(count: float) -> str:

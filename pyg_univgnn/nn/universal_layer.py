@@ -14,7 +14,7 @@ from pyg_univgnn.algebra.options import check_count, check_known
 from pyg_univgnn.algebra.plan import plan_hidden
 from pyg_univgnn.kernels.activation import Activation
 from pyg_univgnn.kernels.hidden import pool_terms
-from pyg_univgnn.nn.activation import resolve_activation
+from pyg_univgnn.nn.activation import describe_activation, resolve_activation
 from pyg_univgnn.nn.linear import EquivariantLinear, Pooled
 from pyg_univgnn.packed.tables import uncompiled
 from pyg_univgnn.packed.tensor import GraphTensor
@@ -114,10 +114,7 @@ class UniversalLayer(torch.nn.Module):
         return GraphTensor(self.out_order, sum(total[1:], total[0]), x._graphs)
 
     def extra_repr(self) -> str:
-        # An activation that is a module is listed among the children.
-        if isinstance(self.act, torch.nn.Module):
-            return ""
-        return f"act={getattr(self.act, '__name__', self.act)}"
+        return describe_activation(self.act)
 
     def _name(self) -> str:
         channels = f"{self.in_channels}, {self.hidden_channels}, {self.out_channels}"
