@@ -8,10 +8,21 @@ from pyg_univgnn.algebra.cost import Cost
 from pyg_univgnn.algebra.limits import set_limits
 
 __version__ = "0.1.0"
-__all__ = ["Basis", "Cost", "GraphTensor", "loader", "nn", "set_limits", "testing"]
+__all__ = [
+    "Basis",
+    "Cost",
+    "GraphTensor",
+    "datasets",
+    "edit_distance",
+    "loader",
+    "nn",
+    "set_limits",
+    "testing",
+]
 
 if TYPE_CHECKING:
-    from pyg_univgnn import loader, nn, testing
+    from pyg_univgnn import datasets, loader, nn, testing
+    from pyg_univgnn.distance.edit import edit_distance
     from pyg_univgnn.packed.tensor import GraphTensor
 else:
 
@@ -19,6 +30,8 @@ else:
         # Imported on first use, so that Basis works without torch.
         if name == "GraphTensor":
             return import_module("pyg_univgnn.packed.tensor").GraphTensor
-        if name in ("loader", "nn", "testing"):
+        if name == "edit_distance":
+            return import_module("pyg_univgnn.distance.edit").edit_distance
+        if name in ("datasets", "loader", "nn", "testing"):
             return import_module(f"pyg_univgnn.{name}")
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
