@@ -6,7 +6,7 @@ import pytest
 from helpers import run_interpreter
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
-SCRIPTS = sorted(path.name for path in EXAMPLES.glob("*.py") if path.name != "networks.py")
+SCRIPTS = sorted(path.name for path in EXAMPLES.glob("*.py") if "__main__" in path.read_text())
 
 
 def run(script, *arguments):
@@ -55,3 +55,12 @@ def test_large_graph_is_classified_through_subgraphs():
     report = run("large_graph.py", *options.split())
     assert score(report, "commonest class") < 45
     assert score(report, "UniversalConv") > 75
+
+
+@pytest.mark.parametrize(
+    ("script", "network"),
+    [("set_function.py", "orders 1 and 2"), ("hypergraph_function.py", "order 2")],
+)
+def test_sets_and_hypergraphs_beat_the_trivial_baseline(script, network):
+    report = run(script)
+    assert score(report, network) < score(report, "baseline") / 3
