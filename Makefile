@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 SCATTER := $(VENV)-scatter
 
-.PHONY: demo test test-scatter test-package test-oldest bench lint install
+.PHONY: demo figure3 test test-scatter test-package test-oldest bench lint install
 
 # Idle OpenMP threads spin by default, which stalls small steps when another process holds a core.
 demo test test-scatter: export OMP_WAIT_POLICY ?= PASSIVE
@@ -13,8 +13,11 @@ demo test test-scatter: export OMP_WAIT_POLICY ?= PASSIVE
 demo: $(INSTALLED)
 	$(BIN)/python examples/triangle_counting.py
 
+figure3: $(INSTALLED)
+	$(BIN)/python examples/figure3.py $(ARGS)
+
 test: $(INSTALLED)
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest --numprocesses 2
 
 test-scatter: $(SCATTER)/.scatter
 	$(SCATTER)/bin/python -c "import torch_scatter"

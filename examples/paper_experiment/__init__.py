@@ -1,0 +1,1 @@
+"""The parts of figure3.py."""
