@@ -11,7 +11,7 @@ from benchmarks.contenders import fresh_batches, packed, pelican, row_wise, sigm
 from benchmarks.measure import Contender
 from benchmarks.workloads import MEDIUM, PAPER, dense_graphs, molecules, proteins, sparse_batch
 from examples.networks import ConvNet
-from pyg_univgnn.nn import EquivariantLinear, UniversalGNN, UniversalLayer
+from pyg_univgnn.nn import EquivariantLinear, KroneckerLayer, UniversalGNN, UniversalLayer
 
 Contenders = dict[str, Contender]
 Formula = Callable[[Mapping[str, float]], float]
@@ -46,7 +46,10 @@ def faster(times: float, other: str) -> Target:
     )
 
 
-UNDER_600_MB = [Target("peak MB", "memory", lambda mb: mb["ours"], "at most", lambda _: 600)]
+def under(megabytes: float) -> Target:
+    return Target("peak MB", "memory", lambda mb: mb["ours"], "at most", lambda _: megabytes)
+
+
 GROWTH = [
     Target(
         f"growth in {quantity}",
@@ -84,6 +87,11 @@ def single(n: int, order: int, width: int) -> Contenders:
         "ours": packed(UniversalLayer(4, width, 4, order=order), dense_graphs([n], 4)),
         "sigmoid pass": sigmoid_pass(width * n**order),
     }
+
+
+def kronecker(n: int, width: int) -> Contenders:
+    layer = KroneckerLayer(width, width, width, orders=(2, 2), out_order=2)
+    return {"ours": packed(layer, dense_graphs([n], width))}
 
 
 def _ours(order: int, sizes: Sequence[int]) -> Contender:
@@ -152,9 +160,12 @@ CASES = {
         "order 3, the same 8, ReLU, node outputs", partial(hidden, MEDIUM, 1, "relu")
     ),
     "hidden-molecules": Case("order 3, 100 molecules", partial(hidden, molecules(100))),
-    "single-3": Case("order 3, one graph of 260", partial(single, 260, 3, 32), UNDER_600_MB),
+    "single-3": Case("order 3, one graph of 260", partial(single, 260, 3, 32), [under(600)]),
     "single-4": Case(
-        "order 4, one graph of 76, width 16", partial(single, 76, 4, 16), UNDER_600_MB
+        "order 4, one graph of 76, width 16", partial(single, 76, 4, 16), [under(600)]
+    ),
+    "kronecker": Case(
+        "(2, 2) → 2, one graph of 100, width 8", partial(kronecker, 100, 8), [under(1000)]
     ),
     **{
         f"tenfold-{order}": Case(

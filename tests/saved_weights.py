@@ -27,6 +27,8 @@ CASES = [
         ("UniversalGNN", (3, 1, 2), {"order": 3, "level": level, "edge_dim": 2})
         for level in ("graph", "edge", "pair")
     ),
+    ("KroneckerLayer", (6, 2, 2), {}),
+    ("KroneckerLayer", (6, 1, 1), {"orders": (1, 2), "out_order": 2, "aggr": "sum"}),
 ]
 
 

@@ -50,7 +50,7 @@ def test_peak_memory_counts_what_a_step_has_freed():
         (cases.at_most(4, "rival"), "| 3.00 (2.00 to 5.00) | at most 4 | met |"),
         (cases.at_most(2, "rival"), "| 3.00 (2.00 to 5.00) | at most 2 | **missed** |"),
         (cases.faster(5, "rival"), "| 0.33 (0.20 to 0.50) | at least 5 | **missed** |"),
-        (cases.UNDER_600_MB[0], "| 700 | at most 600 | **missed** |"),
+        (cases.under(600), "| 700 | at most 600 | **missed** |"),
     ],
 )
 def test_targets_are_judged_on_the_median_of_each_rounds_ratio(target, ending):

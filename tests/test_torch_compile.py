@@ -12,6 +12,7 @@ from torch_geometric.nn import DirGNNConv, global_add_pool
 from pyg_univgnn import GraphTensor
 from pyg_univgnn.nn import (
     EquivariantLinear,
+    KroneckerLayer,
     UniversalConv,
     UniversalGNN,
     UniversalLayer,
@@ -47,6 +48,16 @@ class Layers(torch.nn.Module):
         return self.layer(pairs.with_values(self.norm(pairs.values))).at(edge_index).tanh()
 
 
+class Hypergraphs(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layer = KroneckerLayer(4, 3, 2, in_order=1, orders=(2, 1), out_order=1)
+
+    def forward(self, x, edge_index, batch, batch_size):
+        marked = GraphTensor.from_hyperedges(x, edge_index[:1], None, batch, batch_size)
+        return self.layer(marked).values.tanh()
+
+
 class Directed(torch.nn.Module):
     def __init__(self):
         super().__init__()
@@ -72,7 +83,7 @@ def forget_compiled_code():
 
 
 @pytest.mark.parametrize("dynamic", [None, True])
-@pytest.mark.parametrize("build", [Convs, Layers, Directed, model])
+@pytest.mark.parametrize("build", [Convs, Layers, Hypergraphs, Directed, model])
 def test_new_sizes_are_not_compiled_again(build, dynamic):
     module, counter = build(), CompileCounterWithBackend("aot_eager")
     compiled = torch.compile(module, backend=counter, dynamic=dynamic)
