@@ -6,19 +6,19 @@ from math import comb
 
 import torch
 from regression import compare, parse_arguments
-from torch_geometric.data.hypergraph_data import HyperGraphData
+from torch_geometric.data import Data
 
 from pyg_univgnn import GraphTensor
 from pyg_univgnn.nn import UniversalLayer
 
 
-def random_hypergraph() -> HyperGraphData:
+def random_hypergraph() -> Data:
     """Between 6 and 9 nodes, and one hyperedge more than that."""
     n = random.randint(6, 9)
     hyperedges = random.sample(list(combinations(range(n), 3)), n + 1)
     covered = {pair for nodes in hyperedges for pair in combinations(nodes, 2)}
     incidences = [(node, place) for place, nodes in enumerate(hyperedges) for node in nodes]
-    return HyperGraphData(
+    return Data(
         edge_index=torch.tensor(incidences).t(),
         num_nodes=n,
         y=torch.tensor([[len(covered) / comb(n, 2)]]),
@@ -26,7 +26,7 @@ def random_hypergraph() -> HyperGraphData:
     )
 
 
-def to_tensor(data: HyperGraphData) -> GraphTensor:
+def to_tensor(data: Data) -> GraphTensor:
     # For a Data with a [3, M] hyperedge_index, from_hyperedges gives the same tensor.
     return GraphTensor.from_incidence(None, data.edge_index, batch=data.batch, order=3)
 

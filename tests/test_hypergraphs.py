@@ -1,12 +1,13 @@
 """Sets and hypergraphs, as a PyG DataLoader hands them over."""
 
-from itertools import permutations
+from itertools import combinations, permutations
 
 import pytest
 import torch
 import twins
 from helpers import assert_same_values_and_gradients, randomise
 from torch.testing import assert_close
+from torch_geometric import EdgeIndex
 from torch_geometric.data import Data
 from torch_geometric.data.hypergraph_data import HyperGraphData
 from torch_geometric.loader import DataLoader
@@ -96,6 +97,32 @@ def test_as_many_nodes_as_hyperedges_as_nodes_in_one():
     assert GraphTensor.from_hyperedges(None, index, num_nodes=3).values.sum() == 3 * 6
 
 
+def test_an_empty_list_and_the_isolated_nodes_that_an_edge_index_declares():
+    assert not GraphTensor.from_incidence(None, torch.tensor([]), order=3, num_nodes=2).values.any()
+    pairs, incidences = torch.tensor([[0], [1]]), EdgeIndex(TWO_TRIPLES, sparse_size=(6, 9))
+    assert GraphTensor.from_hyperedges(None, EdgeIndex(pairs, sparse_size=(7, 7))).sizes == 7
+    assert GraphTensor.from_incidence(None, incidences, order=3).sizes == 6
+
+
+@pytest.mark.parametrize("order", [1, 2, 3])
+def test_integer_weights(order):
+    index = torch.tensor(list(combinations(range(5), order))).t()
+    weight = torch.arange(index.size(1)) + 1
+    tensor = GraphTensor.from_hyperedges(None, index, edge_weight=weight)
+    assert tensor.at(index).flatten().tolist() == weight.tolist()
+
+
+def test_the_batches_that_hyper_graph_data_shifts_are_noticed():
+    index = torch.tensor([[0, 1, 2]] * 4 + [[1, 2, 3]]).t()
+    first = torch.stack([index.flatten(), torch.arange(5).repeat(3)])
+    graphs = [(torch.ones(5), first), (torch.ones(4), torch.tensor([[1, 2, 3], [0, 0, 0]]))]
+    data = collate([HyperGraphData(*graph) for graph in graphs])
+    with pytest.warns(UserWarning, match="graph 0 has as many hyperedges as nodes"):
+        GraphTensor.from_incidence(data.x, data.edge_index, batch=data.batch, order=3)
+    data = collate([HyperGraphData(*graph) for graph in graphs[::-1]])  # Nothing follows it.
+    GraphTensor.from_incidence(data.x, data.edge_index, batch=data.batch, order=3)
+
+
 def test_sets():
     sets = [Data(x=torch.randn(n, 2)) for n in (3, 0, 1, 3, 0)]
     data = collate(sets)
@@ -136,7 +163,7 @@ def test_mixed_orders_on_a_batch_of_hypergraphs(out_order):
     ("arguments", "message"),
     [
         ({"edge_index": TWO_TRIPLES[:, :5]}, "hyperedge 1 of edge_index has 2 nodes.*expected 3"),
-        ({"order": 2}, "hyperedge 0 of edge_index has 3 nodes.*uniform"),
+        ({"order": 2}, "hyperedge 0 of edge_index has 3 nodes.*pass batch=batch.*uniform"),
         ({"order": 0}, "order is 0"),
         ({"edge_index": TWO_TRIPLES.flip(0)}, "nodes in row 0"),
         ({"edge_index": TWO_TRIPLES.t()}, r"pass edge_index.t\(\)"),

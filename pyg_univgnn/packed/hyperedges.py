@@ -1,5 +1,6 @@
 """Unordered hyperedges, from PyG's incidence lists to the entries of a symmetric tensor."""
 
+import warnings
 from dataclasses import replace
 from itertools import permutations
 from math import factorial
@@ -11,7 +12,7 @@ from pyg_univgnn.algebra.cost import Pricer
 from pyg_univgnn.algebra.limits import check_cost
 from pyg_univgnn.packed.arguments import id_bound
 from pyg_univgnn.packed.graphs import Edges, Graphs
-from pyg_univgnn.packed.pyg_arguments import SparseBatch
+from pyg_univgnn.packed.pyg_arguments import SparseBatch, callers_level
 
 
 def group_incidences(incidences: Tensor, graphs: Graphs, order: int) -> Tensor:
@@ -26,14 +27,31 @@ def group_incidences(incidences: Tensor, graphs: Graphs, order: int) -> Tensor:
     _, places, sizes = keys.unique(return_inverse=True, return_counts=True)
     if len(odd := (sizes != order).nonzero()):
         column = (places == odd[0]).nonzero()[0]
+        hint = "If these are several graphs, pass batch=batch. " if len(graphs.sizes) == 1 else ""
         raise ValueError(
             f"hyperedge {int(ids[column])} of edge_index has {int(sizes[odd[0]])} nodes in graph "
-            f"{int(graphs.batch[nodes[column]])}, expected {order}. Only uniform hypergraphs are "
-            f"tensors: keep the hyperedges of one size, pass that as order, and list the nodes in "
-            f"row 0 and their hyperedges in row 1"
+            f"{int(graphs.batch[nodes[column]])}, expected {order}. {hint}Only uniform "
+            f"hypergraphs are tensors: every hyperedge needs as many nodes as order, with the "
+            f"nodes in row 0 and their hyperedges in row 1"
         )
     consecutive = len(sizes) == len(distinct) == id_bound(ids)
+    if consecutive:
+        _warn_of_shifted_nodes(nodes, graphs, order)
     return nodes[(ids if consecutive else keys).argsort(stable=True)].view(-1, order).t()
+
+
+def _warn_of_shifted_nodes(nodes: Tensor, graphs: Graphs, order: int) -> None:
+    """``HyperGraphData`` overlooks isolated last nodes if it has as many hyperedges as nodes."""
+    incidences = torch.bincount(graphs.batch[nodes], minlength=len(graphs.sizes))
+    last_is_isolated = ~torch.isin(graphs.sizes.cumsum(0) - 1, nodes)
+    miscounted = (incidences == order * graphs.sizes) & (incidences > 0) & last_is_isolated
+    if len(suspects := (miscounted & (incidences.cumsum(0) < len(nodes))).nonzero()):
+        warnings.warn(
+            f"graph {int(suspects[0])} has as many hyperedges as nodes, and its last node is in "
+            f"none. If it was a HyperGraphData, PyG has put the hyperedges of later graphs on the "
+            f"wrong nodes; hold edge_index in a plain Data, which collates it correctly.",
+            stacklevel=callers_level(),
+        )
 
 
 def check_distinct(index: Tensor) -> None:
@@ -42,8 +60,9 @@ def check_distinct(index: Tensor) -> None:
         column, place = repeats[0].tolist()
         raise ValueError(
             f"hyperedge {column} of edge_index lists node {int(nodes[place, column])} twice, "
-            f"expected {len(index)} different nodes. For ordered tuples, which may repeat a node, "
-            f"use GraphTensor.from_sparse"
+            f"expected {len(index)} different nodes. If its rows are the hyperedges, pass "
+            f"edge_index.t(). For an incidence list use from_incidence, and for ordered tuples, "
+            f"which may repeat a node, from_sparse"
         )
 
 

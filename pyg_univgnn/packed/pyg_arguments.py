@@ -76,9 +76,11 @@ def check_pyg(
         num_nodes = size
     if batch is None:
         batch, batch_size = _check_scope(reader, batch_size, num_nodes)
-    if not hyperedges:
-        if batch is None and num_nodes is None:
-            num_nodes = _declared_nodes(edge_index)
+    if batch is None and num_nodes is None:
+        num_nodes = _declared_nodes(edge_index)
+    if hyperedges:
+        edge_index = arguments.check_tuples("edge_index", edge_index, None)
+    else:
         edge_index = _check_pairs(edge_index, num_nodes)
     edges = _check_edges(edge_index, batch, batch_size, num_nodes)
     for name, value in third_places.items():
@@ -102,7 +104,7 @@ def check_pyg(
             "batch is None, so all nodes are treated as one graph, but edge_index looks like "
             "several collated graphs. Pass batch=data.batch, or a batch of zeros for one graph. "
             "If a container does not hand batch on, call it inside `with using_batch(batch):`.",
-            stacklevel=_callers_level(),
+            stacklevel=callers_level(),
         )
     dtype = dtype or _widest_float([x, edge_attr, edge_weight])
 
@@ -142,6 +144,23 @@ def check_set(reader: object, x: Any, batch: Any, batch_size: int | None) -> tup
         batch, batch_size = _check_scope(reader, batch_size, len(x))
     no_ids = x.new_empty((1, 0), dtype=torch.long)
     return x, arguments.check_graphs("x", no_ids, batch, batch_size, len(x))
+
+
+def check_incidences(
+    reader: object,
+    x: Any,
+    edge_index: Any,
+    batch: Any,
+    batch_size: int | None,
+    num_nodes: int | None,
+) -> tuple[Tensor, Graphs, int | None]:
+    """``(node, hyperedge)`` columns, their graphs, and ``num_nodes`` if it is given or declared."""
+    if x is None and batch is None and num_nodes is None and isinstance(edge_index, EdgeIndex):
+        num_nodes = edge_index.sparse_size(0)
+    incidences = arguments.check_ids("edge_index", _check_pairs(edge_index, None))
+    given = x, incidences[:1], None, None, batch, batch_size
+    graphs = check_pyg(reader, *given, num_nodes=num_nodes, hyperedges=True).graphs
+    return incidences, graphs, num_nodes
 
 
 def _check_scope(
@@ -251,8 +270,8 @@ def _refuse_misplaced_batch(name: str, value: Any, edges: Edges, exact: bool) ->
         return
     if name == "edge_weight" and len(value) == edges.index.size(1):
         # Integers are valid weights, so these must also make sense as graph ids.
-        sources, targets = value[edges.index]
-        if (sources != targets).any() or value.all():
+        owners = value[edges.index]
+        if (owners != owners[0]).any() or value.all():
             return
     raise TypeError(
         f"{name} holds one integer for each node, as batch does; "
@@ -270,7 +289,7 @@ def _looks_collated(edges: Edges) -> bool:
     return int((spanned[:-1] & ~spanned[1:]).sum()) > 1
 
 
-def _callers_level() -> int:
+def callers_level() -> int:
     """The ``stacklevel`` of the first frame that is neither in this package nor in its hosts."""
     level, frame = 0, inspect.currentframe()
     while frame and frame.f_globals.get("__name__", "").partition(".")[0] in _LIBRARIES:

@@ -13,7 +13,7 @@ from pyg_univgnn.algebra.options import check_count
 from pyg_univgnn.packed import arguments, hyperedges
 from pyg_univgnn.packed.graphs import Graphs
 from pyg_univgnn.packed.precision import widen
-from pyg_univgnn.packed.pyg_arguments import SparseBatch, check_pyg, check_set
+from pyg_univgnn.packed.pyg_arguments import SparseBatch, check_incidences, check_pyg, check_set
 from pyg_univgnn.packed.tables import uncompiled
 
 
@@ -95,9 +95,8 @@ class GraphTensor:
         List a hyperedge once: it fills the entries of all k! orders of its nodes, and repeats add.
         The channels are those of :meth:`from_pyg`. For ordered tuples, use :meth:`from_sparse`.
         """
-        index = arguments.check_index("edge_index", edge_index, None)
-        hyperedges.check_distinct(index)
-        given = x, index, edge_weight, edge_attr, batch, batch_size
+        hyperedges.check_distinct(arguments.check_index("edge_index", edge_index, None))
+        given = x, edge_index, edge_weight, edge_attr, batch, batch_size
         inputs = check_pyg(cls, *given, num_nodes=num_nodes, hyperedges=True)
         _check_dense_size(inputs)
         return densify(hyperedges.in_every_order(inputs))
@@ -116,14 +115,13 @@ class GraphTensor:
         edge_weight: Tensor | None = None,
         num_nodes: int | None = None,
     ) -> "GraphTensor":
-        """:meth:`from_hyperedges` for the incidence list of PyG's ``HyperGraphData``.
+        """:meth:`from_hyperedges` for an incidence list, in a ``Data`` or a ``HyperGraphData``.
 
         Each column of ``edge_index`` is a node and the id of a hyperedge that holds it. Every
         hyperedge must have ``order`` nodes, and has one row of ``edge_attr`` and ``edge_weight``.
         """
-        incidences = arguments.check_index("edge_index", edge_index, 2)
-        given = x, incidences[:1], None, None, batch, batch_size
-        graphs = check_pyg(cls, *given, num_nodes=num_nodes, hyperedges=True).graphs
+        given = x, edge_index, batch, batch_size, num_nodes
+        incidences, graphs, num_nodes = check_incidences(cls, *given)
         index = hyperedges.group_incidences(incidences, graphs, check_count("order", order, 1))
         return cls.from_hyperedges(
             x, index, edge_attr, batch, batch_size, edge_weight=edge_weight, num_nodes=num_nodes
