@@ -5,6 +5,7 @@ import pytest
 import torch
 import twins
 from helpers import OperationLog
+from torch_geometric.data import Data
 from torch_geometric.utils import to_dense_adj
 
 from pyg_univgnn import edit_distance, set_limits
@@ -38,9 +39,9 @@ def adjacency(graph):
 def bounded_states(monkeypatch):
     counts, bounds = [], search._bounds
 
-    def counting(a, b, depth):
+    def counting(a, b, *rest):
         counts.append(len(b))
-        return bounds(a, b, depth)
+        return bounds(a, b, *rest)
 
     monkeypatch.setattr(search, "_bounds", counting)
     return counts
@@ -111,6 +112,8 @@ def test_large_sets_and_a_small_graph_in_a_large_one():
     assert edit_distance(elements, relabel(elements) + 1) == pytest.approx(100_000)
     wheel, triangle = adjacency(nx.wheel_graph(30)), adjacency(nx.cycle_graph(3))
     assert edit_distance(wheel, triangle, node_cost=2) == 2 * 27 + 2 * (58 - 3)
+    assert edit_distance(triangle, adjacency(nx.cycle_graph(30))) == 27 + 2 * (28 + 1)
+    assert edit_distance(torch.ones(0, 0), torch.eye(1000)) == 2000
 
 
 def test_any_real_tensor_will_do():
@@ -144,7 +147,9 @@ def test_the_limit_can_be_raised():
     ("arguments", "message"),
     [
         ({"a": torch.ones(2, 5)}, r"a has shape \[2, 5\]"),
-        ({"b": torch.ones(3, 3, 1)}, r"pass b.squeeze\(-1\)"),
+        ({"b": torch.ones(3, 3, 1)}, r"pass b.squeeze\(\)"),
+        ({"b": torch.ones(1, 3, 3)}, r"pass b.squeeze\(\)"),
+        ({"a": Data(edge_index=torch.zeros(2, 0))}, "a is a Data.*from_pyg"),
         ({"a": torch.ones(())}, r"a has shape \[\]"),
         ({"b": torch.ones(3, 3, 3)}, "a has order 2 and b has order 3"),
         ({"a": [[0, 1], [1, 0]]}, r"torch.tensor\(a\)"),

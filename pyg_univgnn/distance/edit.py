@@ -55,14 +55,19 @@ def edit_distance(a: Tensor, b: Tensor, node_cost: float = 1.0) -> float:
 
 
 def _check_cube(name: str, value: Any) -> Tensor:
+    if not isinstance(value, Tensor) and hasattr(value, "edge_index"):
+        raise TypeError(
+            f"{name} is a {type(value).__name__}, expected a dense tensor; pass "
+            f"GraphTensor.from_pyg(...).to_list()[0][..., 0] for its weighted adjacency matrix"
+        )
     tensor = check_tensor(name, value)
     if tensor.is_complex():
         raise TypeError(f"{name} has dtype {tensor.dtype}, expected real numbers")
     if len(set(tensor.shape)) != 1:
-        hint = f"; pass {name}.squeeze(-1)" if tensor.shape[-1:] == (1,) else ""
+        hint = f"; pass {name}.squeeze()" if 1 in tensor.shape else ""
         raise ValueError(
             f"{name} has shape {list(tensor.shape)}, expected [n, ..., n]: a dense tensor, such as "
-            f"an adjacency matrix, with no axis of channels{hint}"
+            f"an adjacency matrix, with no axis of graphs or channels{hint}"
         )
     return tensor
 
@@ -72,7 +77,7 @@ def _check_size(m: int, n: int, order: int) -> None:
     # Past a few hundred nodes the exact count would itself take long, and print no better.
     matchings = perm(n, min(m, 200))
     check_cost(
-        Cost(memory=32 * n ** (order + 1), work=matchings * (2 * n) ** order // 2),
+        Cost(memory=32 * (m + 4) * n**order, work=matchings * (2 * n) ** order // 2),
         f"the edit distance between tensors of order {order} on {m} and {n} nodes",
         advice="compare smaller graphs",
     )

@@ -29,7 +29,8 @@ def closest_relabelling(a: Entries, b: Entries, real: int) -> Nodes:
     if real == n and _hub_share(others) > _hub_share(weights):
         return np.argsort(closest_relabelling(b, a, real))
     ranking = np.argsort(-weights, kind="stable")  # Padding stays last, and unsettled.
-    a, at_once = _relabelled(a, ranking[None]), max(_ENTRIES_AT_ONCE // n ** (order + 1), 1)
+    a, distinct = _relabelled(a, ranking[None]), min(real + 1, n)
+    at_once = max(_ENTRIES_AT_ONCE // (distinct * n**order), 1)
 
     best, least = np.arange(n), inf
     stack = [(0, best[None], np.zeros(1))]
@@ -42,7 +43,8 @@ def closest_relabelling(a: Entries, b: Entries, real: int) -> Nodes:
         if distances.min() < least:
             best, least = states[distances.argmin()], distances.min() * (1 - _ROUNDING)
         if depth < min(real, n - 1):
-            states, bounds = _children(states, _bounds(a, candidates, depth), depth, least)
+            bounds = _bounds(a, candidates, depth, distinct - depth)
+            states, bounds = _children(states, bounds, depth, least)
             for start in reversed(range(0, len(states), at_once)):
                 part = slice(start, start + at_once)
                 stack.append((depth + 1, states[part], bounds[part]))
@@ -66,27 +68,29 @@ def _relabelled(tensor: Entries, states: Nodes) -> Entries:
     return tensor.take(places).reshape(-1, *tensor.shape)
 
 
-def _bounds(a: Entries, b: Entries, depth: int) -> Entries:
+def _bounds(a: Entries, b: Entries, depth: int, rows: int) -> Entries:
     """For each state and each of its free nodes, the least distance if that node is settled next.
 
     Entries that must be matched among themselves are at best matched in sorted order. One bound
     sorts all those that share their settled nodes. The other is Gilmore and Lawler's: each entry is
-    charged to its first free node, which leaves a matching of the free nodes.
+    charged to its first free node, which leaves a matching of the free nodes. Those of ``a`` from
+    the last of ``rows`` on are alike, since they are padding.
     """
     count, free, axes = len(b), b.shape[1] - depth, range(1, b.ndim)
     sides = slice(depth), slice(depth, None)
     settled = (slice(None), *[sides[0]] * len(axes))
     known = np.abs(a[settled] - b[settled]).reshape(count, -1).sum(1)
-    by_sorting, charges = known.copy(), np.zeros((count, free, free))
+    by_sorting, charges = known.copy(), np.zeros((count, rows, free))
     for is_free in product((False, True), repeat=len(axes)):
         if free_axes := [axis for axis in axes if is_free[axis - 1]]:
             box = (slice(None), *(sides[side] for side in is_free))
             ours, theirs = (_sorted(tensor[box], free_axes) for tensor in (a, b))
             by_sorting += np.abs(ours - theirs).sum(1)
             ours, theirs = (_sorted_by_node(tensor[box], free_axes) for tensor in (a, b))
-            differences = ours[:, :, None] - theirs[:, None]
+            differences = ours[:, :rows, None] - theirs[:, None]
             charges += np.einsum("sijk->sij", np.abs(differences, out=differences))
     # Any matching pays for the cheapest entry in each row, then in what is left of each column.
+    known += (free - rows) * charges[:, -1].min(1)
     for axis in (2, 1):
         cheapest = charges.min(axis, keepdims=True)
         charges -= cheapest
