@@ -19,6 +19,9 @@ _TARGETS = ("diameter", "eccentricity")
 _PAIR_BYTES, _GRAPH_BYTES = 48, 4000
 """At the peak: a few float64 matrices, and a ``Data`` with its tensors."""
 
+_TRIPLE_WORK = 20
+"""The shortest paths go through memory in float64, where a layer's entries stay in the cache."""
+
 
 class KerivenPeyreDataset(InMemoryDataset):  # type: ignore[misc]
     r"""The weighted graphs of Figure 3 in `"Universal Invariant and Equivariant Graph Neural
@@ -72,6 +75,7 @@ class KerivenPeyreDataset(InMemoryDataset):  # type: ignore[misc]
 
 
 def _check_sizes(sizes: int | Sequence[int]) -> tuple[int, ...]:
+    sizes = sizes.tolist() if hasattr(sizes, "tolist") else sizes
     each = tuple(sizes) if isinstance(sizes, Iterable) else (sizes,)
     if not each:
         raise ValueError("sizes is empty, expected at least one number of nodes")
@@ -79,7 +83,8 @@ def _check_sizes(sizes: int | Sequence[int]) -> tuple[int, ...]:
 
 
 def _check_size(census: Census) -> None:
-    cost = Cost(_PAIR_BYTES * census.rows(2) + _GRAPH_BYTES * census.rows(0), census.rows(3))
+    memory = _PAIR_BYTES * census.rows(2) + _GRAPH_BYTES * census.rows(0)
+    cost = Cost(memory, _TRIPLE_WORK * census.rows(3))
     check_cost(cost, f"generating {census}", advice="lower num_graphs or sizes")
 
 

@@ -88,7 +88,7 @@ def test_targets_have_the_shape_of_a_models_output(num_graphs, target, level):
         ({"target": "radius"}, "target is 'radius'"),
         ({"split": "training"}, "split is 'training'"),
         ({"seed": -1}, "seed is -1"),
-        ({"sizes": 5000}, "lower num_graphs or sizes"),
+        ({"num_graphs": 1, "sizes": torch.tensor(3000)}, "lower num_graphs or sizes"),
         ({"num_graphs": 10**9}, "lower num_graphs or sizes"),
     ],
 )

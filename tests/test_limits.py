@@ -192,7 +192,16 @@ def test_the_estimate_is_within_a_factor_of_two_of_the_tensors_alive(make, n, de
 
 @pytest.mark.parametrize(
     ("orders", "out_order", "n"),
-    [((2, 2), 2, 100), ((2, 2), 0, 100), ((2, 2), 1, 100), ((2, 2, 2), 0, 50), ((3, 1), 1, 20)],
+    [
+        ((2, 2), 2, 100),
+        ((2, 2), 0, 100),
+        ((2, 2), 1, 100),
+        ((2, 2, 2), 0, 50),
+        ((3, 1), 1, 20),
+        ((3, 2), 1, 25),
+        ((3, 3), 1, 25),
+        ((3, 3), 0, 25),
+    ],
 )
 def test_the_estimate_of_a_kronecker_layer_is_as_close(orders, out_order, n):
     layer = KroneckerLayer(8, 8, 8, orders=orders, out_order=out_order).double()

@@ -44,6 +44,18 @@ class ProductPlan:
         """How many steps have each ``rank`` and number of ``indices``."""
         return Counter((step.rank, step.indices) for step in self.steps)
 
+    @cached_property
+    def temporaries(self) -> list[int]:
+        """The order of each rearranged operand that is kept for the backward pass."""
+        shared, own = set(), []
+        for step in self.steps:
+            if step.is_matrix_product:
+                own += [len(each.axes) for each in step.operands]
+            elif len(step.operands) > 1:
+                whole = tuple(range(step.indices))
+                shared |= {(each, step.indices) for each in step.operands if each.axes != whole}
+        return own + [indices for _, indices in shared]
+
 
 @cache
 def plan_product(orders: tuple[int, ...], out_order: int) -> ProductPlan:

@@ -153,7 +153,8 @@ class Pricer:
         for (rank, indices), count in plan.shapes.items():
             memory = self.matrix(self.census.rows(rank), count * channels).memory
             total += Cost(memory, self.census.rows(indices) * count * channels)
-        return total
+        copies = self.matrix(sum(map(self.census.rows, plan.temporaries)), channels)
+        return total + Cost(copies.memory // 2, copies.work)  # Their gradients are short-lived.
 
 
 def format_count(count: float) -> str:
