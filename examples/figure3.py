@@ -11,12 +11,13 @@ import sys
 from itertools import product
 from pathlib import Path
 
+import torch
 from paper_experiment import report
 from paper_experiment.networks import NORMALISATIONS, OUT_ORDERS
 from paper_experiment.training import Run
 from paper_experiment.workers import finish
 
-QUICK = {"widths": [5, 20], "runs": 1, "graphs": 1400, "epochs": 40}
+QUICK = {"widths": [5, 20], "runs": 1, "graphs": 1400, "epochs": 40, "out": "runs/quick"}
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -44,7 +45,12 @@ def parse_arguments() -> argparse.Namespace:
         default="steps",
         help="steps multiply the rate of 1e-3 by k / 10 every 24 epochs, as the paper's code does",
     )
-    option("--out", type=Path, default=Path("runs/figure3"), help="for checkpoints and results")
+    option(
+        "--out",
+        type=Path,
+        default=Path("runs/figure3"),
+        help="for checkpoints, and the latest command's results",
+    )
     option("--jobs", type=int, default=min(os.cpu_count() or 1, 8), help="processes")
     option("--device", default="cpu", help="such as cpu or cuda")
     if parser.parse_args().quick:
@@ -54,6 +60,7 @@ def parse_arguments() -> argparse.Namespace:
         parser.error(
             "--widths, --runs, --epochs and --jobs must be at least 1, --graphs 2 and --seed 0"
         )
+    torch.empty(0, device=args.device)  # Fails here, and not in every worker.
     return args
 
 
