@@ -17,7 +17,7 @@ import pyg_univgnn
 from pyg_univgnn import GraphTensor
 from pyg_univgnn.algebra.plan import plan_hidden
 from pyg_univgnn.kernels import hidden
-from pyg_univgnn.kernels.compiled import cube, launch, threads
+from pyg_univgnn.kernels.compiled import cube, launch, shares, threads
 from pyg_univgnn.nn import UniversalConv, UniversalLayer
 from pyg_univgnn.packed.layout import Layout
 
@@ -75,7 +75,7 @@ def test_equals_the_tiled_path(sizes, channels, in_order, out_order, act):
 @pytest.mark.parametrize("count", [2, 3, 7])
 @pytest.mark.parametrize("sizes", [[1], [19], [0, 2, 5, 5, 14]], ids=str)
 def test_threads_share_graphs(sizes, count, in_order, out_order, monkeypatch):
-    monkeypatch.setattr(launch, "ENTRIES_PER_THREAD", 1)
+    monkeypatch.setattr(shares, "ENTRIES_PER_THREAD", 1)
     with num_threads(count):
         assert_executors_agree(torch.sigmoid, in_order, out_order, sizes, 18)
 
@@ -148,7 +148,7 @@ def test_leaves_other_work_to_the_tiled_path(options, dtype, callers):
 @pytest.mark.parametrize("count", [1, 3])
 @ranks
 def test_whole_layers_equal_the_tiled_path(in_order, out_order, count, aggr, monkeypatch):
-    monkeypatch.setattr(launch, "ENTRIES_PER_THREAD", 1)
+    monkeypatch.setattr(shares, "ENTRIES_PER_THREAD", 1)
     layer = UniversalLayer(2, 17, 3, in_order=in_order, order=3, out_order=out_order, aggr=aggr)
     x, results = GraphTensor.from_list(random_dense([4, 0, 1, 7], in_order, 2)), []
     randomise(layer)
@@ -198,7 +198,7 @@ def test_follows_torchs_number_of_threads(count, either_pool, monkeypatch):
 
 @pytest.mark.parametrize(("sizes", "expected"), [([40], 8), ([2, 40], 8), ([40] * 3, 24)])
 def test_few_threads_hold_scratch_memory_for_any_one_graph(sizes, expected):
-    assert len(launch._divide(Layout(torch.tensor(sizes)), 64)) == expected
+    assert len(shares._divide(Layout(torch.tensor(sizes)), 64)) == expected
 
 
 @pytest.mark.parametrize("error", [MemoryError, KeyboardInterrupt])

@@ -86,6 +86,12 @@ def kronecker_layer(layer, dense, n, act):
     return linear(layer.project, outer, n) + bias_tensor(layer.bias, n, layer.out_order, "diagram")
 
 
+def clique(sides, factors):
+    """The sum, over all nodes but the first two, of the product of the ``[n, n, C]`` factors."""
+    letters = ",".join("".join("ijklm"[node] for node in side) + "c" for side in sides)
+    return torch.einsum(f"{letters}->ijc", *factors)
+
+
 def edit_distance(a, b, node_cost):
     """Tries every relabelling."""
     n, order, added = max(len(a), len(b)), a.dim(), abs(len(a) - len(b))

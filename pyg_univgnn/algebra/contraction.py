@@ -29,6 +29,12 @@ class Contraction(NamedTuple):
         """Whether a tensor of all the indices would be larger than the operands and the result."""
         return self.indices > max(self.rank, *(len(each.axes) for each in self.operands))
 
+    @property
+    def is_triangle(self) -> bool:
+        """Whether it is the product of two matrices."""
+        sides = sorted(sorted(each.axes) for each in self.operands)
+        return self.rank == 2 and sides == [[0, 2], [1, 2]]
+
 
 @dataclass(frozen=True)
 class ProductPlan:

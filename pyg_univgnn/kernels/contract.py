@@ -1,13 +1,14 @@
 """Pool an outer product without forming it."""
 
 from collections.abc import Callable, Sequence
-from functools import cache, partial, reduce
+from functools import cache, reduce
 
 import torch
 from torch import Tensor
 
 from pyg_univgnn.algebra.contraction import Contraction, Operand, ProductPlan
-from pyg_univgnn.kernels.linear_maps import apply_linear, sum_bags
+from pyg_univgnn.kernels.clique import clique_product
+from pyg_univgnn.kernels.fibres import sum_last
 from pyg_univgnn.kernels.routes import pool_all
 from pyg_univgnn.packed.layout import Layout
 
@@ -27,11 +28,13 @@ def pool_product(
     # The sums are divided only afterwards, and would overflow in half precision.
     with torch.autocast(factors[0].device.type, enabled=False):
         for step in plan.steps:
-            # A batch of no graphs has no blocks to multiply.
-            by_size = step.is_matrix_product and layout.groups
-            values.append(
-                _by_size(step, layout, values) if by_size else _by_row(step, layout, spread)
-            )
+            if step.is_triangle:
+                sources, sides = zip(*step.operands, strict=True)
+                values.append(clique_product(layout, sides, [values[each] for each in sources]))
+            elif step.is_matrix_product and layout.groups:  # With no graphs there are no blocks.
+                values.append(_by_size(step, layout, values))
+            else:
+                values.append(_by_row(step, layout, spread))
     forms = torch.cat([values[source] for source in plan.forms], dim=1)
     return pool_all(plan.pool, layout, forms, plan.pool.max_rank, mean)
 
@@ -39,11 +42,7 @@ def pool_product(
 def _by_row(step: Contraction, layout: Layout, spread: Callable[[Operand, int], Tensor]) -> Tensor:
     """On all the sizes at once: multiply entry by entry, then sum the last axes."""
     total = reduce(torch.mul, (spread(operand, step.indices) for operand in step.operands))
-    for order in range(step.indices, step.rank, -1):
-        add_up = partial(sum_bags, rows=layout.rows(order), starts=layout.fibre_start(order - 1))
-        repeat = partial(torch.index_select, dim=0, index=layout.prefix(order))
-        total = apply_linear(add_up, repeat, total)
-    return total
+    return sum_last(layout, total, step.indices, step.rank)
 
 
 def _by_size(step: Contraction, layout: Layout, values: Sequence[Tensor]) -> Tensor:

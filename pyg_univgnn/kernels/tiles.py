@@ -88,11 +88,15 @@ def _steps(route: Route, rank: int) -> list[tuple[Pooling, Pooling, int | None]]
     return [(step.child, step.parent, step.summed_axis) for step in steps]
 
 
+def tile_entries(device: str) -> int:
+    return CPU_TILE_ENTRIES if device == "cpu" else DEVICE_TILE_ENTRIES
+
+
 def tiles(n: int, count: int, order: int, channels: int, device: str) -> Iterator[Tile]:
     """Cover ``count`` graphs of ``n`` nodes: several small graphs, or a cube of a large one."""
     if n == 0:
         return
-    rows = max((CPU_TILE_ENTRIES if device == "cpu" else DEVICE_TILE_ENTRIES) // channels, 1)
+    rows = max(tile_entries(device) // channels, 1)
     cuts = _cut(n, int(rows ** (1 / order)))
     groups = _cut(count, max(rows // n**order, 1))
     for ranges in product(cuts, repeat=order):

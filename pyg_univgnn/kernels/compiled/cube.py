@@ -4,10 +4,6 @@ The cube is given, and pooled, as six *planes* of n x n entries. The loop copies
 into scratch memory, for sixteen channels at a time, and runs along each fibre ``(i, j, :)``.
 """
 
-from contextlib import suppress
-from hashlib import sha256
-from importlib import import_module
-from inspect import getsource
 from math import log
 from typing import Any
 
@@ -15,6 +11,7 @@ import numpy as np
 from numba import njit
 from numpy.polynomial import Chebyshev, Polynomial
 
+from pyg_univgnn.kernels.compiled.caching import cached
 from pyg_univgnn.kernels.compiled.lanes import (
     clamp,
     fill,
@@ -214,6 +211,7 @@ def _block(relu: bool, backward: bool, rows: Any, jk: Any, n: int, first: int, s
                 _fibre(False, False, own, planes, n, i, j)
 
 
+@cached
 @njit(nogil=True, _nrt=False)
 def run(
     relu: bool,
@@ -257,11 +255,3 @@ def run(
                         _write(own, place, rows[2, slot, plane * row :])
             for j in range(n):
                 _write(shared, (graph, n, JK, j, channel), jk[2, j * row :])
-
-
-# With no source or no writable folder for the cache, each process compiles for itself.
-with suppress(OSError, RuntimeError):
-    # Numba notices changes to this file alone, so the others go into the cache's name.
-    _imported = "".join(getsource(import_module(f"{__package__}.{m}")) for m in ("lanes", "planes"))
-    run.py_func.__qualname__ += "_" + sha256(_imported.encode()).hexdigest()[:16]
-    run.enable_caching()

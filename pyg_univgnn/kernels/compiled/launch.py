@@ -3,11 +3,9 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 from importlib import import_module
-from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.functional import pad
@@ -16,29 +14,20 @@ from pyg_univgnn.algebra.plan import HiddenPlan
 from pyg_univgnn.algebra.pooling import Route
 from pyg_univgnn.kernels.activation import Activation, compiled_name
 from pyg_univgnn.kernels.compiled.planes import BLOCK, ENTRY, JK, WIDTH, Forms, plane_columns
+from pyg_univgnn.kernels.compiled.shares import can_compile, divide, first_rows
 from pyg_univgnn.kernels.compiled.threads import run_together
 from pyg_univgnn.kernels.extremes import EXTREMES
 from pyg_univgnn.kernels.memory import empty
 from pyg_univgnn.packed.layout import Layout
-from pyg_univgnn.packed.tables import table
-
-ENTRIES_PER_THREAD = 2**21
-"""About a millisecond of work. Less is not worth starting a thread for."""
-
-THREADS_PER_GRAPH = 8
-"""Each thread holds n² scratch memory for its graph, and its sums are added up afterwards."""
 
 
 def is_compiled(plan: HiddenPlan, act: Activation, aggr: str, like: Tensor) -> bool:
-    """``like`` is on the layer's device. If narrower than float32, it is widened anyway."""
     return (
         plan.order == 3
         and plan.streamed
         and aggr not in EXTREMES
-        and like.is_cpu
-        and torch.promote_types(like.dtype, torch.float32) == torch.float32
         and compiled_name(act) is not None
-        and not import_module("numba").config.DISABLE_JIT
+        and can_compile(like)
     )
 
 
@@ -94,7 +83,7 @@ class CompiledSums:
             arrays.get(rank, np.empty((0, 0, self.width), np.float32)) for rank in (1, 2)
         )
         columns = plane_columns(side.route, side.ranks)
-        return Forms(nodes, pairs, columns, _first_rows(self.layout), side.mean)
+        return Forms(nodes, pairs, columns, first_rows(self.layout), side.mean)
 
     def _run(self, backward: bool, inputs: tuple[Forms, Forms], side: _Side) -> list[Tensor]:
         levels = [
@@ -103,9 +92,7 @@ class CompiledSums:
         ]
         out = self._forms(side, levels)
         out.nodes.fill(0)
-        enough = max(self.layout.num_rows(3) * self.width // ENTRIES_PER_THREAD, 1)
-        threads = min(torch.get_num_threads(), enough)
-        shares = [_Share(spans, out) for spans in _divide(self.layout, threads)]
+        shares = [_Share(spans, out) for spans in divide(self.layout, self.width)]
         run = import_module("pyg_univgnn.kernels.compiled.cube").run
         loop = partial(run, self.relu, backward, inputs)
         run_together([partial(share.run, loop) for share in shares])
@@ -155,27 +142,3 @@ class _Share:
         out.nodes[node : node + len(spill.nodes)] += spill.nodes
         if len(spill.pairs):
             out.pairs[pair : pair + len(spill.pairs), out.columns[JK, ENTRY]] += spill.pairs[:, 0]
-
-
-@table
-def _first_rows(layout: Layout) -> NDArray[np.int64]:
-    rows = layout.sizes.numpy()[:, None] ** [1, 2]
-    return rows.cumsum(0) - rows
-
-
-@table
-def _divide(layout: Layout, threads: int) -> list[NDArray[np.int64]]:
-    """Cut the nodes into runs of equal work, as rows of ``(graph, n, first i, last i + 1)``."""
-    sizes = layout.sizes.numpy()
-    starts, graph_of = _first_rows(layout)[:, 0], np.repeat(np.arange(len(sizes)), sizes)
-    # Copying a node's rows of the planes costs about as much as a dozen fibres.
-    node_work = sizes * (sizes + 12)
-    work, graph_work = node_work[graph_of].cumsum(), node_work * sizes
-    threads = min(threads, THREADS_PER_GRAPH * graph_work.sum() // graph_work.max(initial=1))
-    cuts = work.searchsorted(np.linspace(0, work.max(initial=0), threads + 1), side="right")
-    shares = []
-    for first, stop in pairwise(np.unique(cuts)):
-        graphs = np.arange(graph_of[first], graph_of[stop - 1] + 1)
-        ends = (np.clip(end - starts[graphs], 0, sizes[graphs]) for end in (first, stop))
-        shares.append(np.stack([graphs, sizes[graphs], *ends], axis=1).astype(np.int64))
-    return shares

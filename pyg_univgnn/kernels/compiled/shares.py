@@ -1,0 +1,57 @@
+"""Where a compiled loop can run, and how its n³ work is shared among threads."""
+
+from importlib import import_module
+from itertools import pairwise
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from pyg_univgnn.packed.layout import Layout
+from pyg_univgnn.packed.tables import table
+
+ENTRIES_PER_THREAD = 2**21
+"""About a millisecond of work. Less is not worth starting a thread for."""
+
+THREADS_PER_GRAPH = 8
+"""Each thread holds n² scratch memory for its graph, and its sums are added up afterwards."""
+
+
+def can_compile(like: Tensor) -> bool:
+    """``like`` is on the layer's device. If narrower than float32, it is widened anyway."""
+    return (
+        like.is_cpu
+        and torch.promote_types(like.dtype, torch.float32) == torch.float32
+        and not import_module("numba").config.DISABLE_JIT
+    )
+
+
+def divide(layout: Layout, width: int) -> list[NDArray[np.int64]]:
+    """The spans of each thread that work of this many channels is worth."""
+    enough = max(layout.num_rows(3) * width // ENTRIES_PER_THREAD, 1)
+    return _divide(layout, min(torch.get_num_threads(), enough))
+
+
+@table
+def first_rows(layout: Layout) -> NDArray[np.int64]:
+    rows = layout.sizes.numpy()[:, None] ** [1, 2]
+    return rows.cumsum(0) - rows
+
+
+@table
+def _divide(layout: Layout, threads: int) -> list[NDArray[np.int64]]:
+    """Cut the nodes into runs of equal work, as rows of ``(graph, n, first i, last i + 1)``."""
+    sizes = layout.sizes.numpy()
+    starts, graph_of = first_rows(layout)[:, 0], np.repeat(np.arange(len(sizes)), sizes)
+    # Copying a node's rows of the planes costs about as much as a dozen fibres.
+    node_work = sizes * (sizes + 12)
+    work, graph_work = node_work[graph_of].cumsum(), node_work * sizes
+    threads = min(threads, THREADS_PER_GRAPH * graph_work.sum() // graph_work.max(initial=1))
+    cuts = work.searchsorted(np.linspace(0, work.max(initial=0), threads + 1), side="right")
+    shares = []
+    for first, stop in pairwise(np.unique(cuts)):
+        graphs = np.arange(graph_of[first], graph_of[stop - 1] + 1)
+        ends = (np.clip(end - starts[graphs], 0, sizes[graphs]) for end in (first, stop))
+        shares.append(np.stack([graphs, sizes[graphs], *ends], axis=1).astype(np.int64))
+    return shares
