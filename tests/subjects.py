@@ -1,5 +1,6 @@
 """Every module on PyG's arguments, and its right output, from the slow twins."""
 
+import deep_twins
 import pytest
 import torch
 import twins
@@ -7,20 +8,37 @@ from helpers import call, randomise
 from torch_geometric.data import Data
 
 from pyg_univgnn import GraphTensor
-from pyg_univgnn.nn import UniversalConv, UniversalGNN
+from pyg_univgnn.nn import IGN, PPGN, KroneckerGNN, UniversalConv, UniversalGNN
 
-NODE_LEVEL = ["conv-2", "conv-3", "node"]
-KINDS = [*NODE_LEVEL, "graph", "edge", "pair"]
+NODE_LEVEL = ["conv-2", "conv-3", "node", "deep-3-node"]
+DEEP = ["deep-4-graph", "deep-3-edge", "deep-4-pair", "ign-graph", "ppgn-graph"]
+KINDS = [*NODE_LEVEL, "graph", "edge", "pair", *DEEP]
+TWINS = {
+    UniversalConv: twins.universal_conv,
+    UniversalGNN: twins.universal_gnn,
+    KroneckerGNN: deep_twins.kronecker_gnn,
+    IGN: deep_twins.ign,
+    PPGN: deep_twins.ppgn,
+}
 
 every_kind = pytest.mark.parametrize("kind", KINDS)
 node_level = pytest.mark.parametrize("kind", NODE_LEVEL)
 
 
-def construct(kind, in_channels=3, out_channels=3, edge_dim=None):
-    options = {"edge_dim": edge_dim, "act": "tanh"}
-    if kind.startswith("conv"):
-        return UniversalConv(in_channels, out_channels, 4, order=int(kind[-1]), **options)
-    return UniversalGNN(in_channels, 4, out_channels, order=3, level=kind, **options)
+def level_of(kind):
+    return "node" if kind.startswith("conv") else kind.split("-")[-1]
+
+
+def construct(kind, in_channels=3, out_channels=3, edge_dim=None, width=4):
+    options, (family, *_) = {"edge_dim": edge_dim, "act": "tanh"}, kind.split("-")
+    if family == "deep":
+        options |= {"order": int(kind[5]), "level": level_of(kind)}
+        return KroneckerGNN(in_channels, width, 2, out_channels, **options)
+    if model := {"ign": IGN, "ppgn": PPGN}.get(family):
+        return model(in_channels, width, 2, out_channels, level=level_of(kind), edge_dim=edge_dim)
+    if family == "conv":
+        return UniversalConv(in_channels, out_channels, width, order=int(kind[-1]), **options)
+    return UniversalGNN(in_channels, width, out_channels, order=3, level=kind, **options)
 
 
 def build(kind, *args, **kwargs):
@@ -40,8 +58,7 @@ def run(module, data, **overrides):
 
 def right_output(module, graphs):
     """From the definition, one graph at a time."""
-    twin = twins.universal_conv if isinstance(module, UniversalConv) else twins.universal_gnn
-    outputs = [twin(module, _complete(graph), torch.tanh) for graph in graphs]
+    outputs = [TWINS[type(module)](module, _complete(graph), torch.tanh) for graph in graphs]
     return torch.cat([out.reshape(-1, module.out_channels) for out in outputs])
 
 

@@ -8,7 +8,7 @@ from threading import Barrier
 import pytest
 import torch
 from helpers import assert_same_values_and_gradients, randomise
-from subjects import OneByOne, build, every_kind, node_level, plain_graph, right_output, rows
+from subjects import TWINS, OneByOne, build, every_kind, node_level, plain_graph, right_output, rows
 from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
 from torch_geometric.data import Batch
@@ -16,7 +16,7 @@ from torch_geometric.nn import ASAPooling, DeepGCNLayer, DirGNNConv, GPSConv, SA
 from torch_geometric.nn.models.basic_gnn import BasicGNN
 
 from pyg_univgnn import GraphTensor
-from pyg_univgnn.nn import UniversalConv, UniversalGNN, using_batch
+from pyg_univgnn.nn import UniversalConv, using_batch
 from pyg_univgnn.packed import batch_scope
 
 SIZES = [4, 3, 5]
@@ -63,7 +63,7 @@ def with_twins(container):
     """The same container, with each of our modules replaced by its definition."""
     twin = deepcopy(container, {id(parameter): parameter for parameter in container.parameters()})
     for name, module in container.named_modules():
-        if isinstance(module, UniversalConv | UniversalGNN):
+        if type(module) in TWINS:
             parent, _, child = name.rpartition(".")
             setattr(twin.get_submodule(parent), child, OneByOne(module, SIZES))
     return twin

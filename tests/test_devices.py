@@ -9,8 +9,8 @@ from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from pyg_univgnn import GraphTensor
-from pyg_univgnn.kernels import hidden, tiles, walks
-from pyg_univgnn.nn import UniversalConv, UniversalGNN
+from pyg_univgnn.kernels import clique, hidden, standardise, tiles, walks
+from pyg_univgnn.nn import IGN, PPGN, KroneckerGNN, UniversalConv, UniversalGNN
 from pyg_univgnn.packed import tables
 
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
@@ -23,6 +23,12 @@ BUILDERS = {
         for level in ("graph", "node", "edge")
         for aggr in ("mean", "max")
     },
+    **{
+        f"{model.__name__}-{level}": partial(model, 3, 16, 2, 2, level=level, edge_dim=2)
+        for model in (IGN, PPGN, KroneckerGNN)
+        for level in ("graph", "edge")
+    },
+    "KroneckerGNN-4": partial(KroneckerGNN, 3, 4, 2, 2, order=4, edge_dim=2),
 }
 kinds = pytest.mark.parametrize("kind", BUILDERS)
 
@@ -54,7 +60,8 @@ def step(module, data):
 @pytest.fixture
 def as_accelerator(monkeypatch):
     monkeypatch.setattr(tables, "free_to_read", lambda tensor: False)
-    monkeypatch.setattr(hidden, "is_compiled", lambda *_: False)
+    for kernel in (clique, hidden, standardise):
+        monkeypatch.setattr(kernel, "is_compiled", lambda *_: False)
 
 
 @kinds

@@ -18,7 +18,9 @@ from pyg_univgnn.nn import (
     UniversalLayer,
 )
 
-kinds = pytest.mark.parametrize("kind", ["conv-3", "graph"])
+kinds = pytest.mark.parametrize(
+    "kind", ["conv-3", "graph", "deep-3-node", "ign-graph", "ppgn-graph"]
+)
 lazy_widths = pytest.mark.parametrize(("in_channels", "edge_dim"), [(-1, 2), (3, -1), (-1, -1)])
 
 
@@ -82,7 +84,7 @@ def test_edge_dim_is_settled_only_by_edges_that_show_it(kind):
 
 @kinds
 def test_lazy_weights_are_drawn_like_the_others(kind):
-    lazy, eager = construct(kind, -1, 64, edge_dim=-1), construct(kind, 64, 64, edge_dim=32)
+    lazy, eager = construct(kind, -1, 64, -1, width=256), construct(kind, 64, 64, 32, width=256)
     run(lazy, random_graph(2, channels=64, edge_dim=32))
     spreads = [[weight.std() for weight in module.parameters()] for module in (lazy, eager)]
     assert_close(*spreads, rtol=0.15, atol=0)

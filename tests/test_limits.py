@@ -15,7 +15,10 @@ from torch_geometric.utils import erdos_renyi_graph
 from pyg_univgnn import Cost, GraphTensor, set_limits
 from pyg_univgnn.algebra.cost import format_bytes, format_count
 from pyg_univgnn.nn import (
+    IGN,
+    PPGN,
     EquivariantLinear,
+    KroneckerGNN,
     KroneckerLayer,
     UniversalConv,
     UniversalGNN,
@@ -179,6 +182,12 @@ class LiveBytes(TorchDispatchMode):
         (lambda: UniversalGNN(8, 16, 4, level="graph"), 200, 4),
         (lambda: UniversalGNN(8, 16, 4, order=3, level="pair"), 120, 4),
         (lambda: UniversalGNN(8, 16, 4, level="pair", aggr="max"), 200, 4),
+        (lambda: KroneckerGNN(8, 16, 1, level="pair"), 100, 4),
+        (lambda: KroneckerGNN(8, 16, 6, level="graph"), 100, 4),
+        (lambda: KroneckerGNN(8, 32, 3, order=4), 70, 4),
+        (lambda: PPGN(8, 16, 3, level="graph"), 100, 4),
+        (lambda: IGN(8, 16, 3, level="graph"), 100, 4),
+        (lambda: IGN(8, 16, 3, level="edge"), 100, 50),
     ],
 )
 def test_the_estimate_is_within_a_factor_of_two_of_the_tensors_alive(make, n, degree):

@@ -2,6 +2,7 @@
 
 import io
 import pickle
+from collections import ChainMap
 from copy import deepcopy
 
 import pytest
@@ -10,10 +11,14 @@ from helpers import call, random_batch, randomise
 from torch.nn.utils import prune
 from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
 from torch.testing import assert_close
+from torch_geometric.nn import MessagePassing
 
 from pyg_univgnn import GraphTensor
 from pyg_univgnn.nn import (
+    IGN,
+    PPGN,
     EquivariantLinear,
+    KroneckerGNN,
     KroneckerLayer,
     UniversalConv,
     UniversalGNN,
@@ -26,7 +31,16 @@ BUILDERS = {
     "kronecker": lambda: KroneckerLayer(6, 4, 2, orders=(2, 2), out_order=2),
     "conv": lambda: UniversalConv(3, 2, 4, order=3, edge_dim=2),
     "model": lambda: UniversalGNN(3, 4, 2, order=3, level="edge", edge_dim=2),
+    "deep": lambda: KroneckerGNN(3, 16, 1, 2, order=4, level="graph", edge_dim=2),
+    "ign": lambda: IGN(3, 4, 1, 2, edge_dim=2),
+    "ppgn": lambda: PPGN(3, 4, 1, 2, level="edge", edge_dim=2),
 }
+
+
+def dense(name, in_channels, out_channels):
+    return {f"{name}.weight": (out_channels, in_channels), f"{name}.bias": (out_channels,)}
+
+
 SAVED_SHAPES = {
     "linear": {"weight": (15, 6, 2), "bias": (2, 2)},
     "layer": {
@@ -61,13 +75,41 @@ SAVED_SHAPES = {
         "layer.project.3.weight": (52, 4, 2),
         "layer.bias": (2, 2),
     },
+    "deep": {
+        "embedding.nodes.weight": (16, 4),
+        "embedding.edges.weight": (32, 3),
+        **ChainMap(*(dense(f"blocks.0.factors.3.{side}", 16, 16) for side in range(2))),
+        **ChainMap(*(dense(f"blocks.0.factors.4.{side}", 16, 4) for side in range(5))),
+        "blocks.0.lin_products.3.weight": (16, 16),
+        "blocks.0.lin_products.4.weight": (16, 4),
+        **dense("blocks.0.lin_pair", 16, 16),
+        **dense("blocks.0.lin_out", 16, 16),
+        **dense("blocks.0.node_in", 16, 32),
+        **dense("blocks.0.node_out", 32, 16),
+        **dense("lin_nodes", 32, 32),
+        **dense("lin_hidden", 32, 32),
+        **dense("lin_out", 32, 2),
+    },
+    "ign": {
+        "layers.0.weight": (15, 6, 4),
+        "layers.0.bias": (2, 4),
+        **dense("head.0", 8, 512),
+        **dense("head.2", 512, 256),
+        **dense("head.4", 256, 2),
+    },
+    "ppgn": {
+        **ChainMap(*(dense(f"blocks.0.factors.{side}.0", 6, 4) for side in range(2))),
+        **ChainMap(*(dense(f"blocks.0.factors.{side}.2", 4, 4) for side in range(2))),
+        **dense("blocks.0.skip", 10, 4),
+        **dense("heads.0", 4, 2),
+    },
 }
 
 pytestmark = pytest.mark.parametrize("kind", BUILDERS)
 
 
 def run(module, data):
-    if isinstance(module, UniversalConv | UniversalGNN):
+    if isinstance(module, MessagePassing):
         return call(module, data)
     return module(call(GraphTensor.from_pyg, data).to(module.bias.dtype)).values
 
@@ -101,7 +143,7 @@ def test_weights_are_the_only_state(kind):
 
 def test_hooks_of_inner_maps_run(kind):
     module, data = randomise(BUILDERS[kind]()), random_batch([4, 2])
-    linears = [each for each in module.modules() if isinstance(each, EquivariantLinear)]
+    linears = [each for each in module.modules() if hasattr(each, "weight")]
     for linear in linears:
         prune.random_unstructured(linear, "weight", amount=0.5)
         torch.nn.init.normal_(linear.weight_orig, std=0.3)

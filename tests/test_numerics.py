@@ -8,7 +8,7 @@ from torch.testing import assert_close
 from torch_geometric.data import Data
 
 from pyg_univgnn import GraphTensor
-from pyg_univgnn.nn import UniversalConv, UniversalGNN
+from pyg_univgnn.nn import IGN, PPGN, KroneckerGNN, UniversalConv, UniversalGNN
 
 halves = pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
 
@@ -22,7 +22,9 @@ def test_parallel_edges_are_counted_in_single_precision(dtype):
 
 @halves
 @pytest.mark.parametrize("mode", ["autocast", "cast"])
-@pytest.mark.parametrize(("kind", "n"), [("conv-2", 600), ("conv-3", 70), ("graph", 70)])
+@pytest.mark.parametrize(
+    ("kind", "n"), [("conv-2", 600), ("conv-3", 70), ("graph", 70), ("deep-4-graph", 70)]
+)
 def test_long_sums_keep_their_accuracy(kind, n, mode, dtype):
     """A bfloat16 sum of ones stops at 256, and a float16 sum at 2048."""
     module = construct(kind)
@@ -74,6 +76,9 @@ def deterministic():
         lambda: UniversalConv(3, 16, order=3, edge_dim=2),
         lambda: UniversalGNN(3, 16, 2, order=3, level="edge", edge_dim=2),
         lambda: UniversalGNN(3, 4, 2, order=3, level="graph", edge_dim=2, aggr="max"),
+        lambda: KroneckerGNN(3, 16, 2, 2, order=4, level="graph", edge_dim=2),
+        lambda: IGN(3, 4, 2, 2, edge_dim=2),
+        lambda: PPGN(3, 16, 2, 2, edge_dim=2),
     ],
 )
 def test_deterministic_mode_gives_the_same_bits(make, deterministic):

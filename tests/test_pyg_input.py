@@ -5,7 +5,7 @@ import warnings
 import pytest
 import torch
 from helpers import assert_same_values_and_gradients, random_graph
-from subjects import build, every_kind, node_level, plain_graph, right_output, rows, run
+from subjects import build, every_kind, level_of, node_level, plain_graph, right_output, rows, run
 from torch.testing import assert_close
 from torch_geometric import EdgeIndex
 from torch_geometric.data import Batch, Data
@@ -81,7 +81,7 @@ def test_unsorted_batch_with_unused_ids_keeps_the_callers_order(kind):
     edge_index = nodes.argsort()[data.edge_index]
     out = run(module, data, x=data.x[nodes], edge_index=edge_index, batch=data.batch[nodes].int())
     expected = right_output(module, graphs)
-    assert_close(out, expected if kind in ("graph", "edge", "pair") else expected[nodes])
+    assert_close(out, expected[nodes] if level_of(kind) == "node" else expected)
 
 
 @every_kind

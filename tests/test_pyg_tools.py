@@ -3,7 +3,16 @@
 import pytest
 import torch
 from helpers import random_graph
-from subjects import build, construct, every_kind, node_level, plain_graph, right_output, run
+from subjects import (
+    build,
+    construct,
+    every_kind,
+    level_of,
+    node_level,
+    plain_graph,
+    right_output,
+    run,
+)
 from torch.testing import assert_close
 from torch_geometric.data import Batch, Data, HeteroData
 from torch_geometric.data.hypergraph_data import HyperGraphData
@@ -33,7 +42,7 @@ def test_an_edge_mask_scales_the_edges(kind, logits):
     assert_close(run(module, graph), right_output(module, [graph]))
 
 
-@pytest.mark.parametrize("kind", ["conv-3", "node", "graph"])
+@pytest.mark.parametrize("kind", ["conv-3", "node", "graph", "deep-4-graph", "ppgn-graph"])
 def test_gnn_explainer_finds_the_edge_that_matters(kind):
     module, graphs = construct(kind, out_channels=1), [plain_graph(5), plain_graph(4)]
     data = Batch.from_data_list(graphs)
@@ -44,7 +53,7 @@ def test_gnn_explainer_finds_the_edge_that_matters(kind):
         GNNExplainer(epochs=3),
         explanation_type="model",
         edge_mask_type="object",
-        model_config={"mode": "regression", "task_level": kind.replace("conv-3", "node")},
+        model_config={"mode": "regression", "task_level": level_of(kind)},
     )
     explanation = explainer(data.x.float(), data.edge_index, edge_weight=weight, batch=data.batch)
     assert explanation.edge_mask.nonzero().flatten().tolist() == [2]

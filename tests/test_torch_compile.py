@@ -12,6 +12,7 @@ from torch_geometric.nn import DirGNNConv, global_add_pool
 from pyg_univgnn import GraphTensor
 from pyg_univgnn.nn import (
     EquivariantLinear,
+    KroneckerGNN,
     KroneckerLayer,
     UniversalConv,
     UniversalGNN,
@@ -72,6 +73,10 @@ def model():
     return UniversalGNN(3, 4, 2, order=3, level="graph")
 
 
+def deep_model():
+    return KroneckerGNN(3, 16, 2, 2, order=4)
+
+
 def step(module, data):
     out = module(data.x.float(), data.edge_index, batch=data.batch, batch_size=data.num_graphs)
     return [out, *torch.autograd.grad(out.square().sum(), list(module.parameters()))]
@@ -83,7 +88,7 @@ def forget_compiled_code():
 
 
 @pytest.mark.parametrize("dynamic", [None, True])
-@pytest.mark.parametrize("build", [Convs, Layers, Hypergraphs, Directed, model])
+@pytest.mark.parametrize("build", [Convs, Layers, Hypergraphs, Directed, model, deep_model])
 def test_new_sizes_are_not_compiled_again(build, dynamic):
     module, counter = build(), CompileCounterWithBackend("aot_eager")
     compiled = torch.compile(module, backend=counter, dynamic=dynamic)
@@ -93,7 +98,7 @@ def test_new_sizes_are_not_compiled_again(build, dynamic):
         data = random_batch(sizes)
         with torch._dynamo.config.patch(error_on_recompile=place >= warm_up):
             assert_close(step(compiled, data), step(module, data))
-    assert counter.frame_count > 0 or build is model
+    assert counter.frame_count > 0 or build in (model, deep_model)
 
 
 @pytest.mark.skipif(not shutil.which("g++"), reason="torch needs a C++ compiler")

@@ -126,9 +126,13 @@ def universal_conv(conv, data, act):
     return (linear(conv.project, hidden, n) + local) / 4
 
 
-def universal_gnn(model, data, act):
-    """The model's whole output tensor on one graph."""
+def dense_input(data):
     n, features = data.num_nodes, torch.cat([data.edge_weight[:, None], data.edge_attr], dim=1)
     channels = adjacency(n, data.edge_index, features), torch.eye(n)[..., None] * data.x
-    out = universal_layer(model.layer, torch.cat(channels, dim=2), n, act)
+    return torch.cat(channels, dim=2)
+
+
+def universal_gnn(model, data, act):
+    """The model's whole output tensor on one graph."""
+    out = universal_layer(model.layer, dense_input(data), data.num_nodes, act)
     return out[tuple(data.edge_index)] if model.level == "edge" else out

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 from decimal import Decimal
-from math import ceil
+from math import ceil, comb
 from typing import Any, Literal
 
 from pyg_univgnn.algebra.contraction import ProductPlan
@@ -155,6 +155,11 @@ class Pricer:
             total += Cost(memory, self.census.rows(indices) * count * channels)
         copies = self.matrix(sum(map(self.census.rows, plan.temporaries)), channels)
         return total + Cost(copies.memory // 2, copies.work)  # Their gradients are short-lived.
+
+    def clique(self, order: int, channels: int) -> Cost:
+        """A product over cliques of this many nodes, with its factors."""
+        stored = self.matrix(self.census.rows(2), comb(order, 2) * channels)
+        return stored + Cost(work=self.census.rows(order) * channels)
 
 
 def format_count(count: float) -> str:

@@ -7,7 +7,7 @@ product, and derivatives of any order store no more than the factors.
 
 from collections.abc import Iterator, Sequence
 from functools import reduce
-from itertools import product
+from itertools import combinations, product
 from typing import Any
 
 import torch
@@ -20,6 +20,11 @@ from pyg_univgnn.packed.precision import widen
 
 Sides = Sequence[tuple[int, ...]]
 """The two nodes at which each factor is read."""
+
+
+def clique_sides(order: int) -> Sides:
+    """Every side but (0, 1), turned so that a triangle gives the matrix product ``a_ik b_kj``."""
+    return [(v, u) if u == 1 else (u, v) for u, v in combinations(range(order), 2)][1:]
 
 
 def clique_product(layout: Layout, sides: Sides, factors: Sequence[Tensor]) -> Tensor:

@@ -42,6 +42,16 @@ def pool_extremes(route: Route, layout: Layout, whole: Tensor, aggr: str) -> lis
     return zero_empty_graphs(layout, levels) if route.order else levels
 
 
+def split_maxima(layout: Layout, pairs: Tensor, to_order: int) -> Tensor:
+    """For each graph or each node's row: the maxima on the diagonal, then those off it."""
+    off_diagonal = layout.node(2, 0) != layout.node(2, 1)
+    index = 2 * layout.select(2, tuple(range(to_order))) + off_diagonal
+    sizes = layout.graph_size(to_order)
+    maxima = _Maximum.apply(widen(pairs), index, 2 * len(sizes))
+    empty = torch.stack([sizes < 1, sizes < 2], dim=1).view(-1, 1)
+    return maxima.masked_fill(empty, 0).view(len(sizes), 2 * pairs.size(1))
+
+
 def zero_empty_graphs(layout: Layout, levels: list[Tensor]) -> list[Tensor]:
     """The extreme of nothing is zero, as in PyG. Only rank 0 has rows for a graph of no nodes."""
     return [levels[0].masked_fill((layout.sizes == 0).unsqueeze(1), 0), *levels[1:]]

@@ -13,6 +13,12 @@ def sum_last(layout: Layout, values: Tensor, order: int, to_order: int) -> Tenso
     return apply_linear(*_maps(layout, order, to_order), values) if order > to_order else values
 
 
+def mean_last(layout: Layout, values: Tensor, order: int, to_order: int) -> Tensor:
+    """A mean of nothing is zero."""
+    terms = layout.graph_size(to_order).clamp(min=1).pow(order - to_order).unsqueeze(1)
+    return sum_last(layout, values, order, to_order) / terms
+
+
 def repeat_last(layout: Layout, values: Tensor, order: int, to_order: int) -> Tensor:
     add_up, repeat = _maps(layout, to_order, order)
     return apply_linear(repeat, add_up, values)

@@ -10,14 +10,20 @@ from torch_geometric.nn.resolver import activation_resolver
 from pyg_univgnn.kernels.activation import Activation, OnCopy
 
 
-def resolve_activation(act: str | Activation) -> Activation:
-    """A name that PyG resolves, ``"cos"``, or a callable, as a fixed pointwise function."""
+def find_activation(act: str | Activation) -> Activation:
+    """A name that PyG resolves, ``"cos"``, or a callable."""
     try:
         function = torch.cos if act == "cos" else activation_resolver(act)
     except (TypeError, ValueError) as error:
         raise ValueError(f"act is {act!r}, which PyG cannot build: {error}") from None
     if not callable(function) or isinstance(function, type):
         raise TypeError(f"act is {act!r}, expected a name, a function or a module instance")
+    return function
+
+
+def resolve_activation(act: str | Activation) -> Activation:
+    """:func:`find_activation`, for a fixed pointwise function."""
+    function = find_activation(act)
     # The probe must neither disturb the caller's random numbers nor depend on their modes.
     with (
         torch.random.fork_rng(devices=[]),

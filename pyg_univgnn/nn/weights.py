@@ -1,14 +1,15 @@
 """Stored weights, and their translation to the diagram basis, which is the one that runs."""
 
 from functools import cache
-from typing import cast
+from typing import Any, cast
 
 import torch
 from torch import Tensor
 from torch.nn.parameter import UninitializedParameter
+from torch_geometric.nn import Linear
 
 from pyg_univgnn.algebra.basis import Basis
-from pyg_univgnn.algebra.options import check_choice
+from pyg_univgnn.algebra.options import LAZY, check_choice
 from pyg_univgnn.algebra.partitions import moebius
 from pyg_univgnn.algebra.plan import plan_linear
 
@@ -26,6 +27,23 @@ def check_basis(aggr: str, basis: str) -> None:
 def materialize(weight: Tensor, shape: tuple[int, ...], like: Tensor) -> None:
     """Give a lazy weight its shape. It stays trainable if the first call is for inference."""
     cast(UninitializedParameter, weight).materialize(shape, like.device, like.dtype)
+
+
+def materialize_linear(linear: Linear, in_channels: int, like: Tensor) -> None:
+    """Settle the width of PyG's ``Linear`` before its first call, if that is still lazy."""
+    if linear.in_channels == LAZY:
+        materialize(linear.weight, (linear.out_channels, in_channels), like)
+        linear.in_channels = in_channels
+        linear.reset_parameters()
+
+
+def reset_descendants(module: torch.nn.Module) -> None:
+    """Call ``reset_parameters`` on the outermost modules below this one that have it."""
+    for child in module.children():
+        if hasattr(child, "reset_parameters"):
+            cast(Any, child).reset_parameters()
+        else:
+            reset_descendants(child)
 
 
 def to_diagram(weight: Tensor, positions: int, basis: str) -> Tensor:

@@ -1,23 +1,19 @@
 """The paper's network, on PyG's arguments."""
 
-from collections.abc import Mapping, Sequence
-from typing import Final
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
-from torch_geometric.typing import Adj
 
-from pyg_univgnn.algebra.cost import Census, Cost, Pricer
-from pyg_univgnn.algebra.options import LAZY, check_choice
+from pyg_univgnn.algebra.cost import Cost, Pricer
 from pyg_univgnn.kernels.activation import Activation
-from pyg_univgnn.nn.models.levels import LEVEL_ORDERS, read_level
-from pyg_univgnn.nn.pyg_module import PyGModule
+from pyg_univgnn.nn.models.dense_input import DenseInputModel
 from pyg_univgnn.nn.universal_layer import UniversalLayer
-from pyg_univgnn.packed.tables import uncompiled
-from pyg_univgnn.packed.tensor import GraphTensor, densify
+from pyg_univgnn.packed.pyg_arguments import SparseBatch
+from pyg_univgnn.packed.tensor import densify
 
 
-class UniversalGNN(PyGModule):
+class UniversalGNN(DenseInputModel):
     """The network of `"Universal Invariant and Equivariant Graph Neural Networks"
     <https://arxiv.org/abs/1905.04943>`_: ``GraphTensor.from_pyg``, then one ``UniversalLayer``.
 
@@ -39,9 +35,6 @@ class UniversalGNN(PyGModule):
     torch.Size([3, 2])
     """
 
-    supports_edge_weight: Final[bool] = True
-    supports_edge_attr: Final[bool] = True
-
     def __init__(
         self,
         in_channels: int,
@@ -55,16 +48,14 @@ class UniversalGNN(PyGModule):
         aggr: str = "mean",
         basis: str = "diagram",
     ) -> None:
-        super().__init__(in_channels, edge_dim)
+        super().__init__(in_channels, level, edge_dim)
         self.hidden_channels, self.out_channels, self.order = hidden_channels, out_channels, order
-        self.level = check_choice("level", level, LEVEL_ORDERS)
-        is_lazy = LAZY in (self.in_channels, self.edge_dim)
         self.layer = UniversalLayer(
-            LAZY if is_lazy else 1 + (self.edge_dim or 0) + self.in_channels,
+            self._dense_channels,
             hidden_channels,
             out_channels,
             order=order,
-            out_order=LEVEL_ORDERS[level],
+            out_order=self._out_order,
             act=act,
             aggr=aggr,
             basis=basis,
@@ -72,19 +63,6 @@ class UniversalGNN(PyGModule):
 
     def reset_parameters(self) -> None:
         self.layer.reset_parameters()
-
-    @uncompiled
-    def forward(
-        self,
-        x: Tensor | None,
-        edge_index: Adj,
-        edge_weight: Tensor | None = None,
-        edge_attr: Tensor | None = None,
-        batch: Tensor | None = None,
-        batch_size: int | None = None,
-    ) -> Tensor | GraphTensor:
-        inputs = self._read(x, edge_index, edge_weight, edge_attr, batch, batch_size)
-        return read_level(self.level, self.layer(densify(inputs)), inputs.edges)
 
     def __repr__(self) -> str:
         return (
@@ -96,29 +74,16 @@ class UniversalGNN(PyGModule):
     def _dtype(self) -> torch.dtype:
         return self.layer.bias.dtype
 
-    def _price(self, census: Census) -> Cost:
-        tables = Pricer(census, self._dtype.itemsize).tensor(2, 0)  # The layer counts the values.
-        return tables + self.layer._price(census)
+    def _rows(self, inputs: SparseBatch) -> Tensor:
+        return self._at_level(self.layer(densify(inputs))._packed(), inputs.edges)
 
-    def _materialize(self, in_channels: int | None, edge_dim: int | None) -> None:
-        in_channels = in_channels if self.in_channels == LAZY else self.in_channels
-        edge_dim = edge_dim if self.edge_dim == LAZY else self.edge_dim or 0
-        if in_channels is None or edge_dim is None:
-            return
-        self.layer._materialize(1 + edge_dim + in_channels)
-        if self.layer.in_channels != 1 + edge_dim + in_channels:
-            raise ValueError(
-                f"x and edge_attr have {in_channels} and {edge_dim} channels, but the loaded "
-                f"weights are for {self.layer.in_channels - 1} in all"
-            )
-        self.in_channels = in_channels
-        self.edge_dim = None if self.edge_dim is None else edge_dim
+    def _price_body(self, pricer: Pricer) -> Cost:
+        tables = pricer.tensor(2, 0)  # The layer counts the values.
+        return tables + self.layer._price(pricer.census)
 
-    def _saved_widths(self, shapes: Mapping[str, torch.Size]) -> tuple[int | None, int | None]:
-        """The weights show only the sum of the two. If both are lazy, the first call splits it."""
-        shape = shapes.get(f"layer.lift.{next(iter(self.layer.lift))}.weight")
-        given = [width or 0 for width in (self.in_channels, self.edge_dim) if width != LAZY]
-        if not shape or not given:
-            return None, None
-        rest = max(shape[1] - 1 - given[0], 0)
-        return rest, rest
+    def _materialize_dense(self, channels: int) -> int:
+        self.layer._materialize(channels)
+        return self.layer.in_channels
+
+    def _first_weight(self) -> str:
+        return f"layer.lift.{next(iter(self.layer.lift))}.weight"

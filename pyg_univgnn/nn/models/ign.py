@@ -1,0 +1,87 @@
+"""The invariant graph network of Maron, Ben-Hamu, Shamir and Lipman."""
+
+from typing import cast
+
+import torch
+from torch import Tensor
+from torch.nn import ModuleList, ReLU, Sequential
+
+from pyg_univgnn.algebra.cost import Cost, Pricer
+from pyg_univgnn.nn.linear import EquivariantLinear
+from pyg_univgnn.nn.models.maxima import MaximaModel, glorot_linear
+from pyg_univgnn.packed.pyg_arguments import SparseBatch
+from pyg_univgnn.packed.tensor import densify
+
+HEAD = 512, 256
+
+
+class IGN(MaximaModel):
+    """The network of order 2 from `"Invariant and Equivariant Graph Networks"
+    <https://arxiv.org/abs/1812.09902>`_. It separates no more graphs than message passing.
+
+    Each layer is an :class:`EquivariantLinear` with means, and a ReLU. The maxima on and off the
+    diagonal then go through dense layers of 512, 256 and ``out_channels``. The paper classifies
+    graphs; for a node the maxima are those of its row, and a pair is read as it is.
+
+    Args:
+        in_channels: Channels of ``x``; 0 if there are none, -1 to take them from the first call.
+        hidden_channels: Channels of every layer.
+        num_layers: How many equivariant layers.
+        out_channels: Channels of the output; by default ``hidden_channels``.
+        level: As in :class:`UniversalGNN`.
+        edge_dim: Channels of ``edge_attr``, if there is one; -1 as above.
+
+    >>> model = IGN(4, 16, 3, 2, level="graph")
+    >>> model(torch.randn(4, 4), torch.tensor([[0, 1, 2], [1, 2, 3]])).shape
+    torch.Size([1, 2])
+    """
+
+    def __init__(
+        self,
+        in_channels: int,
+        hidden_channels: int,
+        num_layers: int,
+        out_channels: int | None = None,
+        *,
+        level: str = "node",
+        edge_dim: int | None = None,
+    ) -> None:
+        super().__init__(in_channels, hidden_channels, num_layers, out_channels, level, edge_dim)
+        widths = [self._dense_channels, *[hidden_channels] * (num_layers - 1)]
+        self.layers = ModuleList(EquivariantLinear(width, hidden_channels) for width in widths)
+        self.head = Sequential(
+            glorot_linear(self._read_channels, HEAD[0]),
+            ReLU(),
+            glorot_linear(*HEAD),
+            ReLU(),
+            glorot_linear(HEAD[1], self.out_channels),
+        )
+
+    def _rows(self, inputs: SparseBatch) -> Tensor:
+        pairs = densify(inputs)
+        for layer in self.layers:
+            pairs = pairs.with_values(layer(pairs).values.relu())
+        return self.head(self._read_pairs(pairs.values, inputs.edges))
+
+    @property
+    def _layers(self) -> list[EquivariantLinear]:
+        return cast(list[EquivariantLinear], list(self.layers))
+
+    @property
+    def _dtype(self) -> torch.dtype:
+        return self._layers[0].weight.dtype
+
+    @property
+    def _head_channels(self) -> int:
+        return self._read_channels + sum(HEAD) + self.out_channels
+
+    def _price_body(self, pricer: Pricer) -> Cost:
+        layers = (layer._price(pricer.census) for layer in self._layers)
+        return sum(layers, pricer.tensor(2, self.hidden_channels))
+
+    def _materialize_dense(self, channels: int) -> int:
+        self._layers[0]._materialize(channels)
+        return self._layers[0].in_channels
+
+    def _first_weight(self) -> str:
+        return "layers.0.weight"

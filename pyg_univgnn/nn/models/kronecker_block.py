@@ -1,0 +1,62 @@
+"""One residual block of ``KroneckerGNN``."""
+
+import torch
+from torch import Tensor
+from torch.nn import Linear, ModuleDict, ModuleList
+from torch.nn.functional import dropout, layer_norm
+
+from pyg_univgnn.algebra.cost import Cost, Pricer
+from pyg_univgnn.kernels.activation import Activation
+from pyg_univgnn.kernels.clique import clique_product, clique_sides
+from pyg_univgnn.kernels.standardise import standardise
+from pyg_univgnn.packed.layout import Layout
+
+EPS = 1e-5
+"""Added to every variance. Saved weights depend on this value."""
+
+
+class KroneckerBlock(torch.nn.Module):
+    """Updates the pairs from products over cliques of 3 to ``order`` nodes, then the diagonal."""
+
+    def __init__(self, channels: int, order: int, dropout: float, act: Activation) -> None:
+        super().__init__()
+        self.dropout, self.act = dropout, act
+        # Each further node multiplies a channel's work by n, so larger cliques get fewer.
+        self._widths = {k: -(-channels // 4 ** (k - 3)) for k in range(3, order + 1)}
+        self.factors = ModuleDict(
+            {
+                str(k): ModuleList(Linear(channels, width) for _ in clique_sides(k))
+                for k, width in self._widths.items()
+            }
+        )
+        self.lin_products = ModuleDict(
+            {str(k): Linear(width, channels, bias=False) for k, width in self._widths.items()}
+        )
+        self.lin_pair, self.lin_out = Linear(channels, channels), Linear(channels, channels)
+        self.node_in, self.node_out = Linear(channels, 2 * channels), Linear(2 * channels, channels)
+
+    def forward(self, pairs: Tensor, layout: Layout) -> Tensor:
+        sizes = layout.sizes.clamp(min=1).unsqueeze(1)
+        scores = standardise(layout, pairs, torch.ones_like(sizes), EPS).to(pairs.dtype)
+        hidden = self.lin_pair(scores)
+        for k in self._widths:
+            factors = [self.act(linear(scores)) for linear in self.factors[str(k)].children()]
+            product = clique_product(layout, clique_sides(k), factors)
+            product = standardise(layout, product, sizes ** (k - 2), EPS).to(pairs.dtype)
+            hidden = hidden + self.lin_products[str(k)](product)
+        pairs = pairs + self._drop(self.lin_out(self.act(hidden)))
+
+        diagonal = layout.select(1, (0, 0))
+        nodes = layer_norm(pairs.index_select(0, diagonal), pairs.shape[1:], eps=EPS)
+        update = self._drop(self.node_out(self.act(self.node_in(nodes))))
+        return pairs.index_add_(0, diagonal, update.to(pairs.dtype))
+
+    def price(self, pricer: Pricer) -> Cost:
+        # Of the stored matrices, only a few have a gradient at any one time.
+        total = pricer.matrix(pricer.census.rows(2), 2 * self.lin_out.out_features)
+        for k, width in self._widths.items():
+            total += pricer.clique(k, width)
+        return total
+
+    def _drop(self, update: Tensor) -> Tensor:
+        return dropout(update, self.dropout, self.training)

@@ -1,0 +1,124 @@
+"""The deep model: residual blocks of Kronecker products."""
+
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor
+from torch.nn import Linear, ModuleList
+from torch.nn.functional import dropout
+
+from pyg_univgnn.algebra.cost import Cost, Pricer
+from pyg_univgnn.algebra.options import LAZY, check_count, check_number
+from pyg_univgnn.kernels.activation import Activation
+from pyg_univgnn.kernels.fibres import mean_last, sum_last
+from pyg_univgnn.nn.activation import find_activation
+from pyg_univgnn.nn.models.kronecker_block import KroneckerBlock
+from pyg_univgnn.nn.models.pair_embedding import PairEmbedding
+from pyg_univgnn.nn.models.stack import StackedModel
+from pyg_univgnn.packed.layout import Layout
+from pyg_univgnn.packed.precision import widen
+from pyg_univgnn.packed.pyg_arguments import SparseBatch
+
+
+class KroneckerGNN(StackedModel):
+    r"""A deep network on pairs of nodes, from equation (3) of `"Universal Invariant and Equivariant
+    Graph Neural Networks" <https://arxiv.org/abs/1905.04943>`_. It is called like PyG's ``GIN``.
+
+    .. math::
+        Z &= \mathrm{norm}(X), \quad a, b, \dots = \rho(\mathrm{Linear}(Z))
+
+        P^3_{ij} &= \frac{1}{\sqrt n} \sum_k a_{ik} b_{kj}, \quad
+        P^4_{ij} = \frac{1}{n} \sum_{kl} c_{ik} d_{il} e_{kj} f_{lj} g_{kl}
+
+        X' &= X + \mathrm{MLP}(Z, \mathrm{norm}(P^3), \mathrm{norm}(P^4))
+
+    Each norm is over the pairs of one graph, in one channel. A second residual MLP then updates the
+    diagonal. A node is read from its diagonal entry and its row's mean, and a graph from the sum of
+    its nodes.
+
+    Args:
+        in_channels: Channels of ``x``; 0 if there are none, -1 to take them from the first call.
+        hidden_channels: Channels of the state. Multiples of 16 are fastest on a CPU.
+        num_layers: How many blocks.
+        out_channels: Channels of the output; by default ``hidden_channels``.
+        order: 3 has the power of the 3-WL test. 4 adds :math:`P^4`, in a quarter of the channels,
+            and separates more. Work grows as :math:`n^{order}` and memory as :math:`n^2`.
+        level: As in :class:`UniversalGNN`.
+        edge_dim: Channels of ``edge_attr``, if there is one; -1 as above.
+        dropout: The probability of dropping an entry of a residual update, or of the last
+            layer's input.
+        act: :math:`\rho`: a name that PyG resolves, ``"cos"``, or a callable.
+
+    >>> model = KroneckerGNN(4, 32, 3, 2, order=4, level="graph")
+    >>> model(torch.randn(4, 4), torch.tensor([[0, 1, 2], [1, 2, 3]])).shape
+    torch.Size([1, 2])
+    """
+
+    def __init__(
+        self,
+        in_channels: int,
+        hidden_channels: int,
+        num_layers: int,
+        out_channels: int | None = None,
+        *,
+        order: int = 3,
+        level: str = "node",
+        edge_dim: int | None = None,
+        dropout: float = 0.0,
+        act: str | Activation = "relu",
+    ) -> None:
+        super().__init__(in_channels, hidden_channels, num_layers, out_channels, level, edge_dim)
+        self.order, self.dropout = check_count("order", order), check_number("dropout", dropout)
+        if self.order not in (3, 4):
+            raise ValueError(f"order is {order}, expected 3 or 4; UniversalGNN takes any order")
+        if not 0 <= self.dropout <= 1:
+            raise ValueError(f"dropout is {dropout}, expected a probability from 0 to 1")
+        self.act, width = find_activation(act), self.hidden_channels
+        self.embedding = PairEmbedding(self.in_channels, self.edge_dim or 0, width)
+        self.blocks = ModuleList(
+            KroneckerBlock(width, self.order, self.dropout, self.act) for _ in range(num_layers)
+        )
+        self.lin_nodes = Linear(2 * width, 2 * width) if self._out_order < 2 else None
+        self.lin_hidden = Linear(2 * width if self._out_order < 2 else width, 2 * width)
+        self.lin_out = Linear(2 * width, self.out_channels)
+
+    def extra_repr(self) -> str:
+        return f"order={self.order}, {super().extra_repr()}"
+
+    def _rows(self, inputs: SparseBatch) -> Tensor:
+        layout, pairs = inputs.graphs.layout, self.embedding(inputs)
+        for block in self.blocks:
+            pairs = block(pairs, layout)
+        hidden = self.act(self.lin_hidden(self._at_level(self._pool(pairs, layout), inputs.edges)))
+        return self.lin_out(dropout(hidden, self.dropout, self.training))
+
+    def _pool(self, pairs: Tensor, layout: Layout) -> Tensor:
+        if self.lin_nodes is None:
+            return pairs
+        means = mean_last(layout, widen(pairs), 2, 1).to(pairs.dtype)
+        both = torch.cat([pairs.index_select(0, layout.select(1, (0, 0))), means], dim=1)
+        nodes = self.act(self.lin_nodes(both))
+        return sum_last(layout, widen(nodes), 1, self._out_order).to(pairs.dtype)
+
+    @property
+    def _dtype(self) -> torch.dtype:
+        return self.lin_out.weight.dtype
+
+    @property
+    def _head_channels(self) -> int:
+        return 2 * self.hidden_channels + self.out_channels
+
+    def _price_body(self, pricer: Pricer) -> Cost:
+        blocks = (each.price(pricer) for each in self.modules() if isinstance(each, KroneckerBlock))
+        return sum(blocks, pricer.tensor(2, 3 * self.hidden_channels))
+
+    def _materialize(self, in_channels: int | None, edge_dim: int | None) -> None:
+        self.embedding.materialize(in_channels, edge_dim, self.lin_out.weight)
+        if self.in_channels == LAZY and in_channels is not None:
+            self.in_channels = in_channels
+        if self.edge_dim == LAZY and edge_dim is not None:
+            self.edge_dim = edge_dim
+
+    def _saved_widths(self, shapes: Mapping[str, torch.Size]) -> tuple[int | None, int | None]:
+        nodes, edges = (shapes.get(f"embedding.{name}.weight") for name in ("nodes", "edges"))
+        return nodes[1] - 1 if nodes else None, edges[1] - 1 if edges else None
