@@ -1,0 +1,1 @@
+"""The parts that the examples of the deep models share."""

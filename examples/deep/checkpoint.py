@@ -1,0 +1,31 @@
+"""One file for each run, named after all that decides its result."""
+
+import argparse
+from collections.abc import Iterable
+from hashlib import sha256
+from typing import Any
+
+import torch
+from torch_geometric.data import Batch, Data
+
+
+class Checkpoint:
+    def __init__(self, kind: str, graphs: Iterable[Data], args: argparse.Namespace) -> None:
+        ignored = "models", "device", "out", *(() if kind == "kronecker" else ("order",))
+        settings = sorted(each for each in vars(args).items() if each[0] not in ignored)
+        digest = sha256(repr(settings).encode())
+        for _, tensor in sorted(Batch.from_data_list(list(graphs))):
+            digest.update(tensor.numpy().tobytes())
+        self.path = args.out / f"{kind}-{digest.hexdigest()[:16]}.pt"
+
+    def load(self) -> dict[str, Any]:
+        """Empty before the first save."""
+        if not self.path.exists():
+            return {}
+        return torch.load(self.path, map_location="cpu", weights_only=True)
+
+    def save(self, state: dict[str, Any]) -> None:
+        """An interruption leaves the old file or the new one, never a part of it."""
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        torch.save(state, self.path.with_suffix(".tmp"))
+        self.path.with_suffix(".tmp").replace(self.path)

@@ -1,0 +1,38 @@
+"""The command line."""
+
+import argparse
+from pathlib import Path
+
+from deep.networks import NAMES
+
+
+def count(text: str) -> int:
+    if int(text) < 1:
+        raise argparse.ArgumentTypeError(f"{text} is less than 1")
+    return int(text)
+
+
+def model_options(description: str) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        description=description, formatter_class=argparse.ArgumentDefaultsHelpFormatter
+    )
+    option = parser.add_argument
+    option("--models", nargs="+", choices=NAMES, default=["gin", "kronecker"], help="to compare")
+    option("--order", type=int, choices=[3, 4], default=3, help="of KroneckerGNN")
+    option("--width", type=count, default=32, help="channels in each layer; GIN gets twice as many")
+    option("--layers", type=count, default=4, help="of each model")
+    option("--seed", type=int, default=0, help="for all that is random")
+    option("--device", default="cpu", help="such as cpu or cuda")
+    option("--out", type=Path, default=Path("runs/deep"), help="for checkpoints to resume from")
+    return parser
+
+
+def training_options(description: str, epochs: int) -> argparse.ArgumentParser:
+    parser = model_options(description)
+    option = parser.add_argument
+    option("--epochs", type=count, default=epochs, help="for each model")
+    option("--batch-size", type=count, default=32, help="graphs in a step")
+    option("--optimizer", choices=["muon", "adam"], default="muon", help="for hidden matrices")
+    option("--lr", type=float, default=2e-3, help="Adam's peak learning rate; Muon's is 5 times it")
+    option("--weight-decay", type=float, default=0.1, help="decoupled, as in AdamW")
+    return parser
