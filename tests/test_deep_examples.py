@@ -49,7 +49,9 @@ def test_pairs_beat_message_passing_on_distances(run):
 
 
 def test_triangles_are_counted(run):
-    rows = run(substructure_counting, "--graphs 1000 --width 16 --layers 2 --epochs 10 --batch-size 10")
+    rows = run(
+        substructure_counting, "--graphs 1000 --width 16 --layers 2 --epochs 10 --batch-size 10"
+    )
     assert rows["KroneckerGNN"][1] < rows["GIN"][1] / 3
 
 

@@ -1,5 +1,7 @@
 """The invariant graph network of Maron, Ben-Hamu, Shamir and Lipman."""
 
+from collections.abc import Sequence
+from itertools import pairwise
 from typing import cast
 
 import torch
@@ -7,12 +9,11 @@ from torch import Tensor
 from torch.nn import ModuleList, ReLU, Sequential
 
 from pyg_univgnn.algebra.cost import Cost, Pricer
+from pyg_univgnn.algebra.options import check_count
 from pyg_univgnn.nn.linear import EquivariantLinear
 from pyg_univgnn.nn.models.maxima import MaximaModel, glorot_linear
 from pyg_univgnn.packed.pyg_arguments import SparseBatch
 from pyg_univgnn.packed.tensor import densify
-
-HEAD = 512, 256
 
 
 class IGN(MaximaModel):
@@ -20,8 +21,8 @@ class IGN(MaximaModel):
     <https://arxiv.org/abs/1812.09902>`_. It separates no more graphs than message passing.
 
     Each layer is an :class:`EquivariantLinear` with means, and a ReLU. The maxima on and off the
-    diagonal then go through dense layers of 512, 256 and ``out_channels``. The paper classifies
-    graphs; for a node the maxima are those of its row, and a pair is read as it is.
+    diagonal then go through an MLP. The paper classifies graphs; for a node the maxima are those
+    of its row, and a pair is read as it is.
 
     Args:
         in_channels: Channels of ``x``; 0 if there are none, -1 to take them from the first call.
@@ -30,6 +31,7 @@ class IGN(MaximaModel):
         out_channels: Channels of the output; by default ``hidden_channels``.
         level: As in :class:`UniversalGNN`.
         edge_dim: Channels of ``edge_attr``, if there is one; -1 as above.
+        mlp_channels: The MLP's hidden widths; by default those of the paper's code.
 
     >>> model = IGN(4, 16, 3, 2, level="graph")
     >>> model(torch.randn(4, 4), torch.tensor([[0, 1, 2], [1, 2, 3]])).shape
@@ -45,17 +47,18 @@ class IGN(MaximaModel):
         *,
         level: str = "node",
         edge_dim: int | None = None,
+        mlp_channels: Sequence[int] = (512, 256),
     ) -> None:
         super().__init__(in_channels, hidden_channels, num_layers, out_channels, level, edge_dim)
         widths = [self._dense_channels, *[hidden_channels] * (num_layers - 1)]
         self.layers = ModuleList(EquivariantLinear(width, hidden_channels) for width in widths)
-        self.head = Sequential(
-            glorot_linear(self._read_channels, HEAD[0]),
-            ReLU(),
-            glorot_linear(*HEAD),
-            ReLU(),
-            glorot_linear(HEAD[1], self.out_channels),
-        )
+        if not isinstance(mlp_channels, Sequence):
+            raise TypeError(f"mlp_channels is {mlp_channels!r}, expected widths such as (512, 256)")
+        self.mlp_channels = [check_count("a width in mlp_channels", c, 1) for c in mlp_channels]
+        self.head = Sequential()
+        for shape in pairwise([self._read_channels, *self.mlp_channels, self.out_channels]):
+            self.head.extend([glorot_linear(*shape), ReLU()])
+        del self.head[-1]
 
     def _rows(self, inputs: SparseBatch) -> Tensor:
         pairs = densify(inputs)
@@ -73,7 +76,7 @@ class IGN(MaximaModel):
 
     @property
     def _head_channels(self) -> int:
-        return self._read_channels + sum(HEAD) + self.out_channels
+        return self._read_channels + sum(self.mlp_channels) + self.out_channels
 
     def _price_body(self, pricer: Pricer) -> Cost:
         layers = (layer._price(pricer.census) for layer in self._layers)
