@@ -1,6 +1,6 @@
 """Rerun Figure 3 of Keriven and Peyré: the error of one-layer networks by order and width.
 
-The defaults are the paper's protocol, which takes about a day of one core. Run the same command
+The defaults are the paper's protocol, which takes half a day of one core. Run the same command
 again to resume it.
 """
 
