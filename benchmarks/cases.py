@@ -11,7 +11,15 @@ from benchmarks.contenders import fresh_batches, packed, pelican, row_wise, sigm
 from benchmarks.measure import Contender
 from benchmarks.workloads import MEDIUM, PAPER, dense_graphs, molecules, proteins, sparse_batch
 from examples.networks import ConvNet
-from pyg_univgnn.nn import EquivariantLinear, KroneckerLayer, UniversalGNN, UniversalLayer
+from pyg_univgnn.nn import (
+    IGN,
+    PPGN,
+    EquivariantLinear,
+    KroneckerGNN,
+    KroneckerLayer,
+    UniversalGNN,
+    UniversalLayer,
+)
 
 Contenders = dict[str, Contender]
 Formula = Callable[[Mapping[str, float]], float]
@@ -135,6 +143,19 @@ def conv_model(draw: Callable[[int], Sequence[int]]) -> Contenders:
     }
 
 
+def deep_models(batch_sizes: Sequence[Sequence[int]]) -> Contenders:
+    batches = [sparse_batch(sizes, 8) for sizes in batch_sizes]
+    models = {
+        **{f"KroneckerGNN, order {k}": partial(KroneckerGNN, order=k) for k in (3, 4)},
+        "PPGN": PPGN,
+        "IGN": IGN,
+    }
+    return {
+        name: Contender(fresh_batches(model(8, 32, 4, 1, level="graph"), batches).step)
+        for name, model in models.items()
+    }
+
+
 CASES = {
     "linear-molecules": Case(
         "2 → 2, 100 molecules, 64 channels",
@@ -195,4 +216,9 @@ CASES = {
     "convs-proteins": Case(
         "three convolutions, 4 batches of 32 proteins", partial(conv_model, partial(proteins, 32))
     ),
+    "deep-molecules": Case(
+        "four blocks, 4 batches of 32 molecules",
+        partial(deep_models, [molecules(32, seed) for seed in range(4)]),
+    ),
+    "deep-single": Case("four blocks, one graph of 100", partial(deep_models, [[100]])),
 }

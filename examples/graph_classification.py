@@ -1,26 +1,34 @@
 """Classify the graphs of a TUDataset, by stratified cross-validation, beside a GIN baseline.
 
-Each fold in turn is the test set. The next fold chooses the epoch, and the rest train.
+Each fold in turn is the test set. The next fold chooses the epoch, and the rest train. Run the same
+command again to resume it.
 """
 
 import argparse
+from pathlib import Path
 
 import torch
+from deep.checkpoint import Checkpoint
 from networks import ConvNet
 from torch.nn.functional import cross_entropy
 from torch_geometric import seed_everything
 from torch_geometric.datasets import TUDataset
 from torch_geometric.loader import DataLoader
 from torch_geometric.transforms import Constant
-from tqdm import trange
+from tqdm import tqdm
 
-from pyg_univgnn.nn import UniversalGNN
+from pyg_univgnn.nn import IGN, PPGN, KroneckerGNN, UniversalGNN
 
+DEEP = {"kronecker": KroneckerGNN, "ign": IGN, "ppgn": PPGN}
 MODELS = {"gin": "GINConv", "conv": "UniversalConv", "paper": "UniversalGNN"}
+MODELS |= {kind: model.__name__ for kind, model in DEEP.items()}
 
 
 def build(kind: str, dataset: TUDataset, args: argparse.Namespace) -> torch.nn.Module:
     channels = dataset.num_features, args.width, dataset.num_classes
+    if kind in DEEP:
+        options = {"order": args.order} if kind == "kronecker" else {}
+        return DEEP[kind](*channels[:2], 3, dataset.num_classes, level="graph", **options)
     if kind == "paper":
         return UniversalGNN(*channels, order=args.order, level="graph")
     return ConvNet(*channels, order=args.order if kind == "conv" else None, level="graph")
@@ -68,14 +76,23 @@ def run_fold(
     seed_everything(args.seed + fold)
     model = build(kind, dataset, args).to(args.device)
     optimizer = torch.optim.Adam(model.parameters(), args.lr)
-    best, test_accuracy = (-1.0, 0.0), 0.0
-    for _ in (progress := trange(args.epochs, desc=f"fold {fold} {MODELS[kind]}", leave=False)):
+    settings = argparse.Namespace(**vars(args) | {"fold": fold, "runs": None})
+    checkpoint = Checkpoint(kind, dataset, settings)
+    state = checkpoint.load() or {"epoch": 0, "best": (-1.0, 0.0), "test": 0.0}
+    if state["epoch"]:
+        model.load_state_dict(state["model"])
+        optimizer.load_state_dict(state["optimizer"])
+        torch.set_rng_state(state["random"])
+    epochs, title = range(state["epoch"], args.epochs), f"fold {fold} {MODELS[kind]}"
+    for epoch in (progress := tqdm(epochs, title, args.epochs, leave=False, initial=epochs.start)):
         train(model, train_loader, optimizer, args.device)
         score = evaluate(model, val_loader, args.device)
-        if score > best:
-            best, (test_accuracy, _) = score, evaluate(model, test_loader, args.device)
+        if score > state["best"]:
+            state.update(best=score, test=evaluate(model, test_loader, args.device)[0])
+        state.update(model=model.state_dict(), optimizer=optimizer.state_dict())
+        checkpoint.save(state | {"epoch": epoch + 1, "random": torch.get_rng_state()})
         progress.set_postfix(val=f"{score[0]:.1f}%")
-    return test_accuracy
+    return state["test"]
 
 
 def summary(values: torch.Tensor) -> str:
@@ -95,10 +112,10 @@ def main() -> None:
         "--models",
         nargs="+",
         choices=MODELS,
-        default=list(MODELS),
-        help="three layers of GINConv or of UniversalConv, or the paper's one-layer UniversalGNN",
+        default=["gin", "conv", "paper"],
+        help="conv is UniversalConv. All have three layers, but for the paper's UniversalGNN",
     )
-    parser.add_argument("--order", type=int, default=2, help="of the hidden tensors")
+    parser.add_argument("--order", type=int, default=2, help="of conv, paper and kronecker")
     parser.add_argument("--width", type=int, default=32, help="channels in each layer")
     parser.add_argument("--folds", type=int, default=10, help="parts to split the graphs into")
     parser.add_argument("--runs", type=int, help="test on this many of the folds, not on all")
@@ -107,7 +124,10 @@ def main() -> None:
     parser.add_argument("--lr", type=float, default=3e-3, help="Adam's learning rate")
     parser.add_argument("--seed", type=int, default=0, help="for the folds and the weights")
     parser.add_argument("--device", default="cpu", help="such as cpu or cuda")
+    parser.add_argument("--out", type=Path, default=Path("runs/tu"), help="for checkpoints")
     args = parser.parse_args()
+    if "kronecker" in args.models and args.order not in (3, 4):
+        parser.error("kronecker needs --order 3 or --order 4")
     runs = args.folds if args.runs is None else args.runs
     if args.folds < 3 or not 1 <= runs <= args.folds or args.epochs < 1:
         parser.error("need --folds >= 3, --runs from 1 to --folds, and --epochs >= 1")

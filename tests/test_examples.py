@@ -1,9 +1,14 @@
 import re
+import sys
+from importlib import import_module
 from pathlib import Path
 
+import graph_classification
 import networkx as nx
 import pytest
+import torch
 from helpers import run_interpreter
+from torch.testing import assert_close
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 SCRIPTS = sorted(path.name for path in EXAMPLES.glob("*.py") if "__main__" in path.read_text())
@@ -31,8 +36,11 @@ def write_tu_dataset(root, name, graphs, labels):
 
 
 @pytest.mark.parametrize("script", SCRIPTS)
-def test_help(script):
-    assert "--seed" in run(script, "--help")
+def test_help(script, monkeypatch, capsys):
+    monkeypatch.setattr(sys, "argv", [script, "--help"])
+    with pytest.raises(SystemExit, match="0"):
+        import_module(script.removesuffix(".py")).main()
+    assert "--seed" in capsys.readouterr().out
 
 
 def test_order_3_counts_triangles_and_message_passing_guesses():
@@ -42,12 +50,49 @@ def test_order_3_counts_triangles_and_message_passing_guesses():
     assert score(report, "UniversalConv(order=3)") < 0.1
 
 
-def test_graph_classification_learns_a_featureless_dataset(tmp_path):
+@pytest.fixture
+def classify(tmp_path, monkeypatch, capsys):
+    """The report on paths and wheels, which have no features."""
     graphs = [shape(n) for n in list(range(6, 11)) * 3 for shape in (nx.path_graph, nx.wheel_graph)]
     write_tu_dataset(tmp_path, "SHAPES", graphs, [0, 1] * 15)
-    options = "--dataset SHAPES --folds 3 --runs 1 --epochs 40 --batch-size 5 --lr 0.01"
-    report = run("graph_classification.py", "--root", tmp_path, *options.split())
+
+    def classify(options, out="runs"):
+        options = f"--dataset SHAPES --folds 3 --runs 1 --batch-size 5 {options}".split()
+        paths = ["--root", str(tmp_path), "--out", str(tmp_path / out)]
+        monkeypatch.setattr(sys, "argv", ["script", *options, *paths])
+        graph_classification.main()
+        return capsys.readouterr().out
+
+    return classify
+
+
+def test_graph_classification_learns_a_featureless_dataset(classify):
+    report = classify("--epochs 40 --lr 0.01")
     assert all(score(report, name) >= 90 for name in ("GINConv", "UniversalConv", "UniversalGNN"))
+
+
+def test_deep_models_classify_graphs(classify):
+    report = classify("--models kronecker ign ppgn --order 3 --epochs 20")
+    assert all(score(report, name) >= 90 for name in ("KroneckerGNN", "IGN", "PPGN"))
+
+
+def test_interrupted_classification_ends_with_the_same_weights(classify, monkeypatch, tmp_path):
+    options, calls, train = "--models gin --epochs 3", [], graph_classification.train
+    report = classify(options, "whole")
+
+    def fails_once(*arguments):
+        calls.append(arguments)
+        if len(calls) == 2:
+            raise KeyboardInterrupt
+        train(*arguments)
+
+    monkeypatch.setattr(graph_classification, "train", fails_once)
+    with pytest.raises(KeyboardInterrupt):
+        classify(options, "parts")
+    assert classify(options, "parts") == report
+    assert len(calls) == 4
+    files = (next((tmp_path / out).iterdir()) for out in ("whole", "parts"))
+    assert_close(*(torch.load(file, weights_only=True)["model"] for file in files), rtol=0, atol=0)
 
 
 def test_large_graph_is_classified_through_subgraphs():

@@ -8,14 +8,16 @@ from typing import Any
 import torch
 from torch_geometric.data import Batch, Data
 
+_ORDERLESS = "gin", "ign", "ppgn"
+
 
 class Checkpoint:
     def __init__(self, kind: str, graphs: Iterable[Data], args: argparse.Namespace) -> None:
-        ignored = "models", "device", "out", *(() if kind == "kronecker" else ("order",))
+        ignored = "models", "device", "out", *(("order",) if kind in _ORDERLESS else ())
         settings = sorted(each for each in vars(args).items() if each[0] not in ignored)
         digest = sha256(repr(settings).encode())
-        for _, tensor in sorted(Batch.from_data_list(list(graphs))):
-            digest.update(tensor.numpy().tobytes())
+        for _, value in sorted(Batch.from_data_list(list(graphs))):
+            digest.update(torch.as_tensor(value).numpy().tobytes())
         self.path = args.out / f"{kind}-{digest.hexdigest()[:16]}.pt"
 
     def load(self) -> dict[str, Any]:
