@@ -47,7 +47,9 @@ def labelled(graph: nx.Graph) -> Data:
 
 
 def read_splits(path: Path, graphs: int) -> list[str]:
-    rows = csv.DictReader(path.read_text("utf-8-sig", "replace").strip().splitlines())
+    lines = path.read_text("utf-8-sig", "replace").lower().splitlines()
+    rows = csv.DictReader(line for line in lines if line.replace(",", "").strip())
+    rows.fieldnames = [name.strip() for name in rows.fieldnames or []]
     splits = [(row.get("split") or "").strip() for row in rows]
     if len(splits) != graphs or set(splits) != set(SPLITS):
         sys.exit(

@@ -146,6 +146,13 @@ def test_a_bad_line_of_graph6_is_named(line, tmp_path):
         read_graph6(file)
 
 
+def test_splits_as_spreadsheets_save_them(tmp_path):
+    (file := tmp_path / "splits.csv").write_bytes(
+        b"\xef\xbb\xbfid, Split \r\n1, Train\r\n,\r\n2,val\r\n  \r\n3,TEST\r\n"
+    )
+    assert substructure_counting.read_splits(file, 3) == ["train", "val", "test"]
+
+
 @pytest.mark.parametrize("text", ["split\ntrain\nval", "a;split\n1;train\n1;val\n1;test", ""])
 def test_a_bad_file_of_splits_is_named(text, tmp_path):
     (file := tmp_path / "splits.csv").write_text(text)
