@@ -5,6 +5,7 @@ relabelled copy. As a control, each graph is also compared with a second copy.
 """
 
 import argparse
+import math
 from itertools import combinations
 from pathlib import Path
 
@@ -16,6 +17,8 @@ from deep.options import count, model_options
 from torch import Tensor
 from torch_geometric.data import Batch, Data
 from tqdm import tqdm
+
+from pyg_univgnn import set_limits
 
 MARGIN = 100
 
@@ -35,7 +38,8 @@ def embed(kind: str, graphs: list[Data], title: str, args: argparse.Namespace) -
             torch.manual_seed(hash((args.seed, place)))
             data = Batch.from_data_list([graph, relabelled(graph), relabelled(graph)])
             data.x = data.x.double()
-            outputs[place] = model(data.to(args.device)).cpu()
+            with set_limits(work=math.inf):  # --max-nodes is the limit here, and it skips.
+                outputs[place] = model(data.to(args.device)).cpu()
             checkpoint.save(outputs)
     return outputs
 

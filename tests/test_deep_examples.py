@@ -19,6 +19,8 @@ from deep.graph6 import read_graph6
 from deep.muon import orthogonalise
 from torch.testing import assert_close
 
+from pyg_univgnn import set_limits
+
 COUNTING = Path(__file__).parents[2] / "shared/data/counting"
 TINY = "--graphs 12 --sizes 4 6 --width 4 --layers 1 --batch-size 5 --epochs 3"
 
@@ -122,6 +124,12 @@ def test_separation_counts_pairs_and_skips(run, tmp_path):
     rows = run(graph_separation, "--pairs consecutive --max-nodes 8 --layers 2", file)
     assert rows == {"GIN": [1, 4, 1, 0], "KroneckerGNN": [2, 4, 1, 0]}
     assert run(graph_separation, "--layers 2", file)["KroneckerGNN"] == [18, 28, 0, 0]
+
+
+def test_max_nodes_alone_bounds_the_work_of_separation(run, tmp_path):
+    file = write_graph6(tmp_path / "two.g6", nx.path_graph(3), nx.path_graph(4))
+    with set_limits(work=1):
+        assert run(graph_separation, "--order 4 --layers 1", file)["KroneckerGNN"] == [1, 1, 0, 0]
 
 
 def test_the_control_catches_a_model_that_sees_labels(run, monkeypatch, tmp_path):
