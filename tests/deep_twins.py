@@ -10,7 +10,7 @@ def dense(layer, values):
     return linear(values, layer.weight, layer.bias)
 
 
-def standard_scores(pairs, eps=1e-5):
+def standard_scores(pairs, eps=0.02):
     centred = pairs - pairs.mean((0, 1))
     return centred / (centred.square().mean((0, 1)) + eps).sqrt()
 

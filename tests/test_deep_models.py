@@ -101,6 +101,28 @@ def test_untrained_outputs_are_of_order_one_at_any_size_and_depth(order, n):
     assert 0.03 < out.std() < 3
 
 
+SYMMETRIC = {
+    "complete": nx.complete_graph(40),
+    "edgeless": nx.empty_graph(20),
+    "matching": nx.disjoint_union_all([nx.path_graph(2)] * 10),
+    "cycle": nx.cycle_graph(30),
+    "bipartite": nx.complete_bipartite_graph(10, 10),
+}
+
+
+@pytest.mark.parametrize("name", SYMMETRIC)
+@pytest.mark.parametrize("order", [3, 4])
+def test_rounding_is_not_magnified_on_symmetric_graphs(order, name):
+    graph, results = SYMMETRIC[name], []
+    model, edge_index = KroneckerGNN(0, 32, 6, order=order), from_networkx(graph).edge_index
+    for dtype in (torch.float32, torch.float64):
+        out = model.to(dtype)(None, edge_index, batch=torch.zeros(len(graph), dtype=torch.long))
+        gradients = torch.autograd.grad(out.square().sum(), list(model.parameters()))
+        results.append([out, torch.cat([each.flatten() for each in gradients])])
+    for single, double in zip(*results, strict=True):
+        assert (single - double).norm() < 1e-3 * double.norm()
+
+
 def test_dropout_acts_in_training_alone():
     plain, dropping = (KroneckerGNN(3, 8, 2, edge_dim=2, dropout=p) for p in (0, 0.5))
     dropping.load_state_dict(plain.state_dict())

@@ -44,10 +44,10 @@ def test_the_first_call_settles_the_widths(kind, in_channels, edge_dim, mode, co
     assert shapes(module) == shapes(construct(kind, edge_dim=2))
     assert module is original or -1 in (original.in_channels, original.edge_dim)
 
-    before = deepcopy(module.state_dict())
+    before = deepcopy(list(module.parameters()))
     run(module, graph).sum().backward()
     optimizer.step()
-    assert not any(map(torch.equal, before.values(), module.state_dict().values()))
+    assert not any(map(torch.equal, before, module.parameters()))
     with pytest.raises(ValueError, match="in_channels=5"):
         run(module, random_graph(4, channels=5))
 

@@ -76,6 +76,7 @@ SAVED_SHAPES = {
         "layer.bias": (2, 2),
     },
     "deep": {
+        "_extra_state": (),
         "embedding.nodes.weight": (16, 4),
         "embedding.edges.weight": (32, 3),
         **ChainMap(*(dense(f"blocks.0.factors.3.{side}", 16, 16) for side in range(2))),

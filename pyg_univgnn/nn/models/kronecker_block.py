@@ -11,9 +11,6 @@ from pyg_univgnn.kernels.clique import clique_product, clique_sides
 from pyg_univgnn.kernels.standardise import standardise
 from pyg_univgnn.packed.layout import Layout
 
-EPS = 1e-5
-"""Added to every variance. Saved weights depend on this value."""
-
 
 class KroneckerBlock(torch.nn.Module):
     """Updates the pairs from products over cliques of 3 to ``order`` nodes, then the diagonal."""
@@ -35,19 +32,19 @@ class KroneckerBlock(torch.nn.Module):
         self.lin_pair, self.lin_out = Linear(channels, channels), Linear(channels, channels)
         self.node_in, self.node_out = Linear(channels, 2 * channels), Linear(2 * channels, channels)
 
-    def forward(self, pairs: Tensor, layout: Layout) -> Tensor:
+    def forward(self, pairs: Tensor, layout: Layout, eps: float) -> Tensor:
         sizes = layout.sizes.clamp(min=1).unsqueeze(1)
-        scores = standardise(layout, pairs, torch.ones_like(sizes), EPS).to(pairs.dtype)
+        scores = standardise(layout, pairs, torch.ones_like(sizes), eps).to(pairs.dtype)
         hidden = self.lin_pair(scores)
         for k in self._widths:
             factors = [self.act(linear(scores)) for linear in self.factors[str(k)].children()]
             product = clique_product(layout, clique_sides(k), factors)
-            product = standardise(layout, product, sizes ** (k - 2), EPS).to(pairs.dtype)
+            product = standardise(layout, product, sizes ** (k - 2), eps).to(pairs.dtype)
             hidden = hidden + self.lin_products[str(k)](product)
         pairs = pairs + self._drop(self.lin_out(self.act(hidden)))
 
         diagonal = layout.select(1, (0, 0))
-        nodes = layer_norm(pairs.index_select(0, diagonal), pairs.shape[1:], eps=EPS)
+        nodes = layer_norm(pairs.index_select(0, diagonal), pairs.shape[1:])
         update = self._drop(self.node_out(self.act(self.node_in(nodes))))
         return pairs.index_add_(0, diagonal, update.to(pairs.dtype))
 

@@ -1,6 +1,7 @@
 """The deep model: residual blocks of Kronecker products."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -18,6 +19,15 @@ from pyg_univgnn.nn.models.stack import StackedModel
 from pyg_univgnn.packed.layout import Layout
 from pyg_univgnn.packed.precision import widen
 from pyg_univgnn.packed.pyg_arguments import SparseBatch
+
+EPS = 0.02
+"""Added to each variance over pairs. On a very symmetric graph many channels are nearly constant,
+and with a smaller value every norm magnifies their rounding errors. A larger one damps the faint
+differences that separate hard pairs of graphs.
+"""
+
+UNSAVED_EPS = 1e-5
+"""What weights were trained with, if their ``state_dict`` does not say: those of version 0.3."""
 
 
 class KroneckerGNN(StackedModel):
@@ -54,6 +64,8 @@ class KroneckerGNN(StackedModel):
     torch.Size([1, 2])
     """
 
+    _eps = UNSAVED_EPS  # For a model that version 0.3 pickled whole.
+
     def __init__(
         self,
         in_channels: int,
@@ -81,6 +93,18 @@ class KroneckerGNN(StackedModel):
         self.lin_nodes = Linear(2 * width, 2 * width) if self._out_order < 2 else None
         self.lin_hidden = Linear(2 * width if self._out_order < 2 else width, 2 * width)
         self.lin_out = Linear(2 * width, self.out_channels)
+        self._eps = EPS
+
+    def reset_parameters(self) -> None:
+        super().reset_parameters()
+        self._eps = EPS
+
+    def get_extra_state(self) -> Tensor:
+        """Weights fit one epsilon, so it is saved with them. A buffer would be rounded by casts."""
+        return torch.tensor(self._eps, dtype=torch.float64, device="cpu")
+
+    def set_extra_state(self, state: Tensor) -> None:
+        self._eps = float(state)
 
     def extra_repr(self) -> str:
         return f"order={self.order}, {super().extra_repr()}"
@@ -88,7 +112,7 @@ class KroneckerGNN(StackedModel):
     def _rows(self, inputs: SparseBatch) -> Tensor:
         layout, pairs = inputs.graphs.layout, self.embedding(inputs)
         for block in self.blocks:
-            pairs = block(pairs, layout)
+            pairs = block(pairs, layout, self._eps)
         hidden = self.act(self.lin_hidden(self._at_level(self._pool(pairs, layout), inputs.edges)))
         return self.lin_out(dropout(hidden, self.dropout, self.training))
 
@@ -122,3 +146,10 @@ class KroneckerGNN(StackedModel):
     def _saved_widths(self, shapes: Mapping[str, torch.Size]) -> tuple[int | None, int | None]:
         nodes, edges = (shapes.get(f"embedding.{name}.weight") for name in ("nodes", "edges"))
         return nodes[1] - 1 if nodes else None, edges[1] - 1 if edges else None
+
+    def _load_from_state_dict(
+        self, state_dict: Mapping[str, Any], prefix: str, *args: Any, **kwargs: Any
+    ) -> None:
+        if any(name.startswith(f"{prefix}blocks.") for name in state_dict):
+            state_dict = {f"{prefix}_extra_state": UNSAVED_EPS, **state_dict}
+        super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
