@@ -9,11 +9,12 @@ from torch.testing import assert_close
 from torch_geometric import EdgeIndex
 
 from pyg_univgnn import GraphTensor
-from pyg_univgnn.nn import UniversalConv, UniversalGNN
+from pyg_univgnn.nn import KroneckerGNN, UniversalConv, UniversalGNN
 
 MODULES = {
     "conv": lambda channels, **options: UniversalConv(channels, 2, order=3, **options),
     "model": lambda channels, **options: UniversalGNN(channels, 4, 2, order=3, **options),
+    "deep": lambda channels, **options: KroneckerGNN(channels, 4, 2, **options),
 }
 
 

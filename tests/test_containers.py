@@ -146,8 +146,9 @@ def edgeless_losses(module, batches):
 @pytest.mark.parametrize("wrap", CHECKPOINTS)
 @pytest.mark.parametrize("around_backward", [None, torch.tensor([0, 1, 2, 3])])
 @pytest.mark.parametrize("container", [lambda conv: conv, DirGNNConv])
-def test_a_recomputed_layer_gets_the_batch_of_its_first_run(wrap, around_backward, container):
-    module = randomise(container(build("conv-3")))
+@pytest.mark.parametrize("kind", ["conv-3", "deep-3-node"])
+def test_a_recomputed_layer_gets_the_batch_of_its_first_run(kind, wrap, around_backward, container):
+    module = randomise(container(build(kind)))
     batches = [torch.tensor([0, 0, 1, 1]), None, torch.tensor([0, 1, 1, 1])]
     expected = gradients(module, edgeless_losses(module, batches))
     loss = edgeless_losses(CHECKPOINTS[wrap](module), batches)
@@ -233,7 +234,7 @@ def test_threads_keep_their_own_batches(data):
         assert list(pool.map(count_graphs, [data.batch, data.batch // 2])) == [3, 2]
 
 
-@pytest.mark.parametrize("kind", ["conv-3", "graph"])
+@pytest.mark.parametrize("kind", ["conv-3", "graph", "deep-4-graph"])
 def test_sequential(kind, graphs, data):
     module = build(kind)
     slots = "edge_attr" if isinstance(module, UniversalConv) else "edge_weight, edge_attr"

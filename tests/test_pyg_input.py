@@ -130,7 +130,7 @@ def as_adj_t(data, values, layout):
     return matrix if layout == "uncoalesced" else matrix.coalesce().to_sparse(layout=layout)
 
 
-@pytest.mark.parametrize("kind", ["conv-2", "conv-3", "node", "graph", "pair"])
+@pytest.mark.parametrize("kind", ["conv-2", "conv-3", "node", "graph", "pair", "deep-4-pair"])
 @pytest.mark.parametrize(
     "layout", ["uncoalesced", torch.sparse_coo, torch.sparse_csr, torch.sparse_csc]
 )
@@ -144,7 +144,7 @@ def test_adj_t_is_the_transpose_and_holds_the_weights(kind, layout):
     assert layout != "uncoalesced" or not adj_t.is_coalesced()
 
 
-@pytest.mark.parametrize("kind", ["conv-3", "graph"])
+@pytest.mark.parametrize("kind", ["conv-3", "graph", "deep-4-graph"])
 @pytest.mark.parametrize("layout", ["uncoalesced", torch.sparse_coo, torch.sparse_csr])
 def test_gradients_reach_the_values_of_adj_t(kind, layout):
     module, graph = build(kind), with_repeats_and_loops()
@@ -161,7 +161,7 @@ def test_edge_attr_and_edge_outputs_follow_the_stored_entries(kind):
     assert_close(rows(out), right_output(module, [graph]))
 
 
-@pytest.mark.parametrize("kind", ["conv-3", "graph"])
+@pytest.mark.parametrize("kind", ["conv-3", "graph", "deep-4-graph"])
 @pytest.mark.parametrize("edge_dim", [1, 2])
 @pytest.mark.parametrize("keep", [False, True])
 @pytest.mark.parametrize("attr", [None, "edge_weight", "edge_attr"])
@@ -188,7 +188,7 @@ def test_values_of_adj_t_that_contradict_an_argument_are_refused(name):
         )
 
 
-@pytest.mark.parametrize("kind", ["conv-3", "graph"])
+@pytest.mark.parametrize("kind", ["conv-3", "graph", "deep-4-graph"])
 @pytest.mark.parametrize("weighted", [False, True])
 def test_adj_t_of_torch_sparse(kind, weighted):
     sparse = pytest.importorskip("torch_sparse")

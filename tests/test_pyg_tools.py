@@ -119,7 +119,7 @@ def test_bipartite_relations_are_refused(kind):
 def test_tools_that_cannot_work_say_what_to_use(kind):
     metadata = two_relations(3).metadata()
     with pytest.raises(TypeError, match="module of your own"):
-        to_hetero(build("node"), metadata)
+        to_hetero(build("node" if kind.startswith("conv") else kind), metadata)
     with pytest.raises(TypeError, match="use to_hetero"):
         to_hetero_with_bases(Wrapper(build(kind)), metadata, num_bases=2)
 
