@@ -2,7 +2,8 @@
 
 from deep.options import training_options
 from deep.training import Task, compare, mean_absolute_error
-from torch.nn.functional import l1_loss, one_hot
+from torch import Tensor
+from torch.nn.functional import l1_loss, one_hot, smooth_l1_loss
 from torch_geometric.data import Data
 from torch_geometric.datasets import ZINC
 
@@ -17,13 +18,18 @@ def encode(molecule: Data) -> Data:
     return Data(atoms.float(), molecule.edge_index, bonds.float(), molecule.y.view(1, 1))
 
 
+def loss(predicted: Tensor, truth: Tensor) -> Tensor:
+    """Large rings are rare and move the target far. With L1 alone, they are learnt late."""
+    return smooth_l1_loss(predicted, truth) + 0.2 * l1_loss(predicted, truth)
+
+
 def main() -> None:
-    parser = training_options(__doc__, epochs=60)
+    parser = training_options(__doc__, epochs=80)
     parser.add_argument("--root", default="data/ZINC", help="where it is, or is downloaded to")
     args = parser.parse_args()
     splits = (ZINC(args.root, subset=True, split=split) for split in ("train", "val", "test"))
     graphs = (list(map(encode, split)) for split in splits)
-    compare(Task(*graphs, "graph", l1_loss, mean_absolute_error), "ZINC-12k", ["test MAE"], args)
+    compare(Task(*graphs, "graph", loss, mean_absolute_error), "ZINC-12k", ["test MAE"], args)
 
 
 if __name__ == "__main__":
