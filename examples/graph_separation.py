@@ -6,7 +6,7 @@ relabelled copy. As a control, each graph is also compared with a second copy.
 
 import argparse
 import math
-from itertools import combinations
+import time
 from pathlib import Path
 
 import torch
@@ -21,6 +21,7 @@ from tqdm import tqdm
 from pyg_univgnn import set_limits
 
 MARGIN = 100
+SECONDS_BETWEEN_SAVES = 10
 
 
 def relabelled(graph: Data) -> Data:
@@ -32,28 +33,40 @@ def embed(kind: str, graphs: list[Data], title: str, args: argparse.Namespace) -
     """For each graph that is not skipped, its output and those of two copies."""
     model = build(kind, graphs[0], args.width, "graph", args).double().eval()
     checkpoint = Checkpoint(kind, graphs, args)
-    outputs = checkpoint.load()
+    outputs, saved = checkpoint.load(), time.monotonic()
     for place, graph in enumerate(tqdm(graphs, title, leave=False, unit="graph")):
         if place not in outputs and graph.num_nodes <= args.max_nodes:
             torch.manual_seed(hash((args.seed, place)))
             data = Batch.from_data_list([graph, relabelled(graph), relabelled(graph)])
             data.x = data.x.double()
-            with set_limits(work=math.inf):  # --max-nodes is the limit here, and it skips.
+            # --max-nodes is the limit here, and it skips.
+            with set_limits(work=math.inf, memory=math.inf):
                 outputs[place] = model(data.to(args.device)).cpu()
+        if time.monotonic() > saved + SECONDS_BETWEEN_SAVES:
             checkpoint.save(outputs)
+            saved = time.monotonic()
+    checkpoint.save(outputs)
     return outputs
 
 
-def rounding(outputs: Tensor) -> Tensor:
-    """A copy's distance, which can be zero by luck."""
-    least = torch.finfo(outputs.dtype).eps * outputs[0].norm()
-    return torch.dist(outputs[0], outputs[1]).maximum(least)
-
-
-def differ(first: Tensor, second: Tensor) -> bool:
-    return bool(
-        torch.dist(first[0], second[0]) > MARGIN * rounding(first).maximum(rounding(second))
-    )
+def tally(outputs: dict[int, Tensor], graphs: int, pairs: str) -> tuple[int, int, int, int]:
+    """The pairs separated, in all and skipped, and the copies called different."""
+    total = math.comb(graphs, 2) if pairs == "all" else graphs // 2
+    if not outputs:
+        return 0, total, total, 0
+    places = torch.tensor(list(outputs))
+    groups = places // (graphs if pairs == "all" else 2)
+    own, copy, control = torch.stack(list(outputs.values())).unbind(1)
+    # A copy's distance can be zero by luck.
+    least = torch.finfo(own.dtype).eps * own.norm(dim=1)
+    bounds = MARGIN * (own - copy).norm(dim=1).maximum(least)
+    separated = tried = 0
+    for first in range(len(own)):
+        partners = (groups == groups[first]) & (places > places[first])
+        gaps = (own[partners] - own[first]).norm(dim=1)
+        separated += int((gaps > bounds[partners].maximum(bounds[first])).sum())
+        tried += len(gaps)
+    return separated, total, total - tried, int(((own - control).norm(dim=1) > bounds).sum())
 
 
 def main() -> None:
@@ -72,16 +85,8 @@ def main() -> None:
     print(f"{'':<14}{'separated':>10}{'pairs':>8}{'skipped':>9}{'copies called different':>25}")
     for kind in args.models:
         for path, graphs in files.items():
-            outputs, places = embed(kind, graphs, path.name, args), range(len(graphs))
-            in_turn = zip(places[::2], places[1::2], strict=False)
-            pairs = list(combinations(places, 2) if args.pairs == "all" else in_turn)
-            tried = [(outputs[a], outputs[b]) for a, b in pairs if a in outputs and b in outputs]
-            separated = sum(differ(*pair) for pair in tried)
-            wrong = sum(
-                bool(torch.dist(each[0], each[2]) > MARGIN * rounding(each))
-                for each in outputs.values()
-            )
-            figures = f"{separated:>10}{len(pairs):>8}{len(pairs) - len(tried):>9}{wrong:>25}"
+            outputs = embed(kind, graphs, path.name, args)
+            figures = "{:>10}{:>8}{:>9}{:>25}".format(*tally(outputs, len(graphs), args.pairs))
             print(f"{NAMES[kind]:<14}{figures}  {path.name}", flush=True)
 
 

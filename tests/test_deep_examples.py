@@ -4,6 +4,7 @@ import csv
 import pickle
 import re
 import sys
+from argparse import Namespace
 from itertools import combinations
 from pathlib import Path
 
@@ -14,8 +15,8 @@ import shortest_paths
 import substructure_counting
 import torch
 import zinc
-from deep import training
-from deep.graph6 import read_graph6
+from deep import checkpoint, training
+from deep.graph6 import read_graph6, to_data
 from deep.muon import orthogonalise
 from torch.testing import assert_close
 
@@ -86,6 +87,29 @@ def test_other_settings_do_not_resume(run, tmp_path):
     assert len(list((tmp_path / "runs").iterdir())) == 4
 
 
+def test_another_version_does_not_resume(run, monkeypatch, tmp_path):
+    run(shortest_paths, f"{TINY} --models gin")
+    monkeypatch.setattr(checkpoint, "__version__", "0.0.1")
+    run(shortest_paths, f"{TINY} --models gin")
+    assert len(list((tmp_path / "runs").iterdir())) == 2
+
+
+def test_a_moved_file_resumes_and_says_so(tmp_path, capsys):
+    graphs = [to_data(nx.path_graph(3))]
+    first, second = (
+        checkpoint.Checkpoint("gin", graphs, Namespace(out=tmp_path, root=root)) for root in "ab"
+    )
+    first.save({"epoch": 3})
+    assert second.load() == {"epoch": 3}
+    assert str(first.path) in capsys.readouterr().err
+
+
+def test_an_epoch_that_validates_to_nan_is_not_the_best(run, monkeypatch):
+    errors = iter(torch.tensor([[torch.nan], [2.0], [3.0], [5.0]]))
+    monkeypatch.setattr(training, "evaluate", lambda *_: next(errors))
+    assert run(shortest_paths, f"{TINY} --models gin")["GIN"][:2] == [5, 2]
+
+
 def test_zinc_learns_from_atoms_and_bonds(run, tmp_path):
     raw = tmp_path / "ZINC" / "raw"
     raw.mkdir(parents=True)
@@ -124,11 +148,13 @@ def test_separation_counts_pairs_and_skips(run, tmp_path):
     rows = run(graph_separation, "--pairs consecutive --max-nodes 8 --layers 2", file)
     assert rows == {"GIN": [1, 4, 1, 0], "KroneckerGNN": [2, 4, 1, 0]}
     assert run(graph_separation, "--layers 2", file)["KroneckerGNN"] == [18, 28, 0, 0]
+    assert run(graph_separation, "--layers 2 --max-nodes 8", file)["GIN"] == [6, 28, 7, 0]
+    assert run(graph_separation, "--max-nodes 2", file)["GIN"] == [0, 28, 28, 0]
 
 
 def test_max_nodes_alone_bounds_the_work_of_separation(run, tmp_path):
     file = write_graph6(tmp_path / "two.g6", nx.path_graph(3), nx.path_graph(4))
-    with set_limits(work=1):
+    with set_limits(work=1, memory=1):
         assert run(graph_separation, "--order 4 --layers 1", file)["KroneckerGNN"] == [1, 1, 0, 0]
 
 

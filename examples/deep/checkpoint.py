@@ -1,21 +1,27 @@
 """One file for each run, named after all that decides its result."""
 
 import argparse
+import sys
 from collections.abc import Iterable
 from hashlib import sha256
 from typing import Any
 
 import torch
 from torch_geometric.data import Batch, Data
+from tqdm import tqdm
+
+from pyg_univgnn import __version__
 
 _ORDERLESS = "gin", "ign", "ppgn"
+_PLACES = "device", "out", "root", "file", "splits"
+"""The graphs themselves are hashed, wherever they were read from."""
 
 
 class Checkpoint:
     def __init__(self, kind: str, graphs: Iterable[Data], args: argparse.Namespace) -> None:
-        ignored = "models", "device", "out", *(("order",) if kind in _ORDERLESS else ())
+        ignored = "models", *_PLACES, *(("order",) if kind in _ORDERLESS else ())
         settings = sorted(each for each in vars(args).items() if each[0] not in ignored)
-        digest = sha256(repr(settings).encode())
+        digest = sha256(repr((__version__, settings)).encode())
         for _, value in sorted(Batch.from_data_list(list(graphs))):
             digest.update(torch.as_tensor(value).numpy().tobytes())
         self.path = args.out / f"{kind}-{digest.hexdigest()[:16]}.pt"
@@ -24,6 +30,7 @@ class Checkpoint:
         """Empty before the first save."""
         if not self.path.exists():
             return {}
+        tqdm.write(f"Resuming from {self.path}", sys.stderr)
         return torch.load(self.path, map_location="cpu", weights_only=True)
 
     def save(self, state: dict[str, Any]) -> None:

@@ -67,10 +67,9 @@ def compare(task: Task, title: str, targets: Sequence[str], args: argparse.Names
 
 def fit(model: torch.nn.Module, kind: str, task: Task, args: argparse.Namespace) -> dict[str, Any]:
     """Train what the checkpoint still lacks, and leave the best weights in the model."""
-    checkpoint, optimizers = (
-        Checkpoint(kind, [*task.train, *task.val], args),
-        _optimizers(model, args),
-    )
+    settings = argparse.Namespace(**vars(args), training_graphs=len(task.train))
+    checkpoint = Checkpoint(kind, [*task.train, *task.val], settings)
+    optimizers = _optimizers(model, args)
     state = checkpoint.load() or {"epoch": 0, "seconds": 0.0, "best_error": inf}
     if state["epoch"]:
         for part, saved in zip([model, *optimizers], state["parts"], strict=True):
@@ -80,7 +79,7 @@ def fit(model: torch.nn.Module, kind: str, task: Task, args: argparse.Namespace)
     for epoch in progress:
         start = time.perf_counter()
         loss = _train_epoch(model, optimizers, task, epoch, args)
-        error = evaluate(model, task, task.val, args).mean().item()
+        error = evaluate(model, task, task.val, args).mean().nan_to_num(inf, inf).item()
         if error < state["best_error"] or "best" not in state:
             state.update(best_error=error, best=deepcopy(model.state_dict()))
         state.update(epoch=epoch + 1, parts=[part.state_dict() for part in (model, *optimizers)])
@@ -101,7 +100,7 @@ def evaluate(
 
 
 def _optimizers(model: torch.nn.Module, args: argparse.Namespace) -> list[Optimizer]:
-    """Muon takes the matrices between hidden channels, and Adam the rest."""
+    """Muon takes the matrices whose sides are multiples of the width, and Adam the rest."""
     hidden, rest = [], []
     for weight in model.parameters():
         is_hidden = weight.dim() == 2 and not any(size % args.width for size in weight.shape)
