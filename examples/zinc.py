@@ -24,7 +24,7 @@ def loss(predicted: Tensor, truth: Tensor) -> Tensor:
 
 
 def main() -> None:
-    parser = training_options(__doc__, epochs=80)
+    parser = training_options(__doc__, epochs=120)
     parser.add_argument("--root", default="data/ZINC", help="where it is, or is downloaded to")
     args = parser.parse_args()
     splits = (ZINC(args.root, subset=True, split=split) for split in ("train", "val", "test"))
