@@ -32,7 +32,7 @@ class BudgetBatchSampler(Sampler[list[int]]):
         dataset: The graphs, which are read once for their ``num_nodes``, or those numbers.
         budget: The largest sum of n^``order`` in a batch.
         order: 2 evens out a layer's memory, and the layer's own order its work.
-        shuffle: Whether to draw another order of the graphs for each :meth:`set_epoch`.
+        shuffle: Whether to draw another order of the graphs for each pass; see :meth:`set_epoch`.
         seed: Of the shuffles. It must be the same on every rank.
         num_replicas: The number of ranks; by default that of ``torch.distributed``, or 1.
         rank: This process's, with the same default.
@@ -40,6 +40,8 @@ class BudgetBatchSampler(Sampler[list[int]]):
     >>> list(BudgetBatchSampler([3, 4, 9, 1, 2], budget=25))
     [[0, 1], [2], [3, 4]]
     """
+
+    _counts_passes = True  # Also for a sampler that was pickled without it.
 
     def __init__(
         self,
@@ -72,20 +74,32 @@ class BudgetBatchSampler(Sampler[list[int]]):
             )
 
     def set_epoch(self, epoch: int) -> None:
-        """Call it before each epoch, on every rank, or ``shuffle`` repeats the first one."""
-        self.epoch = check_count("epoch", epoch)
+        """Give every pass this epoch's order, until the next call.
+
+        If it is never called, each pass that begins is the next epoch, so all ranks must begin
+        equally many.
+        """
+        self.epoch, self._counts_passes = check_count("epoch", epoch), False
+
+    @property
+    def sampler(self) -> "BudgetBatchSampler":
+        """Where Lightning looks for ``set_epoch``, so that a resumed run goes on to new orders."""
+        return self
 
     def __len__(self) -> int:
         return self._steps
 
     def __iter__(self) -> Iterator[list[int]]:
-        count = self._steps * self.num_replicas
+        # A generator: a DataLoader with workers also makes an iterator that it never reads.
+        epoch, count = self.epoch, self._steps * self.num_replicas
+        if self.shuffle and self._counts_passes:
+            self.epoch += 1
         trials = range(_SHUFFLES_PER_EPOCH if self.shuffle else 0)
-        packings = (self._pack(self._order(self.epoch, trial)) for trial in trials)
+        packings = (self._pack(self._order(epoch, trial)) for trial in trials)
         batches = next((each for each in packings if len(each) <= count), None)
         if batches is None:
-            batches = self._shuffled([list(batch) for batch in self._sure_packing], self.epoch, 0)
-        return iter(self._split(batches, count)[self.rank :: self.num_replicas])
+            batches = self._shuffled([list(batch) for batch in self._sure_packing], epoch, 0)
+        yield from self._split(batches, count)[self.rank :: self.num_replicas]
 
     def _order(self, epoch: int, trial: int) -> list[int]:
         return self._shuffled(list(range(len(self._costs))), epoch, trial)

@@ -1,3 +1,4 @@
+import pickle
 import random
 from math import inf
 
@@ -67,6 +68,83 @@ def test_shuffles_follow_the_seed_and_the_epoch_alone():
     assert len({batches(seed, epoch) for seed in range(3) for epoch in range(3)}) == 9
     assert len(batches(0, 1)) < 1.3 * sum(n**2 for n in sizes) / 100
     assert torch.equal(state, torch.get_rng_state())
+
+
+def shuffled(rank=0, ranks=1):
+    return BudgetBatchSampler([n % 7 + 1 for n in range(40)], 100, 2, True, 0, ranks, rank)
+
+
+def epochs(count, **options):
+    sampler = shuffled(**options)
+    return [sampler.set_epoch(epoch) or list(sampler) for epoch in range(count)]
+
+
+@pytest.mark.parametrize("rank", range(3))
+def test_each_pass_is_the_next_epoch(rank):
+    sampler = shuffled(rank, 3)
+    passes = [list(sampler) for _ in range(4)]
+    assert passes == epochs(4, rank=rank, ranks=3)
+    assert len(set(map(str, passes))) == 4
+    assert set(map(len, passes)) == {len(sampler)}
+
+
+def test_a_pass_counts_once_it_has_begun():
+    sampler = shuffled()
+    iter(sampler)
+    assert [next(iter(sampler)) for _ in range(3)] == [batches[0] for batches in epochs(3)]
+    assert list(pickle.loads(pickle.dumps(sampler))) == epochs(4)[3]
+
+
+def test_set_epoch_holds_until_it_is_called_again():
+    sampler = shuffled()
+    list(sampler)
+    sampler.set_epoch(2)
+    assert list(sampler) == list(sampler) == epochs(3)[2]
+
+
+@pytest.mark.filterwarnings("ignore:This process.*multi-threaded")
+@pytest.mark.parametrize(
+    "options", [{}, {"num_workers": 1}, {"num_workers": 1, "persistent_workers": True}], ids=str
+)
+def test_workers_do_not_change_the_orders(options):
+    batches = DataLoader(range(40), batch_sampler=shuffled(), **options)
+    assert [[batch.tolist() for batch in batches] for _ in range(3)] == epochs(3)
+
+
+# Lightning's advice on workers and folders, and its own use of torch.
+@pytest.mark.filterwarnings("ignore:::lightning")
+@pytest.mark.parametrize("reload_every", [0, 1])
+def test_lightning_gets_a_new_order_each_epoch_and_after_resuming(reload_every, tmp_path):
+    import lightning
+
+    seen = [[] for _ in range(4)]
+
+    class Recorder(lightning.LightningModule):
+        def __init__(self):
+            super().__init__()
+            self.weight = torch.nn.Parameter(torch.zeros(()))
+
+        def train_dataloader(self):
+            return DataLoader(range(40), batch_sampler=shuffled())
+
+        def training_step(self, batch):
+            seen[self.current_epoch].append(batch.tolist())
+            return self.weight.square()
+
+        def configure_optimizers(self):
+            return torch.optim.SGD(self.parameters(), lr=0.1)
+
+    for last, start in ((2, None), (4, tmp_path / "run.ckpt")):
+        trainer = lightning.Trainer(
+            accelerator="cpu",
+            max_epochs=last,
+            barebones=True,
+            default_root_dir=tmp_path,
+            reload_dataloaders_every_n_epochs=reload_every,
+        )
+        trainer.fit(Recorder(), ckpt_path=start)
+        trainer.save_checkpoint(tmp_path / "run.ckpt")
+    assert seen == epochs(4)
 
 
 def test_a_data_loader_gets_the_sizes_after_transforms_and_indexing():
