@@ -16,9 +16,10 @@ CASES = [
 
 
 @pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float64, 1e-10), (torch.float32, 1e-4)])
+@pytest.mark.parametrize("lazy", [False, True])
 @pytest.mark.parametrize(("case", "inputs"), CASES)
-def test_saved_weights_give_the_saved_output(case, inputs, dtype, tolerance):
-    module = construct(case).to(dtype)
+def test_saved_weights_give_the_saved_output(case, inputs, lazy, dtype, tolerance):
+    module = construct(case | {"args": (-1, *case["args"][1:])} if lazy else case).to(dtype)
     module.load_state_dict(case["state_dict"])
     assert_close(
         output(module, inputs), case["output"], rtol=tolerance, atol=tolerance, check_dtype=False
@@ -29,7 +30,7 @@ def test_old_deep_weights_keep_their_epsilon_until_they_are_reset():
     inputs = RELEASES["0.3.0"]["inputs"]
     case = next(case for case in RELEASES["0.3.0"]["cases"] if case["module"] == "KroneckerGNN")
     old, saved_again, new = (torch.nn.ModuleList([construct(case).double()]) for _ in range(3))
-    old.load_state_dict({f"0.{name}": weight for name, weight in case["state_dict"].items()})
+    old[0].load_state_dict(case["state_dict"])
     saved_again.load_state_dict(old.state_dict())
     saved_again.load_state_dict({}, strict=False)
     assert_close(output(saved_again[0], inputs), case["output"])

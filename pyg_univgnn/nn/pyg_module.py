@@ -25,6 +25,8 @@ class PyGModule(MessagePassing):  # type: ignore[misc]
     It passes no messages. PyG's explainers and ``to_hetero`` find layers by this base class.
     """
 
+    _loaded_while_lazy: frozenset[str] = frozenset()
+
     def __init__(self, in_channels: int, edge_dim: int | None) -> None:
         super().__init__(aggr=None)
         self.in_channels = check_channels("in_channels", in_channels, 0)
@@ -89,7 +91,7 @@ class PyGModule(MessagePassing):  # type: ignore[misc]
         given = x, edge_index, edge_weight, edge_attr, batch, batch_size
         inputs = check_pyg(self, *given, edge_dim=self.edge_dim, dtype=self._dtype)
         if LAZY in (self.in_channels, self.edge_dim):
-            self._materialize(inputs.x.size(1), inputs.edge_attr.size(1))
+            self._settle(inputs.x.size(1), inputs.edge_attr.size(1))
         check_widths(inputs, self.in_channels, self.edge_dim)
         census = inputs.graphs.layout.census
         # The sizes alone come first: pricing millions of edges takes a while itself.
@@ -97,6 +99,18 @@ class PyGModule(MessagePassing):  # type: ignore[misc]
         check_cost(cost, self, census)
         check_cost(cost + self._price_edges(census, inputs.edges), self, census)
         return self._mask_edges(inputs) if self.explain else inputs
+
+    @torch.no_grad()
+    def _settle(self, in_channels: int | None, edge_dim: int | None) -> None:
+        """:meth:`_materialize`, which draws whole layers, but keeping what was loaded of them."""
+        loaded = [
+            (weight, weight.clone())
+            for name, weight in self.named_parameters()
+            if name in self._loaded_while_lazy and not is_lazy(weight)
+        ]
+        self._materialize(in_channels, edge_dim)
+        for weight, values in loaded:
+            weight.copy_(values)
 
     def _mask_edges(self, inputs: SparseBatch) -> SparseBatch:
         features = inputs.edge_features()
@@ -110,7 +124,9 @@ class PyGModule(MessagePassing):  # type: ignore[misc]
             shapes = {
                 name.removeprefix(prefix): torch.Size() if is_lazy(weight) else weight.shape
                 for name, weight in state_dict.items()
-                if name.startswith(prefix)
+                if name.startswith(prefix) and isinstance(weight, Tensor)
             }
-            self._materialize(*self._saved_widths(shapes))
+            self._settle(*self._saved_widths(shapes))
+            if not any(map(is_lazy, state_dict.values())):  # Or its biases were never drawn.
+                self._loaded_while_lazy |= set(shapes)
         super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)

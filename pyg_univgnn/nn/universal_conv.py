@@ -203,9 +203,12 @@ class UniversalConv(PyGModule):
         self._reset_lift_nodes()
 
     def _saved_widths(self, shapes: Mapping[str, torch.Size]) -> tuple[int | None, int | None]:
-        edges, nodes = shapes.get("lift_edges.weight"), shapes.get("lift_nodes.weight")
-        without_x = 0 if edges is not None and nodes is None else None
-        return nodes[1] if nodes else without_x, edges[1] - 1 if edges else None
+        for_x = "lift_nodes.weight", "lin_root.weight"
+        widths = [shapes[name][1] for name in for_x if shapes.get(name)]
+        lacking = {name for name, _ in self.named_parameters()} - set(shapes)
+        without_x = 0 if lacking == set(for_x) else None
+        edges = shapes.get("lift_edges.weight")
+        return widths[0] if widths else without_x, edges[1] - 1 if edges else None
 
 
 def _draw_local(linear: Linear | None) -> None:

@@ -27,7 +27,9 @@ differences that separate hard pairs of graphs.
 """
 
 UNSAVED_EPS = 1e-5
-"""What weights were trained with, if their ``state_dict`` does not say: those of version 0.3."""
+"""That of version 0.3, which did not save it."""
+
+_EPS_KEY = "_extra_state"
 
 
 class KroneckerGNN(StackedModel):
@@ -65,6 +67,7 @@ class KroneckerGNN(StackedModel):
     """
 
     _eps = UNSAVED_EPS  # For a model that version 0.3 pickled whole.
+    _version = 2  # Torch saves it with the weights. It was 1 up to version 0.4.
 
     def __init__(
         self,
@@ -148,8 +151,38 @@ class KroneckerGNN(StackedModel):
         return nodes[1] - 1 if nodes else None, edges[1] - 1 if edges else None
 
     def _load_from_state_dict(
-        self, state_dict: Mapping[str, Any], prefix: str, *args: Any, **kwargs: Any
+        self,
+        state_dict: Mapping[str, Any],
+        prefix: str,
+        metadata: Mapping[str, Any],
+        strict: bool,
+        missing_keys: list[str],
+        *args: Any,
     ) -> None:
-        if any(name.startswith(f"{prefix}blocks.") for name in state_dict):
-            state_dict = {f"{prefix}_extra_state": UNSAVED_EPS, **state_dict}
-        super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
+        key = prefix + _EPS_KEY
+        if key not in state_dict and self._is_from_version_3(state_dict, prefix, metadata):
+            state_dict = {key: UNSAVED_EPS, **state_dict}
+        super()._load_from_state_dict(state_dict, prefix, metadata, strict, missing_keys, *args)
+        if key in missing_keys:
+            missing_keys[missing_keys.index(key)] = _MissingEps(key)
+
+    def _is_from_version_3(
+        self, state_dict: Mapping[str, Any], prefix: str, metadata: Mapping[str, Any]
+    ) -> bool:
+        """A dict built by hand has no version, and one that lacks more than the last layer may be
+        version 0.4's with the epsilon filtered out.
+        """
+        names = (name for name, _ in self.named_parameters() if not name.startswith("lin_out."))
+        return metadata.get("version") == 1 and all(prefix + name in state_dict for name in names)
+
+
+class _MissingEps(str):
+    """The key, explained in torch's error. Only torch knows whether a missing key is an error."""
+
+    def __format__(self, spec: str) -> str:
+        key = str(self)
+        return (
+            f"{key} (the epsilon of KroneckerGNN's norms, which is not a parameter. Pass "
+            f"strict=False to keep this model's, or add {key!r}: {EPS} to the weights, or "
+            f"{UNSAVED_EPS} if version 0.3 trained them)"
+        )
