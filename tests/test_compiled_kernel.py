@@ -1,13 +1,16 @@
 """The compiled order-3 kernel, against the tiled path that the twins vouch for."""
 
 import os
+import re
 import shutil
 import threading
 from contextlib import contextmanager
 from math import inf, nan
 from pathlib import Path
+from types import FunctionType
 from unittest.mock import patch
 
+import numba
 import pytest
 import torch
 from helpers import call, random_batch, random_dense, randomise, run_python
@@ -18,6 +21,7 @@ from pyg_univgnn import GraphTensor
 from pyg_univgnn.algebra.plan import plan_hidden
 from pyg_univgnn.kernels import hidden
 from pyg_univgnn.kernels.compiled import cube, launch, shares, threads
+from pyg_univgnn.kernels.compiled.caching import cached
 from pyg_univgnn.nn import UniversalConv, UniversalLayer
 from pyg_univgnn.packed.layout import Layout
 
@@ -241,6 +245,44 @@ print(run.stats.cache_misses.total(), run.stats.cache_hits.total())
     planes = package / "kernels/compiled/planes.py"
     planes.write_text(planes.read_text() + "BLOCK += 1\n")
     assert misses_and_hits() == ["1", "0"]
+
+
+def twice(value):
+    return 2 * value
+
+
+@pytest.mark.parametrize("suffix", ["nbi", "nbc"])
+@pytest.mark.parametrize("kept", [0, 0.5])
+def test_a_damaged_cache_names_the_folder_to_delete(suffix, kept, tmp_path, monkeypatch):
+    monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path))
+
+    def as_in_a_new_process():
+        return cached(numba.njit(FunctionType(twice.__code__, globals())))(4)
+
+    assert as_in_a_new_process() == 8
+    (file,) = tmp_path.rglob(f"*.{suffix}")
+    os.truncate(file, int(kept * file.stat().st_size))
+    with pytest.raises(RuntimeError, match=re.escape(f"Delete the folder {file.parent} ")):
+        as_in_a_new_process()
+    shutil.rmtree(file.parent)
+    assert as_in_a_new_process() == 8
+
+
+def test_every_kernel_reports_a_damaged_cache(tmp_path):
+    script = """
+from pyg_univgnn.nn import PPGN, KroneckerGNN
+edge = torch.tensor([[0], [1]])
+for run in (step, lambda: PPGN(0, 16, 1)(None, edge), lambda: KroneckerGNN(0, 16, 1)(None, edge)):
+    try:
+        run()
+    except RuntimeError as error:
+        print(error)
+"""
+    assert run_python(STEP + script, NUMBA_CACHE_DIR=str(tmp_path)) == ""
+    for file in tmp_path.rglob("*.nbc"):
+        file.write_text("damaged")
+    errors = run_python(STEP + script, NUMBA_CACHE_DIR=str(tmp_path))
+    assert errors.count(f"Delete the folder {file.parent} ") == 3
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")

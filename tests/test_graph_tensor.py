@@ -151,3 +151,43 @@ def test_torch_func_leaves_nothing_behind():
         torch.func.grad(lambda x: GraphTensor.from_pyg(x, edge_index).values.sum())(x)
     later = GraphTensor.from_pyg(x, edge_index)
     assert_close(pickle.loads(pickle.dumps(later)).to_list(), later.to_list())
+
+
+@pytest.mark.parametrize("order", range(4))
+@pytest.mark.parametrize("seed", range(5))
+def test_batch_brings_back_the_callers_numbering(order, seed):
+    torch.manual_seed(seed)
+    batch = torch.tensor([0, 2, 5])[torch.randint(3, (9,))]
+    index = torch.cartesian_prod(*[torch.arange(9)] * max(order, 1)).view(-1, max(order, 1)).t()
+    index = index[:, (batch[index] == batch[index[0]]).all(0)]
+    x = GraphTensor.from_sparse(index, torch.randn(index.size(1), 2), batch, 7)
+    x = x if order else EquivariantLinear(2, 2, in_order=1, out_order=0)(x)
+    for back in (
+        GraphTensor.from_padded(*x.to_padded(), x.batch),
+        GraphTensor.from_list(x.to_list(), x.sizes, batch=x.batch),
+    ):
+        assert torch.equal(back.values, x.values)
+        assert torch.equal(back.batch, batch)
+        assert order == 0 or torch.equal(back.at(index), x.at(index))
+
+
+@pytest.mark.parametrize("dtype", [torch.long, torch.uint8, torch.bool])
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda v: GraphTensor.from_pyg(v, torch.tensor([[0, 0, 1], [1, 1, 2]]), v),
+        lambda v: GraphTensor.from_pyg(v, torch.tensor([[0, 0, 1], [1, 1, 2]]), 0.3 * v.half()),
+        lambda v: GraphTensor.from_hyperedges(v, torch.tensor([[0, 0, 1], [1, 1, 2]]), v),
+        lambda v: GraphTensor.from_incidence(v, torch.tensor([[0, 1], [0, 0]]), v[:1], order=2),
+        lambda v: GraphTensor.from_sparse(torch.tensor([[0, 0, 0]]), v),
+        lambda v: GraphTensor.from_set(v),
+        lambda v: GraphTensor.from_list([v, v[:1]]),
+        lambda v: GraphTensor.from_list([v[0]], [3]),
+        lambda v: GraphTensor.from_padded(v[None], torch.ones(1, 3, dtype=torch.bool)),
+        lambda v: GraphTensor.from_padded(v, torch.ones(3, 1, dtype=torch.bool)),
+        lambda v: GraphTensor.from_set(torch.ones(3)).with_values(v),
+    ],
+)
+def test_integers_and_booleans_are_floats(make, dtype):
+    values = torch.tensor([[200, 0], [100, 1], [7, 3]]).to(dtype)
+    assert_close(make(values).values, make(values.float()).values, rtol=0, atol=0)

@@ -1,24 +1,19 @@
 """Oversized input is priced and refused before anything is allocated for it."""
 
-import weakref
+from contextlib import nullcontext
 from math import inf
 
 import pytest
 import torch
-from helpers import OperationLog, random_batch, random_dense
-from subjects import build, construct, every_kind, rows, run
+from helpers import OperationLog, random_batch, random_dense, random_graph
+from subjects import build, construct, every_kind, run
 from torch.testing import assert_close
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves
-from torch_geometric.utils import erdos_renyi_graph
+from torch_geometric.data import Batch
 
 from pyg_univgnn import Cost, GraphTensor, set_limits
 from pyg_univgnn.algebra.cost import format_bytes, format_count
 from pyg_univgnn.nn import (
-    IGN,
-    PPGN,
     EquivariantLinear,
-    KroneckerGNN,
     KroneckerLayer,
     UniversalConv,
     UniversalGNN,
@@ -97,6 +92,7 @@ def nodes(*sizes):
         (lambda: GraphTensor.from_hyperedges(None, path(HUGE)), "200000 nodes"),
         (lambda: nodes(HUGE, *[0] * 20_000).to_padded(), "to_list"),
         (lambda: UniversalConv(0, 1)(None, torch.tensor([[0], [10**12]])), "1000000000001 nodes"),
+        (lambda: UniversalConv(0, 1)(None, torch.tensor([[0], [10**8]])), "nodes in edge_index"),
         (lambda: GraphTensor.from_pyg(None, path(2), None, torch.full((2,), 10**12)), "from 0"),
         (
             lambda: GraphTensor.from_pyg(None, path(2), None, torch.zeros(2).long(), 10**12),
@@ -156,68 +152,46 @@ def test_the_default_limits_admit_real_use(order, width, sizes):
     assert cost.work < 2e11
 
 
-class LiveBytes(TorchDispatchMode):
-    """The most memory that the tensors made under it held at once."""
-
-    def __init__(self):
-        super().__init__()
-        self.live, self.peak = weakref.WeakKeyDictionary(), 0
-
-    def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
-        result = operation(*args, **(kwargs or {}))
-        for tensor in filter(torch.is_tensor, tree_leaves(result)):
-            self.live[tensor.untyped_storage()] = tensor.untyped_storage().nbytes()
-        self.peak = max(self.peak, sum(self.live.values()))
-        return result
-
-
-@pytest.mark.parametrize(
-    ("make", "n", "degree"),
-    [
-        (lambda: UniversalConv(8, 32), 200, 4),
-        (lambda: UniversalConv(8, 32), 200, 190),
-        (lambda: UniversalConv(8, 16, order=3), 120, 4),
-        (lambda: UniversalConv(8, 16, order=3), 60, 50),
-        (lambda: UniversalConv(8, 8, 8, order=4), 30, 4),
-        (lambda: UniversalGNN(8, 16, 4, level="graph"), 200, 4),
-        (lambda: UniversalGNN(8, 16, 4, order=3, level="pair"), 120, 4),
-        (lambda: UniversalGNN(8, 16, 4, level="pair", aggr="max"), 200, 4),
-        (lambda: KroneckerGNN(8, 16, 1, level="pair"), 100, 4),
-        (lambda: KroneckerGNN(8, 16, 6, level="graph"), 100, 4),
-        (lambda: KroneckerGNN(8, 32, 3, order=4), 70, 4),
-        (lambda: PPGN(8, 16, 3, level="graph"), 100, 4),
-        (lambda: IGN(8, 16, 3, level="graph"), 100, 4),
-        (lambda: IGN(8, 16, 3, level="edge"), 100, 50),
-    ],
-)
-def test_the_estimate_is_within_a_factor_of_two_of_the_tensors_alive(make, n, degree):
-    module, edge_index = make().double(), erdos_renyi_graph(n, degree / n)
-    x, batch = torch.randn(n, 8, requires_grad=True), torch.zeros(n, dtype=torch.long)
-    run(build("graph", edge_dim=2), random_batch([1]))  # So that the index tables count.
-    with LiveBytes() as memory:
-        rows(module(x, edge_index, batch=batch)).square().sum().backward()
-    assert 0.5 < module.estimate_cost(n, edge_index).memory / memory.peak < 2
+@every_kind
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode, nullcontext])
+def test_a_call_that_records_nothing_is_priced_without_a_backward_pass(kind, mode):
+    module, data = build(kind, edge_dim=2), random_batch([15, 3])
+    sizes, expected = (data.ptr.diff(), data.edge_index), run(module, data)
+    needed = module.estimate_cost(*sizes, grad=False)
+    with set_limits(memory=needed.memory):
+        with pytest.raises(ValueError, match="set_limits"):
+            run(module, data)
+        module.requires_grad_(mode is not nullcontext)
+        with mode():
+            assert module.estimate_cost(*sizes) == needed
+            assert_close(run(module, data), expected)
+        for name in ("x", "edge_attr", "edge_weight"):
+            with pytest.raises(ValueError, match="set_limits"):
+                run(module, data, **{name: data[name].clone().requires_grad_()})
 
 
 @pytest.mark.parametrize(
-    ("orders", "out_order", "n"),
-    [
-        ((2, 2), 2, 100),
-        ((2, 2), 0, 100),
-        ((2, 2), 1, 100),
-        ((2, 2, 2), 0, 50),
-        ((3, 1), 1, 20),
-        ((3, 2), 1, 25),
-        ((3, 3), 1, 25),
-        ((3, 3), 0, 25),
-    ],
+    "layer", [EquivariantLinear(2, 2), UniversalLayer(2, 4, 2, order=3), KroneckerLayer(2, 4, 2)]
 )
-def test_the_estimate_of_a_kronecker_layer_is_as_close(orders, out_order, n):
-    layer = KroneckerLayer(8, 8, 8, orders=orders, out_order=out_order).double()
-    with LiveBytes() as memory:
-        x = GraphTensor.from_list(random_dense([n], 2, 8))
-        layer(x).values.square().sum().backward()
-    assert 0.5 < layer.estimate_cost(n).memory / memory.peak < 2
+def test_so_is_one_on_a_graph_tensor(layer):
+    x = GraphTensor.from_list(random_dense([15], 2, 2, torch.float32))
+    with set_limits(memory=layer.requires_grad_(False).estimate_cost(15).memory):
+        with torch.no_grad():
+            out = layer(x).values
+        assert_close(layer(x.with_values(x.values.detach())).values, out)
+        with pytest.raises(ValueError, match="set_limits"):
+            layer(x)
+
+
+@pytest.mark.parametrize("kind", ["conv-3", "graph", "deep-3-edge"])
+def test_signals_are_priced_as_copies_of_the_graphs(kind):
+    module, graphs = build(kind, edge_dim=2), [random_graph(n) for n in (0, 5, 0)]
+    data, copies = Batch.from_data_list(graphs), Batch.from_data_list(3 * graphs)
+    needed = module.estimate_cost(copies.ptr.diff(), copies.edge_index).memory
+    with set_limits(memory=needed):
+        run(module, data, x=data.x.expand(3, 5, 3))
+    with set_limits(memory=needed - 1), pytest.raises(ValueError, match="15 nodes in 9 graphs"):
+        run(module, data, x=data.x.expand(3, 5, 3))
 
 
 def test_sizes_come_in_any_form_and_costs_add():

@@ -4,8 +4,19 @@ import warnings
 
 import pytest
 import torch
-from helpers import assert_same_values_and_gradients, random_graph
-from subjects import build, every_kind, level_of, node_level, plain_graph, right_output, rows, run
+from helpers import assert_same_values_and_gradients, random_batch, random_graph
+from subjects import (
+    KINDS,
+    build,
+    construct,
+    every_kind,
+    level_of,
+    node_level,
+    plain_graph,
+    right_output,
+    rows,
+    run,
+)
 from torch.testing import assert_close
 from torch_geometric import EdgeIndex
 from torch_geometric.data import Batch, Data
@@ -252,3 +263,81 @@ def test_an_argument_on_another_device_is_named(name):
     graph = random_graph(3)
     with pytest.raises(ValueError, match=f"^{name} is on meta, but edge_index is on cpu"):
         run(build("conv-2", edge_dim=2), graph, **{name: graph[name].to("meta")})
+
+
+@every_kind
+@pytest.mark.parametrize("dtype", [torch.long, torch.int8, torch.bool])
+def test_integer_features_are_cast(kind, dtype):
+    module, graphs = build(kind, edge_dim=2), [random_graph(4), random_graph(3)]
+    for graph in graphs:
+        graph.apply(lambda features: (2 * features).to(dtype).double(), "x", "edge_attr")
+    data = Batch.from_data_list(graphs)
+    out = run(module, data, x=data.x.to(dtype), edge_attr=data.edge_attr.to(dtype))
+    assert_close(out, right_output(module, graphs))
+
+
+@every_kind
+@pytest.mark.parametrize("types", [[1, 1, 1], [0, 2, 1], [False] * 3])
+def test_integer_edge_types_are_not_taken_for_batch(kind, types):
+    module, graph = build(kind, edge_dim=1), plain_graph(3).edge_subgraph(torch.arange(3))
+    out = module(graph.x, graph.edge_index, edge_attr=torch.tensor(types))
+    graph.edge_attr = torch.tensor(types, dtype=torch.float64).unsqueeze(1)
+    assert_close(rows(out), right_output(module, [graph]))
+
+
+@pytest.mark.parametrize("kind", [kind for kind in KINDS if level_of(kind) != "pair"])
+@pytest.mark.parametrize("signals", [(1,), (3,), (2, 2)], ids=str)
+@pytest.mark.parametrize("own_edges", [False, True])
+def test_several_signals_on_the_same_graphs(kind, signals, own_edges):
+    module, data = build(kind, edge_dim=2), random_batch([0, 3, 0, 2])
+    x = torch.randn(*signals, 5, 3, dtype=torch.float64, requires_grad=True)
+    edge_attr = data.edge_attr + torch.randn(*signals, 1, 1) if own_edges else data.edge_attr
+    each = zip(x.flatten(0, -3), edge_attr.expand(*signals, -1, -1).flatten(0, -3), strict=True)
+    expected = torch.stack([run(module, data, x=one, edge_attr=attr) for one, attr in each])
+    assert_same_values_and_gradients(
+        [run(module, data, x=x, edge_attr=edge_attr)],
+        [expected.unflatten(0, signals)],
+        [x, *module.parameters()],
+    )
+
+
+def test_pairs_have_no_axis_for_signals():
+    graph = plain_graph(3)
+    with pytest.raises(ValueError, match="once for each, or build it with level='edge'"):
+        build("pair")(graph.x[None], graph.edge_index)
+
+
+@every_kind
+@pytest.mark.parametrize("in_channels", [(-1, -1), (3, 3), [3, 3], (-1, 3)], ids=str)
+def test_a_pair_of_equal_widths_is_one_width(kind, in_channels):
+    module, graph = construct(kind, in_channels).double(), plain_graph(4)
+    assert module.in_channels == max(in_channels)
+    out = module((graph.x, graph.x), graph.edge_index)
+    assert_close(rows(out), right_output(module, [graph]))
+    with pytest.raises(ValueError, match=r"^in_channels is \(3, 4\).*bipartite"):
+        construct(kind, (3, 4))
+
+
+@every_kind
+@pytest.mark.parametrize("edge_dim", [None, 0])
+def test_the_call_of_gcn_conv(kind, edge_dim):
+    module, graph = build(kind, edge_dim=edge_dim), plain_graph(4)
+    graph.edge_weight = torch.randn(5, dtype=torch.float64, requires_grad=True)
+    out = rows(module(graph.x, graph.edge_index, graph.edge_weight))
+    assert_same_values_and_gradients([out], [right_output(module, [graph])], [graph.edge_weight])
+
+
+@pytest.mark.parametrize("third", [torch.arange(5), torch.ones(5, 1)])
+def test_what_may_be_features_is_not_taken_for_weights(third):
+    graph = plain_graph(4)
+    with pytest.raises(ValueError, match=r"edge_weight=.*edge_dim=1"):
+        build("conv-2")(graph.x, graph.edge_index, third)
+
+
+@every_kind
+def test_the_batch_size_of_a_neighbor_loader(kind):
+    # Its seeds come first, and edges point from later nodes towards them.
+    module, edge_index = build(kind), torch.tensor([[2, 3, 4, 5], [0, 0, 1, 2]])
+    graph = Data(torch.randn(6, 3, dtype=torch.float64), edge_index)
+    out = module(graph.x, edge_index, batch=None, batch_size=2)
+    assert_close(rows(out), right_output(module, [graph]))

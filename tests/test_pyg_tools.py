@@ -1,9 +1,13 @@
 """PyG's explainers, heterogeneous models, summaries and collation."""
 
+import warnings
+from functools import partial
+
 import pytest
 import torch
 from helpers import random_graph
 from subjects import (
+    KINDS,
     build,
     construct,
     every_kind,
@@ -11,17 +15,25 @@ from subjects import (
     node_level,
     plain_graph,
     right_output,
+    rows,
     run,
 )
 from torch.testing import assert_close
 from torch_geometric.data import Batch, Data, HeteroData
 from torch_geometric.data.hypergraph_data import HyperGraphData
-from torch_geometric.explain import Explainer, GNNExplainer
+from torch_geometric.explain import Explainer, GNNExplainer, PGExplainer
 from torch_geometric.explain.algorithm.utils import clear_masks, set_masks
-from torch_geometric.nn import HeteroConv, summary, to_hetero, to_hetero_with_bases
+from torch_geometric.nn import HeteroConv, Sequential, summary, to_hetero, to_hetero_with_bases
+from torch_geometric.utils import get_embeddings
 
 from pyg_univgnn import GraphTensor
-from pyg_univgnn.nn import EquivariantLinear, UniversalConv, UniversalLayer
+from pyg_univgnn.nn import (
+    EquivariantLinear,
+    KroneckerLayer,
+    UniversalConv,
+    UniversalGNN,
+    UniversalLayer,
+)
 
 
 @every_kind
@@ -60,6 +72,52 @@ def test_gnn_explainer_finds_the_edge_that_matters(kind):
     assert "_edge_mask" not in module.state_dict()
 
 
+@pytest.mark.parametrize("kind", ["graph", "deep-4-graph", "ign-graph", "ppgn-graph"])
+def test_pg_explainer_learns_a_mask_for_a_graph_level_model(kind):
+    module, data = construct(kind, out_channels=1), Batch.from_data_list([plain_graph(5)] * 2)
+    explainer = Explainer(
+        module,
+        PGExplainer(epochs=2),
+        explanation_type="phenomenon",
+        edge_mask_type="object",
+        model_config={"mode": "regression", "task_level": "graph"},
+    )
+    given = {"target": torch.ones(2, 1), "batch": data.batch}
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Converting a tensor with requires_grad")  # PyG's own.
+        for epoch in range(2):
+            explainer.algorithm.train(epoch, module, data.x.float(), data.edge_index, **given)
+    first, second = explainer(data.x.float(), data.edge_index, **given).edge_mask.view(2, 6)
+    assert_close(first, second)
+    assert len(first.unique()) > 1
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        *(partial(build, kind) for kind in KINDS if level_of(kind) != "node"),
+        lambda: UniversalGNN(3, (2, 2, 2), 1, order=(0, 1, 2), level="graph", aggr="max"),
+    ],
+)
+def test_pyg_gets_node_embeddings_at_every_level_and_other_hooks_the_output(make):
+    module, graphs, seen = make().double(), [plain_graph(5), plain_graph(3)], []
+    data, nodes = Batch.from_data_list(graphs), torch.tensor([6, 0, 3, 7, 1, 5, 4, 2])
+    module.register_forward_hook(lambda module, inputs, out: seen.append(out))
+    alone = torch.cat([get_embeddings(module, g.x, g.edge_index)[-1] for g in graphs])
+    (states,) = get_embeddings(
+        module, data.x[nodes], nodes.argsort()[data.edge_index], batch=data.batch[nodes]
+    )
+    assert_close(states, alone[nodes])
+    assert len(states.unique(dim=0)) == 8
+    assert_close(rows(seen[0]), rows(module(graphs[0].x, graphs[0].edge_index)))
+
+
+def test_an_edge_mask_scales_the_edges_of_every_signal():
+    module, graph = build("conv-3", edge_dim=2), random_graph(4)
+    set_masks(module, torch.rand(graph.num_edges), graph.edge_index)
+    assert_close(run(module, graph, x=graph.x.expand(2, 4, 3))[1], run(module, graph))
+
+
 class Wrapper(torch.nn.Module):
     def __init__(self, layer):
         super().__init__()
@@ -78,7 +136,7 @@ def two_relations(n):
 
 
 @node_level
-@pytest.mark.parametrize("in_channels", [3, -1])
+@pytest.mark.parametrize("in_channels", [3, -1, (-1, -1)], ids=str)
 def test_to_hetero_adds_up_the_relations(kind, in_channels):
     graphs = [two_relations(4), two_relations(3)]
     data = Batch.from_data_list(graphs)
@@ -115,13 +173,45 @@ def test_bipartite_relations_are_refused(kind):
         )
 
 
+@pytest.mark.filterwarnings("ignore:.*torch.jit.script")
+@pytest.mark.parametrize(
+    "make",
+    [
+        *(partial(construct, kind) for kind in KINDS),
+        *(partial(layer, 2, 2, 2) for layer in (UniversalLayer, KroneckerLayer)),
+        partial(EquivariantLinear, 2, 2),
+    ],
+)
+def test_tools_that_cannot_work_say_what_to_use(make):
+    module, metadata = make(), two_relations(3).metadata()
+    with pytest.raises(TypeError, match=r"cannot be traced.*module of your own.*Sequential"):
+        to_hetero(module, metadata)
+    with pytest.raises(TypeError, match="is_leaf_module"):
+        torch.fx.symbolic_trace(module)
+    for scripted in (module, Wrapper(module)):
+        with pytest.raises(TypeError, match=f"{type(module).__name__}.*torch.compile.*state_dict"):
+            torch.jit.script(scripted)
+
+
 @node_level
-def test_tools_that_cannot_work_say_what_to_use(kind):
-    metadata = two_relations(3).metadata()
-    with pytest.raises(TypeError, match="module of your own"):
-        to_hetero(build("node" if kind.startswith("conv") else kind), metadata)
+def test_the_ways_round_work(kind):
+    module, data = build(kind), two_relations(3)
     with pytest.raises(TypeError, match="use to_hetero"):
-        to_hetero_with_bases(Wrapper(build(kind)), metadata, num_bases=2)
+        to_hetero_with_bases(Wrapper(module), data.metadata(), num_bases=2)
+
+    model = to_hetero(
+        Sequential("x, edge_index", [(module, "x, edge_index -> x")]), data.metadata()
+    )
+    expected = sum(
+        right_output(layer, [Data(data["atom"].x, data[relation].edge_index)])
+        for relation, layer in zip(data.edge_types, model.module_0.values(), strict=True)
+    )
+    assert_close(model(data.x_dict, data.edge_index_dict)["atom"], expected)
+
+    tracer, graph = torch.fx.Tracer(), plain_graph(3)
+    tracer.is_leaf_module = lambda leaf, name: leaf is module
+    traced = torch.fx.GraphModule(Wrapper(module), tracer.trace(Wrapper(module)))
+    assert_close(traced(graph.x, graph.edge_index, None), right_output(module, [graph]))
 
 
 @every_kind

@@ -51,6 +51,16 @@ class ProductPlan:
         return Counter((step.rank, step.indices) for step in self.steps)
 
     @cached_property
+    def gathers(self) -> set[tuple[Operand, int]]:
+        """Each operand that is rearranged row by row, and the order that it then has."""
+        return {
+            (each, step.indices)
+            for step in self.steps
+            for each in step.operands
+            if not step.is_matrix_product and each.axes != tuple(range(step.indices))
+        }
+
+    @cached_property
     def temporaries(self) -> list[int]:
         """The order of each rearranged operand that is kept for the backward pass."""
         shared, own = set(), []

@@ -49,7 +49,9 @@ def check_cost(cost: Cost, what: object, census: Census | None = None, advice: s
 def _smaller_input(census: Census | None) -> Iterator[str]:
     if census is None:
         return
-    if census.rows(0) == 1:
+    if 2 * census.num_empty > census.num_graphs:
+        yield f"number the graphs in batch from 0 without gaps, as {census.num_empty} are empty"
+    if census.num_graphs == 1:
         yield "pass batch, if these are several graphs"
     else:
         yield "make smaller batches with BudgetBatchSampler"

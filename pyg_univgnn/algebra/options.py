@@ -39,6 +39,18 @@ def check_channels(name: str, value: Any, minimum: int) -> int:
     return count if count == LAZY else check_count(name, count, minimum)
 
 
+def check_in_channels(value: Any) -> int:
+    """A width of node features, or PyG's pair of them for sources and targets."""
+    if not isinstance(value, tuple | list) or len(value) != 2:
+        return check_channels("in_channels", value, 0)
+    widths = {check_channels("in_channels", each, 0) for each in value}
+    if len(widths - {LAZY}) > 1:
+        raise ValueError(
+            f"in_channels is {value}, expected one width: bipartite graphs are not supported"
+        )
+    return max(widths)
+
+
 def check_known(**widths: int | None) -> None:
     for name, width in widths.items():
         if width == LAZY:

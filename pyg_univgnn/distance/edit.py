@@ -11,7 +11,7 @@ from pyg_univgnn.algebra.cost import Cost
 from pyg_univgnn.algebra.limits import check_cost
 from pyg_univgnn.algebra.options import check_number
 from pyg_univgnn.distance.search import Entries, closest_relabelling
-from pyg_univgnn.packed.arguments import check_tensor
+from pyg_univgnn.packed.arguments import check_real
 
 
 def edit_distance(a: Tensor, b: Tensor, node_cost: float = 1.0) -> float:
@@ -60,9 +60,7 @@ def _check_cube(name: str, value: Any) -> Tensor:
             f"{name} is a {type(value).__name__}, expected a dense tensor; pass "
             f"GraphTensor.from_pyg(...).to_list()[0][..., 0] for its weighted adjacency matrix"
         )
-    tensor = check_tensor(name, value)
-    if tensor.is_complex():
-        raise TypeError(f"{name} has dtype {tensor.dtype}, expected real numbers")
+    tensor = check_real(name, value)
     if len(set(tensor.shape)) != 1:
         hint = f"; pass {name}.squeeze()" if 1 in tensor.shape else ""
         raise ValueError(

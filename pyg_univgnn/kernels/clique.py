@@ -8,12 +8,16 @@ product, and derivatives of any order store no more than the factors.
 from collections.abc import Iterator, Sequence
 from functools import reduce
 from itertools import combinations, product
+from math import comb
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from pyg_univgnn.kernels.compiled.launch_product import compiled_product, is_compiled
+from pyg_univgnn.algebra.pricing import Pricer, Usage
+from pyg_univgnn.kernels.compiled.launch_product import MAX_NODES, compiled_product, is_compiled
+from pyg_univgnn.kernels.compiled.planes import WIDTH
+from pyg_univgnn.kernels.compiled.shares import can_compile
 from pyg_univgnn.kernels.tiles import tile_entries
 from pyg_univgnn.packed.layout import Layout
 from pyg_univgnn.packed.precision import widen
@@ -30,6 +34,21 @@ def clique_sides(order: int) -> Sides:
 def clique_product(layout: Layout, sides: Sides, factors: Sequence[Tensor]) -> Tensor:
     """Within each graph and channel, on packed rows, in at least single precision."""
     return _Clique.apply(layout, tuple(sides), *map(widen, factors))
+
+
+def price_clique(pricer: Pricer, order: int, channels: int, like: Tensor) -> Usage:
+    """The result and the scratch memory of :func:`clique_product`, but not its factors."""
+    census, sides = pricer.census, comb(order, 2)
+    if order == 3 and census.largest <= MAX_NODES and can_compile(like):
+        copies = pricer.size(2, 3 * (channels + -channels % WIDTH)) if channels % WIDTH else 0
+    else:
+        block = max((count * n**2 for n, count in census.groups), default=0)
+        summed = max((count * n ** (order - 1) for n, count in census.groups), default=0)
+        chunk = min(summed * channels, tile_entries(like.device.type))
+        copies = pricer.bytes(sides * block * channels + (1 if order == 3 else 3) * chunk)
+    work, size = (sides * census.rows(2) + census.rows(order)) * channels, pricer.size(2, channels)
+    widened = (sides - 1) * size if pricer.itemsize < 4 else 0
+    return pricer.step(widened + size + copies, widened, sides * size + copies, work)
 
 
 class _Clique(torch.autograd.Function):

@@ -2,20 +2,23 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from math import ceil
 from typing import Any, Protocol
 
 import torch
 from torch import Tensor
 
-from pyg_univgnn.algebra.cost import Pricer
 from pyg_univgnn.algebra.limits import check_cost
+from pyg_univgnn.algebra.partitions import partitions
 from pyg_univgnn.algebra.plan import HiddenPlan
+from pyg_univgnn.algebra.pricing import Pricer, Usage
 from pyg_univgnn.kernels.activation import Activation
-from pyg_univgnn.kernels.compiled.launch import CompiledSums, is_compiled
-from pyg_univgnn.kernels.extremes import pool_extremes, zero_empty_graphs
+from pyg_univgnn.kernels.compiled.launch import CompiledSums, is_compiled, price_scratch
+from pyg_univgnn.kernels.extremes import EXTREMES, pool_extremes, zero_empty_graphs
 from pyg_univgnn.kernels.mix import Term, mix
 from pyg_univgnn.kernels.routes import broadcast, pool, pool_all
 from pyg_univgnn.kernels.tiled import TiledMaxima, TiledSums
+from pyg_univgnn.kernels.tiles import largest_tile
 from pyg_univgnn.packed.layout import Layout
 
 
@@ -72,6 +75,37 @@ def pool_hidden(
     return pool_all(route, layout, sums, plan.out_rank, mean)
 
 
+def price_hidden(
+    pricer: Pricer, plan: HiddenPlan, act: Activation, aggr: str, channels: int, like: Tensor
+) -> Usage:
+    """:func:`pool_hidden`, with its pieces. ``like`` is a weight of the layer."""
+    if not plan.streamed:
+        return _price_stored(pricer, plan, channels)
+    entries = pricer.census.rows(plan.order) * channels
+    # From order 5 on, the time goes to a tile's Bell(k) diagonals and not to its entries.
+    work = entries * ceil(len(partitions(plan.order)) / len(partitions(4)))
+    pieces = pricer.forms(plan.broadcast, plan.in_rank, channels)
+    sums = pricer.forms(plan.pool, plan.out_rank, channels)
+    if is_compiled(plan, act, aggr, like):
+        forward, backward = price_scratch(pricer, plan, channels)
+    else:
+        tile = pricer.bytes(largest_tile(pricer.census, plan.order, channels, like.device.type))
+        forward, backward = 3 * tile + sums, 5 * tile + (4 if aggr in EXTREMES else 1) * sums
+    step = pricer.step(pieces + sums + forward, pieces, pieces + sums + backward, work)
+    broadcasting = pricer.route(plan.broadcast, plan.in_rank, channels, pools=False)
+    return broadcasting + step + pricer.route(plan.pool, plan.out_rank, channels, pools=True)
+
+
+def _price_stored(pricer: Pricer, plan: HiddenPlan, channels: int) -> Usage:
+    whole, pooled = (
+        pricer.size(plan.order, channels),
+        pricer.forms(plan.pool, plan.order - 1, channels),
+    )
+    step = pricer.step(2 * (whole + pooled), whole, 2 * (whole + pooled))
+    broadcasting = pricer.route(plan.broadcast, plan.order, channels, pools=False)
+    return broadcasting + step + pricer.route(plan.pool, plan.order, channels, pools=True)
+
+
 def _pool_compiled(
     plan: HiddenPlan, layout: Layout, act: Activation, pieces: Sequence[Tensor], mean: bool
 ) -> list[Tensor]:
@@ -97,10 +131,10 @@ def _channels(plan: HiddenPlan, pieces: Tensor) -> int:
 
 def _whole(plan: HiddenPlan, layout: Layout, act: Activation, pieces: Tensor) -> Tensor:
     if plan.streamed:
+        pricer = Pricer(layout.census, pieces.element_size(), grad=True)
+        stored = _price_stored(pricer, plan, _channels(plan, pieces))
         check_cost(
-            Pricer(layout.census, pieces.element_size()).hidden(
-                plan, _channels(plan, pieces), True
-            ),
+            pricer.cost(stored.beside(stored.scratch)),  # The first derivative is kept too.
             f"create_graph=True stores a hidden tensor of order {plan.order}, which",
             layout.census,
         )

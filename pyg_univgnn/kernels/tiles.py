@@ -8,9 +8,12 @@ from math import ceil
 
 from torch import Tensor
 
-from pyg_univgnn.algebra.cost import CPU_TILE_ENTRIES
+from pyg_univgnn.algebra.cost import Census
 from pyg_univgnn.algebra.partitions import Partition, num_blocks, partitions
 from pyg_univgnn.algebra.pooling import Pooling, Route
+
+CPU_TILE_ENTRIES = 2**20
+"""Large enough to hide the cost of dispatching a tile's operations, small enough for the cache."""
 
 DEVICE_TILE_ENTRIES = 2**25
 """An accelerator needs more work to hide a launch. A tile of float32 takes 128 MiB."""
@@ -96,9 +99,8 @@ def tiles(n: int, count: int, order: int, channels: int, device: str) -> Iterato
     """Cover ``count`` graphs of ``n`` nodes: several small graphs, or a cube of a large one."""
     if n == 0:
         return
-    rows = max(tile_entries(device) // channels, 1)
-    cuts = _cut(n, int(rows ** (1 / order)))
-    groups = _cut(count, max(rows // n**order, 1))
+    side, at_once = _tile_shape(n, order, channels, device)
+    cuts, groups = _cut(n, side), _cut(count, at_once)
     for ranges in product(cuts, repeat=order):
         diagonals = {}
         for pattern in partitions(order):
@@ -107,6 +109,22 @@ def tiles(n: int, count: int, order: int, channels: int, device: str) -> Iterato
                 diagonals[pattern] = tied
         for graphs in groups:
             yield Tile(graphs, ranges, diagonals)
+
+
+def largest_tile(census: Census, order: int, channels: int, device: str) -> int:
+    """In entries."""
+    largest = 0
+    for n, count in census.groups:
+        if n:
+            side, at_once = _tile_shape(n, order, channels, device)
+            largest = max(largest, min(count, at_once) * ceil(n / ceil(n / side)) ** order)
+    return largest * channels
+
+
+def _tile_shape(n: int, order: int, channels: int, device: str) -> tuple[int, int]:
+    """The most nodes along a tile's side, and the most graphs in it."""
+    rows = max(tile_entries(device) // channels, 1)
+    return int(rows ** (1 / order)), max(rows // n**order, 1)
 
 
 def _cut(length: int, longest: int) -> list[slice]:

@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from pyg_univgnn.algebra.cost import Cost, Pricer
 from pyg_univgnn.algebra.plan import HiddenPlan
+from pyg_univgnn.algebra.pricing import INDEX_BYTES, Pricer, Usage
 from pyg_univgnn.kernels.activation import Activation
 from pyg_univgnn.kernels.linear_maps import apply_linear, sum_bags
 from pyg_univgnn.packed.graphs import Edges
@@ -103,21 +103,22 @@ def sum_over_walks(
     return total.view(num_nodes, max_steps * channels)
 
 
-def price_walk_gradient(pricer: Pricer, plan: HiddenPlan, channels: int) -> Cost:
-    """The walks' own gradient of the pieces, which is as large however few the edges."""
-    width = len(plan.broadcast.forms(plan.in_rank)) * channels
-    return Cost(pricer.matrix(pricer.census.rows(plan.in_rank), width).memory // 2)
-
-
 def price_walks(
     pricer: Pricer, plan: HiddenPlan, edges: Edges, channels: int, max_steps: int
-) -> Cost:
-    """One chunk, and the values kept of the first."""
-    count = _count_walks(edges, max_steps)
-    forms, size = len(plan.broadcast.forms(plan.in_rank)), max(pricer.census.rows(2), MIN_CHUNK)
+) -> Usage:
+    """The first chunk, which is kept, and one of the later ones."""
+    count, size = _count_walks(edges, max_steps), max(pricer.census.rows(2), MIN_CHUNK)
+    first, later = min(count, size), min(max(count - size, 0), size)
     read = comb(plan.order, plan.in_rank)  # The pieces of a walk that repeats no node.
-    chunks = pricer.matrix(min(count, size * 3 // 2), (2 + read) * channels // 2, 3 * forms).memory
-    return Cost(chunks, count * channels * ENTRIES_PER_WALK)
+    tables, entry = INDEX_BYTES * (2 * read + max_steps + 2), pricer.bytes(channels)
+    listing = INDEX_BYTES * (4 * len(plan.broadcast.forms(plan.in_rank)) + 6 * plan.order)
+    step = pricer.step(
+        first * max(listing, 3 * entry) + later * tables,
+        first * 2 * entry,
+        first * (2 + read) * entry + later * (tables + 2 * entry),
+        count * channels * ENTRIES_PER_WALK,
+    )
+    return step + Usage(first * tables + INDEX_BYTES * (3 + max_steps) * edges.index.size(1))
 
 
 class _Recomputed(torch.autograd.Function):

@@ -1,27 +1,28 @@
 """Equation (3) of Keriven and Peyré."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import cast
 
 import torch
-from torch import Tensor
 from torch.nn import ModuleList, Parameter
 
 from pyg_univgnn.algebra.basis import MAX_POSITIONS, Basis
 from pyg_univgnn.algebra.contraction import plan_product
-from pyg_univgnn.algebra.cost import Census, Cost, Pricer
-from pyg_univgnn.algebra.limits import check_cost
-from pyg_univgnn.algebra.options import check_choice, check_count, check_known
+from pyg_univgnn.algebra.options import check_choice, check_count
+from pyg_univgnn.algebra.pricing import Pricer, Usage
 from pyg_univgnn.kernels.activation import Activation
+from pyg_univgnn.kernels.clique import price_clique
 from pyg_univgnn.kernels.contract import pool_product
 from pyg_univgnn.kernels.mix import mix
 from pyg_univgnn.nn.activation import describe_activation, resolve_activation
 from pyg_univgnn.nn.linear import EquivariantLinear, Pooled
+from pyg_univgnn.nn.tensor_layer import TensorLayer
 from pyg_univgnn.packed.tables import uncompiled
 from pyg_univgnn.packed.tensor import GraphTensor
 
 
-class KroneckerLayer(torch.nn.Module):
+class KroneckerLayer(TensorLayer):
     r"""The Kronecker network of `"Universal Invariant and Equivariant Graph Neural Networks"
     <https://arxiv.org/abs/1905.04943>`_, equation (3).
 
@@ -97,23 +98,18 @@ class KroneckerLayer(torch.nn.Module):
             linear.reset_parameters()
         torch.nn.init.zeros_(self.bias)
 
-    def estimate_cost(self, sizes: int | Sequence[int] | Tensor) -> Cost:
-        """What ``forward`` compares with the limits, for graphs with these numbers of nodes."""
-        check_known(in_channels=self.in_channels)
-        return self._price(Census.of(sizes))
-
     @uncompiled
     def forward(self, x: GraphTensor) -> GraphTensor:
         for lift in self._lifts:
             lift._check_shape(x)
+        x, graphs = self._admit(x), x._graphs
         layout = x._graphs.layout
-        check_cost(self._price(layout.census), self._name(), layout.census)
         factors = [
             self.act(mix(lift._plan.broadcast, layout, lift(x, _as_terms=True), lift.out_order))
             for lift in self._lifts
         ]
         forms = pool_product(self._plan, layout, factors, self.aggr == "mean")
-        return self.project(Pooled(forms, x._graphs, self.bias))
+        return replace(self.project(Pooled(forms, x._graphs, self.bias)), _graphs=graphs)
 
     def extra_repr(self) -> str:
         return describe_activation(self.act)
@@ -126,11 +122,21 @@ class KroneckerLayer(torch.nn.Module):
         channels = f"{self.in_channels}, {self.hidden_channels}, {self.out_channels}"
         return f"{type(self).__name__}({channels}, orders={self.orders})"
 
-    def _price(self, census: Census) -> Cost:
-        pricer, width = Pricer(census, self.bias.element_size()), self.hidden_channels
-        lifting = sum((lift._price(census) for lift in self._lifts), Cost())
-        projecting = pricer.project(self.project._plan, width, self.project.out_channels)
-        return lifting + pricer.product(self._plan, width) + projecting
+    @property
+    def _dtype(self) -> torch.dtype:
+        return self.bias.dtype
+
+    def _price(self, pricer: Pricer) -> Usage:
+        width, total = self.hidden_channels, Usage()
+        for lift in self._lifts:
+            size = pricer.size(lift.out_order, width)
+            total += lift._price(pricer) + Usage(held=size, scratch=size)
+        total += pricer.product(self._plan, width)
+        if any(step.is_triangle for step in self._plan.steps):
+            total = total.beside(
+                price_clique(replace(pricer, grad=False), 3, width, self.bias).scratch
+            )
+        return total + pricer.project(self.project._plan, width, self.out_channels)
 
 
 def _check_orders(orders: Sequence[int], out_order: int) -> tuple[int, ...]:

@@ -9,13 +9,16 @@ from torch.nn import Parameter
 from torch.nn.parameter import UninitializedParameter, is_lazy
 
 from pyg_univgnn.algebra.basis import Basis
-from pyg_univgnn.algebra.cost import Census, Cost, Pricer
+from pyg_univgnn.algebra.cost import Cost
 from pyg_univgnn.algebra.limits import check_cost
-from pyg_univgnn.algebra.options import LAZY, check_channels, check_count, check_known
+from pyg_univgnn.algebra.options import LAZY, check_channels, check_count
 from pyg_univgnn.algebra.plan import plan_linear
+from pyg_univgnn.algebra.pricing import Pricer, Usage
 from pyg_univgnn.kernels.extremes import EXTREMES, pool_extremes
 from pyg_univgnn.kernels.mix import Term, mix, product_dtype, split_terms
 from pyg_univgnn.kernels.routes import pool_all
+from pyg_univgnn.nn.tensor_layer import TensorLayer
+from pyg_univgnn.nn.tracing import refuse_proxy
 from pyg_univgnn.nn.weights import by_stage, check_basis, materialize, to_diagram
 from pyg_univgnn.packed.arguments import check_width
 from pyg_univgnn.packed.graphs import Graphs
@@ -32,7 +35,7 @@ class Pooled(NamedTuple):
     """Stands in for the bias of a map that has none."""
 
 
-class EquivariantLinear(torch.nn.Module):
+class EquivariantLinear(TensorLayer):
     r"""Every permutation-equivariant affine map from one tensor order to another.
 
     .. math::
@@ -100,11 +103,6 @@ class EquivariantLinear(torch.nn.Module):
         if self.bias is not None:
             self.bias.zero_()
 
-    def estimate_cost(self, sizes: int | Sequence[int] | Tensor) -> Cost:
-        """What ``forward`` compares with the limits, for graphs with these numbers of nodes."""
-        check_known(in_channels=self.in_channels)
-        return self._price(Census.of(sizes))
-
     @overload
     def forward(self, x: GraphTensor | Pooled) -> GraphTensor: ...
 
@@ -112,17 +110,16 @@ class EquivariantLinear(torch.nn.Module):
     def forward(self, x: GraphTensor, *, _as_terms: Literal[True]) -> list[Term]: ...
 
     @uncompiled
-    def forward(
-        self, x: GraphTensor | Pooled, *, _as_terms: bool = False
-    ) -> GraphTensor | list[Term]:
+    def forward(self, x: GraphTensor | Pooled, _as_terms: bool = False) -> GraphTensor | list[Term]:
         # Layers that leave the tensor between two maps unformed take the first map's output as
         # the terms that add up to it, and hand the second its input pooled. They come through
         # here so that hooks run, such as those of pruning and spectral normalisation.
-        if not isinstance(x, Pooled):
+        if isinstance(x, Pooled):
+            (forms, graphs, bias), callers = x, x.graphs
+        else:
             self._check_shape(x)
-            if not _as_terms:
-                check_cost(self._price(x._graphs.layout.census), self, x._graphs.layout.census)
-        forms, graphs, bias = x if isinstance(x, Pooled) else self._pool(x)
+            forms, graphs, bias = self._pool(x if _as_terms else self._admit(x))
+            callers = x._graphs
         weight = to_diagram(self.weight, self.in_order + self.out_order, self.basis)
         weight = by_stage(weight, self.in_order, self.out_order)
         bias = self.bias if bias is None else bias
@@ -131,7 +128,8 @@ class EquivariantLinear(torch.nn.Module):
         if _as_terms:
             return terms
         packed = mix(self._plan.broadcast, graphs.layout, terms, self.out_order)
-        return GraphTensor._from_packed(self.out_order, packed.to(product_dtype(weight)), graphs)
+        out = GraphTensor._from_packed(self.out_order, packed.to(product_dtype(weight)), graphs)
+        return GraphTensor(self.out_order, out.values, callers)
 
     def extra_repr(self) -> str:
         return (
@@ -139,14 +137,27 @@ class EquivariantLinear(torch.nn.Module):
             f"out_order={self.out_order}, aggr={self.aggr!r}, basis={self.basis!r}"
         )
 
-    def _price(self, census: Census) -> Cost:
-        pricer = Pricer(census, self.weight.dtype.itemsize)
-        return pricer.linear(self._plan, self.in_channels, self.out_channels)
+    @property
+    def _dtype(self) -> torch.dtype:
+        return self.weight.dtype
+
+    def _price(self, pricer: Pricer) -> Usage:
+        total = pricer.linear(self._plan, self.in_channels, self.out_channels)
+        if self.aggr not in EXTREMES:
+            return total
+        # A minimum is the maximum of a negated copy. A gradient marks the winners, and spreads.
+        whole = pricer.size(self.in_order, self.in_channels)
+        negated = whole * (self.aggr == "min")
+        copy = whole * (self.out_order >= self.in_order)
+        return total.beside(0 if pricer.grad else copy) + pricer.step(
+            negated + 2 * copy, negated, 4 * whole
+        )
 
     def _weight_shape(self, in_channels: int) -> tuple[int, int, int]:
         count = len(self._plan.fan_in)
+        entries = count * in_channels * self.out_channels
         check_cost(
-            Pricer(Census([]), 4).matrix(count, in_channels * self.out_channels),
+            Cost(2 * 4 * entries, entries),  # In float32, with its gradient.
             f"a weight of {count} operators from {in_channels} to {self.out_channels} channels",
         )
         return count, in_channels, self.out_channels
@@ -184,6 +195,7 @@ class EquivariantLinear(torch.nn.Module):
         return Pooled(pool_all(route, layout, x._packed(), x.order, self.aggr == "mean"), x._graphs)
 
     def _check_shape(self, x: GraphTensor) -> None:
+        refuse_proxy(self, x)
         if not isinstance(x, GraphTensor):
             raise TypeError(
                 f"x is a {type(x).__name__}, expected a GraphTensor; build one with "

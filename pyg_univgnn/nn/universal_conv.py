@@ -10,19 +10,20 @@ from torch_geometric.nn import Linear
 from torch_geometric.typing import Adj
 
 from pyg_univgnn.algebra.basis import Basis
-from pyg_univgnn.algebra.cost import Census, Cost, Pricer
 from pyg_univgnn.algebra.options import LAZY, check_count
 from pyg_univgnn.algebra.plan import plan_hidden, plan_linear
+from pyg_univgnn.algebra.pricing import Pricer, Usage
 from pyg_univgnn.kernels.activation import Activation
-from pyg_univgnn.kernels.hidden import pool_hidden
+from pyg_univgnn.kernels.hidden import pool_hidden, price_hidden
 from pyg_univgnn.kernels.mix import Term, mix
-from pyg_univgnn.kernels.walks import price_walk_gradient, price_walks, sum_over_walks
+from pyg_univgnn.kernels.walks import price_walks, sum_over_walks
 from pyg_univgnn.nn.activation import resolve_activation
 from pyg_univgnn.nn.linear import EquivariantLinear, Pooled
-from pyg_univgnn.nn.pyg_module import PyGModule
+from pyg_univgnn.nn.pyg_module import Features, PyGModule
 from pyg_univgnn.nn.weights import materialize
 from pyg_univgnn.packed.graphs import Edges
 from pyg_univgnn.packed.pyg_arguments import SparseBatch
+from pyg_univgnn.packed.signals import split_signals
 from pyg_univgnn.packed.tables import uncompiled
 from pyg_univgnn.packed.tensor import GraphTensor, densify_edges
 
@@ -56,9 +57,9 @@ class UniversalConv(PyGModule):
         act: :math:`\rho`, as in :class:`UniversalLayer`.
 
     Shapes:
-        - **input:** ``x [N, in_channels]``, ``edge_index [2, E]``, ``edge_attr [E, edge_dim]``,
-          ``batch [N]``, ``edge_weight [E]``
-        - **output:** ``[N, out_channels]``
+        - **input:** ``x [..., N, in_channels]``, ``edge_index [2, E]``,
+          ``edge_attr [E, edge_dim]``, ``batch [N]``, ``edge_weight [E]``
+        - **output:** ``[..., N, out_channels]``
 
     >>> conv = UniversalConv(4, 8, order=3)
     >>> edge_index, batch = torch.tensor([[0, 1, 3], [1, 2, 4]]), torch.tensor([0, 0, 0, 1, 1])
@@ -68,7 +69,7 @@ class UniversalConv(PyGModule):
 
     def __init__(
         self,
-        in_channels: int,
+        in_channels: int | tuple[int, int],
         out_channels: int,
         hidden_channels: int | None = None,
         *,
@@ -91,11 +92,11 @@ class UniversalConv(PyGModule):
         self.lift_edges = EquivariantLinear(edge_channels, width, out_order=order)
         self.lift_nodes: EquivariantLinear | None = None
         self.lin_root: Linear | None = None
-        if in_channels:
+        if self.in_channels:
             self.lift_nodes = EquivariantLinear(
-                in_channels, width, in_order=1, out_order=order, bias=False
+                self.in_channels, width, in_order=1, out_order=order, bias=False
             )
-            self.lin_root = Linear(in_channels, out_channels, bias=False)
+            self.lin_root = Linear(self.in_channels, out_channels, bias=False)
         self.project = EquivariantLinear(width, out_channels, in_order=order, out_order=1)
         self.lin_walks = Linear(self._max_steps * width, out_channels, bias=False)
         self.reset_parameters()
@@ -112,15 +113,17 @@ class UniversalConv(PyGModule):
     @uncompiled
     def forward(
         self,
-        x: Tensor | None,
+        x: Features,
         edge_index: Adj,
         edge_attr: Tensor | None = None,
         batch: Tensor | None = None,
         batch_size: int | None = None,
-        *,
-        edge_weight: Tensor | None = None,
+        edge_weight: Tensor | None = None,  # If keyword-only, torch.fx would fail before `_read`.
     ) -> Tensor:
-        """Pass ``batch`` whenever there are several graphs: the layer looks beyond the edges."""
+        """Pass ``batch`` whenever there are several graphs: the layer looks beyond the edges.
+
+        With no ``edge_dim``, a floating ``[E]`` in third place is the weight, as in ``GCNConv``.
+        """
         inputs = self._read(x, edge_index, edge_weight, edge_attr, batch, batch_size)
         graphs, layout, plan = inputs.graphs, inputs.graphs.layout, self._plan
 
@@ -137,7 +140,7 @@ class UniversalConv(PyGModule):
         total = walked.add(out, alpha=OUTPUT_SCALE)
         if self.lin_root is not None:
             total = total.add(self.lin_root(inputs.x), alpha=OUTPUT_SCALE)
-        return total.to(out.dtype)
+        return split_signals(total.to(out.dtype), inputs.signals)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.in_channels}, {self.out_channels}, order={self.order})"
@@ -149,22 +152,32 @@ class UniversalConv(PyGModule):
         return terms + self.lift_nodes(GraphTensor(1, inputs.x, inputs.graphs), _as_terms=True)
 
     @property
+    def _third_is_weight(self) -> bool:
+        return not self.edge_dim
+
+    @property
     def _dtype(self) -> torch.dtype:
         return cast(Tensor, self.project.bias).dtype
 
-    def _price(self, census: Census) -> Cost:
-        pricer, width = Pricer(census, self._dtype.itemsize), self.hidden_channels
-        total = pricer.tensor(2, 0)  # The lift counts the values.
-        for lift in (self.lift_edges, self.lift_nodes):
-            if lift is not None:
-                total += pricer.lift(lift._plan, lift.in_channels, width)
-        total += pricer.hidden(self._plan, width)
-        total += pricer.project(self.project._plan, width, self.out_channels)
-        return total + price_walk_gradient(pricer, self._plan, width)
+    def _price(self, pricer: Pricer) -> Usage:
+        plan, width, lift = self._plan, self.hidden_channels, self.lift_edges
+        dense, pieces = pricer.size(2, lift.in_channels), self._size_of_pieces(pricer)
+        total = pricer.lift(lift._plan, lift.in_channels, width, plan.in_rank).beside(dense)
+        if self.lift_nodes is not None:
+            total += pricer.lift(self.lift_nodes._plan, self.in_channels, width, 1)
+        total += price_hidden(pricer, plan, self.act, "mean", width, self.lin_walks.weight)
+        total += pricer.project(self.project._plan, width, self.out_channels).beside(pieces)
+        # The walks have a gradient of the pieces too, which is as large however few the edges.
+        total += pricer.step(backward=3 * pieces)
+        nodes = pricer.size(1, 3 * (self._max_steps * width + self.out_channels))
+        return total.beside(nodes) + pricer.output(pricer.census.rows(1), self.out_channels)
 
-    def _price_edges(self, census: Census, edges: Edges) -> Cost:
-        pricer = Pricer(census, self._dtype.itemsize)
-        return price_walks(pricer, self._plan, edges, self.hidden_channels, self._max_steps)
+    def _price_edges(self, pricer: Pricer, edges: Edges) -> Usage:
+        walks = price_walks(pricer, self._plan, edges, self.hidden_channels, self._max_steps)
+        return super()._price_edges(pricer, edges) + walks.beside(self._size_of_pieces(pricer))
+
+    def _size_of_pieces(self, pricer: Pricer) -> int:
+        return pricer.forms(self._plan.broadcast, self._plan.in_rank, self.hidden_channels)
 
     @torch.no_grad()
     def _reset_lift_nodes(self) -> None:

@@ -8,19 +8,19 @@ from torch import Tensor
 from torch.nn import ModuleDict, Parameter
 
 from pyg_univgnn.algebra.basis import Basis
-from pyg_univgnn.algebra.cost import Census, Cost, Pricer
-from pyg_univgnn.algebra.limits import check_cost
-from pyg_univgnn.algebra.options import check_count, check_known
+from pyg_univgnn.algebra.options import check_count
 from pyg_univgnn.algebra.plan import plan_hidden
+from pyg_univgnn.algebra.pricing import Pricer, Usage
 from pyg_univgnn.kernels.activation import Activation
-from pyg_univgnn.kernels.hidden import pool_terms
+from pyg_univgnn.kernels.hidden import pool_terms, price_hidden
 from pyg_univgnn.nn.activation import describe_activation, resolve_activation
 from pyg_univgnn.nn.linear import EquivariantLinear, Pooled
+from pyg_univgnn.nn.tensor_layer import TensorLayer
 from pyg_univgnn.packed.tables import uncompiled
 from pyg_univgnn.packed.tensor import GraphTensor
 
 
-class UniversalLayer(torch.nn.Module):
+class UniversalLayer(TensorLayer):
     r"""The one-hidden-layer network of `"Universal Invariant and Equivariant Graph Neural
     Networks" <https://arxiv.org/abs/1905.04943>`_, equation (1).
 
@@ -95,26 +95,30 @@ class UniversalLayer(torch.nn.Module):
             linear.reset_parameters()
         torch.nn.init.zeros_(self.bias)
 
-    def estimate_cost(self, sizes: int | Sequence[int] | Tensor) -> Cost:
-        """What ``forward`` compares with the limits, for graphs with these numbers of nodes."""
-        check_known(in_channels=self.in_channels)
-        return self._price(Census.of(sizes))
-
     @uncompiled
     def forward(self, x: GraphTensor) -> GraphTensor:
         for lift in _maps(self.lift):
             lift._check_shape(x)
-        check_cost(self._price(x._graphs.layout.census), self._name(), x._graphs.layout.census)
+        x, graphs = self._admit(x), x._graphs
         total: list[Tensor] = []
         for key, plan in self._plans.items():
             terms = self.lift[key](x, _as_terms=True)
             forms = pool_terms(plan, x._graphs.layout, self.act, terms, self.aggr)
             pooled = Pooled(forms, x._graphs, bias=None if total else self.bias)
             total.append(self.project[key](pooled).values)
-        return GraphTensor(self.out_order, sum(total[1:], total[0]), x._graphs)
+        return GraphTensor(self.out_order, sum(total[1:], total[0]), graphs)
 
     def extra_repr(self) -> str:
         return describe_activation(self.act)
+
+    def _hidden_at_nodes(self, x: GraphTensor) -> Tensor:
+        """For each packed node, what a projection to order 1 would read of its hidden entries."""
+        layout, states = x._graphs.layout, []
+        for key, lift in self.lift.items():
+            plan, terms = plan_hidden(self.in_order, int(key), 1), lift(x, _as_terms=True)
+            forms = pool_terms(plan, layout, self.act, terms, self.aggr)
+            states.append(forms[1] if plan.order else forms[0][layout.graph(1)])
+        return torch.cat(states, dim=1).to(x.values.dtype)
 
     def _name(self) -> str:
         channels = f"{self.in_channels}, {self.hidden_channels}, {self.out_channels}"
@@ -124,14 +128,19 @@ class UniversalLayer(torch.nn.Module):
         for lift in _maps(self.lift):
             lift._materialize(in_channels)
 
-    def _price(self, census: Census) -> Cost:
-        pricer, total = Pricer(census, self.bias.element_size()), Cost()
+    @property
+    def _dtype(self) -> torch.dtype:
+        return self.bias.dtype
+
+    def _price(self, pricer: Pricer) -> Usage:
+        total = Usage()
         maps = zip(self._plans.values(), _maps(self.lift), _maps(self.project), strict=True)
         for plan, lift, project in maps:
-            total += pricer.lift(lift._plan, lift.in_channels, lift.out_channels)
-            total += pricer.hidden(plan, lift.out_channels)
-            total += pricer.project(project._plan, project.in_channels, project.out_channels)
-        return total
+            width = lift.out_channels
+            total += pricer.lift(lift._plan, lift.in_channels, width, min(plan.in_rank, plan.order))
+            total += price_hidden(pricer, plan, self.act, self.aggr, width, self.bias)
+            total += pricer.project(project._plan, width, project.out_channels)
+        return total.beside(pricer.size(self.out_order, (len(self._plans) - 1) * self.out_channels))
 
 
 def _maps(by_order: ModuleDict) -> list[EquivariantLinear]:

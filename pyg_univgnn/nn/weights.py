@@ -1,6 +1,7 @@
 """Stored weights, and their translation to the diagram basis, which is the one that runs."""
 
 from functools import cache
+from itertools import chain
 from typing import Any, cast
 
 import torch
@@ -44,6 +45,12 @@ def reset_descendants(module: torch.nn.Module) -> None:
             cast(Any, child).reset_parameters()
         else:
             reset_descendants(child)
+
+
+def records_graph(module: torch.nn.Module, *inputs: Tensor) -> bool:
+    """Whether autograd would keep anything of a call."""
+    tensors = chain(inputs, module.parameters())
+    return torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors)
 
 
 def to_diagram(weight: Tensor, positions: int, basis: str) -> Tensor:

@@ -17,42 +17,60 @@ NUMBERING_BYTES = 96
 
 def check_tensor(name: str, value: Any) -> Tensor:
     if not isinstance(value, Tensor):
-        convertible = isinstance(value, list | tuple) or hasattr(value, "__array__")
-        fix = f"; pass torch.tensor({name})" if convertible else ""
-        raise TypeError(f"{name} is a {type(value).__name__}, expected a torch.Tensor{fix}")
+        raise TypeError(
+            f"{name} is a {type(value).__name__}, expected a torch.Tensor{_conversion(name, value)}"
+        )
     if value.layout != torch.strided:
         raise TypeError(f"{name} has layout {value.layout}, expected dense; pass {name}.to_dense()")
     return value
 
 
-def check_floating(name: str, value: Any) -> Tensor:
+def _conversion(name: str, value: Any) -> str:
+    if not isinstance(value, list | tuple):
+        return f"; pass torch.tensor(numpy.array({name}))" if hasattr(value, "__array__") else ""
+    if value and all(isinstance(each, Tensor) for each in value):
+        return f"; pass torch.stack({name})" if len({each.shape for each in value}) == 1 else ""
+    of_arrays = any(hasattr(each, "__array__") for each in value)
+    return f"; pass torch.tensor({f'numpy.array({name})' if of_arrays else name})"
+
+
+def check_real(name: str, value: Any) -> Tensor:
     tensor = check_tensor(name, value)
-    if not tensor.is_floating_point():
-        raise TypeError(
-            f"{name} has dtype {tensor.dtype}, expected floating point; "
-            f"embed or one-hot encode categories, or pass {name}.float()"
-        )
+    if tensor.is_complex():
+        raise TypeError(f"{name} has dtype {tensor.dtype}, expected real numbers")
     return tensor
 
 
-def check_features(name: str, value: Any, rows: int | None, row_name: str) -> Tensor:
-    """Floating-point features as a matrix; a vector is one channel."""
-    features = check_floating(name, value)
-    if features.dim() not in (1, 2) or (rows is not None and len(features) != rows):
-        count = "rows" if rows is None else rows
+def floating_dtype(features: Tensor) -> torch.dtype:
+    """Integers and booleans count as torch's default."""
+    return features.dtype if features.is_floating_point() else torch.get_default_dtype()
+
+
+def as_floating(features: Tensor) -> Tensor:
+    return features.to(floating_dtype(features))
+
+
+def check_features(
+    name: str, value: Any, rows: int | None, row_name: str, stacked: bool = False
+) -> Tensor:
+    """Real features as a matrix, or if ``stacked`` as several; a vector is one channel."""
+    given = check_real(name, value)
+    features = given.unsqueeze(1) if given.dim() == 1 else given
+    has_rows = features.dim() == 2 or (stacked and features.dim() > 2)
+    if not has_rows or rows not in (None, features.size(-2)):
         raise ValueError(
-            f"{name} has shape {list(features.shape)}, "
-            f"expected [{count}, channels]: one row for each {row_name}"
+            f"{name} has shape {list(given.shape)}, "
+            f"expected [{'rows' if rows is None else rows}, channels]: one row for each {row_name}"
         )
-    return features.unsqueeze(1) if features.dim() == 1 else features
+    return features
 
 
 def check_width(name: str, features: Tensor, option: str, width: int) -> None:
-    if features.size(1) != width:
-        found = f"has {features.size(1)} channels" if features.size(1) else "is missing or empty"
+    if (channels := features.size(-1)) != width:
+        found = f"has {channels} channels" if channels else "is missing or empty"
         raise ValueError(
             f"{name} {found}, expected {width} channels; "
-            f"change {name}, or build the module with {option}={features.size(1)}"
+            f"change {name}, or build the module with {option}={channels}"
         )
 
 
@@ -124,7 +142,7 @@ def check_graphs(
     if batch is None:
         if batch_size not in (None, 1):
             raise ValueError(f"batch_size is {batch_size} but batch is None; pass batch too")
-        num_nodes = id_bound(index) if num_nodes is None else num_nodes
+        num_nodes = _implied_nodes(name, index) if num_nodes is None else num_nodes
         _check_numbering(num_nodes, 1)
         batch, batch_size = index.new_zeros(num_nodes), 1
     batch = check_ids("batch", batch)
@@ -148,7 +166,7 @@ def check_dense_list(tensors: Sequence[Any], sizes: Any) -> tuple[int, Tensor]:
     """The order and sizes of a list of ``[n, ..., n, C]`` tensors."""
     if len(tensors) == 0:
         raise ValueError("tensors is empty, expected one tensor for each graph")
-    first = check_floating("tensors[0]", tensors[0])
+    first = check_real("tensors[0]", tensors[0])
     if first.dim() == 0:
         raise ValueError("tensors[0] is a scalar, expected [n, ..., n, channels]")
     order = first.dim() - 1
@@ -160,7 +178,7 @@ def check_dense_list(tensors: Sequence[Any], sizes: Any) -> tuple[int, Tensor]:
         raise ValueError("tensors of order 0 do not show their number of nodes; pass sizes")
     found = None if sizes is None else sizes.tolist()
     for place, tensor in enumerate(tensors):
-        shape = list(check_floating(f"tensors[{place}]", tensor).shape)
+        shape = list(check_real(f"tensors[{place}]", tensor).shape)
         expected = (shape[:1] if found is None else [found[place]]) * order + [first.size(-1)]
         if shape != expected:
             raise ValueError(
@@ -174,7 +192,7 @@ def check_dense_list(tensors: Sequence[Any], sizes: Any) -> tuple[int, Tensor]:
 
 def check_padded(dense: Any, mask: Any) -> int:
     """The order of a padded ``[B, n, ..., n, C]`` tensor."""
-    dense, mask = check_floating("dense", dense), check_tensor("mask", mask)
+    dense, mask = check_real("dense", dense), check_tensor("mask", mask)
     if mask.dtype != torch.bool or mask.dim() != 2:
         raise ValueError(
             f"mask is {mask.dtype} of shape {list(mask.shape)}, expected torch.bool of shape [B, n]"
@@ -189,6 +207,21 @@ def check_padded(dense: Any, mask: Any) -> int:
     return order
 
 
+def check_numbered(sizes: Tensor, batch: Any) -> Graphs:
+    """Graphs of these sizes, with their nodes numbered as in ``batch``, or else in turn."""
+    if batch is None:
+        return Graphs.of_sizes(sizes)
+    batch = check_ids("batch", batch)
+    check_devices("the tensor", sizes, batch=batch)
+    fits = batch.dim() == 1 and id_bound(batch) <= len(sizes)
+    if not fits or not torch.bincount(batch, minlength=len(sizes)).equal(sizes):
+        raise ValueError(
+            f"batch does not describe these {len(sizes)} graphs of {int(sizes.sum())} nodes in "
+            f"all; expected a vector that holds each graph's id once for each of its nodes"
+        )
+    return Graphs.shared(batch, len(sizes))
+
+
 def check_counts(batch_size: Any, num_nodes: Any) -> tuple[int | None, int | None]:
     return (
         None if batch_size is None else check_count("batch_size", batch_size),
@@ -198,6 +231,17 @@ def check_counts(batch_size: Any, num_nodes: Any) -> tuple[int | None, int | Non
 
 def id_bound(ids: Tensor) -> int:
     return int(ids.max()) + 1 if ids.numel() else 0
+
+
+def _implied_nodes(name: str, index: Tensor) -> int:
+    """If the ids have gaps, numbering the nodes would take longer than reading the input did."""
+    if (num_nodes := id_bound(index)) > index.numel():
+        check_cost(
+            Cost(memory=num_nodes ** len(index)),
+            f"a tensor of order {len(index)} on {num_nodes} nodes",
+            advice=f"number the nodes in {name} consecutively from 0",
+        )
+    return num_nodes
 
 
 def _check_numbering(num_nodes: int, batch_size: int) -> None:

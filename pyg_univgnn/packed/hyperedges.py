@@ -8,8 +8,8 @@ from math import factorial
 import torch
 from torch import Tensor
 
-from pyg_univgnn.algebra.cost import Pricer
 from pyg_univgnn.algebra.limits import check_cost
+from pyg_univgnn.algebra.pricing import Pricer
 from pyg_univgnn.packed.arguments import id_bound
 from pyg_univgnn.packed.graphs import Edges, Graphs
 from pyg_univgnn.packed.pyg_arguments import SparseBatch, callers_level
@@ -42,14 +42,15 @@ def group_incidences(incidences: Tensor, graphs: Graphs, order: int) -> Tensor:
 
 def _warn_of_shifted_nodes(nodes: Tensor, graphs: Graphs, order: int) -> None:
     """``HyperGraphData`` overlooks isolated last nodes if it has as many hyperedges as nodes."""
-    incidences = torch.bincount(graphs.batch[nodes], minlength=len(graphs.sizes))
-    last_is_isolated = ~torch.isin(graphs.sizes.cumsum(0) - 1, nodes)
-    miscounted = (incidences == order * graphs.sizes) & (incidences > 0) & last_is_isolated
+    ids, owners, sizes = graphs.batch.unique(return_inverse=True, return_counts=True)
+    incidences = torch.bincount(owners[nodes], minlength=len(sizes))
+    last_is_isolated = ~torch.isin(sizes.cumsum(0) - 1, nodes)
+    miscounted = (incidences == order * sizes) & last_is_isolated
     if len(suspects := (miscounted & (incidences.cumsum(0) < len(nodes))).nonzero()):
         warnings.warn(
-            f"graph {int(suspects[0])} has as many hyperedges as nodes, and its last node is in "
-            f"none. If it was a HyperGraphData, PyG has put the hyperedges of later graphs on the "
-            f"wrong nodes; hold edge_index in a plain Data, which collates it correctly.",
+            f"graph {int(ids[suspects[0]])} has as many hyperedges as nodes, and its last node is "
+            f"in none. If it was a HyperGraphData, PyG has put the hyperedges of later graphs on "
+            f"the wrong nodes; hold edge_index in a plain Data, which collates it correctly.",
             stacklevel=callers_level(),
         )
 
@@ -73,7 +74,7 @@ def in_every_order(inputs: SparseBatch) -> SparseBatch:
     if not count:
         return inputs
     pricer = Pricer(census, inputs.x.element_size())
-    cost = pricer.matrix(factorial(order) * count, 1 + inputs.edge_attr.size(1), 3 * order)
+    cost = pricer.cost(pricer.edges(factorial(order) * count, 1 + inputs.edge_attr.size(1), order))
     check_cost(cost, f"listing {count} hyperedges of {order} nodes in every order", census)
     orders = torch.tensor(list(permutations(range(order))), device=index.device)
     return replace(

@@ -17,11 +17,11 @@ class Layout(TableOwner):
     The *fibre* of a row is the n consecutive rows of the next order that extend its tuple.
     """
 
-    def __init__(self, sizes: Tensor) -> None:
+    def __init__(self, sizes: Tensor, merged: int = 0) -> None:
         super().__init__()
         self.sizes = sizes
         distinct = torch.stack(sizes.unique_consecutive(return_counts=True), dim=1)
-        self.census = Census((n, count) for n, count in distinct.tolist())
+        self.census = Census(((n, count) for n, count in distinct.tolist()), merged)
         self.groups = self.census.groups
 
     def num_rows(self, order: int) -> int:

@@ -2,7 +2,8 @@
 
 import inspect
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import reduce
 from typing import Any
@@ -30,6 +31,8 @@ class SparseBatch:
     x: Tensor
     edge_weight: Tensor
     edge_attr: Tensor
+    signals: torch.Size
+    """The leading axes that ``x`` came with, and perhaps ``edge_attr``."""
 
     @property
     def graphs(self) -> Graphs:
@@ -53,17 +56,24 @@ def check_pyg(
     edge_dim: int | None = None,
     dtype: torch.dtype | None = None,
     hyperedges: bool = False,
+    signals: bool = False,
+    third_is_weight: bool = False,
 ) -> SparseBatch:
     """Check the arguments of the layer ``reader``.
 
     Features are cast to ``dtype``, by default the widest among them. ``edge_dim`` only settles
     input that does not show its own width. With ``hyperedges``, ``edge_index`` is ``[k, E]``.
+    With ``signals``, ``x`` may have leading axes. With ``third_is_weight``, a floating vector in
+    ``edge_attr`` stands for a missing ``edge_weight``.
     """
-    if isinstance(x, tuple | list) and any(isinstance(each, Tensor) for each in x):
-        raise TypeError("x holds several tensors, expected one: bipartite graphs are not supported")
-    if x is not None:
-        x = arguments.check_features("x", x, num_nodes, "node")
-        num_nodes = len(x)
+    if (x := _one_side(x)) is not None:
+        x = arguments.check_features("x", x, num_nodes, "node", stacked=signals)
+        num_nodes = x.size(-2)
+        if not x.shape[:-2].numel():
+            raise ValueError(f"x has shape {list(x.shape)}, expected at least one signal")
+    is_weight = isinstance(edge_attr, Tensor) and edge_attr.is_floating_point()
+    if third_is_weight and edge_weight is None and is_weight and edge_attr.dim() == 1:
+        edge_weight, edge_attr = edge_attr, None
     third_places = {"edge_attr": edge_attr, "edge_weight": edge_weight} if batch is None else {}
     values = None
     if is_adjacency(edge_index):
@@ -76,19 +86,23 @@ def check_pyg(
         num_nodes = size
     if batch is None:
         batch, batch_size = _check_scope(reader, batch_size, num_nodes)
+    if batch is None and arguments.check_counts(batch_size, None)[0] != 1:
+        batch_size = None  # A NeighborLoader's counts its seed nodes, and PyG's models ignore it.
     if batch is None and num_nodes is None:
         num_nodes = _declared_nodes(edge_index)
     if hyperedges:
         edge_index = arguments.check_tuples("edge_index", edge_index, None)
     else:
         edge_index = _check_pairs(edge_index, num_nodes)
-    edges = _check_edges(edge_index, batch, batch_size, num_nodes)
+    with _explaining_axes(x):
+        edges = _check_edges(edge_index, batch, batch_size, num_nodes)
     for name, value in third_places.items():
         _refuse_misplaced_batch(name, value, edges, exact=batch is not None or bool(num_nodes))
 
     num_edges = edges.index.size(1)
     edge_weight = _check_edge_weight(edge_weight, num_edges)
-    edge_attr = _check_edge_attr(edge_attr, num_edges)
+    leading = torch.Size() if x is None else x.shape[:-2]
+    edge_attr = _check_edge_attr(edge_attr, num_edges, leading)
     if values is not None:
         edge_weight, edge_attr = _place_values(values, edge_weight, edge_attr, edge_dim)
     if edge_dim == LAZY and edge_attr is None and not num_edges:
@@ -106,7 +120,7 @@ def check_pyg(
             "If a container does not hand batch on, call it inside `with using_batch(batch):`.",
             stacklevel=callers_level(),
         )
-    dtype = dtype or _widest_float([x, edge_attr, edge_weight])
+    dtype = dtype or _widest_float([x, edge_attr], edge_weight)
 
     def tidy(features: Tensor | None, *shape: int) -> Tensor:
         if features is None:
@@ -118,11 +132,12 @@ def check_pyg(
         tidy(x, len(edges.graphs.batch), 0),
         tidy(edge_weight, num_edges),
         tidy(edge_attr, num_edges, 0 if num_edges else edge_dim or 0),
+        leading,
     )
 
 
 def check_widths(inputs: SparseBatch, in_channels: int, edge_dim: int | None) -> None:
-    if inputs.edge_attr.size(1) == 1 and not edge_dim:
+    if inputs.edge_attr.size(-1) == 1 and not edge_dim:
         raise ValueError(
             "edge_attr has 1 channel, expected none; pass it as edge_weight= if it holds weights, "
             "or build the module with edge_dim=1"
@@ -139,7 +154,7 @@ def check_edge_list(edge_index: Any, num_nodes: int) -> Edges:
 
 def check_set(reader: object, x: Any, batch: Any, batch_size: int | None) -> tuple[Tensor, Graphs]:
     """Nodes without edges."""
-    x = arguments.check_features("x", x, None, "element")
+    x = arguments.as_floating(arguments.check_features("x", x, None, "element"))
     if batch is None:
         batch, batch_size = _check_scope(reader, batch_size, len(x))
     no_ids = x.new_empty((1, 0), dtype=torch.long)
@@ -161,6 +176,30 @@ def check_incidences(
     given = x, incidences[:1], None, None, batch, batch_size
     graphs = check_pyg(reader, *given, num_nodes=num_nodes, hyperedges=True).graphs
     return incidences, graphs, num_nodes
+
+
+def _one_side(x: Any) -> Any:
+    """PyG's layers also take ``(source, target)`` features."""
+    is_pair = isinstance(x, tuple | list) and len(x) == 2
+    if not is_pair or not any(isinstance(each, Tensor) for each in x):
+        return x
+    if x[0] is not x[1]:
+        raise TypeError("x holds two tensors, expected one: bipartite graphs are not supported")
+    return x[0]
+
+
+@contextmanager
+def _explaining_axes(x: Tensor | None) -> Iterator[None]:
+    """An ``Embedding`` makes ``[N, 1, C]`` of ``[N, 1]``, which reads as signals on one node."""
+    try:
+        yield
+    except ValueError as error:
+        if x is None or x.dim() == 2:
+            raise
+        raise ValueError(
+            f"{error}. x has shape {list(x.shape)}, which is read as [..., nodes, channels]; "
+            f"if its first axis is the nodes, pass x.flatten(1)"
+        ) from None
 
 
 def _check_scope(
@@ -186,7 +225,8 @@ def _check_pairs(edge_index: Any, num_nodes: int | None) -> Tensor:
     if isinstance(edge_index, Tensor) and edge_index.shape in ((0,), (0, 2), (2, 0)):
         # What torch.tensor makes of an empty list of pairs.
         return torch.empty(2, 0, dtype=torch.long, device=edge_index.device)
-    if isinstance(edge_index, Tensor) and edge_index.shape == (num_nodes, num_nodes) != (2, 2):
+    shape = edge_index.shape if isinstance(edge_index, Tensor) else ()
+    if len(shape) == 2 and shape[0] == shape[1] != 2 and num_nodes in (None, shape[0]):
         raise ValueError(
             f"edge_index has shape {list(edge_index.shape)}, expected [2, E]; "
             f"for a dense adjacency matrix, pass adj.t().to_sparse()"
@@ -222,12 +262,13 @@ def _check_edge_weight(edge_weight: Any, num_edges: int) -> Tensor | None:
     return weight.flatten()
 
 
-def _check_edge_attr(edge_attr: Any, num_edges: int) -> Tensor | None:
+def _check_edge_attr(edge_attr: Any, num_edges: int, signals: torch.Size) -> Tensor | None:
     # An empty list of features has lost its width.
     is_empty_list = isinstance(edge_attr, Tensor) and edge_attr.shape == (0,) and not num_edges
     if edge_attr is None or is_empty_list:
         return None
-    return arguments.check_features("edge_attr", edge_attr, num_edges, "edge")
+    stacked = isinstance(edge_attr, Tensor) and edge_attr.shape[:-2] == signals
+    return arguments.check_features("edge_attr", edge_attr, num_edges, "edge", stacked)
 
 
 def _place_values(
@@ -256,20 +297,24 @@ def _only_one(name: str, given: Tensor | None, values: Tensor) -> Tensor:
     return given
 
 
-def _widest_float(tensors: Sequence[Tensor | None]) -> torch.dtype:
-    dtypes = [each.dtype for each in tensors if each is not None and each.is_floating_point()]
+def _widest_float(features: Sequence[Tensor | None], edge_weight: Tensor | None) -> torch.dtype:
+    dtypes = [arguments.floating_dtype(each) for each in features if each is not None]
+    if edge_weight is not None and edge_weight.is_floating_point():
+        dtypes.append(edge_weight.dtype)
     return reduce(torch.promote_types, dtypes or [torch.get_default_dtype()])
 
 
 def _refuse_misplaced_batch(name: str, value: Any, edges: Edges, exact: bool) -> None:
     """Unless the number of nodes is ``exact``, there may be more than the edges show."""
-    if not isinstance(value, Tensor) or value.is_floating_point() or value.dim() != 1:
+    if not isinstance(value, Tensor) or value.dim() != 1:
+        return
+    if value.is_floating_point() or value.is_complex() or value.dtype == torch.bool:
         return
     extra_nodes = len(value) - len(edges.graphs.batch)
     if extra_nodes < 0 or (exact and extra_nodes) or not len(value):
         return
-    if name == "edge_weight" and len(value) == edges.index.size(1):
-        # Integers are valid weights, so these must also make sense as graph ids.
+    if len(value) == edges.index.size(1):
+        # Integers are valid on edges, so these must also make sense as graph ids.
         owners = value[edges.index]
         if (owners != owners[0]).any() or value.all():
             return

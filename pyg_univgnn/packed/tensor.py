@@ -7,9 +7,10 @@ import torch
 from torch import Tensor
 from torch_geometric.typing import Adj
 
-from pyg_univgnn.algebra.cost import Pricer
+from pyg_univgnn.algebra.cost import Cost
 from pyg_univgnn.algebra.limits import check_cost
 from pyg_univgnn.algebra.options import check_count
+from pyg_univgnn.algebra.pricing import Pricer
 from pyg_univgnn.packed import arguments, hyperedges
 from pyg_univgnn.packed.graphs import Graphs
 from pyg_univgnn.packed.precision import widen
@@ -43,7 +44,12 @@ class GraphTensor:
     def sizes(self) -> Tensor:
         """The number of nodes in each graph, ``[B]``."""
         # A copy, because other tensors of the same batch share the original.
-        return self._graphs.sizes.clone()
+        return self._graphs.spread(self._graphs.sizes.clone(), 0)
+
+    @property
+    def batch(self) -> Tensor:
+        """Each node's graph, ``[N]``."""
+        return self._graphs.batch.clone()
 
     @classmethod
     @uncompiled
@@ -144,48 +150,77 @@ class GraphTensor:
         """
         index = arguments.check_index("index", index, None)
         values = arguments.check_features("values", values, index.size(1), "column of index")
+        values = arguments.as_floating(values)
         graphs = arguments.check_graphs("index", index, batch, batch_size, num_nodes)
-        _check_size(graphs, len(index), values.size(1), values)
+        _check_size(graphs, len(index), values.size(1), values, joined=False)
         return _scatter(graphs, len(index), graphs.rows(index), values)
 
     @classmethod
     @uncompiled
     def from_list(
-        cls, tensors: Sequence[Tensor], sizes: Sequence[int] | Tensor | None = None
+        cls,
+        tensors: Sequence[Tensor],
+        sizes: Sequence[int] | Tensor | None = None,
+        *,
+        batch: Tensor | None = None,
     ) -> "GraphTensor":
-        """From one ``[n, ..., n, C]`` tensor for each graph. Order 0 needs ``sizes``."""
+        """From one ``[n, ..., n, C]`` tensor for each graph. Order 0 needs ``sizes``.
+
+        ``batch`` is as in :meth:`from_padded`.
+        """
         order, sizes = arguments.check_dense_list(tensors, sizes)
-        graphs = Graphs.of_sizes(sizes)
-        places = graphs.pack(torch.arange(len(sizes), device=sizes.device), 0).tolist()
-        rows = [torch.atleast_2d(tensors[place]).flatten(end_dim=-2) for place in places]
-        return cls._from_packed(order, torch.cat(rows), graphs)
+        graphs = arguments.check_numbered(sizes, batch)
+        if order == 0:
+            return cls(0, torch.stack(list(map(arguments.as_floating, tensors))), graphs)
+        rows = (tensors[place].flatten(end_dim=-2) for place in sizes.argsort(stable=True).tolist())
+        return cls._from_packed(order, torch.cat(list(map(arguments.as_floating, rows))), graphs)
 
     @classmethod
     @uncompiled
-    def from_padded(cls, dense: Tensor, mask: Tensor) -> "GraphTensor":
-        """From ``dense [B, n, ..., n, C]``, keeping the nodes where ``mask [B, n]`` is true."""
+    def from_padded(cls, dense: Tensor, mask: Tensor, batch: Tensor | None = None) -> "GraphTensor":
+        """From ``dense [B, n, ..., n, C]``, keeping the nodes where ``mask [B, n]`` is true.
+
+        The nodes are numbered graph by graph, or as in ``batch``: the i-th node that it puts in a
+        graph is the i-th one kept there.
+        """
         order = arguments.check_padded(dense, mask)
-        graphs = Graphs.of_sizes(mask.sum(1))
-        index = graphs.padded_index(order, slots=mask.nonzero()[:, 1])
-        return cls._from_packed(order, dense[index], graphs)
+        in_turn, graphs = (arguments.check_numbered(mask.sum(1), each) for each in (None, batch))
+        if order == 0:
+            return cls(0, arguments.as_floating(dense).clone(), graphs)
+        index = in_turn.padded_index(order, slots=mask.nonzero()[:, 1])
+        return cls._from_packed(order, arguments.as_floating(dense[index]), graphs)
 
     @uncompiled
     def to_list(self) -> list[Tensor]:
-        """One ``[n, ..., n, C]`` tensor for each graph."""
-        blocks = self._graphs.layout.blocks(self._packed().contiguous(), self.order)
+        """One ``[n, ..., n, C]`` tensor for each graph, with its nodes in the caller's order.
+
+        ``from_list(t.to_list(), t.sizes, batch=t.batch)`` is ``t`` again.
+        """
+        if self.order == 0:
+            return list(self.values.clone())
+        graphs = self._graphs
+        blocks = graphs.layout.blocks(self._packed().contiguous(), self.order)
         tensors = [tensor for block in blocks for tensor in block]
-        places = torch.arange(len(tensors), device=self.values.device)
-        return [tensors[place] for place in self._graphs.unpack(places, 0).tolist()]
+        places = graphs.spread(graphs.unpack(graphs.layout.rows(0), 0), 0)
+        return [tensors[place] for place in places.tolist()]
 
     @uncompiled
     def to_padded(self) -> tuple[Tensor, Tensor]:
-        """``dense [B, n, ..., n, C]``, padded with zeros, and its ``mask [B, n]``."""
+        """``dense [B, n, ..., n, C]``, padded with zeros, and its ``mask [B, n]``.
+
+        These do not show how the nodes of different graphs interleave. To keep the numbering of an
+        unsorted ``batch``, go back with ``from_padded(dense, mask, t.batch)``.
+        """
         graphs = self._graphs
         census = graphs.layout.census
         largest, pricer = census.largest, Pricer(census, self.values.element_size())
-        cost = pricer.matrix(census.rows(0) * largest**self.order, self.values.size(1))
+        entries = census.num_graphs * largest**self.order * self.values.size(1)
+        cost = Cost(pricer.bytes(entries) + census.num_graphs * largest, entries)
+        cost += pricer.cost(pricer.layout(self.order))
         check_cost(cost, f"a padded tensor of order {self.order}", census, "use to_list()")
-        mask = torch.arange(largest, device=self.values.device) < graphs.sizes.unsqueeze(1)
+        mask = torch.arange(largest, device=self.values.device) < self.sizes.unsqueeze(1)
+        if self.order == 0:
+            return self.values.clone(), mask
         dense = self.values.new_zeros(len(mask), *[largest] * self.order, self.values.size(1))
         slots = graphs.unpack(graphs.layout.position(1), 1)
         return dense.index_put_(graphs.padded_index(self.order, slots), self._packed()), mask
@@ -202,19 +237,23 @@ class GraphTensor:
     def with_values(self, values: Tensor) -> "GraphTensor":
         """The same graphs with new features, as in ``t.with_values(mlp(t.values))``."""
         values = arguments.check_features("values", values, len(self.values), "entry")
-        return GraphTensor(self.order, values, self._graphs)
+        return GraphTensor(self.order, arguments.as_floating(values), self._graphs)
 
     @uncompiled
     def to(self, target: torch.device | torch.dtype | str | int) -> "GraphTensor":
         """The same tensor on another device, or with another floating-point dtype."""
-        values, graphs = arguments.check_floating("values", self.values.to(target)), self._graphs
+        values, graphs = self.values.to(target), self._graphs
+        if not values.is_floating_point():
+            raise TypeError(
+                f"target is {values.dtype}, expected a device or a floating-point dtype"
+            )
         if values.device != graphs.batch.device:
-            graphs = Graphs.shared(graphs.batch.to(values.device), len(graphs.sizes))
+            graphs = Graphs.shared(graphs.batch.to(values.device), graphs.batch_size)
         return GraphTensor(self.order, values, graphs)
 
     def __repr__(self) -> str:
         return (
-            f"GraphTensor(order={self.order}, graphs={len(self._graphs.sizes)}, "
+            f"GraphTensor(order={self.order}, graphs={self._graphs.batch_size}, "
             f"nodes={len(self._graphs.batch)}, channels={self.values.size(1)})"
         )
 
@@ -223,7 +262,7 @@ class GraphTensor:
 
     @classmethod
     def _from_packed(cls, order: int, packed: Tensor, graphs: Graphs) -> "GraphTensor":
-        return cls(order, graphs.unpack(packed, order), graphs)
+        return cls(order, graphs.spread(graphs.unpack(packed, order), order), graphs)
 
 
 def densify_edges(inputs: SparseBatch) -> GraphTensor:
@@ -242,12 +281,13 @@ def densify(inputs: SparseBatch) -> GraphTensor:
 
 def _check_dense_size(inputs: SparseBatch) -> None:
     channels = 1 + inputs.edge_attr.size(1) + inputs.x.size(1)
-    _check_size(inputs.graphs, len(inputs.edges.index), channels, inputs.x)
+    _check_size(inputs.graphs, len(inputs.edges.index), channels, inputs.x, joined=True)
 
 
-def _check_size(graphs: Graphs, order: int, channels: int, like: Tensor) -> None:
+def _check_size(graphs: Graphs, order: int, channels: int, like: Tensor, joined: bool) -> None:
     census = graphs.layout.census
-    cost = Pricer(census, like.element_size()).tensor(order, channels)
+    pricer = Pricer(census, like.element_size())
+    cost = pricer.cost(pricer.tensor(order, channels, joined))
     check_cost(cost, f"a tensor of order {order} with {channels} channels", census)
 
 

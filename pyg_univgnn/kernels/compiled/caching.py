@@ -1,10 +1,14 @@
 """Keep compiled loops on disk."""
 
+from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from hashlib import sha256
 from importlib import import_module
 from inspect import getsource
 from typing import Any
+
+from numba.core.errors import NumbaError
 
 
 def cached(loop: Any) -> Any:
@@ -14,4 +18,18 @@ def cached(loop: Any) -> Any:
         used = "".join(getsource(import_module(f"{__package__}.{m}")) for m in ("lanes", "planes"))
         loop.py_func.__qualname__ += "_" + sha256(used.encode()).hexdigest()[:16]
         loop.enable_caching()
+        loop.compile = partial(_naming_the_cache, loop.compile, loop.stats.cache_path)
     return loop
+
+
+def _naming_the_cache(compile_loop: Callable[[Any], Any], folder: str, signature: Any) -> Any:
+    """Numba reads and writes the cache here. A file's damage can surface as any kind of error."""
+    try:
+        return compile_loop(signature)
+    except NumbaError:
+        raise  # The loop itself does not compile.
+    except Exception as error:
+        raise RuntimeError(
+            f"pyg_univgnn's cache of compiled kernels is damaged or cannot be written ({error!r}). "
+            f"Delete the folder {folder} and run again, or set NUMBA_CACHE_DIR to another one"
+        ) from error

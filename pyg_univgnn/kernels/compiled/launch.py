@@ -12,9 +12,16 @@ from torch.nn.functional import pad
 
 from pyg_univgnn.algebra.plan import HiddenPlan
 from pyg_univgnn.algebra.pooling import Route
+from pyg_univgnn.algebra.pricing import Pricer
 from pyg_univgnn.kernels.activation import Activation, compiled_name
 from pyg_univgnn.kernels.compiled.planes import BLOCK, ENTRY, JK, WIDTH, Forms, plane_columns
-from pyg_univgnn.kernels.compiled.shares import can_compile, divide, first_rows
+from pyg_univgnn.kernels.compiled.shares import (
+    THREADS_PER_GRAPH,
+    can_compile,
+    count_threads,
+    divide,
+    first_rows,
+)
 from pyg_univgnn.kernels.compiled.threads import run_together
 from pyg_univgnn.kernels.extremes import EXTREMES
 from pyg_univgnn.kernels.memory import empty
@@ -29,6 +36,18 @@ def is_compiled(plan: HiddenPlan, act: Activation, aggr: str, like: Tensor) -> b
         and compiled_name(act) is not None
         and can_compile(like)
     )
+
+
+def price_scratch(pricer: Pricer, plan: HiddenPlan, channels: int) -> tuple[int, int]:
+    """The bytes of padded copies and of the threads' planes, forward and backward."""
+    width = channels + -channels % WIDTH
+    sides = (plan.broadcast, plan.in_rank), (plan.pool, plan.out_rank)
+    padded = sum(pricer.forms(*side, width) for side in sides) if width > channels else 0
+    census = pricer.census
+    most = THREADS_PER_GRAPH * census.rows(3) // max(census.largest**3, 1)
+    threads = min(count_threads(census, width), max(most, 1))
+    planes = pricer.bytes(census.largest**2 * (3 * WIDTH * threads + width * (threads - 1)))
+    return padded + planes, 2 * padded + planes
 
 
 class _Side(NamedTuple):

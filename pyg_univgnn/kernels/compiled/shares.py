@@ -8,6 +8,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from pyg_univgnn.algebra.cost import Census
 from pyg_univgnn.packed.layout import Layout
 from pyg_univgnn.packed.tables import table
 
@@ -27,10 +28,15 @@ def can_compile(like: Tensor) -> bool:
     )
 
 
+def count_threads(census: Census, width: int) -> int:
+    """How many threads work of this many channels is worth."""
+    enough = census.rows(3) * width // ENTRIES_PER_THREAD
+    return max(min(torch.get_num_threads(), enough), 1)
+
+
 def divide(layout: Layout, width: int) -> list[NDArray[np.int64]]:
-    """The spans of each thread that work of this many channels is worth."""
-    enough = max(layout.num_rows(3) * width // ENTRIES_PER_THREAD, 1)
-    return _divide(layout, min(torch.get_num_threads(), enough))
+    """The spans of each thread."""
+    return _divide(layout, count_threads(layout.census, width))
 
 
 @table

@@ -1,11 +1,13 @@
 """Models that start from ``GraphTensor.from_pyg``, whose channels are those of x and the edges."""
 
 from abc import abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 
 import torch
 
 from pyg_univgnn.algebra.options import LAZY
+from pyg_univgnn.algebra.pricing import Pricer, Usage
 from pyg_univgnn.nn.models.model import Model
 
 
@@ -17,6 +19,12 @@ class DenseInputModel(Model):
         if LAZY in (self.in_channels, self.edge_dim):
             return LAZY
         return 1 + (self.edge_dim or 0) + self.in_channels
+
+    def _price_dense(self, pricer: Pricer, first_layer: Callable[[Pricer], Usage]) -> Usage:
+        """Building the dense input, and then the layer that reads it."""
+        alive = 0 if pricer.grad else pricer.size(2, self._dense_channels)
+        reading = first_layer(replace(pricer, holds_input=True)).beside(alive)
+        return replace(pricer.tensor(2, self._dense_channels), work=0) + reading
 
     @abstractmethod
     def _materialize_dense(self, channels: int) -> int:

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 from torch.nn import ModuleList, ReLU, Sequential
 
-from pyg_univgnn.algebra.cost import Cost, Pricer
 from pyg_univgnn.algebra.options import check_count
+from pyg_univgnn.algebra.pricing import Pricer, Usage
 from pyg_univgnn.nn.linear import EquivariantLinear
 from pyg_univgnn.nn.models.maxima import MaximaModel, glorot_linear
 from pyg_univgnn.packed.pyg_arguments import SparseBatch
@@ -40,7 +40,7 @@ class IGN(MaximaModel):
 
     def __init__(
         self,
-        in_channels: int,
+        in_channels: int | tuple[int, int],
         hidden_channels: int,
         num_layers: int,
         out_channels: int | None = None,
@@ -61,10 +61,14 @@ class IGN(MaximaModel):
         del self.head[-1]
 
     def _rows(self, inputs: SparseBatch) -> Tensor:
+        out = self.head(self._read_pairs(self._pairs(inputs), inputs.edges))
+        return inputs.graphs.spread(out, self._out_order)
+
+    def _pairs(self, inputs: SparseBatch) -> Tensor:
         pairs = densify(inputs)
         for layer in self.layers:
             pairs = pairs.with_values(layer(pairs).values.relu())
-        return self.head(self._read_pairs(pairs.values, inputs.edges))
+        return pairs.values
 
     @property
     def _layers(self) -> list[EquivariantLinear]:
@@ -74,13 +78,21 @@ class IGN(MaximaModel):
     def _dtype(self) -> torch.dtype:
         return self._layers[0].weight.dtype
 
-    @property
-    def _head_channels(self) -> int:
-        return self._read_channels + sum(self.mlp_channels) + self.out_channels
+    def _price_head(self, pricer: Pricer, rows: int) -> Usage:
+        widths = [self._read_channels, *self.mlp_channels, self.out_channels]
+        widest, saved = pricer.bytes(rows * max(widths)), pricer.bytes(rows * sum(widths[:-1]))
+        read = pricer.bytes(rows * self._read_channels)
+        return pricer.step(read + 2 * widest, saved, 2 * widest, rows * sum(widths))
 
-    def _price_body(self, pricer: Pricer) -> Cost:
-        layers = (layer._price(pricer.census) for layer in self._layers)
-        return sum(layers, pricer.tensor(2, self.hidden_channels))
+    def _price_body(self, pricer: Pricer) -> Usage:
+        state = pricer.narrow(pricer.size(2, self.hidden_channels))
+        relu = pricer.step(2 * state, state, 2 * state)
+        total = self._price_dense(pricer, self._layers[0]._price) + relu
+        if self.num_layers > 1:
+            later = (self._layers[1]._price(pricer) + relu).beside(0 if pricer.grad else state)
+            total += later.times(self.num_layers - 1)
+        work = Usage(work=pricer.census.rows(2) * self.hidden_channels)
+        return total + work + self._price_maxima(pricer)
 
     def _materialize_dense(self, channels: int) -> int:
         self._layers[0]._materialize(channels)

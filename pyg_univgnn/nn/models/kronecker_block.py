@@ -5,9 +5,9 @@ from torch import Tensor
 from torch.nn import Linear, ModuleDict, ModuleList
 from torch.nn.functional import dropout, layer_norm
 
-from pyg_univgnn.algebra.cost import Cost, Pricer
-from pyg_univgnn.kernels.activation import Activation
-from pyg_univgnn.kernels.clique import clique_product, clique_sides
+from pyg_univgnn.algebra.pricing import Pricer, Usage
+from pyg_univgnn.kernels.activation import Activation, compiled_name
+from pyg_univgnn.kernels.clique import clique_product, clique_sides, price_clique
 from pyg_univgnn.kernels.standardise import standardise
 from pyg_univgnn.packed.layout import Layout
 
@@ -48,11 +48,20 @@ class KroneckerBlock(torch.nn.Module):
         update = self._drop(self.node_out(self.act(self.node_in(nodes))))
         return pairs.index_add_(0, diagonal, update.to(pairs.dtype))
 
-    def price(self, pricer: Pricer) -> Cost:
-        # Of the stored matrices, only a few have a gradient at any one time.
-        total = pricer.matrix(pricer.census.rows(2), 2 * self.lin_out.out_features)
+    def price(self, pricer: Pricer) -> Usage:
+        channels, rows = self.lin_out.out_features, pricer.census.rows(2)
+        state, nodes = pricer.size(2, channels), pricer.size(1, channels)
+        factors = sum(pricer.size(2, len(clique_sides(k)) * c) for k, c in self._widths.items())
+        products = pricer.size(2, sum(self._widths.values()))
+        # ReLU and the sigmoid keep their output alone, but others may keep their input too.
+        activated = (factors + state + 2 * nodes) * (1 if compiled_name(self.act) else 2)
+        masks = state + nodes if self.training and self.dropout else 0
+        saved = state + products + activated + masks + 3 * nodes
+        forward = 3 * state + pricer.narrow(5 * state) + masks + 4 * nodes
+        total = pricer.step(forward, saved, 2 * state, 2 * rows * channels)
         for k, width in self._widths.items():
-            total += pricer.clique(k, width)
+            alive = state if pricer.grad else pricer.narrow(3 * state) + factors
+            total += price_clique(pricer, k, width, self.lin_out.weight).beside(alive)
         return total
 
     def _drop(self, update: Tensor) -> Tensor:

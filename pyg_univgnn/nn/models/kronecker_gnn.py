@@ -1,22 +1,21 @@
 """The deep model: residual blocks of Kronecker products."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
 from torch.nn import Linear, ModuleList
 from torch.nn.functional import dropout
 
-from pyg_univgnn.algebra.cost import Cost, Pricer
 from pyg_univgnn.algebra.options import LAZY, check_count, check_number
+from pyg_univgnn.algebra.pricing import Pricer, Usage
 from pyg_univgnn.kernels.activation import Activation
 from pyg_univgnn.kernels.fibres import mean_last, sum_last
 from pyg_univgnn.nn.activation import find_activation
 from pyg_univgnn.nn.models.kronecker_block import KroneckerBlock
 from pyg_univgnn.nn.models.pair_embedding import PairEmbedding
 from pyg_univgnn.nn.models.stack import StackedModel
-from pyg_univgnn.packed.layout import Layout
 from pyg_univgnn.packed.precision import widen
 from pyg_univgnn.packed.pyg_arguments import SparseBatch
 
@@ -71,7 +70,7 @@ class KroneckerGNN(StackedModel):
 
     def __init__(
         self,
-        in_channels: int,
+        in_channels: int | tuple[int, int],
         hidden_channels: int,
         num_layers: int,
         out_channels: int | None = None,
@@ -113,31 +112,48 @@ class KroneckerGNN(StackedModel):
         return f"order={self.order}, {super().extra_repr()}"
 
     def _rows(self, inputs: SparseBatch) -> Tensor:
-        layout, pairs = inputs.graphs.layout, self.embedding(inputs)
-        for block in self.blocks:
-            pairs = block(pairs, layout, self._eps)
-        hidden = self.act(self.lin_hidden(self._at_level(self._pool(pairs, layout), inputs.edges)))
-        return self.lin_out(dropout(hidden, self.dropout, self.training))
-
-    def _pool(self, pairs: Tensor, layout: Layout) -> Tensor:
         if self.lin_nodes is None:
-            return pairs
+            rows = self._pairs(inputs)
+        else:
+            states = self._node_states(inputs)
+            nodes = widen(self.act(self.lin_nodes(states)))
+            rows = sum_last(inputs.graphs.layout, nodes, 1, self._out_order).to(states.dtype)
+        hidden = self.act(self.lin_hidden(self._at_level(rows, inputs.edges)))
+        out = self.lin_out(dropout(hidden, self.dropout, self.training))
+        return inputs.graphs.spread(out, self._out_order)
+
+    def _pairs(self, inputs: SparseBatch) -> Tensor:
+        pairs = self.embedding(inputs)
+        for block in self.blocks:
+            pairs = block(pairs, inputs.graphs.layout, self._eps)
+        return pairs
+
+    def _node_states(self, inputs: SparseBatch) -> Tensor:
+        layout, pairs = inputs.graphs.layout, self._pairs(inputs)
         means = mean_last(layout, widen(pairs), 2, 1).to(pairs.dtype)
-        both = torch.cat([pairs.index_select(0, layout.select(1, (0, 0))), means], dim=1)
-        nodes = self.act(self.lin_nodes(both))
-        return sum_last(layout, widen(nodes), 1, self._out_order).to(pairs.dtype)
+        return torch.cat([pairs.index_select(0, layout.select(1, (0, 0))), means], dim=1)
 
     @property
     def _dtype(self) -> torch.dtype:
         return self.lin_out.weight.dtype
 
-    @property
-    def _head_channels(self) -> int:
-        return 2 * self.hidden_channels + self.out_channels
+    def _price_head(self, pricer: Pricer, rows: int) -> Usage:
+        hidden = pricer.bytes(rows * 2 * self.hidden_channels)
+        work = rows * (2 * self.hidden_channels + self.out_channels)
+        return pricer.step(3 * hidden, 2 * hidden, 2 * hidden, work)
 
-    def _price_body(self, pricer: Pricer) -> Cost:
-        blocks = (each.price(pricer) for each in self.modules() if isinstance(each, KroneckerBlock))
-        return sum(blocks, pricer.tensor(2, 3 * self.hidden_channels))
+    def _price_body(self, pricer: Pricer) -> Usage:
+        features = pricer.size(1, self.in_channels)
+        work = 3 * pricer.census.rows(2) * self.hidden_channels
+        embedding = pricer.step(2 * features, features, 2 * features, work) + pricer.layout(2)
+        return embedding + cast(KroneckerBlock, self.blocks[0]).price(pricer).times(
+            len(self.blocks)
+        )
+
+    def _price_reading(self, pricer: Pricer, num_edges: int) -> Usage:
+        embedded = pricer.bytes(num_edges * 2 * self.hidden_channels)
+        scattering = pricer.step(2 * embedded, embedded, 2 * embedded)
+        return super()._price_reading(pricer, num_edges) + scattering
 
     def _materialize(self, in_channels: int | None, edge_dim: int | None) -> None:
         self.embedding.materialize(in_channels, edge_dim, self.lin_out.weight)

@@ -6,9 +6,9 @@ import torch
 from torch import Tensor
 from torch.nn import ModuleList, ReLU, Sequential
 
-from pyg_univgnn.algebra.cost import Cost, Pricer
 from pyg_univgnn.algebra.options import LAZY
-from pyg_univgnn.kernels.clique import clique_product, clique_sides
+from pyg_univgnn.algebra.pricing import Pricer, Usage
+from pyg_univgnn.kernels.clique import clique_product, clique_sides, price_clique
 from pyg_univgnn.nn.models.maxima import MaximaModel, glorot_linear
 from pyg_univgnn.nn.weights import materialize_linear
 from pyg_univgnn.packed.pyg_arguments import SparseBatch
@@ -44,7 +44,7 @@ class PPGN(MaximaModel):
 
     def __init__(
         self,
-        in_channels: int,
+        in_channels: int | tuple[int, int],
         hidden_channels: int,
         num_layers: int,
         out_channels: int | None = None,
@@ -64,7 +64,10 @@ class PPGN(MaximaModel):
         for block, head in zip(self.blocks, self.heads, strict=True):
             pairs = block(pairs)
             outputs.append(head(self._read_pairs(pairs.values, inputs.edges)))
-        return sum(outputs[1:], outputs[0])
+        return inputs.graphs.spread(sum(outputs[1:], outputs[0]), self._out_order)
+
+    def _pairs(self, inputs: SparseBatch) -> Tensor:
+        return Sequential(*self.blocks)(densify(inputs)).values
 
     @property
     def _first(self) -> "_Block":
@@ -74,14 +77,30 @@ class PPGN(MaximaModel):
     def _dtype(self) -> torch.dtype:
         return self._first.skip.bias.dtype
 
-    @property
-    def _head_channels(self) -> int:
-        return self.num_layers * (self._read_channels + self.out_channels)
+    def _price_head(self, pricer: Pricer, rows: int) -> Usage:
+        read, out = (pricer.bytes(rows * c) for c in (self._read_channels, self.out_channels))
+        work = self.num_layers * rows * (self._read_channels + self.out_channels)
+        saved = 0 if self.level == "pair" else self.num_layers * read
+        sums = Usage(held=(self.num_layers - 1) * out, scratch=min(self.num_layers, 3) * out)
+        return pricer.step(2 * read, saved, 2 * read, work) + sums
 
-    def _price_body(self, pricer: Pricer) -> Cost:
-        stored = pricer.tensor(2, 2 * self._dense_channels)
-        block = pricer.matrix(pricer.census.rows(2), 4 * self.hidden_channels)
-        return sum([block + pricer.clique(3, self.hidden_channels)] * self.num_layers, stored)
+    def _price_body(self, pricer: Pricer) -> Usage:
+        width = self.hidden_channels
+        state = pricer.narrow(pricer.size(2, width))
+        clique = price_clique(pricer, 3, width, self._first.skip.bias)
+
+        def block(in_channels: int) -> Usage:
+            joined = pricer.narrow(pricer.size(2, in_channels + width))
+            dense = pricer.step(4 * state + joined, 5 * state + joined, state + joined)
+            work = Usage(work=4 * pricer.census.rows(2) * width)
+            product = clique.beside(joined if pricer.grad else 2 * state)
+            return dense + work + product + self._price_maxima(pricer)
+
+        first = self._price_dense(pricer, lambda _: block(self._dense_channels))
+        first += Usage(work=2 * pricer.census.rows(2) * self._dense_channels)
+        if self.num_layers == 1:
+            return first
+        return first + block(width).beside(0 if pricer.grad else state).times(self.num_layers - 1)
 
     def _materialize_dense(self, channels: int) -> int:
         return self._first.materialize(channels)

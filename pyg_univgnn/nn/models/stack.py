@@ -8,9 +8,11 @@ from pyg_univgnn.nn.weights import reset_descendants
 class StackedModel(Model):
     """Takes the four counts of PyG's ``GIN``."""
 
+    _is_deep = True
+
     def __init__(
         self,
-        in_channels: int,
+        in_channels: int | tuple[int, int],
         hidden_channels: int,
         num_layers: int,
         out_channels: int | None,

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from pyg_univgnn.algebra.cost import Cost, Pricer
+from pyg_univgnn.algebra.pricing import Pricer, Usage
 from pyg_univgnn.kernels.activation import Activation
 from pyg_univgnn.nn.models.dense_input import DenseInputModel
 from pyg_univgnn.nn.universal_layer import UniversalLayer
@@ -37,7 +37,7 @@ class UniversalGNN(DenseInputModel):
 
     def __init__(
         self,
-        in_channels: int,
+        in_channels: int | tuple[int, int],
         hidden_channels: int | Sequence[int],
         out_channels: int,
         *,
@@ -75,11 +75,14 @@ class UniversalGNN(DenseInputModel):
         return self.layer.bias.dtype
 
     def _rows(self, inputs: SparseBatch) -> Tensor:
-        return self._at_level(self.layer(densify(inputs))._packed(), inputs.edges)
+        rows = self.layer(densify(inputs)).values
+        return rows.index_select(0, inputs.edges.rows()) if self.level == "edge" else rows
 
-    def _price_body(self, pricer: Pricer) -> Cost:
-        tables = pricer.tensor(2, 0)  # The layer counts the values.
-        return tables + self.layer._price(pricer.census)
+    def _node_states(self, inputs: SparseBatch) -> Tensor:
+        return self.layer._hidden_at_nodes(densify(inputs))
+
+    def _price_body(self, pricer: Pricer) -> Usage:
+        return self._price_dense(pricer, self.layer._price)
 
     def _materialize_dense(self, channels: int) -> int:
         self.layer._materialize(channels)

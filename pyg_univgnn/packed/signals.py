@@ -1,0 +1,34 @@
+"""Several signals on the same graphs, as one batch with a copy of the graphs for each."""
+
+import torch
+from torch import Tensor
+
+from pyg_univgnn.packed.graphs import Edges, Graphs
+from pyg_univgnn.packed.pyg_arguments import SparseBatch
+from pyg_univgnn.packed.tables import table
+
+
+def copy_for_signals(inputs: SparseBatch) -> SparseBatch:
+    """The graphs, nodes and edges of one signal come before those of the next."""
+    if not (signals := inputs.signals):
+        return inputs
+    return SparseBatch(
+        _copies(inputs.edges, signals.numel()),
+        inputs.x.flatten(end_dim=-2),
+        inputs.edge_weight.repeat(signals.numel()),
+        inputs.edge_attr.expand(*signals, -1, -1).flatten(end_dim=-2),
+        signals,
+    )
+
+
+def split_signals(rows: Tensor, signals: torch.Size) -> Tensor:
+    """An output for those copies, with the leading axes of ``x``."""
+    return rows.unflatten(0, (*signals, -1)) if signals else rows
+
+
+@table
+def _copies(edges: Edges, count: int) -> Edges:
+    graphs, copy = edges.graphs, torch.arange(count, device=edges.index.device).unsqueeze(1)
+    batch = graphs.batch + copy * graphs.batch_size
+    index = edges.index.unsqueeze(1) + copy * len(graphs.batch)
+    return Edges(index.flatten(1), Graphs(batch.flatten(), count * graphs.batch_size))
