@@ -86,6 +86,10 @@ class Census:
             self._rows[order] = sum(count * n**order for n, count in self.groups)
         return self._rows[order]
 
+    def output_rows(self, order: int) -> int:
+        """With a row for each merged graph too."""
+        return self.rows(order) if order else self.num_graphs
+
     def __str__(self) -> str:
         if self.num_graphs == 1:
             return f"one graph of {self.largest} nodes"

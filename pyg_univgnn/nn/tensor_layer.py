@@ -58,5 +58,5 @@ class TensorLayer(torch.nn.Module):
 
     def _cost(self, census: Census, grad: bool) -> Cost:
         pricer = Pricer(census, self._dtype.itemsize, grad)
-        rows = census.rows(self.out_order) if self.out_order else census.num_graphs
+        rows = census.output_rows(self.out_order)
         return pricer.cost(self._price(pricer) + pricer.output(rows, self.out_channels))

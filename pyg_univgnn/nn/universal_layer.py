@@ -140,7 +140,8 @@ class UniversalLayer(TensorLayer):
             total += pricer.lift(lift._plan, lift.in_channels, width, min(plan.in_rank, plan.order))
             total += price_hidden(pricer, plan, self.act, self.aggr, width, self.bias)
             total += pricer.project(project._plan, width, project.out_channels)
-        return total.beside(pricer.size(self.out_order, (len(self._plans) - 1) * self.out_channels))
+        rows = pricer.census.output_rows(self.out_order) if len(self._plans) > 1 else 0
+        return total.beside(pricer.bytes(len(self._plans) * rows * self.out_channels))
 
 
 def _maps(by_order: ModuleDict) -> list[EquivariantLinear]:

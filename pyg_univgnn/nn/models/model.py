@@ -100,11 +100,9 @@ class Model(PyGModule):
     def _price(self, pricer: Pricer) -> Usage:
         if self.level == "edge":
             return self._price_body(pricer)
-        rows = pricer.census.rows(self._out_order)
-        output = pricer.output(
-            rows if self._out_order else pricer.census.num_graphs, self.out_channels
-        )
-        return self._price_body(pricer) + self._price_head(pricer, rows).released() + output
+        head = self._price_head(pricer, pricer.census.rows(self._out_order)).released()
+        output = pricer.output(pricer.census.output_rows(self._out_order), self.out_channels)
+        return self._price_body(pricer) + head + output
 
     def _price_edges(self, pricer: Pricer, edges: Edges) -> Usage:
         count, census = edges.index.size(1), pricer.census
