@@ -27,11 +27,15 @@ MODULES = {
 
 
 def prepare(
-    module: torch.nn.Module, sizes: Sequence[int], grad: bool, degree: int = 4
+    module: torch.nn.Module,
+    sizes: Sequence[int],
+    grad: bool,
+    degree: int = 4,
+    input_grad: bool = True,
 ) -> tuple[Callable[[], None], int]:
     """A step on random graphs whose index tables are not yet built, and the bytes estimated."""
     batch = torch.repeat_interleave(torch.tensor(sizes))
-    like = {"dtype": next(module.parameters()).dtype, "requires_grad": True}
+    like = {"dtype": next(module.parameters()).dtype, "requires_grad": input_grad}
     if isinstance(module, MessagePassing):
         graphs = zip(sizes, accumulate(sizes, initial=0), strict=False)
         edges = [first + torch.randint(n, (2, n * min(degree, n))) for n, first in graphs]
@@ -43,7 +47,7 @@ def prepare(
         GraphTensor.from_set(torch.ones(1))
         dense = [torch.randn(*[n] * module.in_order, module.in_channels) for n in sizes]
         x = GraphTensor.from_list(dense)
-        cost = module.estimate_cost(sizes, grad=grad)
+        cost = module.estimate_cost(sizes, grad=grad, input_grad=input_grad)
         call = partial(module, x.with_values(torch.randn(x.values.shape, **like)))
 
     def step() -> None:

@@ -2,9 +2,11 @@
 
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from heapq import heapify, heappop, heappush
 from itertools import accumulate
 from math import ceil
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -81,25 +83,34 @@ class BudgetBatchSampler(Sampler[list[int]]):
         """
         self.epoch, self._counts_passes = check_count("epoch", epoch), False
 
-    @property
-    def sampler(self) -> "BudgetBatchSampler":
+    @cached_property
+    def sampler(self) -> SimpleNamespace:
         """Where Lightning looks for ``set_epoch``, so that a resumed run goes on to new orders."""
-        return self
+        return SimpleNamespace(set_epoch=self._count_from)
 
     def __len__(self) -> int:
         return self._steps
 
     def __iter__(self) -> Iterator[list[int]]:
-        # A generator: a DataLoader with workers also makes an iterator that it never reads.
-        epoch, count = self.epoch, self._steps * self.num_replicas
-        if self.shuffle and self._counts_passes:
-            self.epoch += 1
+        return self._next_pass() if self.shuffle and self._counts_passes else self._pass(self.epoch)
+
+    def _count_from(self, epoch: int) -> None:
+        if self._counts_passes:
+            self.epoch = epoch
+
+    def _next_pass(self) -> Iterator[list[int]]:
+        """It counts when first read: a DataLoader with workers also makes one that never is."""
+        self.epoch += 1
+        yield from self._pass(self.epoch - 1)
+
+    def _pass(self, epoch: int) -> Iterator[list[int]]:
+        count = self._steps * self.num_replicas
         trials = range(_SHUFFLES_PER_EPOCH if self.shuffle else 0)
         packings = (self._pack(self._order(epoch, trial)) for trial in trials)
         batches = next((each for each in packings if len(each) <= count), None)
         if batches is None:
             batches = self._shuffled([list(batch) for batch in self._sure_packing], epoch, 0)
-        yield from self._split(batches, count)[self.rank :: self.num_replicas]
+        return iter(self._split(batches, count)[self.rank :: self.num_replicas])
 
     def _order(self, epoch: int, trial: int) -> list[int]:
         return self._shuffled(list(range(len(self._costs))), epoch, trial)

@@ -9,6 +9,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from benchmarks.estimates import prepare
+from pyg_univgnn import set_limits
 from pyg_univgnn.kernels import memory
 from pyg_univgnn.nn import (
     IGN,
@@ -91,5 +92,26 @@ def test_the_estimate_covers_the_tensors_alive(make, n, degree, shape, grad, mon
     sizes = [n // 2, n // 3, n // 2] if shape == "smaller graphs" else [n]
     step, estimate = prepare(make().double() if shape == "float64" else make(), sizes, grad, degree)
     with LiveBytes() as allocated:
+        step()
+    assert 1 <= estimate / allocated.peak <= 2.5
+
+
+@pytest.mark.parametrize(
+    ("make", "n", "degree"),
+    [
+        case(EquivariantLinear, 16, 16, n=200),
+        case(EquivariantLinear, 64, 1, n=200),
+        case(EquivariantLinear, 64, 8, out_order=1, n=200),
+        case(EquivariantLinear, 32, 8, out_order=1, aggr="max", n=200),
+        case(UniversalLayer, 64, 8, 8, n=200),
+        case(UniversalLayer, 8, 32, 8, in_order=1, order=3, n=100),
+        case(KroneckerLayer, 64, 4, 4, n=150),
+        case(UniversalConv, 64, 16, n=200),
+        case(UniversalGNN, 32, 8, 4, n=200),
+    ],
+)
+def test_a_first_layer_has_no_gradient_for_its_input(make, n, degree):
+    step, estimate = prepare(make(), [n], True, degree, input_grad=False)
+    with set_limits(memory=estimate), LiveBytes() as allocated:
         step()
     assert 1 <= estimate / allocated.peak <= 2.5

@@ -144,7 +144,8 @@ def test_a_limit_is_a_positive_number(limit):
 
 
 @pytest.mark.parametrize(
-    ("order", "width", "sizes"), [(2, 64, [2708]), (3, 128, [620] + [40] * 127), (4, 64, [198])]
+    ("order", "width", "sizes"),
+    [(2, 64, [2708]), (3, 32, [100] * 400), (3, 128, [620] + [40] * 127), (4, 64, [198])],
 )
 def test_the_default_limits_admit_real_use(order, width, sizes):
     cost = UniversalConv(width, width, order=order).estimate_cost(sizes)

@@ -100,6 +100,10 @@ def test_set_epoch_holds_until_it_is_called_again():
     list(sampler)
     sampler.set_epoch(2)
     assert list(sampler) == list(sampler) == epochs(3)[2]
+    begun = iter(sampler)
+    sampler.set_epoch(1)
+    sampler.sampler.set_epoch(0)
+    assert [list(sampler), list(begun)] == epochs(3)[1:]
 
 
 @pytest.mark.filterwarnings("ignore:This process.*multi-threaded")
@@ -144,7 +148,7 @@ def test_lightning_gets_a_new_order_each_epoch_and_after_resuming(reload_every, 
         )
         trainer.fit(Recorder(), ckpt_path=start)
         trainer.save_checkpoint(tmp_path / "run.ckpt")
-    assert seen == epochs(4)
+    assert [*seen, *(list(trainer.train_dataloader.batch_sampler) for _ in range(2))] == epochs(6)
 
 
 def test_a_data_loader_gets_the_sizes_after_transforms_and_indexing():

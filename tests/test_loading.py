@@ -57,9 +57,21 @@ def test_part_of_a_models_own_weights_changes_nothing(version, prefix):
     module = construct_saved(case).double()
     module.load_state_dict(case["state_dict"])
     part = keep_in_place(case["state_dict"], lambda name: name.startswith(prefix))
-    for weights in (part, dict(part)):
-        module.load_state_dict(weights, strict=False)
-        assert_close(output(module, inputs), case["output"])
+    module.load_state_dict(dict(part), strict=False)
+    assert_close(output(module, inputs), case["output"])
+
+
+@pytest.mark.parametrize(("version", "eps"), [("0.3.0", 1e-5), ("0.4.0", 0.02)])
+def test_an_old_file_cut_down_in_place_could_be_either_version(version, eps):
+    case, inputs = saved_deep_model(version)
+    module, state = construct_saved(case).double(), case["state_dict"]
+    module.load_state_dict({n: w for n, w in state.items() if n.startswith("lin_")}, strict=False)
+    keep_in_place(state, lambda name: name.startswith(("embedding.", "blocks.")))
+    with pytest.raises(RuntimeError, match=r"0\.3 or 0\.4.*epsilon.*add '_extra_state': 0.02"):
+        module.load_state_dict(state, strict=False)
+    state["_extra_state"] = eps
+    module.load_state_dict(state, strict=False)
+    assert_close(output(module, inputs), case["output"])
 
 
 def test_weights_of_version_3_are_known_without_their_last_layer():

@@ -277,12 +277,19 @@ def test_integer_features_are_cast(kind, dtype):
 
 
 @every_kind
-@pytest.mark.parametrize("types", [[1, 1, 1], [0, 2, 1], [False] * 3])
+@pytest.mark.parametrize("types", [[0, 0, 0], [1, 1, 1], [0, 2, 1], [False] * 3])
 def test_integer_edge_types_are_not_taken_for_batch(kind, types):
     module, graph = build(kind, edge_dim=1), plain_graph(3).edge_subgraph(torch.arange(3))
     out = module(graph.x, graph.edge_index, edge_attr=torch.tensor(types))
     graph.edge_attr = torch.tensor(types, dtype=torch.float64).unsqueeze(1)
     assert_close(rows(out), right_output(module, [graph]))
+
+
+@pytest.mark.parametrize("first", [0, 1])
+def test_batch_is_not_taken_for_as_many_edge_types(first):
+    x, edge_index = torch.randn(4, 3), torch.tensor([[0, 1, 2, 3], [1, 0, 3, 2]])
+    with pytest.raises(TypeError, match="batch=batch"):
+        build("conv-2", edge_dim=1)(x, edge_index, first + torch.tensor([0, 0, 1, 1]))
 
 
 @pytest.mark.parametrize("kind", [kind for kind in KINDS if level_of(kind) != "pair"])

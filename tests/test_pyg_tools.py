@@ -23,7 +23,14 @@ from torch_geometric.data import Batch, Data, HeteroData
 from torch_geometric.data.hypergraph_data import HyperGraphData
 from torch_geometric.explain import Explainer, GNNExplainer, PGExplainer
 from torch_geometric.explain.algorithm.utils import clear_masks, set_masks
-from torch_geometric.nn import HeteroConv, Sequential, summary, to_hetero, to_hetero_with_bases
+from torch_geometric.nn import (
+    HeteroConv,
+    MessagePassing,
+    Sequential,
+    summary,
+    to_hetero,
+    to_hetero_with_bases,
+)
 from torch_geometric.utils import get_embeddings
 
 from pyg_univgnn import GraphTensor
@@ -112,6 +119,21 @@ def test_pyg_gets_node_embeddings_at_every_level_and_other_hooks_the_output(make
     assert_close(rows(seen[0]), rows(module(graphs[0].x, graphs[0].edge_index)))
 
 
+def test_node_embeddings_follow_what_a_subclass_passes_on():
+    class Encoded(UniversalGNN):
+        def forward(self, x, edge_index, batch):
+            return super().forward(10 * x[:, :2], edge_index, batch=batch)
+
+    data = Batch.from_data_list([plain_graph(4), plain_graph(3)])
+    module, plain = Encoded(2, 4, 1, level="graph"), UniversalGNN(2, 4, 1, level="graph")
+    plain.load_state_dict(module.state_dict())
+    states = get_embeddings(module, data.x, data.edge_index, data.batch)
+    module(data.x, data.edge_index, data.batch)  # The hook is gone, and appends no more.
+    assert_close(
+        states, get_embeddings(plain, 10 * data.x[:, :2], data.edge_index, batch=data.batch)
+    )
+
+
 def test_an_edge_mask_scales_the_edges_of_every_signal():
     module, graph = build("conv-3", edge_dim=2), random_graph(4)
     set_masks(module, torch.rand(graph.num_edges), graph.edge_index)
@@ -184,7 +206,7 @@ def test_bipartite_relations_are_refused(kind):
 )
 def test_tools_that_cannot_work_say_what_to_use(make):
     module, metadata = make(), two_relations(3).metadata()
-    with pytest.raises(TypeError, match=r"cannot be traced.*module of your own.*Sequential"):
+    with pytest.raises(TypeError, match=r"torch.fx.*to_hetero.*module of your own"):
         to_hetero(module, metadata)
     with pytest.raises(TypeError, match="is_leaf_module"):
         torch.fx.symbolic_trace(module)
@@ -212,6 +234,24 @@ def test_the_ways_round_work(kind):
     tracer.is_leaf_module = lambda leaf, name: leaf is module
     traced = torch.fx.GraphModule(Wrapper(module), tracer.trace(Wrapper(module)))
     assert_close(traced(graph.x, graph.edge_index, None), right_output(module, [graph]))
+
+
+def test_to_hetero_takes_graph_tensors_inside_a_message_passing():
+    class Conv(MessagePassing):
+        def __init__(self):
+            super().__init__()
+            self.linear = EquivariantLinear(4, 2, out_order=1).double()
+
+        def forward(self, x, edge_index, batch):
+            return self.linear(GraphTensor.from_pyg(x, edge_index, batch=batch)).values
+
+    data = Batch.from_data_list([two_relations(4), two_relations(3)])
+    with pytest.raises(TypeError, match="inside a subclass of MessagePassing"):
+        to_hetero(Conv(), data.metadata())
+    model, atoms = to_hetero(Wrapper(Conv()), data.metadata()), data["atom"]
+    each = zip(model.layer.values(), data.edge_stores, strict=True)
+    expected = sum(conv(atoms.x, edges.edge_index, atoms.batch) for conv, edges in each)
+    assert_close(model(data.x_dict, data.edge_index_dict, data.batch_dict)["atom"], expected)
 
 
 @every_kind

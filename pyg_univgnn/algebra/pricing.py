@@ -5,7 +5,7 @@ with what those allocate.
 """
 
 from collections.abc import Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from math import factorial
 from typing import NamedTuple
@@ -71,6 +71,8 @@ class Pricer:
     census: Census
     itemsize: int
     grad: bool = False
+    input_grad: bool = True
+    """Whether a backward pass goes on past the weights, to the input of a :meth:`lift`."""
     holds_input: bool = False
     """Whether the input is priced too. It is freed before the last part of its gradient is made."""
 
@@ -138,16 +140,17 @@ class Pricer:
         copied = whole if order < 2 or self.itemsize < 4 else 0  # It is packed, or widened.
         # The input's gradient comes in a second part if some operators carry it through whole.
         parts = 1 + (plan.pool.max_rank == order and not self.holds_input)
-        pooling = self.step(copied + 2 * pooled, whole * (order < 2), parts * whole + 2 * pooled)
-        mixing = self._mix(plan, in_channels, out_channels, top)
-        if not self.grad:
+        inner = replace(self, grad=self.grad and self.input_grad)
+        pooling = inner.step(copied + 2 * pooled, whole * (order < 2), parts * whole + 2 * pooled)
+        mixing = self._mix(plan, in_channels, out_channels, top, inner.grad)
+        if not inner.grad:
             mixing = mixing.beside(copied + pooled)
-        return self.route(plan.pool, order, in_channels, True) + pooling + mixing
+        return inner.route(plan.pool, order, in_channels, True) + pooling + mixing
 
     def project(self, plan: LinearPlan, in_channels: int, out_channels: int) -> Usage:
         """A linear map whose input is already pooled."""
         order, forms = plan.broadcast.order, self.forms(plan.pool, plan.pool.max_rank, in_channels)
-        mixing = self._mix(plan, in_channels, out_channels, order)
+        mixing = self._mix(plan, in_channels, out_channels, order, self.grad)
         return mixing.beside(0 if self.grad else forms) + self._finish(plan, out_channels)
 
     def linear(self, plan: LinearPlan, in_channels: int, out_channels: int) -> Usage:
@@ -174,7 +177,9 @@ class Pricer:
         step += Usage(tables=tuple(Tables(each.axes, order, 1) for each, order in plan.gathers))
         return step + self.route(plan.pool, top, channels, True) + self.layout(highest)
 
-    def _mix(self, plan: LinearPlan, in_channels: int, out_channels: int, top: int) -> Usage:
+    def _mix(
+        self, plan: LinearPlan, in_channels: int, out_channels: int, top: int, to_sources: bool
+    ) -> Usage:
         """Each stage's product, with permuted copies on its narrower side."""
         tables, forward, saved, backward = Usage(), 0, 0, 0
         for stage in plan.stages:
@@ -185,9 +190,11 @@ class Pricer:
             forward += self.size(rank, permuted + (0 if spread and rank else targets))
             own = sources if rank < plan.pool.order else 0  # Or they are the caller's tensor.
             saved += self.size(rank, max(permuted, sources) if spread else own)
-            backward += self.size(rank, permuted + sources)
+            # The weights' gradient needs permuted copies only if the products were permuted.
+            permutes_back = self.grad and (to_sources or not spread)
+            backward += self.size(rank, permuted * permutes_back + sources * to_sources)
             if copies > 1:
-                count = copies * (4 if self.grad else 2 if spread else 3)
+                count = copies * (4 if permutes_back else 2 if spread else 3)
                 work = self.census.rows(rank) * permuted
                 tables += Usage(work=work, tables=(Tables("permutations", rank, count),))
         out = self.forms(plan.broadcast, top, out_channels)

@@ -112,10 +112,11 @@ def price_walks(
     read = comb(plan.order, plan.in_rank)  # The pieces of a walk that repeats no node.
     tables, entry = INDEX_BYTES * (2 * read + max_steps + 2), pricer.bytes(channels)
     listing = INDEX_BYTES * (4 * len(plan.broadcast.forms(plan.in_rank)) + 6 * plan.order)
+    totals = 2 * pricer.forms(plan.broadcast, plan.in_rank, channels)
     step = pricer.step(
         first * max(listing, 3 * entry) + later * tables,
         first * 2 * entry,
-        first * (2 + read) * entry + later * (tables + 2 * entry),
+        first * (2 + read) * entry + later * (tables + 2 * entry) + (totals if later else 0),
         count * channels * ENTRIES_PER_WALK,
     )
     return step + Usage(first * tables + INDEX_BYTES * (3 + max_steps) * edges.index.size(1))

@@ -1,6 +1,7 @@
 """The general permutation-equivariant linear layer."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any, Literal, NamedTuple, overload
 
 import torch
@@ -18,9 +19,8 @@ from pyg_univgnn.kernels.extremes import EXTREMES, pool_extremes
 from pyg_univgnn.kernels.mix import Term, mix, product_dtype, split_terms
 from pyg_univgnn.kernels.routes import pool_all
 from pyg_univgnn.nn.tensor_layer import TensorLayer
-from pyg_univgnn.nn.tracing import refuse_proxy
 from pyg_univgnn.nn.weights import by_stage, check_basis, materialize, to_diagram
-from pyg_univgnn.packed.arguments import check_width
+from pyg_univgnn.packed.arguments import check_width, refuse_proxy_input
 from pyg_univgnn.packed.graphs import Graphs
 from pyg_univgnn.packed.tables import uncompiled
 from pyg_univgnn.packed.tensor import GraphTensor
@@ -149,9 +149,9 @@ class EquivariantLinear(TensorLayer):
         whole = pricer.size(self.in_order, self.in_channels)
         negated = whole * (self.aggr == "min")
         copy = whole * (self.out_order >= self.in_order)
-        return total.beside(0 if pricer.grad else copy) + pricer.step(
-            negated + 2 * copy, negated, 4 * whole
-        )
+        pooling = replace(pricer, grad=pricer.grad and pricer.input_grad)
+        extremes = pooling.step(negated + 2 * copy, negated, 4 * whole)
+        return total.beside(0 if pooling.grad else copy) + extremes
 
     def _weight_shape(self, in_channels: int) -> tuple[int, int, int]:
         count = len(self._plan.fan_in)
@@ -195,7 +195,7 @@ class EquivariantLinear(TensorLayer):
         return Pooled(pool_all(route, layout, x._packed(), x.order, self.aggr == "mean"), x._graphs)
 
     def _check_shape(self, x: GraphTensor) -> None:
-        refuse_proxy(self, x)
+        refuse_proxy_input("x", x)
         if not isinstance(x, GraphTensor):
             raise TypeError(
                 f"x is a {type(x).__name__}, expected a GraphTensor; build one with "

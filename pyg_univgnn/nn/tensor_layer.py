@@ -25,7 +25,11 @@ class TensorLayer(torch.nn.Module):
     __prepare_scriptable__ = refuse_script
 
     def estimate_cost(
-        self, sizes: int | Sequence[int] | Tensor, *, grad: bool | None = None
+        self,
+        sizes: int | Sequence[int] | Tensor,
+        *,
+        grad: bool | None = None,
+        input_grad: bool = True,
     ) -> Cost:
         """What ``forward`` compares with the limits, for graphs with these numbers of nodes.
 
@@ -33,10 +37,11 @@ class TensorLayer(torch.nn.Module):
             sizes: The nodes in one graph, or in each graph of a batch.
             grad: Whether a backward pass can follow. By default it can, unless gradients are
                 switched off here or all the weights are frozen.
+            input_grad: Whether that pass reaches the input, as in any layer but the first.
         """
         check_known(in_channels=cast(int, self.in_channels))
         census = Census.of(sizes, merge=self.in_order > 0)
-        return self._cost(census, records_graph(self) if grad is None else grad)
+        return self._cost(census, records_graph(self) if grad is None else grad, input_grad)
 
     @property
     @abstractmethod
@@ -53,10 +58,11 @@ class TensorLayer(torch.nn.Module):
         """``x``, on graphs whose layout has a row for each of its own."""
         census = x._graphs.layout.census
         census = census if x.order else census.unmerged()
-        check_cost(self._cost(census, records_graph(self, x.values)), self._name(), census)
+        cost = self._cost(census, records_graph(self, x.values), x.values.requires_grad)
+        check_cost(cost, self._name(), census)
         return x if x.order else GraphTensor(0, x.values, x._graphs.unmerged())
 
-    def _cost(self, census: Census, grad: bool) -> Cost:
-        pricer = Pricer(census, self._dtype.itemsize, grad)
+    def _cost(self, census: Census, grad: bool, input_grad: bool) -> Cost:
+        pricer = Pricer(census, self._dtype.itemsize, grad, input_grad)
         rows = census.output_rows(self.out_order)
         return pricer.cost(self._price(pricer) + pricer.output(rows, self.out_channels))

@@ -165,10 +165,10 @@ class UniversalConv(PyGModule):
         total = pricer.lift(lift._plan, lift.in_channels, width, plan.in_rank).beside(dense)
         if self.lift_nodes is not None:
             total += pricer.lift(self.lift_nodes._plan, self.in_channels, width, 1)
-        total += price_hidden(pricer, plan, self.act, "mean", width, self.lin_walks.weight)
-        total += pricer.project(self.project._plan, width, self.out_channels).beside(pieces)
+        hidden = price_hidden(pricer, plan, self.act, "mean", width, self.lin_walks.weight)
         # The walks have a gradient of the pieces too, which is as large however few the edges.
-        total += pricer.step(backward=3 * pieces)
+        total += hidden.beside(pieces if pricer.grad else 0)
+        total += pricer.project(self.project._plan, width, self.out_channels).beside(pieces)
         nodes = pricer.size(1, 3 * (self._max_steps * width + self.out_channels))
         return total.beside(nodes) + pricer.output(pricer.census.rows(1), self.out_channels)
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.fx import Proxy
 
 from pyg_univgnn.algebra.cost import Cost
 from pyg_univgnn.algebra.limits import check_cost
@@ -15,8 +16,19 @@ NUMBERING_BYTES = 96
 """What ``Graphs`` takes for each node and each graph, while it sorts them."""
 
 
+def refuse_proxy_input(name: str, value: Any) -> None:
+    if isinstance(value, Proxy):
+        raise TypeError(
+            f"{name} is being traced by torch.fx, as in to_hetero, which cannot follow a "
+            f"GraphTensor. Build and use that inside a subclass of MessagePassing, and give "
+            f"to_hetero a module of your own that calls it; give torch.fx a Tracer whose "
+            f"is_leaf_module is true of it"
+        )
+
+
 def check_tensor(name: str, value: Any) -> Tensor:
     if not isinstance(value, Tensor):
+        refuse_proxy_input(name, value)
         raise TypeError(
             f"{name} is a {type(value).__name__}, expected a torch.Tensor{_conversion(name, value)}"
         )

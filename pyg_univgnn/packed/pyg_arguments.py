@@ -97,7 +97,11 @@ def check_pyg(
     with _explaining_axes(x):
         edges = _check_edges(edge_index, batch, batch_size, num_nodes)
     for name, value in third_places.items():
-        _refuse_misplaced_batch(name, value, edges, exact=batch is not None or bool(num_nodes))
+        exact, expected = (
+            batch is not None or bool(num_nodes),
+            name == "edge_attr" and bool(edge_dim),
+        )
+        _refuse_misplaced_batch(name, value, edges, exact, expected)
 
     num_edges = edges.index.size(1)
     edge_weight = _check_edge_weight(edge_weight, num_edges)
@@ -304,8 +308,13 @@ def _widest_float(features: Sequence[Tensor | None], edge_weight: Tensor | None)
     return reduce(torch.promote_types, dtypes or [torch.get_default_dtype()])
 
 
-def _refuse_misplaced_batch(name: str, value: Any, edges: Edges, exact: bool) -> None:
-    """Unless the number of nodes is ``exact``, there may be more than the edges show."""
+def _refuse_misplaced_batch(
+    name: str, value: Any, edges: Edges, exact: bool, expected: bool
+) -> None:
+    """Unless the number of nodes is ``exact``, there may be more than the edges show.
+
+    A vector that is ``expected`` on the edges must split them into several graphs to be refused.
+    """
     if not isinstance(value, Tensor) or value.dim() != 1:
         return
     if value.is_floating_point() or value.is_complex() or value.dtype == torch.bool:
@@ -316,7 +325,7 @@ def _refuse_misplaced_batch(name: str, value: Any, edges: Edges, exact: bool) ->
     if len(value) == edges.index.size(1):
         # Integers are valid on edges, so these must also make sense as graph ids.
         owners = value[edges.index]
-        if (owners != owners[0]).any() or value.all():
+        if (owners != owners[0]).any() or (len(owners.unique()) == 1 if expected else value.all()):
             return
     raise TypeError(
         f"{name} holds one integer for each node, as batch does; "

@@ -47,7 +47,9 @@ def price_scratch(pricer: Pricer, plan: HiddenPlan, channels: int) -> tuple[int,
     most = THREADS_PER_GRAPH * census.rows(3) // max(census.largest**3, 1)
     threads = min(count_threads(census, width), max(most, 1))
     planes = pricer.bytes(census.largest**2 * (3 * WIDTH * threads + width * (threads - 1)))
-    return padded + planes, 2 * padded + planes
+    planes += pricer.bytes(threads * 3 * BLOCK * JK * census.largest * WIDTH)
+    # The forward pass leaves a third of the planes untouched, and the system does not back them.
+    return padded + planes * 3 // 4, 2 * padded + planes
 
 
 class _Side(NamedTuple):

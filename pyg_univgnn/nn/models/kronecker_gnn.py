@@ -173,32 +173,36 @@ class KroneckerGNN(StackedModel):
         metadata: Mapping[str, Any],
         strict: bool,
         missing_keys: list[str],
-        *args: Any,
+        unexpected_keys: list[str],
+        errors: list[str],
     ) -> None:
         key = prefix + _EPS_KEY
-        if key not in state_dict and self._is_from_version_3(state_dict, prefix, metadata):
-            state_dict = {key: UNSAVED_EPS, **state_dict}
-        super()._load_from_state_dict(state_dict, prefix, metadata, strict, missing_keys, *args)
+        has_blocks = any(name.startswith(f"{prefix}blocks.") for name in state_dict)
+        # A dict that was built by hand has no version.
+        if key not in state_dict and has_blocks and metadata.get("version") == 1:
+            body = (name for name, _ in self.named_parameters() if not name.startswith("lin_out."))
+            if all(prefix + name in state_dict for name in body):
+                state_dict = {key: UNSAVED_EPS, **state_dict}
+            else:
+                errors.append(
+                    f"This is part of a state_dict of version 0.3 or 0.4, and does not say which "
+                    f"epsilon KroneckerGNN's norms had; {_how_to_add(key)}"
+                )
+        reports = missing_keys, unexpected_keys, errors
+        super()._load_from_state_dict(state_dict, prefix, metadata, strict, *reports)
         if key in missing_keys:
             missing_keys[missing_keys.index(key)] = _MissingEps(key)
-
-    def _is_from_version_3(
-        self, state_dict: Mapping[str, Any], prefix: str, metadata: Mapping[str, Any]
-    ) -> bool:
-        """A dict built by hand has no version, and one that lacks more than the last layer may be
-        version 0.4's with the epsilon filtered out.
-        """
-        names = (name for name, _ in self.named_parameters() if not name.startswith("lin_out."))
-        return metadata.get("version") == 1 and all(prefix + name in state_dict for name in names)
 
 
 class _MissingEps(str):
     """The key, explained in torch's error. Only torch knows whether a missing key is an error."""
 
     def __format__(self, spec: str) -> str:
-        key = str(self)
         return (
-            f"{key} (the epsilon of KroneckerGNN's norms, which is not a parameter. Pass "
-            f"strict=False to keep this model's, or add {key!r}: {EPS} to the weights, or "
-            f"{UNSAVED_EPS} if version 0.3 trained them)"
+            f"{self!s} (the epsilon of KroneckerGNN's norms, which is not a parameter. Pass "
+            f"strict=False to keep this model's, or {_how_to_add(str(self))})"
         )
+
+
+def _how_to_add(key: str) -> str:
+    return f"add {key!r}: {EPS} to the weights, or {UNSAVED_EPS} if version 0.3 trained them"

@@ -1,8 +1,8 @@
 """What the models share: the arguments of PyG's ``GIN``, and an output at one of four levels."""
 
 from abc import abstractmethod
+from collections import OrderedDict
 from collections.abc import Callable
-from inspect import signature
 from typing import Any, Final
 
 from torch import Tensor
@@ -31,6 +31,7 @@ class Model(PyGModule):
     out_channels: int
     supports_edge_weight: Final[bool] = True
     supports_edge_attr: Final[bool] = True
+    _node_hooks: dict[int, Callable[..., Any]] | None = None
 
     def __init__(
         self, in_channels: int | tuple[int, int], level: str, edge_dim: int | None
@@ -50,6 +51,9 @@ class Model(PyGModule):
         batch_size: int | None = None,
     ) -> Tensor | GraphTensor:
         inputs = self._read(x, edge_index, edge_weight, edge_attr, batch, batch_size)
+        for hook in (self._node_hooks or {}).values():
+            states = inputs.graphs.unpack(self._node_states(inputs), 1)
+            hook(self, (x, edge_index), split_signals(states, inputs.signals))
         if self.level != "pair":
             return split_signals(self._rows(inputs), inputs.signals)
         if inputs.signals:
@@ -66,14 +70,10 @@ class Model(PyGModule):
         if self.level == "node" or getattr(hook, "__module__", "") != get_embeddings.__module__:
             return super().register_forward_hook(hook, **options)
 
-        def on_nodes(model: Model, args: Any, kwargs: Any, _: object) -> None:
-            given = signature(Model.forward).bind(model, *args, **kwargs)
-            given.apply_defaults()
-            inputs = model._read(*given.args[1:])
-            states = inputs.graphs.unpack(model._node_states(inputs), 1)
-            hook(model, args, split_signals(states, inputs.signals))
-
-        return super().register_forward_hook(on_nodes, with_kwargs=True)
+        self._node_hooks = self._node_hooks or OrderedDict()
+        handle = RemovableHandle(self._node_hooks)
+        self._node_hooks[handle.id] = hook
+        return handle
 
     @abstractmethod
     def _rows(self, inputs: SparseBatch) -> Tensor:
