@@ -115,3 +115,20 @@ def test_a_first_layer_has_no_gradient_for_its_input(make, n, degree):
     with set_limits(memory=estimate), LiveBytes() as allocated:
         step()
     assert 1 <= estimate / allocated.peak <= 2.5
+
+
+@pytest.mark.parametrize("level", ["graph", "node"])
+@pytest.mark.parametrize(
+    ("model", "head"), [(KroneckerGNN, "lin_out"), (IGN, "head"), (PPGN, "heads")]
+)
+def test_training_only_the_readout_keeps_no_pairs(model, head, level):
+    module = model(8, 32, 4, 1, level=level).requires_grad_(False)
+    getattr(module, head).requires_grad_()
+    step, _ = prepare(module, [150], True, input_grad=False)
+    estimate = module.estimate_cost(150).memory
+    with set_limits(memory=estimate):
+        with LiveBytes() as allocated:
+            step()
+        with pytest.raises(ValueError, match="set_limits"):
+            prepare(module, [150], True)[0]()
+    assert 1 <= estimate / allocated.peak <= 2.5

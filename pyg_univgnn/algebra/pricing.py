@@ -73,6 +73,8 @@ class Pricer:
     grad: bool = False
     input_grad: bool = True
     """Whether a backward pass goes on past the weights, to the input of a :meth:`lift`."""
+    body_grad: bool = True
+    """Whether it goes on past a model's readout."""
     holds_input: bool = False
     """Whether the input is priced too. It is freed before the last part of its gradient is made."""
 

@@ -52,12 +52,14 @@ class PyGModule(MessagePassing):  # type: ignore[misc]
         Args:
             sizes: The nodes in one graph, or in each graph of a batch.
             edge_index: The batch's edges. Without them, what they add is left out.
-            grad: Whether a backward pass can follow. By default it can, unless gradients are
-                switched off here or all the weights are frozen.
+            grad: Whether a backward pass can follow. By default it reaches the weights that are
+                not frozen, unless gradients are switched off here.
         """
         check_known(in_channels=self.in_channels, edge_dim=self.edge_dim)
         census = Census.of(sizes)
-        pricer = Pricer(census, self._dtype.itemsize, records_graph(self) if grad is None else grad)
+        pricer = (
+            self._pricer(census) if grad is None else Pricer(census, self._dtype.itemsize, grad)
+        )
         usage = self._price(pricer)
         if edge_index is not None:
             usage += self._price_edges(pricer, check_edge_list(edge_index, census.rows(1)))
@@ -78,6 +80,9 @@ class PyGModule(MessagePassing):  # type: ignore[misc]
     def _third_is_weight(self) -> bool:
         """Whether a floating vector in ``edge_attr`` was meant as ``edge_weight``."""
         return False
+
+    def _pricer(self, census: Census, *inputs: Tensor) -> Pricer:
+        return Pricer(census, self._dtype.itemsize, records_graph(self, *inputs))
 
     @abstractmethod
     def _price(self, pricer: Pricer) -> Usage: ...
@@ -122,8 +127,7 @@ class PyGModule(MessagePassing):  # type: ignore[misc]
         if self.explain:
             inputs = self._mask_edges(inputs)
         census = inputs.graphs.layout.census.times(inputs.signals.numel())
-        grad = records_graph(self, inputs.x, inputs.edge_weight, inputs.edge_attr)
-        pricer = Pricer(census, self._dtype.itemsize, grad)
+        pricer = self._pricer(census, inputs.x, inputs.edge_weight, inputs.edge_attr)
         # The sizes alone come first: pricing millions of edges takes a while itself.
         usage = self._price(pricer)
         check_cost(pricer.cost(usage, self._is_deep), self, census)

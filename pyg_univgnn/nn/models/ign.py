@@ -38,6 +38,8 @@ class IGN(MaximaModel):
     torch.Size([1, 2])
     """
 
+    _body = ("layers",)
+
     def __init__(
         self,
         in_channels: int | tuple[int, int],

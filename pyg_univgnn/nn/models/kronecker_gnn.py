@@ -65,6 +65,7 @@ class KroneckerGNN(StackedModel):
     torch.Size([1, 2])
     """
 
+    _body = "embedding", "blocks"
     _eps = UNSAVED_EPS  # For a model that version 0.3 pickled whole.
     _version = 2  # Torch saves it with the weights. It was 1 up to version 0.4.
 

@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from collections import OrderedDict
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, Final
 
 from torch import Tensor
@@ -102,7 +103,8 @@ class Model(PyGModule):
             return self._price_body(pricer)
         head = self._price_head(pricer, pricer.census.rows(self._out_order)).released()
         output = pricer.output(pricer.census.output_rows(self._out_order), self.out_channels)
-        return self._price_body(pricer) + head + output
+        body = self._price_body(replace(pricer, grad=pricer.grad and pricer.body_grad))
+        return body + head + output
 
     def _price_edges(self, pricer: Pricer, edges: Edges) -> Usage:
         count, census = edges.index.size(1), pricer.census

@@ -42,6 +42,8 @@ class PPGN(MaximaModel):
     torch.Size([1, 2])
     """
 
+    _body = ("blocks",)
+
     def __init__(
         self,
         in_channels: int | tuple[int, int],
