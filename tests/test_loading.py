@@ -1,7 +1,5 @@
 """Loading changes what was loaded and nothing else, however the dict was made."""
 
-from copy import deepcopy
-
 import pytest
 import safetensors.torch
 import torch
@@ -107,10 +105,9 @@ def test_safetensors_and_averages_of_state_dicts(kind):
 @pytest.mark.parametrize(("in_channels", "edge_dim"), [(-1, 2), (3, -1), (-1, -1)])
 def test_a_lazy_module_keeps_whatever_part_was_loaded(kind, in_channels, edge_dim):
     weights, data = dict(build(kind, edge_dim=2).named_parameters()), random_batch([3])
-    unloaded = construct(kind, in_channels, edge_dim=edge_dim).double()
     for name in weights:
         for part in ({name}, set(weights) - {name}):
-            lazy = deepcopy(unloaded)
+            lazy = construct(kind, in_channels, edge_dim=edge_dim).double()
             lazy.load_state_dict({each: weights[each] for each in part}, strict=False)
             run(lazy, data)
             assert all(torch.equal(lazy.get_parameter(each), weights[each]) for each in part), name
