@@ -13,7 +13,9 @@ from torch_geometric.data import Batch
 from pyg_univgnn import Cost, GraphTensor, set_limits
 from pyg_univgnn.algebra.cost import format_bytes, format_count
 from pyg_univgnn.nn import (
+    IGN,
     EquivariantLinear,
+    KroneckerGNN,
     KroneckerLayer,
     UniversalConv,
     UniversalGNN,
@@ -209,3 +211,21 @@ def test_sizes_come_in_any_form_and_costs_add():
 def test_figures_are_short():
     assert [format_bytes(count) for count in (12, 999_999, 16e9)] == ["12 bytes", "1 MB", "16 GB"]
     assert format_count(1234 * 10**400) == "1.23e+403"
+
+
+def test_a_model_whose_blocks_were_wrapped_or_removed_is_priced_as_it_stands():
+    class Wrapped(torch.nn.Module):
+        def __init__(self, block):
+            super().__init__()
+            self.block = block
+
+        def forward(self, *arguments):
+            return self.block(*arguments)
+
+    deep, ign, x = KroneckerGNN(1, 4, 2), IGN(1, 4, 2), torch.ones(5, 1)
+    cost, out = deep.estimate_cost(5), deep(x, path(5))
+    deep.blocks[0] = Wrapped(deep.blocks[0])
+    assert deep.estimate_cost(5) == cost
+    assert_close(deep(x, path(5)), out)
+    del ign.layers[1]
+    assert ign.estimate_cost(5) == IGN(1, 4, 1).estimate_cost(5)

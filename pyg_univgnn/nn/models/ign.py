@@ -90,9 +90,8 @@ class IGN(MaximaModel):
         state = pricer.narrow(pricer.size(2, self.hidden_channels))
         relu = pricer.step(2 * state, state, 2 * state)
         total = self._price_dense(pricer, self._layers[0]._price) + relu
-        if self.num_layers > 1:
-            later = (self._layers[1]._price(pricer) + relu).beside(0 if pricer.grad else state)
-            total += later.times(self.num_layers - 1)
+        for layer in self._layers[1:]:
+            total += (layer._price(pricer) + relu).beside(0 if pricer.grad else state)
         work = Usage(work=pricer.census.rows(2) * self.hidden_channels)
         return total + work + self._price_maxima(pricer)
 

@@ -1,7 +1,7 @@
 """The deep model: residual blocks of Kronecker products."""
 
 from collections.abc import Mapping
-from typing import Any, cast
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -147,9 +147,8 @@ class KroneckerGNN(StackedModel):
         features = pricer.size(1, self.in_channels)
         work = 3 * pricer.census.rows(2) * self.hidden_channels
         embedding = pricer.step(2 * features, features, 2 * features, work) + pricer.layout(2)
-        return embedding + cast(KroneckerBlock, self.blocks[0]).price(pricer).times(
-            len(self.blocks)
-        )
+        blocks = (each.price(pricer) for each in self.modules() if isinstance(each, KroneckerBlock))
+        return sum(blocks, embedding)
 
     def _price_reading(self, pricer: Pricer, num_edges: int) -> Usage:
         embedded = pricer.bytes(num_edges * 2 * self.hidden_channels)
