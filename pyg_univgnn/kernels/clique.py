@@ -15,9 +15,8 @@ import torch
 from torch import Tensor
 
 from pyg_univgnn.algebra.pricing import Pricer, Usage
-from pyg_univgnn.kernels.compiled.launch_product import MAX_NODES, compiled_product, is_compiled
+from pyg_univgnn.kernels.compiled.launch_product import compiled_product, is_compiled
 from pyg_univgnn.kernels.compiled.planes import WIDTH
-from pyg_univgnn.kernels.compiled.shares import can_compile
 from pyg_univgnn.kernels.tiles import tile_entries
 from pyg_univgnn.packed.layout import Layout
 from pyg_univgnn.packed.precision import widen
@@ -39,7 +38,7 @@ def clique_product(layout: Layout, sides: Sides, factors: Sequence[Tensor]) -> T
 def price_clique(pricer: Pricer, order: int, channels: int, like: Tensor) -> Usage:
     """The result and the scratch memory of :func:`clique_product`, but not its factors."""
     census, sides = pricer.census, comb(order, 2)
-    if order == 3 and census.largest <= MAX_NODES and can_compile(like):
+    if order == 3 and is_compiled(census, like):
         copies = pricer.size(2, 3 * (channels + -channels % WIDTH)) if channels % WIDTH else 0
     else:
         block = max((count * n**2 for n, count in census.groups), default=0)
@@ -57,7 +56,7 @@ class _Clique(torch.autograd.Function):
         ctx.layout, ctx.sides = layout, sides
         ctx.save_for_backward(*factors)
         factors = tuple(factor.detach().contiguous() for factor in factors)
-        if len(sides) == 2 and is_compiled(layout, factors[0]):
+        if len(sides) == 2 and is_compiled(layout.census, factors[0]):
             return compiled_product(layout, sides, factors)
         out = torch.empty_like(factors[0])
         with torch.autocast(out.device.type, enabled=False):

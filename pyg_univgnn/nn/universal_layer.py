@@ -137,7 +137,7 @@ class UniversalLayer(TensorLayer):
         maps = zip(self._plans.values(), _maps(self.lift), _maps(self.project), strict=True)
         for plan, lift, project in maps:
             width = lift.out_channels
-            total += pricer.lift(lift._plan, lift.in_channels, width, min(plan.in_rank, plan.order))
+            total += pricer.lift(lift._plan, lift.in_channels, width, plan.in_rank)
             total += price_hidden(pricer, plan, self.act, self.aggr, width, self.bias)
             total += pricer.project(project._plan, width, project.out_channels)
         rows = pricer.census.output_rows(self.out_order) if len(self._plans) > 1 else 0

@@ -184,10 +184,11 @@ class GraphTensor:
         graph is the i-th one kept there.
         """
         order = arguments.check_padded(dense, mask)
-        in_turn, graphs = (arguments.check_numbered(mask.sum(1), each) for each in (None, batch))
+        graphs = arguments.check_numbered(mask.sum(1), batch)
         if order == 0:
             return cls(0, arguments.as_floating(dense).clone(), graphs)
-        index = in_turn.padded_index(order, slots=mask.nonzero()[:, 1])
+        places = graphs.batch.argsort(stable=True).argsort()  # The mask lists graph by graph.
+        index = graphs.padded_index(order, slots=mask.nonzero()[places, 1])
         return cls._from_packed(order, arguments.as_floating(dense[index]), graphs)
 
     @uncompiled

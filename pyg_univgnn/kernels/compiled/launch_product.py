@@ -7,6 +7,7 @@ from importlib import import_module
 from torch import Tensor
 from torch.nn.functional import pad
 
+from pyg_univgnn.algebra.cost import Census
 from pyg_univgnn.kernels.compiled.planes import WIDTH
 from pyg_univgnn.kernels.compiled.shares import can_compile, divide, first_rows
 from pyg_univgnn.kernels.compiled.threads import run_together
@@ -17,8 +18,8 @@ MAX_NODES = 160
 """Beyond this a factor leaves the cache, and BLAS gains more than moving the channels costs it."""
 
 
-def is_compiled(layout: Layout, like: Tensor) -> bool:
-    return layout.census.largest <= MAX_NODES and can_compile(like)
+def is_compiled(census: Census, like: Tensor) -> bool:
+    return census.largest <= MAX_NODES and can_compile(like)
 
 
 def compiled_product(

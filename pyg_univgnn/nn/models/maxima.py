@@ -5,7 +5,7 @@ from abc import abstractmethod
 from torch import Tensor
 from torch_geometric.nn import Linear
 
-from pyg_univgnn.algebra.pricing import Pricer, Usage
+from pyg_univgnn.algebra.pricing import INDEX_BYTES, Pricer, Usage
 from pyg_univgnn.kernels.extremes import split_maxima
 from pyg_univgnn.nn.models.dense_input import DenseInputModel
 from pyg_univgnn.nn.models.stack import StackedModel
@@ -32,7 +32,7 @@ class MaximaModel(StackedModel, DenseInputModel):
         state = pricer.size(2, self.hidden_channels)
         if self._out_order == 2:
             return Usage()
-        index = 8 * pricer.census.rows(2)
+        index = INDEX_BYTES * pricer.census.rows(2)
         return pricer.step(state + 3 * index, index, 3 * state) + pricer.layout(2)
 
     def _read_pairs(self, pairs: Tensor, edges: Edges) -> Tensor:
