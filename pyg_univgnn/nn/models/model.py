@@ -39,7 +39,6 @@ class Model(PyGModule):
     ) -> None:
         super().__init__(in_channels, edge_dim)
         self.level = check_choice("level", level, LEVEL_ORDERS)
-        self._out_order = LEVEL_ORDERS[level]
 
     @uncompiled
     def forward(
@@ -75,6 +74,10 @@ class Model(PyGModule):
         handle = RemovableHandle(self._node_hooks)
         self._node_hooks[handle.id] = hook
         return handle
+
+    @property
+    def _out_order(self) -> int:
+        return LEVEL_ORDERS[self.level]
 
     @abstractmethod
     def _rows(self, inputs: SparseBatch) -> Tensor:
