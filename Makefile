@@ -21,7 +21,7 @@ test: $(INSTALLED)
 
 test-scatter: $(SCATTER)/.scatter
 	$(SCATTER)/bin/python -c "import torch_scatter"
-	$(SCATTER)/bin/python -m pytest tests/test_extremes.py
+	$(SCATTER)/bin/python -m pytest tests/ops/test_extremes.py
 
 test-package: $(INSTALLED)
 	.ci/package $(BIN)/python

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import torch
 
+from benchmarks.beside import cases_of, rows_beside
 from benchmarks.cases import CASES, hidden, linear
 from benchmarks.measure import check_agreement, measure
 from benchmarks.report import Result, figure_rows, plot, target_row
@@ -17,6 +18,7 @@ def main() -> None:
     parser.add_argument("--threads", type=int, default=torch.get_num_threads())
     parser.add_argument("--device", default="cpu", help="such as cpu or cuda")
     parser.add_argument("--plot", type=Path, help="image file to draw the comparison in")
+    parser.add_argument("--beside", metavar="COMMIT", help="compare our times with that commit's")
     args = parser.parse_args()
     for start in args.cases:
         if not any(name.startswith(start) for name in CASES):
@@ -31,15 +33,25 @@ def main() -> None:
         check_agreement(hidden([3, 4]))
 
     print(f"torch {torch.__version__}, {args.device}, {args.threads} threads\n")
+    chosen = {
+        name: case for name, case in CASES.items() if name.startswith(tuple(args.cases) or "")
+    }
+    if args.beside:
+        print("| work | contender | ms | ms then | ratio |\n| --- | --- | ---: | ---: | ---: |")
+        with cases_of(args.beside) as earlier:
+            for name in filter(earlier.__contains__, chosen):
+                rows = rows_beside(chosen[name], earlier[name], args.rounds, args.device)
+                print(*rows, sep="\n", flush=True)
+        return
+
     print("| work | contender | ms | peak MB |\n| --- | --- | ---: | ---: |")
     results = []
-    for name, case in CASES.items():
-        if name.startswith(tuple(args.cases) or ""):
-            torch.manual_seed(0)
-            with torch.device(args.device):
-                contenders = case.build()
-            results.append(Result(case, measure(contenders, args.rounds, args.device)))
-            print(*figure_rows(results[-1]), sep="\n", flush=True)
+    for case in chosen.values():
+        torch.manual_seed(0)
+        with torch.device(args.device):
+            contenders = case.build()
+        results.append(Result(case, measure(contenders, args.rounds, args.device)))
+        print(*figure_rows(results[-1]), sep="\n", flush=True)
 
     print("\n| work | figure | measured | target | |\n| --- | --- | --- | --- | --- |")
     for result in results:

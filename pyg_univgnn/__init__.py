@@ -1,5 +1,6 @@
 """Universal invariant and equivariant graph networks of any order, for PyTorch Geometric."""
 
+import sys
 from importlib import import_module
 from typing import TYPE_CHECKING
 
@@ -7,31 +8,39 @@ from pyg_univgnn.algebra.basis import Basis
 from pyg_univgnn.algebra.cost import Cost
 from pyg_univgnn.algebra.limits import set_limits
 
-__version__ = "0.4.0"
+__version__ = "0.5.0"
 __all__ = [
     "Basis",
     "Cost",
     "GraphTensor",
+    "cat",
     "datasets",
     "edit_distance",
+    "einsum",
+    "graph_norm",
     "loader",
+    "max_readout",
     "nn",
     "set_limits",
     "testing",
+    "update_diagonal",
 ]
 
 if TYPE_CHECKING:
     from pyg_univgnn import datasets, loader, nn, testing
     from pyg_univgnn.distance.edit import edit_distance
-    from pyg_univgnn.packed.tensor import GraphTensor
+    from pyg_univgnn.functional import cat, graph_norm, max_readout, update_diagonal
+    from pyg_univgnn.tensor import GraphTensor, einsum
 else:
 
     def __getattr__(name: str) -> object:
         # Imported on first use, so that Basis works without torch.
-        if name == "GraphTensor":
-            return import_module("pyg_univgnn.packed.tensor").GraphTensor
-        if name == "edit_distance":
-            return import_module("pyg_univgnn.distance.edit").edit_distance
         if name in ("datasets", "loader", "nn", "testing"):
             return import_module(f"pyg_univgnn.{name}")
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        if name not in __all__:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        homes = {"GraphTensor": "tensor", "einsum": "tensor", "edit_distance": "distance.edit"}
+        return getattr(import_module(f"pyg_univgnn.{homes.get(name, 'functional')}"), name)
+
+    if "torch" in sys.modules:
+        import_module("pyg_univgnn.nn")  # Registers the operators that an exported program names.

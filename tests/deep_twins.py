@@ -15,6 +15,20 @@ def standard_scores(pairs, eps=0.02):
     return centred / (centred.square().mean((0, 1)) + eps).sqrt()
 
 
+def kronecker_block(block, pairs, act):
+    n, eye = len(pairs), torch.eye(len(pairs))[..., None]
+    scores = standard_scores(pairs)
+    hidden = dense(block.lin_pair, scores)
+    for k, formula in [(3, "ikc,kjc->ijc"), (4, "ikc,ilc,kjc,ljc,klc->ijc")][: len(block.factors)]:
+        factors = [act(dense(layer, scores)) for layer in block.factors[str(k)]]
+        product = torch.einsum(formula, *factors) / n ** ((k - 2) / 2)
+        hidden = hidden + dense(block.lin_products[str(k)], standard_scores(product))
+    pairs = pairs + dense(block.lin_out, act(hidden))
+    nodes = layer_norm(pairs.diagonal().T, pairs.shape[2:])
+    pairs = pairs + eye * dense(block.node_out, act(dense(block.node_in, nodes)))
+    return pairs
+
+
 def kronecker_gnn(model, data, act):
     n, eye = data.num_nodes, torch.eye(data.num_nodes)[..., None]
     features = torch.cat([data.edge_weight[:, None], data.edge_attr], dim=1)
@@ -24,15 +38,7 @@ def kronecker_gnn(model, data, act):
     pairs = along + against.transpose(0, 1) + eye * nodes
 
     for block in model.blocks if n else ():
-        scores = standard_scores(pairs)
-        hidden = dense(block.lin_pair, scores)
-        for k, formula in [(3, "ikc,kjc->ijc"), (4, "ikc,ilc,kjc,ljc,klc->ijc")][: model.order - 2]:
-            factors = [act(dense(layer, scores)) for layer in block.factors[str(k)]]
-            product = torch.einsum(formula, *factors) / n ** ((k - 2) / 2)
-            hidden = hidden + dense(block.lin_products[str(k)], standard_scores(product))
-        pairs = pairs + dense(block.lin_out, act(hidden))
-        nodes = layer_norm(pairs.diagonal().T, pairs.shape[2:])
-        pairs = pairs + eye * dense(block.node_out, act(dense(block.node_in, nodes)))
+        pairs = kronecker_block(block, pairs, act)
 
     rows = pairs[tuple(data.edge_index)] if model.level == "edge" else pairs
     if model.level in ("node", "graph"):

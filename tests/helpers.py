@@ -9,9 +9,15 @@ from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch_geometric.data import Batch, Data
 
+from pyg_univgnn.data.packing import Packing
+
 
 def random_dense(sizes, order, channels, dtype=torch.float64):
     return [torch.randn(*[n] * order, channels, dtype=dtype, requires_grad=True) for n in sizes]
+
+
+def packing_of(sizes):
+    return Packing(torch.tensor(sorted(sizes), dtype=torch.long), torch.device("cpu"))
 
 
 def random_graph(n, channels=3, edge_dim=2):
@@ -81,18 +87,28 @@ def run_python(script, **environment):
     return run_interpreter("-c", script, **environment)
 
 
-class OperationLog(TorchDispatchMode):
+class Observer(TorchDispatchMode):
+    """Sees each of torch's operations, those inside the package's operators too."""
+
+    def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
+        if operation.namespace == "pyg_univgnn":
+            with self:
+                return operation.redispatch(torch.DispatchKeySet(torch.DispatchKey.CPU), *args)
+        result = operation(*args, **(kwargs or {}))
+        self.observe(operation, args, kwargs or {}, result)
+        return result
+
+
+class OperationLog(Observer):
     """Counts torch's operations, backward ones too, and notes the largest tensor that one makes."""
 
     count = 0
     largest = 0
 
-    def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
-        result = operation(*args, **(kwargs or {}))
+    def observe(self, operation, args, kwargs, result):
         self.count += 1
         if isinstance(result, torch.Tensor):
             self.largest = max(self.largest, result.numel())
-        return result
 
 
 def assert_quadratic_memory(run, n):

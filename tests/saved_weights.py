@@ -31,6 +31,7 @@ CASES = [
     ("KroneckerLayer", (6, 1, 1), {"orders": (1, 2), "out_order": 2, "aggr": "sum"}),
     ("KroneckerGNN", (3, 4, 2, 2), {"order": 4, "level": "graph", "edge_dim": 2}),
     ("KroneckerGNN", (3, 4, 1), {"level": "edge", "edge_dim": 2}),
+    ("KroneckerBlock", (6,), {"order": 4}),
     ("PPGN", (3, 3, 2, 2), {"edge_dim": 2}),
     ("IGN", (3, 2, 2, 2), {"level": "graph", "edge_dim": 2, "mlp_channels": (4, 3)}),
 ]

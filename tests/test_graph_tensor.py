@@ -10,9 +10,9 @@ from torch_geometric.nn import DenseGCNConv, GCNConv
 from torch_geometric.utils import to_undirected
 
 from pyg_univgnn import GraphTensor
+from pyg_univgnn.data.graphs import Graphs
+from pyg_univgnn.data.tables import Latest
 from pyg_univgnn.nn import EquivariantLinear
-from pyg_univgnn.packed.graphs import Graphs
-from pyg_univgnn.packed.tables import Latest
 
 SIZES = [3, 1, 0, 4, 2, 3, 0]
 ORDERS = range(5)

@@ -19,6 +19,7 @@ CASES = [
 @pytest.mark.parametrize("lazy", [False, True])
 @pytest.mark.parametrize(("case", "inputs"), CASES)
 def test_saved_weights_give_the_saved_output(case, inputs, lazy, dtype, tolerance):
+    lazy = lazy and case["module"] != "KroneckerBlock"  # Its one width is also the output's.
     module = construct(case | {"args": (-1, *case["args"][1:])} if lazy else case).to(dtype)
     module.load_state_dict(case["state_dict"])
     assert_close(

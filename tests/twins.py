@@ -136,3 +136,13 @@ def universal_gnn(model, data, act):
     """The model's whole output tensor on one graph."""
     out = universal_layer(model.layer, dense_input(data), data.num_nodes, act)
     return out[tuple(data.edge_index)] if model.level == "edge" else out
+
+
+def einsum(equation, tensors, n, mean=False):
+    """On one graph's ``[n, ..., n, C]`` tensors. Identity matrices tie the output's axes."""
+    inputs, output = equation.split("->")
+    places, eye = "ABCDEFGH"[: len(output)], torch.eye(n, dtype=tensors[0].dtype)
+    subscripts = [each + "Z" for each in inputs.split(",")]
+    subscripts += [letter + place for letter, place in zip(output, places, strict=True)]
+    out = torch.einsum(f"{','.join(subscripts)}->{places}Z", *tensors, *[eye] * len(output))
+    return out / max(n, 1) ** len(set(inputs) - set(output + ",")) if mean else out

@@ -10,7 +10,8 @@ import torch
 from torch_geometric.data import Batch, Data
 from tqdm import tqdm
 
-from pyg_univgnn import __version__
+__version__ = "0.4.0"
+"""The last release that changed what a run computes. Runs of earlier ones are not resumed."""
 
 _ORDERLESS = "gin", "ign", "ppgn"
 _PLACES = "device", "out", "root", "file", "splits"

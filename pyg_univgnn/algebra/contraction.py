@@ -1,19 +1,25 @@
-"""Derive the pooled forms of an outer product from its factors, two at a time."""
+"""Plan an einsum, or all the pooled forms of an outer product, as a few small contractions."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
 from itertools import accumulate, combinations, pairwise
+from math import inf
+from string import ascii_letters
 from typing import NamedTuple
 
-from pyg_univgnn.algebra.pooling import Pooling, Route
+from pyg_univgnn.algebra.equation import Equation
+from pyg_univgnn.algebra.partitions import Partition, num_blocks, renumber
+from pyg_univgnn.algebra.pooling import Route
+
+Axes = tuple[int, ...]
 
 
 class Operand(NamedTuple):
     source: int
     """A place among the factors, followed by the results of the steps."""
-    axes: tuple[int, ...]
+    axes: Axes
     """The index on each axis. One that repeats takes a diagonal."""
 
 
@@ -25,15 +31,35 @@ class Contraction(NamedTuple):
     indices: int
 
     @property
-    def is_matrix_product(self) -> bool:
+    def is_product(self) -> bool:
         """Whether a tensor of all the indices would be larger than the operands and the result."""
         return self.indices > max(self.rank, *(len(each.axes) for each in self.operands))
 
     @property
-    def is_triangle(self) -> bool:
-        """Whether it is the product of two matrices."""
-        sides = sorted(sorted(each.axes) for each in self.operands)
-        return self.rank == 2 and sides == [[0, 2], [1, 2]]
+    def equation(self) -> Equation:
+        inputs = ("".join(ascii_letters[i] for i in each.axes) for each in self.operands)
+        return Equation(tuple(inputs), ascii_letters[: self.rank])
+
+
+class EinsumPlan(NamedTuple):
+    """The steps sum. Their ``result`` is then broadcast, and written to a diagonal."""
+
+    steps: tuple[Contraction, ...]
+    result: Operand
+    """Its axes are blocks of ``pattern``."""
+    pattern: Partition
+    """Of the output's letters."""
+
+
+class Slicing(NamedTuple):
+    """How to run a product two operands at a time, on a few values of one index."""
+
+    index: int
+    joins: tuple[tuple[Operand, Operand, Axes], ...]
+    order: int
+    """The most axes that a result has besides ``index``."""
+    indices: int
+    """The most that one join runs over."""
 
 
 @dataclass(frozen=True)
@@ -46,62 +72,88 @@ class ProductPlan:
     """The ``source`` of each form."""
 
     @cached_property
-    def shapes(self) -> Counter[tuple[int, int]]:
-        """How many steps have each ``rank`` and number of ``indices``."""
-        return Counter((step.rank, step.indices) for step in self.steps)
+    def calls(self) -> tuple[tuple[str, Axes], ...]:
+        """Each step's equation and sources."""
+        sources = (tuple(each.source for each in step.operands) for step in self.steps)
+        return tuple(zip((str(step.equation) for step in self.steps), sources, strict=True))
 
     @cached_property
-    def gathers(self) -> set[tuple[Operand, int]]:
-        """Each operand that is rearranged row by row, and the order that it then has."""
-        return {
-            (each, step.indices)
-            for step in self.steps
-            for each in step.operands
-            if not step.is_matrix_product and each.axes != tuple(range(step.indices))
-        }
+    def equations(self) -> Counter[str]:
+        return Counter(equation for equation, _ in self.calls)
 
     @cached_property
-    def temporaries(self) -> list[int]:
-        """The order of each rearranged operand that is kept for the backward pass."""
-        shared, own = set(), []
+    def passes(self) -> Counter[int]:
+        """How often the rows of each order are gone over: for a step, or to rearrange a factor."""
+        shared, own = set(), [step.indices for step in self.steps]
         for step in self.steps:
-            if step.is_matrix_product:
+            if step.is_product:
                 own += [len(each.axes) for each in step.operands]
             elif len(step.operands) > 1:
                 whole = tuple(range(step.indices))
                 shared |= {(each, step.indices) for each in step.operands if each.axes != whole}
-        return own + [indices for _, indices in shared]
+        return Counter(own + [indices for _, indices in shared])
+
+
+@cache
+def plan_einsum(equation: str) -> EinsumPlan:
+    """No step's result is larger than both the output and every operand."""
+    inputs, output = Equation.parse(equation)
+    labels = renumber(map(ord, output + "".join(inputs)))
+    pattern, planner = labels[: len(output)], _Planner(list(map(len, inputs)))
+    result = planner.contract(labels[len(output) :], range(num_blocks(pattern)), bounded=True)
+    return EinsumPlan(tuple(planner.sources), result, pattern)
 
 
 @cache
 def plan_product(orders: tuple[int, ...], out_order: int) -> ProductPlan:
     route, planner = Route(sum(orders), min(sum(orders), out_order)), _Planner(orders)
-    forms = tuple(map(planner.pool, route.forms(route.max_rank)))
+    forms = tuple(planner.contract(*form).source for form in route.forms(route.max_rank))
     return ProductPlan(route, tuple(planner.sources), forms)
 
 
+@cache
+def plan_slicing(step: Contraction) -> Slicing:
+    """The one whose results are smallest. Its sources count within the step."""
+    slicings = (_slicing(step, index) for index in range(step.indices))
+    return min(slicings, key=lambda each: (each.indices, each.order))
+
+
+def split_off_pair(equation: Equation) -> tuple[tuple[int, int], Equation, Equation]:
+    """Two operands to contract first, their equation, and that of the result with the others."""
+    inputs, kept = equation.inputs, set(map(ord, equation.output))
+    pending = [Operand(place, tuple(map(ord, each))) for place, each in enumerate(inputs)]
+    pair, left = _best_pair(pending, kept)
+    joined, others = "".join(map(chr, left)), (x for t, x in enumerate(inputs) if t not in pair)
+    first = Equation((inputs[pair[0]], inputs[pair[1]]), joined)
+    return pair, first, Equation((joined, *others), equation.output)
+
+
 class _Planner:
-    """Numbers the indices of each step in one way, so that forms share their equal steps."""
+    """Numbers the indices of each step in one way, so that equal steps are shared."""
 
     def __init__(self, orders: Sequence[int]) -> None:
         self.spans = list(pairwise(accumulate(orders, initial=0)))
         self.sources: dict[Contraction, int] = {}
 
-    def pool(self, form: Pooling) -> int:
-        """Shrink each factor alone, then always join the two that leave the smallest tensor."""
-        pending = [Operand(t, form.pattern[a:b]) for t, (a, b) in enumerate(self.spans)]
-        for place in range(len(pending)):
-            pending[place] = self._step([pending[place]], _left(pending, (place,), form))
-        while len(pending) > 1:
-            pair = min(
-                combinations(range(len(pending)), 2),
-                key=lambda pair: len(_left(pending, pair, form)),
-            )
-            joined = self._step([pending[place] for place in pair], _left(pending, pair, form))
-            pending = [joined, *(each for place, each in enumerate(pending) if place not in pair)]
-        return pending[0].source
+    def contract(self, labels: Axes, kept: Collection[int], bounded: bool = False) -> Operand:
+        """Shrink each factor alone, then always join the two that leave the smallest tensor.
 
-    def _step(self, operands: Sequence[Operand], kept: tuple[int, ...]) -> Operand:
+        If ``bounded``, factors that no two can be joined without growing make one step together.
+        """
+        pending = [Operand(t, labels[a:b]) for t, (a, b) in enumerate(self.spans)]
+        for place in range(len(pending)):
+            pending[place] = self._step([pending[place]], _left(pending, (place,), kept))
+        last = _left(pending, range(len(pending)), kept)
+        bound = max(len(last), *(len(each.axes) for each in pending)) if bounded else inf
+        while len(pending) > 1:
+            pair, left = _best_pair(pending, kept)
+            if len(left) > bound:
+                return self._step(pending, last)
+            joined = self._step([pending[place] for place in pair], left)
+            pending = [joined, *(each for place, each in enumerate(pending) if place not in pair)]
+        return pending[0]
+
+    def _step(self, operands: Sequence[Operand], kept: Axes) -> Operand:
         if len(operands) == 1 and sorted(operands[0].axes) == list(kept):
             return operands[0]
         blocks = list(dict.fromkeys((*kept, *(b for each in operands for b in each.axes))))
@@ -110,9 +162,36 @@ class _Planner:
         return Operand(self.sources.setdefault(step, len(self.spans) + len(self.sources)), kept)
 
 
-def _left(operands: Sequence[Operand], chosen: Sequence[int], form: Pooling) -> tuple[int, ...]:
-    """The blocks of the chosen operands that cannot be summed yet, in ascending order."""
-    inside, needed = set[int](), set(form.kept)
+def _slicing(step: Contraction, index: int) -> Slicing:
+    pending = [Operand(t, tuple(sorted(each.axes))) for t, each in enumerate(step.operands)]
+    joins: list[tuple[Operand, Operand, Axes]] = []
+    while len(pending) > 1:
+        pair, left = _best_pair(pending, range(step.rank), free=index)
+        joined = Operand(len(step.operands) + len(joins), left)
+        joins.append((pending[pair[0]], pending[pair[1]], left))
+        pending = [*(each for place, each in enumerate(pending) if place not in pair), joined]
+    order = max(len(set(left) - {index}) for *_, left in joins)
+    return Slicing(index, tuple(joins), order, max(len({*a.axes, *b.axes}) for a, b, _ in joins))
+
+
+def _best_pair(
+    operands: Sequence[Operand], kept: Collection[int], free: int | None = None
+) -> tuple[tuple[int, int], Axes]:
+    """The two that leave the fewest indices besides ``free``, in the least work; and those left."""
+
+    def size(choice: tuple[tuple[int, int], Axes]) -> tuple[int, int, Axes]:
+        (a, b), left = choice
+        indices = len({*operands[a].axes, *operands[b].axes})
+        # In a slice, leading indices make results that a matrix product can read without a copy.
+        return len(set(left) - {free}), indices, () if free is None else left
+
+    pairs = combinations(range(len(operands)), 2)
+    return min(((pair, _left(operands, pair, kept)) for pair in pairs), key=size)
+
+
+def _left(operands: Sequence[Operand], chosen: Collection[int], kept: Collection[int]) -> Axes:
+    """The indices of the chosen operands that cannot be summed yet, in ascending order."""
+    inside, needed = set[int](), set(kept)
     for place, operand in enumerate(operands):
         (inside if place in chosen else needed).update(operand.axes)
     return tuple(sorted(inside & needed))

@@ -46,8 +46,6 @@ class Census:
         merged: How many more graphs have no nodes, and share the rows of one that is counted.
     """
 
-    merged = 0
-
     def __init__(self, groups: Iterable[tuple[int, int]], merged: int = 0) -> None:
         self.groups, self.merged = list(groups), merged
         self._rows: dict[int, int] = {}

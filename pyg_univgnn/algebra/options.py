@@ -27,6 +27,12 @@ def check_number(name: str, value: Any) -> float:
     return number
 
 
+def check_dropout(value: Any) -> float:
+    if not 0 <= (number := check_number("dropout", value)) <= 1:
+        raise ValueError(f"dropout is {number}, expected a probability from 0 to 1")
+    return number or 0  # With dynamic=True, a float makes torch.compile start over once.
+
+
 def check_positive(name: str, value: Any) -> float:
     if not (number := check_number(name, value)) > 0:
         raise ValueError(f"{name} is {number}, expected a number above 0")

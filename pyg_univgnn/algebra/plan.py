@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache
 from itertools import count, cycle, permutations, product
 
 from pyg_univgnn.algebra.basis import Basis
@@ -21,10 +21,6 @@ class Stage:
     targets: tuple[Pooling, ...]
     operators: tuple[int, ...]
     """Places in the basis, as a flattened ``[permutations, sources, targets]`` grid."""
-
-    @cached_property
-    def inverses(self) -> tuple[tuple[int, ...], ...]:
-        return tuple(tuple(map(axes.index, range(self.rank))) for axes in self.permutations)
 
     def with_targets(self) -> Iterator[tuple[int, Pooling]]:
         """Each operator's place in the basis, and its target."""
@@ -58,6 +54,7 @@ class HiddenPlan:
 
     @property
     def streamed(self) -> bool:
+        """Whether the tensor is larger than all that goes in and comes out, and so not stored."""
         return self.order > max(self.in_rank, self.out_rank)
 
 

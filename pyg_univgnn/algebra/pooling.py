@@ -79,7 +79,10 @@ def _steps(route: Route, rank: int) -> tuple[Step, ...]:
 
 
 def _step_to(form: Pooling) -> Step:
-    """Always undoing the last sum, or else the last tie, makes forms share their ancestors."""
+    """The parent keeps one more axis: the last summed one, or else the last tied one.
+
+    Any would do, but with a fixed choice many forms have one parent, which is computed once.
+    """
     pattern, kept = form
     if form.summed:
         blocks = tuple(sorted((*kept, form.summed[-1])))

@@ -10,8 +10,8 @@ from torch import Tensor
 from pyg_univgnn.algebra.cost import Cost
 from pyg_univgnn.algebra.limits import check_cost
 from pyg_univgnn.algebra.options import check_number
+from pyg_univgnn.data.arguments import check_real
 from pyg_univgnn.distance.search import Entries, closest_relabelling
-from pyg_univgnn.packed.arguments import check_real
 
 
 def edit_distance(a: Tensor, b: Tensor, node_cost: float = 1.0) -> float:

@@ -1,25 +1,24 @@
 """Equation (3) of Keriven and Peyré."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 from typing import cast
 
 import torch
+from torch import Tensor
 from torch.nn import ModuleList, Parameter
 
 from pyg_univgnn.algebra.basis import MAX_POSITIONS, Basis
-from pyg_univgnn.algebra.contraction import plan_product
 from pyg_univgnn.algebra.options import check_choice, check_count
-from pyg_univgnn.algebra.pricing import Pricer, Usage
-from pyg_univgnn.kernels.activation import Activation
-from pyg_univgnn.kernels.clique import price_clique
-from pyg_univgnn.kernels.contract import pool_product
-from pyg_univgnn.kernels.mix import mix
+from pyg_univgnn.algebra.pooling import Route
+from pyg_univgnn.backends.activation import Activation
+from pyg_univgnn.data.tracing import traceable
 from pyg_univgnn.nn.activation import describe_activation, resolve_activation
 from pyg_univgnn.nn.linear import EquivariantLinear, Pooled
 from pyg_univgnn.nn.tensor_layer import TensorLayer
-from pyg_univgnn.packed.tables import uncompiled
-from pyg_univgnn.packed.tensor import GraphTensor
+from pyg_univgnn.ops.admission import Price
+from pyg_univgnn.ops.mix import mix
+from pyg_univgnn.ops.outer import pool_outer
+from pyg_univgnn.tensor import GraphTensor
 
 
 class KroneckerLayer(TensorLayer):
@@ -68,7 +67,8 @@ class KroneckerLayer(TensorLayer):
     ) -> None:
         super().__init__()
         self.hidden_channels = check_count("hidden_channels", hidden_channels, 1)
-        self.out_channels, self.in_order = out_channels, in_order
+        self.out_channels = check_count("out_channels", out_channels, 1)
+        self.in_order = check_count("in_order", in_order)
         self.out_order = check_count("out_order", out_order)
         self.orders = _check_orders(orders, self.out_order)
         self.act, self.aggr = resolve_activation(act), check_choice("aggr", aggr, ("mean", "sum"))
@@ -87,7 +87,6 @@ class KroneckerLayer(TensorLayer):
             bias=False,
         )
         self.bias = Parameter(torch.zeros(len(Basis(0, out_order)), out_channels))
-        self._plan = plan_product(self.orders, self.out_order)
 
     @property
     def in_channels(self) -> int:
@@ -98,18 +97,17 @@ class KroneckerLayer(TensorLayer):
             linear.reset_parameters()
         torch.nn.init.zeros_(self.bias)
 
-    @uncompiled
+    @traceable
     def forward(self, x: GraphTensor) -> GraphTensor:
-        for lift in self._lifts:
-            lift._check_shape(x)
-        x, graphs = self._admit(x), x._graphs
-        layout = x._graphs.layout
+        admitted = self._admit(x)
+        graphs = admitted._graphs
         factors = [
-            self.act(mix(lift._plan.broadcast, layout, lift(x, _as_terms=True), lift.out_order))
-            for lift in self._lifts
+            self.act(mix(Route(k, min(self.in_order, k)), graphs, lift._terms(admitted), k))
+            for k, lift in zip(self.orders, self._lifts, strict=True)
         ]
-        forms = pool_product(self._plan, layout, factors, self.aggr == "mean")
-        return replace(self.project(Pooled(forms, x._graphs, self.bias)), _graphs=graphs)
+        forms = pool_outer(self.orders, self.out_order, graphs, factors, self.aggr == "mean")
+        out = self.project(Pooled(forms, graphs, self.bias))
+        return GraphTensor(self.out_order, out.values, x._graphs)
 
     def extra_repr(self) -> str:
         return describe_activation(self.act)
@@ -122,21 +120,17 @@ class KroneckerLayer(TensorLayer):
         channels = f"{self.in_channels}, {self.hidden_channels}, {self.out_channels}"
         return f"{type(self).__name__}({channels}, orders={self.orders})"
 
-    @property
-    def _dtype(self) -> torch.dtype:
-        return self.bias.dtype
-
-    def _price(self, pricer: Pricer) -> Usage:
-        width, total = self.hidden_channels, Usage()
+    def _settle(self, in_channels: int) -> None:
         for lift in self._lifts:
-            size = pricer.size(lift.out_order, width)
-            total += lift._price(pricer) + Usage(held=size, scratch=size)
-        total += pricer.product(self._plan, width)
-        if any(step.is_triangle for step in self._plan.steps):
-            total = total.beside(
-                price_clique(replace(pricer, grad=False), 3, width, self.bias).scratch
-            )
-        return total + pricer.project(self.project._plan, width, self.out_channels)
+            lift._settle(in_channels)
+
+    @property
+    def _like(self) -> Tensor:
+        return self.bias
+
+    def _price(self) -> Price:
+        lifts = tuple(lift._map for lift in self._lifts)
+        return "kronecker_layer", lifts, self.out_order, self.out_channels
 
 
 def _check_orders(orders: Sequence[int], out_order: int) -> tuple[int, ...]:

@@ -1,8 +1,7 @@
 """The general permutation-equivariant linear layer."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
-from typing import Any, Literal, NamedTuple, overload
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -14,16 +13,18 @@ from pyg_univgnn.algebra.cost import Cost
 from pyg_univgnn.algebra.limits import check_cost
 from pyg_univgnn.algebra.options import LAZY, check_channels, check_count
 from pyg_univgnn.algebra.plan import plan_linear
-from pyg_univgnn.algebra.pricing import Pricer, Usage
-from pyg_univgnn.kernels.extremes import EXTREMES, pool_extremes
-from pyg_univgnn.kernels.mix import Term, mix, product_dtype, split_terms
-from pyg_univgnn.kernels.routes import pool_all
+from pyg_univgnn.algebra.pooling import Route
+from pyg_univgnn.data.arguments import refuse_proxy_input
+from pyg_univgnn.data.graphs import Graphs
+from pyg_univgnn.data.tracing import traceable
+from pyg_univgnn.nn.prices import Map
 from pyg_univgnn.nn.tensor_layer import TensorLayer
 from pyg_univgnn.nn.weights import by_stage, check_basis, materialize, to_diagram
-from pyg_univgnn.packed.arguments import check_width, refuse_proxy_input
-from pyg_univgnn.packed.graphs import Graphs
-from pyg_univgnn.packed.tables import uncompiled
-from pyg_univgnn.packed.tensor import GraphTensor
+from pyg_univgnn.ops.admission import Price
+from pyg_univgnn.ops.maxima import EXTREMES, pool_extremes
+from pyg_univgnn.ops.mix import Term, mix, product_dtype, split_terms
+from pyg_univgnn.ops.routes import pool_all
+from pyg_univgnn.tensor import GraphTensor
 
 
 class Pooled(NamedTuple):
@@ -33,6 +34,27 @@ class Pooled(NamedTuple):
     graphs: Graphs
     bias: Tensor | None = None
     """Stands in for the bias of a map that has none."""
+
+
+class Unformed(GraphTensor):
+    """An output that is still the ``terms`` that add up to it. Reading ``values`` forms it."""
+
+    terms: list[Term]
+    _route: Route
+
+    def __init__(self, route: Route, terms: list[Term], graphs: Graphs) -> None:
+        for name, value in {
+            "order": route.order,
+            "_route": route,
+            "terms": terms,
+            "_graphs": graphs,
+        }.items():
+            object.__setattr__(self, name, value)
+
+    @property
+    def values(self) -> Tensor:  # type: ignore[override]
+        packed = mix(self._route, self._graphs, self.terms, self.order)
+        return GraphTensor._from_packed(self.order, packed, self._graphs).values
 
 
 class EquivariantLinear(TensorLayer):
@@ -84,7 +106,7 @@ class EquivariantLinear(TensorLayer):
         self.out_order = check_count("out_order", out_order)
         self.aggr, self.basis = aggr, basis
 
-        self._plan = plan_linear(Basis(self.in_order, self.out_order))
+        Basis(self.in_order, self.out_order)  # Refuses orders that are too high.
         self.weight: Tensor = UninitializedParameter()
         if self.in_channels != LAZY:
             self.weight = Parameter(torch.empty(self._weight_shape(self.in_channels)))
@@ -103,33 +125,26 @@ class EquivariantLinear(TensorLayer):
         if self.bias is not None:
             self.bias.zero_()
 
-    @overload
-    def forward(self, x: GraphTensor | Pooled) -> GraphTensor: ...
-
-    @overload
-    def forward(self, x: GraphTensor, *, _as_terms: Literal[True]) -> list[Term]: ...
-
-    @uncompiled
-    def forward(self, x: GraphTensor | Pooled, _as_terms: bool = False) -> GraphTensor | list[Term]:
-        # Layers that leave the tensor between two maps unformed take the first map's output as
-        # the terms that add up to it, and hand the second its input pooled. They come through
-        # here so that hooks run, such as those of pruning and spectral normalisation.
+    @traceable
+    def forward(self, x: GraphTensor | Pooled, _formed: bool = True) -> GraphTensor:
+        # A layer with a hidden tensor takes its first map's output unformed, and hands the second
+        # its input pooled. Both come through here so that hooks run, such as those of pruning.
         if isinstance(x, Pooled):
             (forms, graphs, bias), callers = x, x.graphs
         else:
-            self._check_shape(x)
-            forms, graphs, bias = self._pool(x if _as_terms else self._admit(x))
-            callers = x._graphs
-        weight = to_diagram(self.weight, self.in_order + self.out_order, self.basis)
-        weight = by_stage(weight, self.in_order, self.out_order)
+            refuse_proxy_input("x", x)
+            (forms, graphs, bias), callers = self._pool(self._admit(x) if _formed else x), x._graphs
+        orders = self.in_order, self.out_order
+        weight = by_stage(to_diagram(self.weight, sum(orders), self.basis), *orders)
         bias = self.bias if bias is None else bias
         bias = None if bias is None else to_diagram(bias, self.out_order, self.basis)
-        terms = split_terms(self._plan, forms, weight, bias, self.aggr == "sum")
-        if _as_terms:
-            return terms
-        packed = mix(self._plan.broadcast, graphs.layout, terms, self.out_order)
-        out = GraphTensor._from_packed(self.out_order, packed.to(product_dtype(weight)), graphs)
-        return GraphTensor(self.out_order, out.values, callers)
+        terms = split_terms(orders, forms, weight, bias, self.aggr == "sum")
+        route = Route(self.out_order, min(orders))
+        if not _formed:
+            return Unformed(route, terms, graphs)
+        packed = mix(route, graphs, terms, self.out_order).to(product_dtype(weight))
+        values = GraphTensor._from_packed(self.out_order, packed, graphs).values
+        return GraphTensor(self.out_order, values, callers)
 
     def extra_repr(self) -> str:
         return (
@@ -138,23 +153,25 @@ class EquivariantLinear(TensorLayer):
         )
 
     @property
-    def _dtype(self) -> torch.dtype:
-        return self.weight.dtype
+    def _like(self) -> Tensor:
+        return self.weight
 
-    def _price(self, pricer: Pricer) -> Usage:
-        total = pricer.linear(self._plan, self.in_channels, self.out_channels)
-        if self.aggr not in EXTREMES:
-            return total
-        # A minimum is the maximum of a negated copy. A gradient marks the winners, and spreads.
-        whole = pricer.size(self.in_order, self.in_channels)
-        negated = whole * (self.aggr == "min")
-        copy = whole * (self.out_order >= self.in_order)
-        pooling = replace(pricer, grad=pricer.grad and pricer.input_grad)
-        extremes = pooling.step(negated + 2 * copy, negated, 4 * whole)
-        return total.beside(0 if pooling.grad else copy) + extremes
+    @property
+    def _map(self) -> Map:
+        return self.in_order, self.out_order, self.in_channels, self.out_channels
+
+    def _price(self) -> Price:
+        return "linear", self._map, self.aggr
+
+    def _terms(self, x: GraphTensor) -> list[Term]:
+        """For an ``x`` that the caller has checked and priced."""
+        out = self(x, _formed=False)
+        if not isinstance(out, Unformed):
+            raise TypeError("a hook replaced the output of a lift, whose tensor is never formed")
+        return out.terms
 
     def _weight_shape(self, in_channels: int) -> tuple[int, int, int]:
-        count = len(self._plan.fan_in)
+        count = len(Basis(self.in_order, self.out_order))
         entries = count * in_channels * self.out_channels
         check_cost(
             Cost(2 * 4 * entries, entries),  # In float32, with its gradient.
@@ -164,10 +181,11 @@ class EquivariantLinear(TensorLayer):
 
     @torch.no_grad()
     def _draw_weight(self) -> None:
-        fan_in = torch.tensor(self._plan.fan_in, device=self.weight.device) * self.in_channels
+        plan = plan_linear(Basis(self.in_order, self.out_order))
+        fan_in = torch.tensor(plan.fan_in, device=self.weight.device) * self.in_channels
         self.weight.normal_().mul_(fan_in.rsqrt().view(-1, 1, 1))
 
-    def _materialize(self, in_channels: int) -> None:
+    def _settle(self, in_channels: int) -> None:
         if self.in_channels == LAZY:
             materialize(self.weight, self._weight_shape(in_channels), self.weight)
             self.in_channels = in_channels
@@ -182,30 +200,12 @@ class EquivariantLinear(TensorLayer):
     ) -> None:
         saved = state_dict.get(f"{prefix}weight")
         if saved is not None and not is_lazy(saved) and saved.dim() == 3:
-            self._materialize(saved.size(1))
+            self._settle(saved.size(1))
         super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
 
     def _pool(self, x: GraphTensor) -> Pooled:
-        dtype = self.weight.dtype
-        if x.values.dtype != dtype and not torch.is_autocast_enabled(x.values.device.type):
-            raise TypeError(f"x has dtype {x.values.dtype}, expected {dtype}; pass x.to({dtype})")
-        route, layout = self._plan.pool, x._graphs.layout
+        order, graphs = self.in_order, x._graphs
+        route, packed = Route(order, min(order, self.out_order)), graphs.pack(x.values, order)
         if self.aggr in EXTREMES:
-            return Pooled(pool_extremes(route, layout, x._packed(), self.aggr), x._graphs)
-        return Pooled(pool_all(route, layout, x._packed(), x.order, self.aggr == "mean"), x._graphs)
-
-    def _check_shape(self, x: GraphTensor) -> None:
-        refuse_proxy_input("x", x)
-        if not isinstance(x, GraphTensor):
-            raise TypeError(
-                f"x is a {type(x).__name__}, expected a GraphTensor; build one with "
-                f"GraphTensor.from_pyg, or use UniversalConv, which takes PyG's arguments"
-            )
-        if x.order != self.in_order:
-            raise ValueError(
-                f"x has order {x.order}, expected {self.in_order}; "
-                f"change x, or build the module with in_order={x.order}"
-            )
-        if x.values.size(1):
-            self._materialize(x.values.size(1))
-        check_width("x", x.values, "in_channels", self.in_channels)
+            return Pooled(pool_extremes(route, graphs, packed, self.aggr), graphs)
+        return Pooled(pool_all(route, graphs, packed, order, self.aggr == "mean"), graphs)

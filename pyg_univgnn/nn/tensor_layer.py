@@ -8,16 +8,17 @@ import torch
 from torch import Tensor
 
 from pyg_univgnn.algebra.cost import Census, Cost
-from pyg_univgnn.algebra.limits import check_cost
-from pyg_univgnn.algebra.options import check_known
-from pyg_univgnn.algebra.pricing import Pricer, Usage
+from pyg_univgnn.algebra.options import LAZY, check_known
+from pyg_univgnn.data.arguments import check_width, refuse_proxy_input
+from pyg_univgnn.data.tracing import is_traced, uncompiled
 from pyg_univgnn.nn.tracing import refuse_script
 from pyg_univgnn.nn.weights import records_graph
-from pyg_univgnn.packed.tensor import GraphTensor
+from pyg_univgnn.ops.admission import Price, Request, admit
+from pyg_univgnn.tensor import GraphTensor
 
 
 class TensorLayer(torch.nn.Module):
-    """Prices its input before it allocates anything for it."""
+    """Checks and prices its input before it allocates anything for it."""
 
     in_order: int
     out_order: int
@@ -41,28 +42,52 @@ class TensorLayer(torch.nn.Module):
         """
         check_known(in_channels=cast(int, self.in_channels))
         census = Census.of(sizes, merge=self.in_order > 0)
-        return self._cost(census, records_graph(self) if grad is None else grad, input_grad)
+        request = self._request(records_graph(self) if grad is None else grad, input_grad)
+        return request.cost(census, self._like.device.type)
 
     @property
     @abstractmethod
-    def _dtype(self) -> torch.dtype: ...
+    def _like(self) -> Tensor:
+        """A weight, for its dtype and device."""
 
     @abstractmethod
-    def _price(self, pricer: Pricer) -> Usage:
-        """All but the input and the output."""
+    def _price(self) -> Price:
+        """Of all but the input and the output, from ``prices.py``."""
+
+    def _settle(self, in_channels: int) -> None:
+        """Give a lazy layer its width, and draw its weights."""
 
     def _name(self) -> object:
         return self
 
     def _admit(self, x: GraphTensor) -> GraphTensor:
         """``x``, on graphs whose layout has a row for each of its own."""
-        census = x._graphs.layout.census
-        census = census if x.order else census.unmerged()
-        cost = self._cost(census, records_graph(self, x.values), x.values.requires_grad)
-        check_cost(cost, self._name(), census)
-        return x if x.order else GraphTensor(0, x.values, x._graphs.unmerged())
+        self._check(x)
+        request = self._request(records_graph(self, x.values), x.values.requires_grad)
+        graphs = x._graphs if self.in_order else x._graphs.unmerged()
+        name = self if is_traced() else self._name()
+        return GraphTensor(self.in_order, x.values, admit(request, name, graphs))
 
-    def _cost(self, census: Census, grad: bool, input_grad: bool) -> Cost:
-        pricer = Pricer(census, self._dtype.itemsize, grad, input_grad)
-        rows = census.output_rows(self.out_order)
-        return pricer.cost(self._price(pricer) + pricer.output(rows, self.out_channels))
+    def _check(self, x: GraphTensor) -> None:
+        is_traced()  # Refuses torch.jit.trace, before it warns of the checks.
+        refuse_proxy_input("x", x)
+        if not isinstance(x, GraphTensor):
+            raise TypeError(
+                f"x is a {type(x).__name__}, expected a GraphTensor; build one with "
+                f"GraphTensor.from_pyg, or use UniversalConv, which takes PyG's arguments"
+            )
+        if x.order != self.in_order:
+            raise ValueError(
+                f"x has order {x.order}, expected {self.in_order}; "
+                f"change x, or build the module with in_order={x.order}"
+            )
+        if self.in_channels == LAZY and x.values.size(1):
+            uncompiled(self._settle)(x.values.size(1))
+        check_width("x", x.values, "in_channels", cast(int, self.in_channels))
+        dtype = self._like.dtype
+        if x.values.dtype != dtype and not torch.is_autocast_enabled(x.values.device.type):
+            raise TypeError(f"x has dtype {x.values.dtype}, expected {dtype}; pass x.to({dtype})")
+
+    def _request(self, grad: bool, input_grad: bool) -> Request:
+        price = "with_output", self._price(), self.out_order, self.out_channels
+        return Request(price, self._like.dtype.itemsize, grad, input_grad)

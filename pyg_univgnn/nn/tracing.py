@@ -18,7 +18,6 @@ def refuse_proxy(module: torch.nn.Module, argument: object) -> None:
 def refuse_script(module: torch.nn.Module) -> NoReturn:
     """A module's ``__prepare_scriptable__``."""
     raise TypeError(
-        f"torch.jit.script cannot compile {type(module).__name__}, which builds index tables in "
-        f"Python for each batch. Run it eagerly or under torch.compile, and save its state_dict "
-        f"with torch.save"
+        f"torch.jit.script cannot compile {type(module).__name__}, whose operators run in "
+        f"Python. Use torch.compile or torch.export, or save its state_dict with torch.save"
     )

@@ -12,20 +12,20 @@ from torch_geometric.typing import Adj
 from pyg_univgnn.algebra.basis import Basis
 from pyg_univgnn.algebra.options import LAZY, check_count
 from pyg_univgnn.algebra.plan import plan_hidden, plan_linear
-from pyg_univgnn.algebra.pricing import Pricer, Usage
-from pyg_univgnn.kernels.activation import Activation
-from pyg_univgnn.kernels.hidden import pool_hidden, price_hidden
-from pyg_univgnn.kernels.mix import Term, mix
-from pyg_univgnn.kernels.walks import price_walks, sum_over_walks
+from pyg_univgnn.backends.activation import Activation, stock_name
+from pyg_univgnn.data.signals import split_signals
+from pyg_univgnn.data.tracing import traceable
 from pyg_univgnn.nn.activation import resolve_activation
+from pyg_univgnn.nn.lazy import Reader
 from pyg_univgnn.nn.linear import EquivariantLinear, Pooled
 from pyg_univgnn.nn.pyg_module import Features, PyGModule
 from pyg_univgnn.nn.weights import materialize
-from pyg_univgnn.packed.graphs import Edges
-from pyg_univgnn.packed.pyg_arguments import SparseBatch
-from pyg_univgnn.packed.signals import split_signals
-from pyg_univgnn.packed.tables import uncompiled
-from pyg_univgnn.packed.tensor import GraphTensor, densify_edges
+from pyg_univgnn.ops.admission import Price
+from pyg_univgnn.ops.hidden import pool_hidden
+from pyg_univgnn.ops.mix import mix
+from pyg_univgnn.ops.scatter import densify_edges
+from pyg_univgnn.ops.walks import sum_over_walks
+from pyg_univgnn.tensor import GraphTensor
 
 OUTPUT_SCALE = 0.25
 """Lets the weights start large, so that an Adam step changes them by less. Many of them add up in
@@ -83,8 +83,7 @@ class UniversalConv(PyGModule):
         self.hidden_channels = check_count("hidden_channels", width, 1)
         self.order = check_count("order", order, 1)
         self.act = resolve_activation(act)
-        self._plan = plan_hidden(2, self.order, 1)
-        self._max_steps = max(self.order - 1, 1)
+        width = self.hidden_channels
 
         # Lifting x from order 1 spans the same maps as lifting it from the diagonal of order 2,
         # with no redundant weights and without a dense tensor of its zeros.
@@ -98,7 +97,7 @@ class UniversalConv(PyGModule):
             )
             self.lin_root = Linear(self.in_channels, out_channels, bias=False)
         self.project = EquivariantLinear(width, out_channels, in_order=order, out_order=1)
-        self.lin_walks = Linear(self._max_steps * width, out_channels, bias=False)
+        self.lin_walks = Linear(max(self.order - 1, 1) * width, out_channels, bias=False)
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
@@ -110,7 +109,7 @@ class UniversalConv(PyGModule):
         self._reset_lift_nodes()
         self._reset_lift_edges()
 
-    @uncompiled
+    @traceable
     def forward(
         self,
         x: Features,
@@ -125,70 +124,52 @@ class UniversalConv(PyGModule):
         With no ``edge_dim``, a floating ``[E]`` in third place is the weight, as in ``GCNConv``.
         """
         inputs = self._read(x, edge_index, edge_weight, edge_attr, batch, batch_size)
-        graphs, layout, plan = inputs.graphs, inputs.graphs.layout, self._plan
-
-        pieces = mix(plan.broadcast, layout, self._lift(inputs), plan.in_rank)
-        pooled = pool_hidden(plan, layout, self.act, pieces, self.project.aggr)
+        graphs, orders = inputs.graphs, (2, self.order, 1)
+        terms = self.lift_edges._terms(GraphTensor(2, densify_edges(inputs), graphs))
+        if self.lift_nodes is not None:
+            terms = terms + self.lift_nodes._terms(GraphTensor(1, inputs.x, graphs))
+        plan = plan_hidden(*orders)
+        pieces = mix(plan.broadcast, graphs, terms, plan.in_rank)
+        del terms  # In inference, that frees the dense input.
+        pooled = pool_hidden(orders, graphs, self.act, pieces, self.project.aggr)
         out = self.project(Pooled(pooled, graphs)).values
 
-        sums = sum_over_walks(
-            plan, inputs.edges, self.act, pieces, inputs.edge_weight, self._max_steps
-        )
+        sums = sum_over_walks(self.order, inputs.edges, self.act, pieces, inputs.edge_weight)
         # Sums over walks can pass the range of float16 where the output does not.
         with torch.autocast(out.device.type, enabled=False):
-            walked = self.lin_walks((OUTPUT_SCALE * graphs.unpack(sums, 1)).to(self._dtype))
-        total = walked.add(out, alpha=OUTPUT_SCALE)
+            walked = self.lin_walks((OUTPUT_SCALE * graphs.unpack(sums, 1)).to(self._like.dtype))
+        # Not add(alpha=...), which torch 2.13's compiler drops after a matrix product.
+        total = walked + OUTPUT_SCALE * out
         if self.lin_root is not None:
-            total = total.add(self.lin_root(inputs.x), alpha=OUTPUT_SCALE)
+            total = total + OUTPUT_SCALE * self.lin_root(inputs.x)
         return split_signals(total.to(out.dtype), inputs.signals)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.in_channels}, {self.out_channels}, order={self.order})"
-
-    def _lift(self, inputs: SparseBatch) -> list[Term]:
-        terms = self.lift_edges(densify_edges(inputs), _as_terms=True)
-        if self.lift_nodes is None:
-            return terms
-        return terms + self.lift_nodes(GraphTensor(1, inputs.x, inputs.graphs), _as_terms=True)
 
     @property
     def _third_is_weight(self) -> bool:
         return not self.edge_dim
 
     @property
-    def _dtype(self) -> torch.dtype:
-        return cast(Tensor, self.project.bias).dtype
+    def _like(self) -> Tensor:
+        return cast(Tensor, self.project.bias)
 
-    def _price(self, pricer: Pricer) -> Usage:
-        plan, width, lift = self._plan, self.hidden_channels, self.lift_edges
-        dense, pieces = pricer.size(2, lift.in_channels), self._size_of_pieces(pricer)
-        total = pricer.lift(lift._plan, lift.in_channels, width, plan.in_rank).beside(dense)
-        if self.lift_nodes is not None:
-            total += pricer.lift(self.lift_nodes._plan, self.in_channels, width, 1)
-        hidden = price_hidden(pricer, plan, self.act, "mean", width, self.lin_walks.weight)
-        # The walks have a gradient of the pieces too, which is as large however few the edges.
-        total += hidden.beside(pieces if pricer.grad else 0)
-        total += pricer.project(self.project._plan, width, self.out_channels).beside(pieces)
-        nodes = pricer.size(1, 3 * (self._max_steps * width + self.out_channels))
-        return total.beside(nodes) + pricer.output(pricer.census.rows(1), self.out_channels)
-
-    def _price_edges(self, pricer: Pricer, edges: Edges) -> Usage:
-        walks = price_walks(pricer, self._plan, edges, self.hidden_channels, self._max_steps)
-        return super()._price_edges(pricer, edges) + walks.beside(self._size_of_pieces(pricer))
-
-    def _size_of_pieces(self, pricer: Pricer) -> int:
-        return pricer.forms(self._plan.broadcast, self._plan.in_rank, self.hidden_channels)
+    def _price(self, input_grad: bool) -> Price:
+        inputs = self.in_channels, self.lift_edges.in_channels
+        widths = *inputs, self.hidden_channels, self.out_channels
+        return "universal_conv", self.order, widths, stock_name(self.act)
 
     @torch.no_grad()
     def _reset_lift_nodes(self) -> None:
-        if self.lift_nodes is not None and self.in_channels != LAZY:
+        if self.lift_nodes is not None and self.lift_nodes.in_channels != LAZY:
             self.lift_nodes.reset_parameters()
             self.lift_nodes.weight.mul_(2)
 
     @torch.no_grad()
     def _reset_lift_edges(self) -> None:
         self.lift_edges.reset_parameters()
-        if self.edge_dim == LAZY:
+        if self.lift_edges.in_channels == LAZY:
             return
         # A walk's own edges are always there, so they mostly add a constant. Its chords are what
         # message passing cannot see, and must stand out against the node features.
@@ -196,32 +177,30 @@ class UniversalConv(PyGModule):
         for place in _chord_operators(self.order):
             self.lift_edges.weight[place].normal_(std=3 / sqrt(self.lift_edges.in_channels))
 
-    def _materialize(self, in_channels: int | None, edge_dim: int | None) -> None:
-        if self.edge_dim == LAZY and edge_dim is not None:
-            self.lift_edges._materialize(1 + edge_dim)
-            self.edge_dim = edge_dim
+    def _readers(self) -> list[Reader]:
+        for_x = [Reader(name, 0, edge_attr=False) for name in ("lin_root", "lift_nodes")]
+        return [Reader("lift_edges", 1, x=False), *for_x]
+
+    def _settle_reader(self, reader: Reader, width: int) -> None:
+        """The layers for ``x`` are settled together, or dropped if it has no channels."""
+        if reader.edge_attr and self.edge_dim == LAZY:
+            self.lift_edges._settle(width)
             self._reset_lift_edges()
-        if self.in_channels != LAZY or in_channels is None:
+        if reader.name != "lift_nodes" or self.in_channels != LAZY:
             return
-        if in_channels and self.lift_nodes is not None and self.lin_root is not None:
-            self.lift_nodes._materialize(in_channels)
-            materialize(
-                self.lin_root.weight, (self.out_channels, in_channels), self.lift_nodes.weight
-            )
-            self.lin_root.in_channels = in_channels
+        if width and self.lift_nodes is not None and self.lin_root is not None:
+            self.lift_nodes._settle(width)
+            materialize(self.lin_root.weight, (self.out_channels, width), self._like)
+            self.lin_root.in_channels = width
         else:
             self.lift_nodes = self.lin_root = None
-        self.in_channels = in_channels
         _draw_local(self.lin_root)
         self._reset_lift_nodes()
 
     def _saved_widths(self, shapes: Mapping[str, torch.Size]) -> tuple[int | None, int | None]:
-        for_x = "lift_nodes.weight", "lin_root.weight"
-        widths = [shapes[name][1] for name in for_x if shapes.get(name)]
+        x, edges = super()._saved_widths(shapes)
         lacking = {name for name, _ in self.named_parameters()} - set(shapes)
-        without_x = 0 if lacking == set(for_x) else None
-        edges = shapes.get("lift_edges.weight")
-        return widths[0] if widths else without_x, edges[1] - 1 if edges else None
+        return 0 if lacking == {"lift_nodes.weight", "lin_root.weight"} else x, edges
 
 
 def _draw_local(linear: Linear | None) -> None:

@@ -9,15 +9,14 @@ from torch.nn import ModuleDict, Parameter
 
 from pyg_univgnn.algebra.basis import Basis
 from pyg_univgnn.algebra.options import check_count
-from pyg_univgnn.algebra.plan import plan_hidden
-from pyg_univgnn.algebra.pricing import Pricer, Usage
-from pyg_univgnn.kernels.activation import Activation
-from pyg_univgnn.kernels.hidden import pool_terms, price_hidden
+from pyg_univgnn.backends.activation import Activation, stock_name
+from pyg_univgnn.data.tracing import traceable
 from pyg_univgnn.nn.activation import describe_activation, resolve_activation
 from pyg_univgnn.nn.linear import EquivariantLinear, Pooled
 from pyg_univgnn.nn.tensor_layer import TensorLayer
-from pyg_univgnn.packed.tables import uncompiled
-from pyg_univgnn.packed.tensor import GraphTensor
+from pyg_univgnn.ops.admission import Price
+from pyg_univgnn.ops.hidden import pool_terms
+from pyg_univgnn.tensor import GraphTensor
 
 
 class UniversalLayer(TensorLayer):
@@ -65,11 +64,12 @@ class UniversalLayer(TensorLayer):
         basis: str = "diagram",
     ) -> None:
         super().__init__()
-        self.hidden_channels, self.out_channels = hidden_channels, out_channels
-        self.in_order, self.order, self.out_order = in_order, order, out_order
+        self.hidden_channels, self.order = hidden_channels, order
+        self.out_channels = check_count("out_channels", out_channels, 1)
+        self.in_order = check_count("in_order", in_order)
+        self.out_order = check_count("out_order", out_order)
         self.act, self.aggr = resolve_activation(act), aggr
         self.lift, self.project = ModuleDict(), ModuleDict()
-        self._plans = {}
         for k, width in _widths_by_order(order, hidden_channels).items():
             self.lift[str(k)] = EquivariantLinear(
                 in_channels, width, in_order=in_order, out_order=k, aggr=aggr, basis=basis
@@ -83,7 +83,6 @@ class UniversalLayer(TensorLayer):
                 basis=basis,
                 bias=False,
             )
-            self._plans[str(k)] = plan_hidden(in_order, k, out_order)
         self.bias = Parameter(torch.zeros(len(Basis(0, out_order)), out_channels))
 
     @property
@@ -95,53 +94,46 @@ class UniversalLayer(TensorLayer):
             linear.reset_parameters()
         torch.nn.init.zeros_(self.bias)
 
-    @uncompiled
+    @traceable
     def forward(self, x: GraphTensor) -> GraphTensor:
-        for lift in _maps(self.lift):
-            lift._check_shape(x)
-        x, graphs = self._admit(x), x._graphs
+        admitted = self._admit(x)
         total: list[Tensor] = []
-        for key, plan in self._plans.items():
-            terms = self.lift[key](x, _as_terms=True)
-            forms = pool_terms(plan, x._graphs.layout, self.act, terms, self.aggr)
-            pooled = Pooled(forms, x._graphs, bias=None if total else self.bias)
-            total.append(self.project[key](pooled).values)
-        return GraphTensor(self.out_order, sum(total[1:], total[0]), graphs)
+        for lift, project in zip(_maps(self.lift), _maps(self.project), strict=True):
+            forms = self._hidden(lift, admitted, self.out_order)
+            total.append(
+                project(Pooled(forms, admitted._graphs, None if total else self.bias)).values
+            )
+        return GraphTensor(self.out_order, sum(total[1:], total[0]), x._graphs)
 
     def extra_repr(self) -> str:
         return describe_activation(self.act)
 
+    def _hidden(self, lift: EquivariantLinear, x: GraphTensor, out_order: int) -> list[Tensor]:
+        """What a projection to ``out_order`` reads of the activated lift."""
+        orders = self.in_order, lift.out_order, out_order
+        return pool_terms(orders, x._graphs, self.act, lift._terms(x), self.aggr)
+
     def _hidden_at_nodes(self, x: GraphTensor) -> Tensor:
-        """For each packed node, what a projection to order 1 would read of its hidden entries."""
-        layout, states = x._graphs.layout, []
-        for key, lift in self.lift.items():
-            plan, terms = plan_hidden(self.in_order, int(key), 1), lift(x, _as_terms=True)
-            forms = pool_terms(plan, layout, self.act, terms, self.aggr)
-            states.append(forms[1] if plan.order else forms[0][layout.graph(1)])
-        return torch.cat(states, dim=1).to(x.values.dtype)
+        """For each node, what a projection to order 1 would read."""
+        levels = (self._hidden(lift, x, 1) for lift in _maps(self.lift))
+        states = [each[1] if each[1:] else each[0][x._graphs.select(1, ())] for each in levels]
+        return x._graphs.unpack(torch.cat(states, dim=1).to(x.values.dtype), 1)
 
     def _name(self) -> str:
         channels = f"{self.in_channels}, {self.hidden_channels}, {self.out_channels}"
         return f"{type(self).__name__}({channels}, order={self.order})"
 
-    def _materialize(self, in_channels: int) -> None:
+    def _settle(self, in_channels: int) -> None:
         for lift in _maps(self.lift):
-            lift._materialize(in_channels)
+            lift._settle(in_channels)
 
     @property
-    def _dtype(self) -> torch.dtype:
-        return self.bias.dtype
+    def _like(self) -> Tensor:
+        return self.bias
 
-    def _price(self, pricer: Pricer) -> Usage:
-        total = Usage()
-        maps = zip(self._plans.values(), _maps(self.lift), _maps(self.project), strict=True)
-        for plan, lift, project in maps:
-            width = lift.out_channels
-            total += pricer.lift(lift._plan, lift.in_channels, width, plan.in_rank)
-            total += price_hidden(pricer, plan, self.act, self.aggr, width, self.bias)
-            total += pricer.project(project._plan, width, project.out_channels)
-        rows = pricer.census.output_rows(self.out_order) if len(self._plans) > 1 else 0
-        return total.beside(pricer.bytes(len(self._plans) * rows * self.out_channels))
+    def _price(self) -> Price:
+        lifts, act = tuple(lift._map for lift in _maps(self.lift)), stock_name(self.act)
+        return "universal_layer", lifts, self.out_order, self.out_channels, act, self.aggr
 
 
 def _maps(by_order: ModuleDict) -> list[EquivariantLinear]:

@@ -1,5 +1,6 @@
 """Stored weights, and their translation to the diagram basis, which is the one that runs."""
 
+from collections.abc import Callable
 from functools import cache
 from itertools import chain
 from typing import Any, cast
@@ -10,9 +11,10 @@ from torch.nn.parameter import UninitializedParameter
 from torch_geometric.nn import Linear
 
 from pyg_univgnn.algebra.basis import Basis
-from pyg_univgnn.algebra.options import LAZY, check_choice
+from pyg_univgnn.algebra.options import check_choice
 from pyg_univgnn.algebra.partitions import moebius
 from pyg_univgnn.algebra.plan import plan_linear
+from pyg_univgnn.data.tracing import constant, is_traced
 
 
 def check_basis(aggr: str, basis: str) -> None:
@@ -30,12 +32,9 @@ def materialize(weight: Tensor, shape: tuple[int, ...], like: Tensor) -> None:
     cast(UninitializedParameter, weight).materialize(shape, like.device, like.dtype)
 
 
-def materialize_linear(linear: Linear, in_channels: int, like: Tensor) -> None:
-    """Settle the width of PyG's ``Linear`` before its first call, if that is still lazy."""
-    if linear.in_channels == LAZY:
-        materialize(linear.weight, (linear.out_channels, in_channels), like)
-        linear.in_channels = in_channels
-        linear.reset_parameters()
+def glorot_linear(in_channels: int, out_channels: int) -> Linear:
+    """A dense layer, drawn as in the code of Maron et al."""
+    return Linear(in_channels, out_channels, weight_initializer="glorot", bias_initializer="zeros")
 
 
 def reset_descendants(module: torch.nn.Module) -> None:
@@ -57,27 +56,33 @@ def to_diagram(weight: Tensor, positions: int, basis: str) -> Tensor:
     """The fixed change of basis for weights with one row for each partition of ``positions``."""
     if basis == "diagram":
         return weight
-    orbit, diagram, coefficient = _moebius_terms(positions, weight.device)
+    orbit, diagram, coefficient = _table(_moebius_terms, weight.device, positions)
     terms = weight.flatten(1).index_select(0, orbit) * coefficient.unsqueeze(1)
     return torch.zeros_like(weight.flatten(1)).index_add_(0, diagram, terms).view_as(weight)
 
 
 def by_stage(weight: Tensor, in_order: int, out_order: int) -> Tensor:
     """The operators' weights in the order in which the plan's stages use them."""
-    return weight.index_select(0, _stage_order(in_order, out_order, weight.device))
+    return weight.index_select(0, _table(_stage_order, weight.device, in_order, out_order))
 
 
-# These tables are not buffers, which weight averaging, `to_empty` and `type` would overwrite.
-
-
-@cache
-@torch.inference_mode(False)
-def _moebius_terms(positions: int, device: torch.device) -> Tensor:
-    return torch.tensor(moebius(positions), device=device).t()
+def _table(build: Callable[..., Any], device: torch.device, *args: int) -> Tensor:
+    """Not a buffer, which weight averaging, ``to_empty`` and ``type`` would overwrite."""
+    return torch.tensor(build(*args), device=device) if is_traced() else _kept(build, device, *args)
 
 
 @cache
 @torch.inference_mode(False)
-def _stage_order(in_order: int, out_order: int, device: torch.device) -> Tensor:
+def _kept(build: Callable[..., Any], device: torch.device, *args: int) -> Tensor:
+    return torch.tensor(build(*args), device=device)
+
+
+@constant
+def _moebius_terms(positions: int) -> tuple[tuple[int, ...], ...]:
+    return tuple(zip(*moebius(positions), strict=True))
+
+
+@constant
+def _stage_order(in_order: int, out_order: int) -> tuple[int, ...]:
     stages = plan_linear(Basis(in_order, out_order)).stages
-    return torch.tensor([place for stage in stages for place in stage.operators], device=device)
+    return tuple(place for stage in stages for place in stage.operators)

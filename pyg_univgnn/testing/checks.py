@@ -8,7 +8,7 @@ from torch import Tensor
 from torch_geometric.data import Data
 
 from pyg_univgnn.algebra.options import check_choice, check_count
-from pyg_univgnn.packed.tensor import GraphTensor
+from pyg_univgnn.tensor import GraphTensor
 from pyg_univgnn.testing.samples import Relabelling, Sample, permute, read_sample
 
 Graphs: TypeAlias = Data | Sequence[Data] | GraphTensor

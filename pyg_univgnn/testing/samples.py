@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Batch, Data
 
-from pyg_univgnn.packed.adjacency import is_adjacency
-from pyg_univgnn.packed.tensor import GraphTensor
+from pyg_univgnn.data.adjacency import is_adjacency
+from pyg_univgnn.tensor import GraphTensor
 
 
 class Relabelling(NamedTuple):

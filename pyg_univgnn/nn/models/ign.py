@@ -9,14 +9,17 @@ from torch import Tensor
 from torch.nn import ModuleList, ReLU, Sequential
 
 from pyg_univgnn.algebra.options import check_count
-from pyg_univgnn.algebra.pricing import Pricer, Usage
+from pyg_univgnn.data.pyg_arguments import SparseBatch
+from pyg_univgnn.functional import max_readout
+from pyg_univgnn.nn.lazy import Reader
 from pyg_univgnn.nn.linear import EquivariantLinear
-from pyg_univgnn.nn.models.maxima import MaximaModel, glorot_linear
-from pyg_univgnn.packed.pyg_arguments import SparseBatch
-from pyg_univgnn.packed.tensor import densify
+from pyg_univgnn.nn.models.stack import StackedModel
+from pyg_univgnn.nn.weights import glorot_linear
+from pyg_univgnn.ops.admission import Price
+from pyg_univgnn.tensor import GraphTensor
 
 
-class IGN(MaximaModel):
+class IGN(StackedModel):
     """The network of order 2 from `"Invariant and Equivariant Graph Networks"
     <https://arxiv.org/abs/1812.09902>`_. It separates no more graphs than message passing.
 
@@ -38,8 +41,6 @@ class IGN(MaximaModel):
     torch.Size([1, 2])
     """
 
-    _body = ("layers",)
-
     def __init__(
         self,
         in_channels: int | tuple[int, int],
@@ -58,46 +59,35 @@ class IGN(MaximaModel):
             raise TypeError(f"mlp_channels is {mlp_channels!r}, expected widths such as (512, 256)")
         self.mlp_channels = [check_count("a width in mlp_channels", c, 1) for c in mlp_channels]
         self.head = Sequential()
-        for shape in pairwise([self._read_channels, *self.mlp_channels, self.out_channels]):
+        for shape in pairwise(self._head_widths):
             self.head.extend([glorot_linear(*shape), ReLU()])
         del self.head[-1]
 
-    def _rows(self, inputs: SparseBatch) -> Tensor:
-        out = self.head(self._read_pairs(self._pairs(inputs), inputs.edges))
-        return inputs.graphs.spread(out, self._out_order)
-
-    def _pairs(self, inputs: SparseBatch) -> Tensor:
-        pairs = densify(inputs)
+    def _pairs(self, inputs: SparseBatch) -> GraphTensor:
+        pairs = self._dense(inputs)
         for layer in self.layers:
-            pairs = pairs.with_values(layer(pairs).values.relu())
-        return pairs.values
+            pairs = layer(pairs).apply(torch.relu)
+        return pairs
+
+    def _output(self, inputs: SparseBatch) -> Tensor:
+        return self.head(self._at_level(self._pairs(inputs), inputs, max_readout))
+
+    def _node_states(self, inputs: SparseBatch) -> Tensor:
+        return max_readout(self._pairs(inputs), 1).values
 
     @property
-    def _layers(self) -> list[EquivariantLinear]:
-        return cast(list[EquivariantLinear], list(self.layers))
+    def _head_widths(self) -> tuple[int, ...]:
+        read = self.hidden_channels * (1 if self._out_order == 2 else 2)
+        return read, *self.mlp_channels, self.out_channels
 
     @property
-    def _dtype(self) -> torch.dtype:
-        return self._layers[0].weight.dtype
+    def _like(self) -> Tensor:
+        return cast(Tensor, self.layers[0].bias)
 
-    def _price_head(self, pricer: Pricer, rows: int) -> Usage:
-        widths = [self._read_channels, *self.mlp_channels, self.out_channels]
-        widest, saved = pricer.bytes(rows * max(widths)), pricer.bytes(rows * sum(widths[:-1]))
-        read = pricer.bytes(rows * self._read_channels)
-        return pricer.step(read + 2 * widest, saved, 2 * widest, rows * sum(widths))
+    def _readers(self) -> list[Reader]:
+        return [Reader("layers.0", 1)]
 
-    def _price_body(self, pricer: Pricer) -> Usage:
-        state = pricer.narrow(pricer.size(2, self.hidden_channels))
-        relu = pricer.step(2 * state, state, 2 * state)
-        total = self._price_dense(pricer, self._layers[0]._price) + relu
-        for layer in self._layers[1:]:
-            total += (layer._price(pricer) + relu).beside(0 if pricer.grad else state)
-        work = Usage(work=pricer.census.rows(2) * self.hidden_channels)
-        return total + work + self._price_maxima(pricer)
-
-    def _materialize_dense(self, channels: int) -> int:
-        self._layers[0]._materialize(channels)
-        return self._layers[0].in_channels
-
-    def _first_weight(self) -> str:
-        return "layers.0.weight"
+    def _price(self, input_grad: bool) -> Price:
+        body = "ign", tuple(layer._map for layer in self.layers), self._out_order < 2
+        head = "mlp", self._head_widths, sum(self._head_widths)
+        return self._model_price(body, head, self._trains(input_grad, self.layers))

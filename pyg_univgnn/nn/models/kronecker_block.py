@@ -1,68 +1,117 @@
-"""One residual block of ``KroneckerGNN``."""
+"""The residual block of ``KroneckerGNN``."""
 
-import torch
 from torch import Tensor
 from torch.nn import Linear, ModuleDict, ModuleList
 from torch.nn.functional import dropout, layer_norm
 
-from pyg_univgnn.algebra.pricing import Pricer, Usage
-from pyg_univgnn.kernels.activation import Activation, compiled_name
-from pyg_univgnn.kernels.clique import clique_product, clique_sides, price_clique
-from pyg_univgnn.kernels.standardise import standardise
-from pyg_univgnn.packed.layout import Layout
+from pyg_univgnn.algebra.equation import CLIQUES
+from pyg_univgnn.algebra.options import check_count, check_dropout
+from pyg_univgnn.backends.activation import Activation, stock_name
+from pyg_univgnn.data.precision import widen
+from pyg_univgnn.data.tracing import traceable
+from pyg_univgnn.functional import graph_norm, update_diagonal
+from pyg_univgnn.nn.activation import find_activation
+from pyg_univgnn.nn.tensor_layer import TensorLayer
+from pyg_univgnn.nn.weights import reset_descendants
+from pyg_univgnn.ops.admission import Price
+from pyg_univgnn.tensor import GraphTensor, einsum
+
+EPS = 0.02
+"""Added to each variance over pairs. On a very symmetric graph many channels are nearly constant,
+and with a smaller value every norm magnifies their rounding errors. A larger one damps the faint
+differences that separate hard pairs of graphs.
+"""
 
 
-class KroneckerBlock(torch.nn.Module):
-    """Updates the pairs from products over cliques of 3 to ``order`` nodes, then the diagonal."""
+class KroneckerBlock(TensorLayer):
+    r"""Updates a state on pairs of nodes from products over the cliques that hold each pair.
 
-    def __init__(self, channels: int, order: int, dropout: float, act: Activation) -> None:
+    .. math::
+        Z &= \mathrm{norm}(X), \quad a, b, \dots = \rho(\mathrm{Linear}(Z))
+
+        P^3_{ij} &= \frac{1}{\sqrt n} \sum_k a_{ik} b_{kj}, \quad
+        P^4_{ij} = \frac{1}{n} \sum_{kl} c_{ik} d_{il} e_{kj} f_{lj} g_{kl}
+
+        X' &= X + \mathrm{MLP}(Z, \mathrm{norm}(P^3), \mathrm{norm}(P^4))
+
+    Each norm is a ``graph_norm``. A second residual MLP then updates the diagonal.
+
+    Args:
+        channels: Of the input and the output, which have order 2.
+        order: 3, or 4 to add :math:`P^4` in a quarter of the channels.
+        dropout: The probability of dropping an entry of a residual update.
+        act: :math:`\rho`: a name that PyG resolves, ``"cos"``, or a callable.
+
+    >>> KroneckerBlock(16)(GraphTensor.from_list([torch.randn(3, 3, 16)]))
+    GraphTensor(order=2, graphs=1, nodes=3, channels=16)
+    """
+
+    in_order = out_order = 2
+
+    def __init__(
+        self, channels: int, *, order: int = 3, dropout: float = 0.0, act: str | Activation = "relu"
+    ) -> None:
         super().__init__()
-        self.dropout, self.act = dropout, act
+        channels, order = check_count("channels", channels, 1), check_count("order", order)
+        self.dropout, self.act = check_dropout(dropout), find_activation(act)
+        if order not in (3, 4):
+            raise ValueError(f"order is {order}, expected 3 or 4; UniversalGNN takes any order")
         # Each further node multiplies a channel's work by n, so larger cliques get fewer.
-        self._widths = {k: -(-channels // 4 ** (k - 3)) for k in range(3, order + 1)}
+        widths = {k: -(-channels // 4 ** (k - 3)) for k in range(3, order + 1)}
         self.factors = ModuleDict(
             {
-                str(k): ModuleList(Linear(channels, width) for _ in clique_sides(k))
-                for k, width in self._widths.items()
+                str(k): ModuleList(Linear(channels, width) for _ in CLIQUES[k].split(","))
+                for k, width in widths.items()
             }
         )
         self.lin_products = ModuleDict(
-            {str(k): Linear(width, channels, bias=False) for k, width in self._widths.items()}
+            {str(k): Linear(width, channels, bias=False) for k, width in widths.items()}
         )
         self.lin_pair, self.lin_out = Linear(channels, channels), Linear(channels, channels)
         self.node_in, self.node_out = Linear(channels, 2 * channels), Linear(2 * channels, channels)
 
-    def forward(self, pairs: Tensor, layout: Layout, eps: float) -> Tensor:
-        sizes = layout.sizes.clamp(min=1).unsqueeze(1)
-        scores = standardise(layout, pairs, torch.ones_like(sizes), eps).to(pairs.dtype)
-        hidden = self.lin_pair(scores)
-        for k in self._widths:
-            factors = [self.act(linear(scores)) for linear in self.factors[str(k)].children()]
-            product = clique_product(layout, clique_sides(k), factors)
-            product = standardise(layout, product, sizes ** (k - 2), eps).to(pairs.dtype)
-            hidden = hidden + self.lin_products[str(k)](product)
-        pairs = pairs + self._drop(self.lin_out(self.act(hidden)))
+    @property
+    def in_channels(self) -> int:
+        return self.lin_out.out_features
 
-        diagonal = layout.select(1, (0, 0))
-        nodes = layer_norm(pairs.index_select(0, diagonal), pairs.shape[1:])
-        update = self._drop(self.node_out(self.act(self.node_in(nodes))))
-        return pairs.index_add_(0, diagonal, update.to(pairs.dtype))
+    out_channels = in_channels  # type: ignore[assignment]
 
-    def price(self, pricer: Pricer) -> Usage:
-        channels, rows = self.lin_out.out_features, pricer.census.rows(2)
-        state, nodes = pricer.size(2, channels), pricer.size(1, channels)
-        factors = sum(pricer.size(2, len(clique_sides(k)) * c) for k, c in self._widths.items())
-        products = pricer.size(2, sum(self._widths.values()))
-        # ReLU and the sigmoid keep their output alone, but others may keep their input too.
-        activated = (factors + state + 2 * nodes) * (1 if compiled_name(self.act) else 2)
-        masks = state + nodes if self.training and self.dropout else 0
-        saved = state + products + activated + masks + 3 * nodes
-        forward = 3 * state + pricer.narrow(5 * state) + masks + 4 * nodes
-        total = pricer.step(forward, saved, 2 * state, 2 * rows * channels)
-        for k, width in self._widths.items():
-            alive = state if pricer.grad else pricer.narrow(3 * state) + factors
-            total += price_clique(pricer, k, width, self.lin_out.weight).beside(alive)
-        return total
+    def reset_parameters(self) -> None:
+        reset_descendants(self)
+
+    @traceable
+    def forward(self, x: GraphTensor, eps: float = EPS) -> GraphTensor:
+        z = graph_norm(self._admit(x), eps)
+        hidden = z.apply(self.lin_pair)
+        for k, _ in self._cliques:
+            # A product can pass the range of half precision, until it has been through its norm.
+            factors = [
+                z.apply(lin).apply(self.act).apply(widen) for lin in self.factors[str(k)].children()
+            ]
+            product = graph_norm(einsum(CLIQUES[k], *factors), eps, summed=k - 2).to(x.values.dtype)
+            hidden = hidden + product.apply(self.lin_products[str(k)])
+        x = x + hidden.apply(self.act).apply(self.lin_out).apply(self._drop)
+        return update_diagonal(x, self._update_nodes)
+
+    def _update_nodes(self, nodes: Tensor) -> Tensor:
+        hidden = self.act(self.node_in(layer_norm(nodes, nodes.shape[1:])))
+        return self._drop(self.node_out(hidden))
 
     def _drop(self, update: Tensor) -> Tensor:
         return dropout(update, self.dropout, self.training)
+
+    @property
+    def _cliques(self) -> tuple[tuple[int, int], ...]:
+        """The nodes and the channels of each product."""
+        return tuple((int(k), linear.in_features) for k, linear in self.lin_products.items())
+
+    def _name(self) -> str:
+        return f"{type(self).__name__}({self.in_channels}, order={self._cliques[-1][0]})"
+
+    @property
+    def _like(self) -> Tensor:
+        return self.lin_out.bias
+
+    def _price(self) -> Price:
+        price = "kronecker_block", self.in_channels, self._cliques, stock_name(self.act)
+        return (*price, True) if self.training and self.dropout else (*price, False)

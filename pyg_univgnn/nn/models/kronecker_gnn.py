@@ -1,29 +1,24 @@
 """The deep model: residual blocks of Kronecker products."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
 from torch.nn import Linear, ModuleList
 from torch.nn.functional import dropout
 
-from pyg_univgnn.algebra.options import LAZY, check_count, check_number
-from pyg_univgnn.algebra.pricing import Pricer, Usage
-from pyg_univgnn.kernels.activation import Activation
-from pyg_univgnn.kernels.fibres import mean_last, sum_last
+from pyg_univgnn.algebra.options import check_count, check_dropout
+from pyg_univgnn.backends.activation import Activation
+from pyg_univgnn.data.pyg_arguments import SparseBatch
+from pyg_univgnn.functional import cat
 from pyg_univgnn.nn.activation import find_activation
-from pyg_univgnn.nn.models.kronecker_block import KroneckerBlock
+from pyg_univgnn.nn.lazy import Reader
+from pyg_univgnn.nn.models.kronecker_block import EPS, KroneckerBlock
 from pyg_univgnn.nn.models.pair_embedding import PairEmbedding
 from pyg_univgnn.nn.models.stack import StackedModel
-from pyg_univgnn.packed.precision import widen
-from pyg_univgnn.packed.pyg_arguments import SparseBatch
-
-EPS = 0.02
-"""Added to each variance over pairs. On a very symmetric graph many channels are nearly constant,
-and with a smaller value every norm magnifies their rounding errors. A larger one damps the faint
-differences that separate hard pairs of graphs.
-"""
+from pyg_univgnn.ops.admission import Price
+from pyg_univgnn.tensor import GraphTensor, einsum
 
 UNSAVED_EPS = 1e-5
 """That of version 0.3, which did not save it."""
@@ -32,40 +27,31 @@ _EPS_KEY = "_extra_state"
 
 
 class KroneckerGNN(StackedModel):
-    r"""A deep network on pairs of nodes, from equation (3) of `"Universal Invariant and Equivariant
+    """A deep network on pairs of nodes, from equation (3) of `"Universal Invariant and Equivariant
     Graph Neural Networks" <https://arxiv.org/abs/1905.04943>`_. It is called like PyG's ``GIN``.
 
-    .. math::
-        Z &= \mathrm{norm}(X), \quad a, b, \dots = \rho(\mathrm{Linear}(Z))
-
-        P^3_{ij} &= \frac{1}{\sqrt n} \sum_k a_{ik} b_{kj}, \quad
-        P^4_{ij} = \frac{1}{n} \sum_{kl} c_{ik} d_{il} e_{kj} f_{lj} g_{kl}
-
-        X' &= X + \mathrm{MLP}(Z, \mathrm{norm}(P^3), \mathrm{norm}(P^4))
-
-    Each norm is over the pairs of one graph, in one channel. A second residual MLP then updates the
-    diagonal. A node is read from its diagonal entry and its row's mean, and a graph from the sum of
-    its nodes.
+    It writes the edges and nodes into a state on pairs, and updates that with a
+    :class:`KroneckerBlock` in each layer. A node is read from its diagonal entry and its row's
+    mean, and a graph from the sum of its nodes.
 
     Args:
         in_channels: Channels of ``x``; 0 if there are none, -1 to take them from the first call.
         hidden_channels: Channels of the state. Multiples of 16 are fastest on a CPU.
         num_layers: How many blocks.
         out_channels: Channels of the output; by default ``hidden_channels``.
-        order: 3 has the power of the 3-WL test. 4 adds :math:`P^4`, in a quarter of the channels,
-            and separates more. Work grows as :math:`n^{order}` and memory as :math:`n^2`.
+        order: 3 has the power of the 3-WL test. 4 adds products over four nodes, and separates
+            more. Work grows as :math:`n^{order}` and memory as :math:`n^2`.
         level: As in :class:`UniversalGNN`.
         edge_dim: Channels of ``edge_attr``, if there is one; -1 as above.
         dropout: The probability of dropping an entry of a residual update, or of the last
             layer's input.
-        act: :math:`\rho`: a name that PyG resolves, ``"cos"``, or a callable.
+        act: A name that PyG resolves, ``"cos"``, or a callable.
 
     >>> model = KroneckerGNN(4, 32, 3, 2, order=4, level="graph")
     >>> model(torch.randn(4, 4), torch.tensor([[0, 1, 2], [1, 2, 3]])).shape
     torch.Size([1, 2])
     """
 
-    _body = "embedding", "blocks"
     _eps = UNSAVED_EPS  # For a model that version 0.3 pickled whole.
     _version = 2  # Torch saves it with the weights. It was 1 up to version 0.4.
 
@@ -83,15 +69,12 @@ class KroneckerGNN(StackedModel):
         act: str | Activation = "relu",
     ) -> None:
         super().__init__(in_channels, hidden_channels, num_layers, out_channels, level, edge_dim)
-        self.order, self.dropout = check_count("order", order), check_number("dropout", dropout)
-        if self.order not in (3, 4):
-            raise ValueError(f"order is {order}, expected 3 or 4; UniversalGNN takes any order")
-        if not 0 <= self.dropout <= 1:
-            raise ValueError(f"dropout is {dropout}, expected a probability from 0 to 1")
+        self.order, self.dropout = check_count("order", order), check_dropout(dropout)
         self.act, width = find_activation(act), self.hidden_channels
         self.embedding = PairEmbedding(self.in_channels, self.edge_dim or 0, width)
         self.blocks = ModuleList(
-            KroneckerBlock(width, self.order, self.dropout, self.act) for _ in range(num_layers)
+            KroneckerBlock(width, order=order, dropout=dropout, act=self.act)
+            for _ in range(num_layers)
         )
         self.lin_nodes = Linear(2 * width, 2 * width) if self._out_order < 2 else None
         self.lin_hidden = Linear(2 * width if self._out_order < 2 else width, 2 * width)
@@ -112,59 +95,45 @@ class KroneckerGNN(StackedModel):
     def extra_repr(self) -> str:
         return f"order={self.order}, {super().extra_repr()}"
 
-    def _rows(self, inputs: SparseBatch) -> Tensor:
-        if self.lin_nodes is None:
-            rows = self._pairs(inputs)
-        else:
-            states = self._node_states(inputs)
-            nodes = widen(self.act(self.lin_nodes(states)))
-            rows = sum_last(inputs.graphs.layout, nodes, 1, self._out_order).to(states.dtype)
-        hidden = self.act(self.lin_hidden(self._at_level(rows, inputs.edges)))
-        out = self.lin_out(dropout(hidden, self.dropout, self.training))
-        return inputs.graphs.spread(out, self._out_order)
-
-    def _pairs(self, inputs: SparseBatch) -> Tensor:
+    def _pairs(self, inputs: SparseBatch) -> GraphTensor:
         pairs = self.embedding(inputs)
         for block in self.blocks:
-            pairs = block(pairs, inputs.graphs.layout, self._eps)
+            pairs = block(pairs, self._eps)
         return pairs
 
+    def _pool(self, pairs: GraphTensor, out_order: int) -> GraphTensor:
+        nodes = _at_nodes(pairs).apply(cast(Linear, self.lin_nodes)).apply(self.act)
+        return (nodes if out_order else einsum("i->", nodes)).to(pairs.values.dtype)
+
+    def _output(self, inputs: SparseBatch) -> Tensor:
+        hidden = self.act(self.lin_hidden(self._at_level(self._pairs(inputs), inputs, self._pool)))
+        return self.lin_out(dropout(hidden, self.dropout, self.training))
+
     def _node_states(self, inputs: SparseBatch) -> Tensor:
-        layout, pairs = inputs.graphs.layout, self._pairs(inputs)
-        means = mean_last(layout, widen(pairs), 2, 1).to(pairs.dtype)
-        return torch.cat([pairs.index_select(0, layout.select(1, (0, 0))), means], dim=1)
+        return _at_nodes(self._pairs(inputs)).values
 
     @property
-    def _dtype(self) -> torch.dtype:
-        return self.lin_out.weight.dtype
+    def _like(self) -> Tensor:
+        return self.lin_out.weight
 
-    def _price_head(self, pricer: Pricer, rows: int) -> Usage:
-        hidden = pricer.bytes(rows * 2 * self.hidden_channels)
-        work = rows * (2 * self.hidden_channels + self.out_channels)
-        return pricer.step(3 * hidden, 2 * hidden, 2 * hidden, work)
+    def _readers(self) -> list[Reader]:
+        return [
+            Reader("embedding.nodes", 1, edge_attr=False),
+            Reader("embedding.edges", 1, x=False),
+        ]
 
-    def _price_body(self, pricer: Pricer) -> Usage:
-        features = pricer.size(1, self.in_channels)
-        work = 3 * pricer.census.rows(2) * self.hidden_channels
-        embedding = pricer.step(2 * features, features, 2 * features, work) + pricer.layout(2)
-        blocks = (each.price(pricer) for each in self.modules() if isinstance(each, KroneckerBlock))
-        return sum(blocks, embedding)
-
-    def _price_reading(self, pricer: Pricer, num_edges: int) -> Usage:
-        embedded = pricer.bytes(num_edges * 2 * self.hidden_channels)
-        scattering = pricer.step(2 * embedded, embedded, 2 * embedded)
-        return super()._price_reading(pricer, num_edges) + scattering
-
-    def _materialize(self, in_channels: int | None, edge_dim: int | None) -> None:
-        self.embedding.materialize(in_channels, edge_dim, self.lin_out.weight)
-        if self.in_channels == LAZY and in_channels is not None:
-            self.in_channels = in_channels
-        if self.edge_dim == LAZY and edge_dim is not None:
-            self.edge_dim = edge_dim
-
-    def _saved_widths(self, shapes: Mapping[str, torch.Size]) -> tuple[int | None, int | None]:
-        nodes, edges = (shapes.get(f"embedding.{name}.weight") for name in ("nodes", "edges"))
-        return nodes[1] - 1 if nodes else None, edges[1] - 1 if edges else None
+    def _price(self, input_grad: bool) -> Price:
+        blocks = tuple(
+            each._price() for each in self.blocks.modules() if isinstance(each, KroneckerBlock)
+        )
+        body, wide = (
+            ("kronecker_gnn", self.in_channels, self.hidden_channels, blocks),
+            2 * self.hidden_channels,
+        )
+        head = "mlp", (wide, wide, self.out_channels), wide + self.out_channels
+        return self._model_price(
+            body, head, self._trains(input_grad, self.embedding, self.blocks), wide
+        )
 
     def _load_from_state_dict(
         self,
@@ -192,6 +161,10 @@ class KroneckerGNN(StackedModel):
         super()._load_from_state_dict(state_dict, prefix, metadata, strict, *reports)
         if key in missing_keys:
             missing_keys[missing_keys.index(key)] = _MissingEps(key)
+
+
+def _at_nodes(pairs: GraphTensor) -> GraphTensor:
+    return cat([einsum("ii->i", pairs), einsum("ij->i", pairs, aggr="mean")])
 
 
 class _MissingEps(str):

@@ -3,7 +3,6 @@
 from abc import abstractmethod
 from collections import OrderedDict
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any, Final
 
 from torch import Tensor
@@ -12,18 +11,15 @@ from torch_geometric.typing import Adj
 from torch_geometric.utils import get_embeddings
 
 from pyg_univgnn.algebra.options import check_choice
-from pyg_univgnn.algebra.pricing import Pricer, Usage
+from pyg_univgnn.data.pyg_arguments import SparseBatch
+from pyg_univgnn.data.signals import split_signals
+from pyg_univgnn.data.tracing import traceable
 from pyg_univgnn.nn.pyg_module import Features, PyGModule
-from pyg_univgnn.packed.graphs import Edges
-from pyg_univgnn.packed.pyg_arguments import SparseBatch
-from pyg_univgnn.packed.signals import split_signals
-from pyg_univgnn.packed.tables import uncompiled
-from pyg_univgnn.packed.tensor import GraphTensor
+from pyg_univgnn.ops.admission import Price
+from pyg_univgnn.ops.scatter import densify
+from pyg_univgnn.tensor import GraphTensor
 
 LEVEL_ORDERS = {"graph": 0, "node": 1, "edge": 2, "pair": 2}
-
-SPARSE_DEGREE = 8
-"""This many edges a node fit in the margin of a price, so that the sizes alone give it."""
 
 
 class Model(PyGModule):
@@ -40,7 +36,7 @@ class Model(PyGModule):
         super().__init__(in_channels, edge_dim)
         self.level = check_choice("level", level, LEVEL_ORDERS)
 
-    @uncompiled
+    @traceable
     def forward(
         self,
         x: Features,
@@ -52,8 +48,7 @@ class Model(PyGModule):
     ) -> Tensor | GraphTensor:
         inputs = self._read(x, edge_index, edge_weight, edge_attr, batch, batch_size)
         for hook in (self._node_hooks or {}).values():
-            states = inputs.graphs.unpack(self._node_states(inputs), 1)
-            hook(self, (x, edge_index), split_signals(states, inputs.signals))
+            hook(self, (x, edge_index), split_signals(self._node_states(inputs), inputs.signals))
         if self.level != "pair":
             return split_signals(self._rows(inputs), inputs.signals)
         if inputs.signals:
@@ -85,33 +80,15 @@ class Model(PyGModule):
 
     @abstractmethod
     def _node_states(self, inputs: SparseBatch) -> Tensor:
-        """The last hidden state, pooled to a packed row for each node."""
+        """The last hidden state, pooled to a row for each node."""
 
-    @abstractmethod
-    def _price_body(self, pricer: Pricer) -> Usage:
-        """All but the head."""
+    def _dense(self, inputs: SparseBatch) -> GraphTensor:
+        """``GraphTensor.from_pyg``, of arguments that are already checked and priced."""
+        return GraphTensor(2, densify(inputs), inputs.graphs)
 
-    def _price_head(self, pricer: Pricer, rows: int) -> Usage:
-        """The layers that follow :meth:`_at_level`, on this many rows."""
-        return Usage()
-
-    def _at_level(self, packed: Tensor, edges: Edges) -> Tensor:
-        """From packed rows of the level's order, the caller's, but with graphs still merged."""
-        if self.level == "edge":
-            return packed.index_select(0, edges.rows())
-        return edges.graphs.unpack(packed, self._out_order)
-
-    def _price(self, pricer: Pricer) -> Usage:
-        if self.level == "edge":
-            return self._price_body(pricer)
-        head = self._price_head(pricer, pricer.census.rows(self._out_order)).released()
-        output = pricer.output(pricer.census.output_rows(self._out_order), self.out_channels)
-        body = self._price_body(replace(pricer, grad=pricer.grad and pricer.body_grad))
-        return body + head + output
-
-    def _price_edges(self, pricer: Pricer, edges: Edges) -> Usage:
-        count, census = edges.index.size(1), pricer.census
-        rows = count if self.level == "edge" else 0
-        head = self._price_head(pricer, rows).released() + pricer.output(rows, self.out_channels)
-        covered = min(census.rows(2), SPARSE_DEGREE * census.rows(1))
-        return head + self._price_reading(pricer, max(count - covered, 0))
+    def _model_price(
+        self, body: Price, head: Price, trains_body: bool = True, embedded: int = 0
+    ) -> Price:
+        widths = 1 + (self.edge_dim or 0), embedded, self.out_channels
+        out_order = None if self.level == "edge" else self._out_order
+        return "model", body, head, out_order, widths, trains_body

@@ -3,14 +3,14 @@
 from math import sqrt
 
 import torch
-from torch import Tensor
 from torch.nn.functional import pad
 from torch_geometric.nn import Linear
 
 from pyg_univgnn.algebra.options import LAZY
-from pyg_univgnn.nn.weights import materialize_linear
-from pyg_univgnn.packed.precision import widen
-from pyg_univgnn.packed.pyg_arguments import SparseBatch
+from pyg_univgnn.data.precision import widen
+from pyg_univgnn.data.pyg_arguments import SparseBatch
+from pyg_univgnn.ops.scatter import scatter
+from pyg_univgnn.tensor import GraphTensor
 
 
 class PairEmbedding(torch.nn.Module):
@@ -24,19 +24,12 @@ class PairEmbedding(torch.nn.Module):
         self.nodes = _Features(in_channels, channels, variance=1)
         self.edges = _Features(edge_dim, 2 * channels, variance=0.5)
 
-    def forward(self, inputs: SparseBatch) -> Tensor:
-        graphs, index = inputs.graphs, inputs.edges.index
-        nodes = widen(self.nodes(pad(graphs.pack(inputs.x, 1), (1, 0), value=1)))
-        along, against = widen(self.edges(inputs.edge_features())).chunk(2, dim=1)
-        pairs = nodes.new_zeros(graphs.layout.num_rows(2), nodes.size(1))
-        pairs.index_add_(0, graphs.layout.select(1, (0, 0)), nodes)
-        pairs.index_add_(0, inputs.edges.rows(), along)
-        return pairs.index_add_(0, graphs.rows(index.flip(0)), against).to(inputs.x.dtype)
-
-    def materialize(self, in_channels: int | None, edge_dim: int | None, like: Tensor) -> None:
-        for linear, features in ((self.nodes, in_channels), (self.edges, edge_dim)):
-            if features is not None:
-                materialize_linear(linear, 1 + features, like)
+    def forward(self, inputs: SparseBatch) -> GraphTensor:
+        graphs, edges = inputs.graphs, inputs.edges
+        nodes = self.nodes(pad(graphs.pack(inputs.x, 1), (1, 0), value=1))
+        values = widen(torch.cat([nodes, *self.edges(inputs.edge_features()).chunk(2, dim=1)]))
+        rows = torch.cat([graphs.select(1, (0, 0)), edges.rows(), graphs.rows(edges.index.flip(0))])
+        return GraphTensor(2, scatter(graphs, 2, rows, values).to(inputs.x.dtype), graphs)
 
 
 class _Features(Linear):  # type: ignore[misc]

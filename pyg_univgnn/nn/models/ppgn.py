@@ -2,20 +2,20 @@
 
 from typing import cast
 
-import torch
 from torch import Tensor
-from torch.nn import ModuleList, ReLU, Sequential
+from torch.nn import Module, ModuleList, ReLU, Sequential
 
 from pyg_univgnn.algebra.options import LAZY
-from pyg_univgnn.algebra.pricing import Pricer, Usage
-from pyg_univgnn.kernels.clique import clique_product, clique_sides, price_clique
-from pyg_univgnn.nn.models.maxima import MaximaModel, glorot_linear
-from pyg_univgnn.nn.weights import materialize_linear
-from pyg_univgnn.packed.pyg_arguments import SparseBatch
-from pyg_univgnn.packed.tensor import GraphTensor, densify
+from pyg_univgnn.data.pyg_arguments import SparseBatch
+from pyg_univgnn.functional import cat, max_readout
+from pyg_univgnn.nn.lazy import Reader
+from pyg_univgnn.nn.models.stack import StackedModel
+from pyg_univgnn.nn.weights import glorot_linear
+from pyg_univgnn.ops.admission import Price
+from pyg_univgnn.tensor import GraphTensor, einsum
 
 
-class PPGN(MaximaModel):
+class PPGN(StackedModel):
     r"""The network of `"Provably Powerful Graph Networks" <https://arxiv.org/abs/1905.11136>`_.
 
     .. math::
@@ -42,8 +42,6 @@ class PPGN(MaximaModel):
     torch.Size([1, 2])
     """
 
-    _body = ("blocks",)
-
     def __init__(
         self,
         in_channels: int | tuple[int, int],
@@ -57,61 +55,38 @@ class PPGN(MaximaModel):
         super().__init__(in_channels, hidden_channels, num_layers, out_channels, level, edge_dim)
         widths = [self._dense_channels, *[hidden_channels] * (num_layers - 1)]
         self.blocks = ModuleList(_Block(width, hidden_channels) for width in widths)
-        self.heads = ModuleList(
-            glorot_linear(self._read_channels, self.out_channels) for _ in widths
-        )
+        self.heads = ModuleList(glorot_linear(*self._head_widths) for _ in widths)
 
-    def _rows(self, inputs: SparseBatch) -> Tensor:
-        pairs, outputs = densify(inputs), []
+    def _output(self, inputs: SparseBatch) -> Tensor:
+        pairs, outputs = self._dense(inputs), []
         for block, head in zip(self.blocks, self.heads, strict=True):
             pairs = block(pairs)
-            outputs.append(head(self._read_pairs(pairs.values, inputs.edges)))
-        return inputs.graphs.spread(sum(outputs[1:], outputs[0]), self._out_order)
+            outputs.append(head(self._at_level(pairs, inputs, max_readout)))
+        return sum(outputs[1:], outputs[0])
 
-    def _pairs(self, inputs: SparseBatch) -> Tensor:
-        return Sequential(*self.blocks)(densify(inputs)).values
-
-    @property
-    def _first(self) -> "_Block":
-        return cast(_Block, self.blocks[0])
+    def _node_states(self, inputs: SparseBatch) -> Tensor:
+        return max_readout(Sequential(*self.blocks)(self._dense(inputs)), 1).values
 
     @property
-    def _dtype(self) -> torch.dtype:
-        return self._first.skip.bias.dtype
+    def _head_widths(self) -> tuple[int, int]:
+        return self.hidden_channels * (1 if self._out_order == 2 else 2), self.out_channels
 
-    def _price_head(self, pricer: Pricer, rows: int) -> Usage:
-        read, out = (pricer.bytes(rows * c) for c in (self._read_channels, self.out_channels))
-        work = self.num_layers * rows * (self._read_channels + self.out_channels)
-        saved = 0 if self.level == "pair" else self.num_layers * read
-        sums = Usage(held=(self.num_layers - 1) * out, scratch=min(self.num_layers, 3) * out)
-        return pricer.step(2 * read, saved, 2 * read, work) + sums
+    @property
+    def _like(self) -> Tensor:
+        return cast(_Block, self.blocks[0]).skip.bias
 
-    def _price_body(self, pricer: Pricer) -> Usage:
-        width = self.hidden_channels
-        state = pricer.narrow(pricer.size(2, width))
-        clique = price_clique(pricer, 3, width, self._first.skip.bias)
+    def _readers(self) -> list[Reader]:
+        factors = [Reader(f"blocks.0.factors.{place}.0", 1) for place in range(2)]
+        return [*factors, Reader("blocks.0.skip", 1 + self.hidden_channels)]
 
-        def block(in_channels: int) -> Usage:
-            joined = pricer.narrow(pricer.size(2, in_channels + width))
-            dense = pricer.step(4 * state + joined, 5 * state + joined, state + joined)
-            work = Usage(work=4 * pricer.census.rows(2) * width)
-            product = clique.beside(joined if pricer.grad else 2 * state)
-            return dense + work + product + self._price_maxima(pricer)
-
-        first = self._price_dense(pricer, lambda _: block(self._dense_channels))
-        first += Usage(work=2 * pricer.census.rows(2) * self._dense_channels)
-        if self.num_layers == 1:
-            return first
-        return first + block(width).beside(0 if pricer.grad else state).times(self.num_layers - 1)
-
-    def _materialize_dense(self, channels: int) -> int:
-        return self._first.materialize(channels)
-
-    def _first_weight(self) -> str:
-        return "blocks.0.factors.0.0.weight"
+    def _price(self, input_grad: bool) -> Price:
+        depth = len(self.blocks)
+        body = "ppgn", self._dense_channels, self.hidden_channels, depth, self._out_order < 2
+        head = "ppgn_heads", depth, self._head_widths, self.level != "pair"
+        return self._model_price(body, head, self._trains(input_grad, self.blocks))
 
 
-class _Block(torch.nn.Module):
+class _Block(Module):
     def __init__(self, in_channels: int, width: int) -> None:
         super().__init__()
         self.factors = ModuleList(
@@ -123,13 +98,5 @@ class _Block(torch.nn.Module):
         self.skip = glorot_linear(LAZY if in_channels == LAZY else in_channels + width, width)
 
     def forward(self, pairs: GraphTensor) -> GraphTensor:
-        factors = [mlp(pairs.values) for mlp in self.factors]
-        product = clique_product(pairs._graphs.layout, clique_sides(3), factors)
-        both = torch.cat([pairs.values, product.to(pairs.values.dtype)], dim=1)
-        return pairs.with_values(self.skip(both))
-
-    def materialize(self, in_channels: int) -> int:
-        for mlp in self.factors:
-            materialize_linear(cast(Sequential, mlp)[0], in_channels, self.skip.bias)
-        materialize_linear(self.skip, in_channels + self.skip.out_channels, self.skip.bias)
-        return self.skip.in_channels - self.skip.out_channels
+        a, b = (pairs.apply(mlp) for mlp in self.factors)
+        return cat([pairs, einsum("ik,kj->ij", a, b).to(pairs.values.dtype)]).apply(self.skip)

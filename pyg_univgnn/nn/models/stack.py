@@ -1,23 +1,22 @@
 """Models of several layers of one width."""
 
-from dataclasses import replace
-from typing import ClassVar
+from abc import abstractmethod
+from collections.abc import Callable
 
 from torch import Tensor
+from torch.nn import Module
 
-from pyg_univgnn.algebra.cost import Census
 from pyg_univgnn.algebra.options import check_count
-from pyg_univgnn.algebra.pricing import Pricer
+from pyg_univgnn.data.pyg_arguments import SparseBatch
 from pyg_univgnn.nn.models.model import Model
 from pyg_univgnn.nn.weights import records_graph, reset_descendants
+from pyg_univgnn.tensor import GraphTensor
 
 
 class StackedModel(Model):
     """Takes the four counts of PyG's ``GIN``."""
 
     _is_deep = True
-    _body: ClassVar[tuple[str, ...]]
-    """The children that make the last state of the pairs."""
 
     def __init__(
         self,
@@ -43,12 +42,32 @@ class StackedModel(Model):
             f"{self.out_channels}, {self.extra_repr()})"
         )
 
-    def _pricer(self, census: Census, *inputs: Tensor) -> Pricer:
-        """If only the readout is trained, no state of the pairs is kept unless it reads them."""
-        body = (records_graph(getattr(self, name), *inputs) for name in self._body)
-        return replace(
-            super()._pricer(census, *inputs), body_grad=self._out_order == 2 or any(body)
-        )
-
     def extra_repr(self) -> str:
         return f"level={self.level!r}"
+
+    @abstractmethod
+    def _output(self, inputs: SparseBatch) -> Tensor:
+        """With the rows of :meth:`_at_level`."""
+
+    def _rows(self, inputs: SparseBatch) -> Tensor:
+        return inputs.graphs.spread(self._output(inputs), self._out_order)
+
+    def _at_level(
+        self,
+        pairs: GraphTensor,
+        inputs: SparseBatch,
+        pool: Callable[[GraphTensor, int], GraphTensor],
+    ) -> Tensor:
+        """A row for each edge or pair, or pooled for each node or graph. Empty graphs share one."""
+        if self._out_order < 2:
+            graphs = inputs.graphs if self._out_order else inputs.graphs.compact()
+            return pool(GraphTensor(2, pairs.values, graphs), self._out_order).values
+        return (
+            pairs.values.index_select(0, inputs.edges.rows())
+            if self.level == "edge"
+            else pairs.values
+        )
+
+    def _trains(self, input_grad: bool, *body: Module) -> bool:
+        """If only the readout is trained, no state of the pairs is kept unless it reads them."""
+        return input_grad or self._out_order == 2 or any(records_graph(each) for each in body)

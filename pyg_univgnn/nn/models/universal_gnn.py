@@ -2,18 +2,17 @@
 
 from collections.abc import Sequence
 
-import torch
 from torch import Tensor
 
-from pyg_univgnn.algebra.pricing import Pricer, Usage
-from pyg_univgnn.kernels.activation import Activation
-from pyg_univgnn.nn.models.dense_input import DenseInputModel
+from pyg_univgnn.backends.activation import Activation
+from pyg_univgnn.data.pyg_arguments import SparseBatch
+from pyg_univgnn.nn.lazy import Reader
+from pyg_univgnn.nn.models.model import Model
 from pyg_univgnn.nn.universal_layer import UniversalLayer
-from pyg_univgnn.packed.pyg_arguments import SparseBatch
-from pyg_univgnn.packed.tensor import densify
+from pyg_univgnn.ops.admission import Price
 
 
-class UniversalGNN(DenseInputModel):
+class UniversalGNN(Model):
     """The network of `"Universal Invariant and Equivariant Graph Neural Networks"
     <https://arxiv.org/abs/1905.04943>`_: ``GraphTensor.from_pyg``, then one ``UniversalLayer``.
 
@@ -49,7 +48,7 @@ class UniversalGNN(DenseInputModel):
         basis: str = "diagram",
     ) -> None:
         super().__init__(in_channels, level, edge_dim)
-        self.hidden_channels, self.out_channels, self.order = hidden_channels, out_channels, order
+        self.hidden_channels, self.order = hidden_channels, order
         self.layer = UniversalLayer(
             self._dense_channels,
             hidden_channels,
@@ -60,6 +59,7 @@ class UniversalGNN(DenseInputModel):
             aggr=aggr,
             basis=basis,
         )
+        self.out_channels = self.layer.out_channels
 
     def reset_parameters(self) -> None:
         self.layer.reset_parameters()
@@ -70,23 +70,20 @@ class UniversalGNN(DenseInputModel):
             f"{self.out_channels}, order={self.order}, level={self.level!r})"
         )
 
-    @property
-    def _dtype(self) -> torch.dtype:
-        return self.layer.bias.dtype
-
     def _rows(self, inputs: SparseBatch) -> Tensor:
-        rows = self.layer(densify(inputs)).values
+        rows = self.layer(self._dense(inputs)).values
         return rows.index_select(0, inputs.edges.rows()) if self.level == "edge" else rows
 
     def _node_states(self, inputs: SparseBatch) -> Tensor:
-        return self.layer._hidden_at_nodes(densify(inputs))
+        return self.layer._hidden_at_nodes(self._dense(inputs))
 
-    def _price_body(self, pricer: Pricer) -> Usage:
-        return self._price_dense(pricer, self.layer._price)
+    @property
+    def _like(self) -> Tensor:
+        return self.layer.bias
 
-    def _materialize_dense(self, channels: int) -> int:
-        self.layer._materialize(channels)
-        return self.layer.in_channels
+    def _readers(self) -> list[Reader]:
+        return [Reader(f"layer.lift.{order}", 1) for order in self.layer.lift]
 
-    def _first_weight(self) -> str:
-        return f"layer.lift.{next(iter(self.layer.lift))}.weight"
+    def _price(self, input_grad: bool) -> Price:
+        body = "dense_input", self._dense_channels, self.layer._price()
+        return self._model_price(body, ("mlp", (0,), 0))

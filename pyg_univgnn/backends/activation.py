@@ -1,0 +1,90 @@
+"""Pointwise functions, and the strings by which a registered operator knows them."""
+
+import pickle
+from collections.abc import Callable
+from weakref import WeakValueDictionary
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from pyg_univgnn.data.tracing import constant, is_traced
+
+Activation = Callable[[Tensor], Tensor]
+
+_STOCK = {
+    "sigmoid": (torch.sigmoid, torch.nn.Sigmoid, functional.sigmoid, torch.sigmoid_),
+    "relu": (torch.relu, torch.nn.ReLU, functional.relu, torch.relu_),
+    "tanh": (torch.tanh, torch.nn.Tanh),
+}
+"""The spellings of the functions whose gradient needs only their output."""
+
+
+class OnCopy(torch.nn.Module):
+    """Shields the input of an in-place activation, which the backward pass differentiates by."""
+
+    def __init__(self, act: Activation) -> None:
+        super().__init__()
+        self.act = act
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.act(x.clone())
+
+
+class _Key(str):
+    """Keeps its function alive until the backward pass, which may outlast the layer."""
+
+    act: Activation
+
+
+_live: WeakValueDictionary[str, _Key] = WeakValueDictionary()
+_in_traced_code: set[str] = set()
+
+
+def stock_name(act: Activation) -> str:
+    """Empty for any other function. A subclass or a hook may compute something else."""
+    if isinstance(act, torch.nn.Module) and (act._forward_hooks or act._forward_pre_hooks):
+        return ""
+    if isinstance(act, OnCopy):
+        return stock_name(act.act)
+    for name, spellings in _STOCK.items():
+        if any(act is each or type(act) is each for each in spellings):
+            return name
+    return ""
+
+
+def key_of(act: Activation) -> str:
+    # Reading the id here makes the compiler check that later calls have the same function.
+    return stock_name(act) or _register(act, id(act))
+
+
+def from_key(key: str) -> Activation:
+    if key in _STOCK:
+        return _STOCK[key][0]
+    return _live[key].act if key.startswith("#") else pickle.loads(bytes.fromhex(key))
+
+
+def with_gradient(act: Activation, inputs: Tensor) -> tuple[Tensor, Activation]:
+    """``act(inputs)``, and the map from its gradient to that of ``inputs``."""
+    # Inside an operator autograd is off, and leaving inference mode turns it on.
+    with torch.inference_mode(False), torch.enable_grad():
+        outputs = act(inputs.requires_grad_())
+    return outputs.detach(), lambda grad: torch.autograd.grad(outputs, inputs, grad)[0]
+
+
+@constant
+def _register(act: Activation, identity: int) -> str:
+    if getattr(torch.compiler, "is_exporting", bool)():  # Since torch 2.7.
+        try:
+            return pickle.dumps(act).hex()
+        except (pickle.PicklingError, AttributeError) as error:
+            raise ValueError(
+                f"act is {act!r}, which an exported program cannot store ({error}); "
+                f"use a module, or a function that can be imported"
+            ) from None
+    key = _Key(f"#{identity}")
+    key.act = act
+    key = _live.setdefault(str(key), key)
+    if is_traced():
+        _in_traced_code.add(key)
+    return str(key) if is_traced() else key

@@ -1,0 +1,12 @@
+"""CPU loops in float32. Each ``*_loop`` module is compiled, or read from a cache, on first use."""
+
+from importlib import import_module
+
+from pyg_univgnn.backends.numba import hidden, product, scores
+
+__all__ = ["hidden", "product", "runs_on", "scores"]
+
+
+def runs_on(device: str, itemsize: int) -> bool:
+    """Narrower numbers are widened before they reach a kernel."""
+    return device == "cpu" and itemsize <= 4 and not import_module("numba").config.DISABLE_JIT

@@ -1,0 +1,257 @@
+"""The loop over the cube ``act(a_ij + b_ik + c_jk + diagonals)``, forwards or backwards.
+
+The cube is given, and pooled, as six *planes* of n x n entries. The loop copies a few rows of them
+into scratch memory, for sixteen channels at a time, and runs along each fibre ``(i, j, :)``.
+"""
+
+from math import log
+from typing import Any
+
+import numpy as np
+from numba import njit
+from numpy.polynomial import Chebyshev, Polynomial
+
+from pyg_univgnn.backends.numba.caching import cached
+from pyg_univgnn.backends.numba.lanes import (
+    clamp,
+    fill,
+    load,
+    low_bits_as_exponent,
+    store,
+    where_at_most,
+)
+from pyg_univgnn.backends.numba.planes import (
+    BLOCK,
+    COLUMN,
+    DIAGONAL,
+    ENTRY,
+    IIK,
+    IJ,
+    IJI,
+    IJJ,
+    IK,
+    JK,
+    ROW,
+    WIDTH,
+    Forms,
+)
+
+Place = tuple[int, int, int, int, int]
+"""A row of a plane: the graph, its size, the plane, the row's node and the first channel."""
+
+_LN2 = log(2)
+_EXP = tuple(Chebyshev.interpolate(np.exp, 5, [-_LN2 / 2, _LN2 / 2]).convert(kind=Polynomial).coef)
+_ROUNDER = 1.5 * 2**23 + 127
+"""Adding it rounds to an integer, and leaves that, biased as an exponent, in the lowest bits."""
+
+# The caller owns every array, so counting references to them would only cost time.
+_inner = njit(_nrt=False, forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True)
+_outer = njit(_nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True)
+
+
+@_inner
+def _sigmoid(z: Any) -> Any:
+    # Past these bounds the result rounds to 1, and exp overflows to give 0.
+    z = clamp(z, fill(-89), fill(87))
+    rounded = fill(_ROUNDER) - z * fill(1 / _LN2)
+    rest = (fill(_ROUNDER) - rounded) * fill(_LN2) - z
+    series = fill(_EXP[5]) * rest + fill(_EXP[4])
+    series = (series * rest + fill(_EXP[3])) * rest + fill(_EXP[2])
+    series = (series * rest + fill(_EXP[1])) * rest + fill(_EXP[0])
+    return fill(1) / (series * low_bits_as_exponent(rounded) + fill(1))
+
+
+@_inner
+def _add(array: Any, start: int, value: Any) -> None:
+    store(array, start, load(array, start) + value)
+
+
+@_inner
+def _clear(array: Any, length: int) -> None:
+    for start in range(0, length, WIDTH):
+        store(array, start, fill(0))
+
+
+@_inner
+def _node(forms: Forms, place: Place, way: int, node: int) -> int:
+    """Where the form that makes up a plane in one way holds a node's entry."""
+    graph, _, plane, _, channel = place
+    _, count, channels = forms.nodes.shape
+    row = forms.first_rows[graph, 0] + node
+    return (row * count + forms.columns[plane, way]) * channels + channel
+
+
+@_inner
+def _pair(forms: Forms, place: Place, v: int) -> int:
+    graph, n, plane, u, channel = place
+    _, count, channels = forms.pairs.shape
+    row = forms.first_rows[graph, 1] + u * n + v
+    return (row * count + forms.columns[plane, ENTRY]) * channels + channel
+
+
+@_inner
+def _scale(forms: Forms, place: Place) -> Any:
+    _, n, plane, _, _ = place
+    return fill(1) / fill(n if forms.mean and plane in (IJ, IK, JK) else 1)
+
+
+@_outer
+def _read(forms: Forms, place: Place, row: Any) -> None:
+    """Broadcast the forms to one row of a plane."""
+    _, n, plane, u, _ = place
+    nodes, ways, scale = forms.nodes, forms.columns[plane], _scale(forms, place)
+    constant = load(nodes, _node(forms, place, ROW, u)) if ways[ROW] >= 0 else fill(0)
+    for v in range(n):
+        store(row, v * WIDTH, constant)
+    if ways[COLUMN] >= 0:
+        for v in range(n):
+            _add(row, v * WIDTH, load(nodes, _node(forms, place, COLUMN, v)))
+    if ways[DIAGONAL] >= 0:
+        _add(row, u * WIDTH, load(nodes, _node(forms, place, DIAGONAL, u)))
+    if ways[ENTRY] >= 0:
+        for v in range(n):
+            _add(row, v * WIDTH, scale * load(forms.pairs, _pair(forms, place, v)))
+
+
+@_outer
+def _write(forms: Forms, place: Place, row: Any) -> None:
+    """Pool one row of a plane: add to ``forms.nodes``, and overwrite in ``forms.pairs``."""
+    _, n, plane, u, _ = place
+    nodes, ways, scale = forms.nodes, forms.columns[plane], _scale(forms, place)
+    if ways[ROW] >= 0:
+        total = fill(0)
+        for v in range(n):
+            total = total + load(row, v * WIDTH)
+        _add(nodes, _node(forms, place, ROW, u), total)
+    if ways[COLUMN] >= 0:
+        for v in range(n):
+            _add(nodes, _node(forms, place, COLUMN, v), load(row, v * WIDTH))
+    if ways[DIAGONAL] >= 0:
+        _add(nodes, _node(forms, place, DIAGONAL, u), load(row, u * WIDTH))
+    if ways[ENTRY] >= 0:
+        for v in range(n):
+            store(forms.pairs, _pair(forms, place, v), scale * load(row, v * WIDTH))
+
+
+@_inner
+def _entry(relu: bool, backward: bool, z: Any, grad: Any) -> Any:
+    if relu:
+        return where_at_most(z, fill(0), fill(0), grad if backward else z)
+    value = _sigmoid(z)
+    return grad * (fill(1) - value) * value if backward else value
+
+
+@_inner
+def _patch(planes: Any, along: int, n: int, i: int, j: int) -> tuple[Any, Any]:
+    """Add the fibre's entries of the diagonals k = i and k = j to the row that runs along it."""
+    before = load(planes, along + i * WIDTH), load(planes, along + j * WIDTH)
+    _add(planes, along + i * WIDTH, load(planes, (IJI * n + j) * WIDTH))
+    _add(planes, along + j * WIDTH, load(planes, (IJJ * n + j) * WIDTH))
+    return before
+
+
+@_inner
+def _restore(planes: Any, along: int, i: int, j: int, before: tuple[Any, Any]) -> None:
+    store(planes, along + i * WIDTH, before[0])
+    store(planes, along + j * WIDTH, before[1])
+
+
+@_inner
+def _fibre(relu: bool, backward: bool, rows: Any, jk: Any, n: int, i: int, j: int) -> None:
+    """Activate and pool ``(i, j, :)``. Patching the diagonals in leaves one loop with no branch."""
+    (z, grad, sums), (jk_z, jk_grad, jk_sums) = rows, jk
+    along, across = (IIK if i == j else IK) * n * WIDTH, j * n * WIDTH
+    z_ij, grad_ij = load(z, (IJ * n + j) * WIDTH), load(grad, (IJ * n + j) * WIDTH)
+    z_before = _patch(z, along, n, i, j)
+    grad_before = _patch(grad, along, n, i, j) if backward else z_before
+
+    def entry(k: int) -> Any:
+        return _entry(
+            relu,
+            backward,
+            z_ij + load(z, along + k) + load(jk_z, across + k),
+            grad_ij + load(grad, along + k) + load(jk_grad, across + k),
+        )
+
+    total = fill(0)
+    for k in range(0, n * WIDTH, WIDTH):
+        value = entry(k)
+        total = total + value
+        _add(sums, along + k, value)
+        _add(jk_sums, across + k, value)
+    store(sums, (IJ * n + j) * WIDTH, total)
+    store(sums, (IJI * n + j) * WIDTH, entry(i * WIDTH))
+    store(sums, (IJJ * n + j) * WIDTH, entry(j * WIDTH))
+    _restore(z, along, i, j, z_before)
+    if backward:
+        _restore(grad, along, i, j, grad_before)
+
+
+@_inner
+def _add_plane(planes: Any, n: int, target: int, source: int) -> None:
+    for k in range(n):
+        _add(planes, (target * n + k) * WIDTH, load(planes, (source * n + k) * WIDTH))
+
+
+@_outer
+def _block(relu: bool, backward: bool, rows: Any, jk: Any, n: int, first: int, stop: int) -> None:
+    """All the fibres of a range of i."""
+    planes = jk[0], jk[1], jk[2]
+    for j in range(n):
+        for i in range(first, stop):
+            own = rows[0, i - first], rows[1, i - first], rows[2, i - first]
+            # Constants give each case a loop of its own.
+            if relu and backward:
+                _fibre(True, True, own, planes, n, i, j)
+            elif relu:
+                _fibre(True, False, own, planes, n, i, j)
+            elif backward:
+                _fibre(False, True, own, planes, n, i, j)
+            else:
+                _fibre(False, False, own, planes, n, i, j)
+
+
+@cached
+@njit(nogil=True, _nrt=False)
+def run(
+    relu: bool,
+    backward: bool,
+    inputs: tuple[Forms, Forms],
+    own: Forms,
+    shared: Forms,
+    spans: Any,
+    rows: Any,
+    jk: Any,
+) -> None:
+    """Pool the cube into ``own``, but its JK plane into ``shared``, for some ranges of i.
+
+    ``inputs`` are the pieces and the output's gradient. With ``backward`` the cube is the
+    gradient of the pre-activation. ``spans`` holds rows of ``(graph, n, first i, last i + 1)``.
+    The scratch memory holds those two inputs and the sums: ``rows`` is
+    ``[3, BLOCK, 5 * n * WIDTH]`` and ``jk`` is ``[3, n * n * WIDTH]``, for the largest n.
+    """
+    for span in range(len(spans)):
+        graph, n, start, stop = spans[span, 0], spans[span, 1], spans[span, 2], spans[span, 3]
+        row = n * WIDTH
+        for channel in range(0, own.nodes.shape[2], WIDTH):
+            for side in range(1 + backward):
+                for j in range(n):
+                    _read(inputs[side], (graph, n, JK, j, channel), jk[side, j * row :])
+            _clear(jk[2], n * row)
+            for first in range(start, stop, BLOCK):
+                count = min(BLOCK, stop - first)
+                for slot in range(count):
+                    _clear(rows[2, slot], JK * row)
+                    for side in range(1 + backward):
+                        for plane in range(JK):
+                            place = graph, n, plane, first + slot, channel
+                            _read(inputs[side], place, rows[side, slot, plane * row :])
+                        _add_plane(rows[side, slot], n, IIK, IK)
+                _block(relu, backward, rows, jk, n, first, first + count)
+                for slot in range(count):
+                    _add_plane(rows[2, slot], n, IK, IIK)
+                    for plane in range(JK):
+                        place = graph, n, plane, first + slot, channel
+                        _write(own, place, rows[2, slot, plane * row :])
+            for j in range(n):
+                _write(shared, (graph, n, JK, j, channel), jk[2, j * row :])

@@ -1,0 +1,112 @@
+"""Sixteen float32 values as one Numba value. LLVM maps it to the vector registers of any CPU.
+
+Numba's own vectoriser gives up on short loops over arrays that may overlap.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+
+from pyg_univgnn.backends.numba.planes import WIDTH
+
+_FLOATS, _INTEGERS = ir.VectorType(ir.FloatType(), WIDTH), ir.VectorType(ir.IntType(32), WIDTH)
+
+
+class _Lanes(types.Type):
+    def __init__(self) -> None:
+        super().__init__("lanes")
+
+
+lanes = _Lanes()
+
+
+@register_model(_Lanes)
+class _LanesModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, numba_type: Any) -> None:
+        super().__init__(manager, numba_type, _FLOATS)
+
+
+def _address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
+    return builder.bitcast(builder.gep(data, [arguments[1]]), _FLOATS.as_pointer())
+
+
+@intrinsic
+def load(_: Any, array: Any, start: Any) -> Any:
+    """``array.flat[start : start + WIDTH]`` of a contiguous array, unchecked."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.load(_address(context, builder, signature, arguments), align=4)
+
+    return lanes(array, types.intp), emit
+
+
+@intrinsic
+def store(_: Any, array: Any, start: Any, value: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        builder.store(arguments[2], _address(context, builder, signature, arguments), align=4)
+
+    return types.none(array, types.intp, lanes), emit
+
+
+@intrinsic
+def fill(_: Any, scalar: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        first = builder.insert_element(_FLOATS(ir.Undefined), arguments[0], ir.IntType(32)(0))
+        return builder.shuffle_vector(first, first, _INTEGERS([0] * WIDTH))
+
+    return lanes(types.float32), emit
+
+
+@intrinsic
+def where_at_most(_: Any, left: Any, right: Any, then: Any, otherwise: Any) -> Any:
+    """``then`` where ``left <= right``, which is false for NaN, and ``otherwise`` elsewhere."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.select(builder.fcmp_ordered("<=", *arguments[:2]), *arguments[2:])
+
+    return lanes(lanes, lanes, lanes, lanes), emit
+
+
+@intrinsic
+def clamp(_: Any, value: Any, low: Any, high: Any) -> Any:
+    """Keeps NaN. Strict comparisons make each bound one instruction."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        value, low, high = arguments
+        value = builder.select(builder.fcmp_ordered(">", low, value), low, value)
+        return builder.select(builder.fcmp_ordered("<", high, value), high, value)
+
+    return lanes(lanes, lanes, lanes), emit
+
+
+@intrinsic
+def low_bits_as_exponent(_: Any, value: Any) -> Any:
+    """The powers of two whose biased exponents are the lowest bits of ``value``."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        bits = builder.shl(builder.bitcast(arguments[0], _INTEGERS), _INTEGERS([23] * WIDTH))
+        return builder.bitcast(bits, _FLOATS)
+
+    return lanes(lanes), emit
+
+
+def _define(function: Callable[..., Any], instruction: str) -> None:
+    @type_callable(function)
+    def typing(_: Any) -> Any:
+        return lambda left, right: lanes if left == right == lanes else None
+
+    @lower_builtin(function, _Lanes, _Lanes)
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        # Fusing a product with a sum is the only liberty: the others would lose NaN and infinity.
+        return getattr(builder, instruction)(*arguments, flags=["contract"])
+
+
+_define(operator.add, "fadd")
+_define(operator.sub, "fsub")
+_define(operator.mul, "fmul")
+_define(operator.truediv, "fdiv")

@@ -1,0 +1,51 @@
+"""Hand torch's tensors to the compiled standard scores."""
+
+from functools import partial
+from importlib import import_module
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from pyg_univgnn.backends.memory import empty
+from pyg_univgnn.backends.numba.planes import WIDTH
+from pyg_univgnn.backends.numba.shares import first_rows
+from pyg_univgnn.backends.numba.threads import run_together
+from pyg_univgnn.data.layout import Layout
+from pyg_univgnn.data.tables import table
+
+ENTRIES_PER_THREAD = 2**17
+
+
+def accepts(order: int, channels: int) -> bool:
+    """Padding other widths would cost as many passes as the loop saves."""
+    return order == 2 and channels % WIDTH == 0
+
+
+def run(layout: Layout, order: int, values: Tensor, eps: Tensor) -> tuple[Tensor, Tensor]:
+    out, scales = empty(*values.shape), eps.rsqrt().repeat(1, values.size(1))
+    _run("forward", layout, values, eps, out, scales)
+    return out, scales
+
+
+def gradient(layout: Layout, order: int, scores: Tensor, scales: Tensor, grad: Tensor) -> Tensor:
+    out = empty(*scores.shape)
+    _run("backward", layout, scores, scales, grad, out)
+    return out
+
+
+def _run(name: str, layout: Layout, *tensors: Tensor) -> None:
+    loop = getattr(import_module("pyg_univgnn.backends.numba.scores_loop"), name)
+    arrays = [tensor.detach().contiguous().numpy() for tensor in tensors]
+    threads = min(torch.get_num_threads(), 1 + tensors[0].numel() // ENTRIES_PER_THREAD)
+    run_together([partial(loop, *arrays, graphs) for graphs in _divide(layout, threads)])
+
+
+@table
+def _divide(layout: Layout, threads: int) -> list[NDArray[np.int64]]:
+    """Runs of whole graphs, none empty, with about as many entries each."""
+    sizes = layout.sizes.numpy()
+    graphs = np.stack([np.arange(len(sizes)), sizes, first_rows(layout)[:, 1]], axis=1)[sizes > 0]
+    cuts = graphs[:, 2].searchsorted(np.arange(1, threads) * layout.num_rows(2) / threads)
+    return [share for share in np.split(graphs.astype(np.int64), cuts) if len(share)]

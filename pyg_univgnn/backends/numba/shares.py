@@ -1,0 +1,52 @@
+"""How a compiled loop's n³ work is shared among threads."""
+
+from itertools import pairwise
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from pyg_univgnn.algebra.cost import Census
+from pyg_univgnn.data.layout import Layout
+from pyg_univgnn.data.tables import table
+
+ENTRIES_PER_THREAD = 2**21
+"""About a millisecond of work. Less is not worth starting a thread for."""
+
+THREADS_PER_GRAPH = 8
+"""Each thread holds n² scratch memory for its graph, and its sums are added up afterwards."""
+
+
+def count_threads(census: Census, width: int) -> int:
+    """How many threads work of this many channels is worth."""
+    enough = census.rows(3) * width // ENTRIES_PER_THREAD
+    return max(min(torch.get_num_threads(), enough), 1)
+
+
+def divide(layout: Layout, width: int) -> list[NDArray[np.int64]]:
+    """The spans of each thread."""
+    return _divide(layout, count_threads(layout.census, width))
+
+
+@table
+def first_rows(layout: Layout) -> NDArray[np.int64]:
+    rows = layout.sizes.numpy()[:, None] ** [1, 2]
+    return rows.cumsum(0) - rows
+
+
+@table
+def _divide(layout: Layout, threads: int) -> list[NDArray[np.int64]]:
+    """Cut the nodes into runs of equal work, as rows of ``(graph, n, first i, last i + 1)``."""
+    sizes = layout.sizes.numpy()
+    starts, graph_of = first_rows(layout)[:, 0], np.repeat(np.arange(len(sizes)), sizes)
+    # Copying a node's rows of the planes costs about as much as a dozen fibres.
+    node_work = sizes * (sizes + 12)
+    work, graph_work = node_work[graph_of].cumsum(), node_work * sizes
+    threads = min(threads, THREADS_PER_GRAPH * graph_work.sum() // graph_work.max(initial=1))
+    cuts = work.searchsorted(np.linspace(0, work.max(initial=0), threads + 1), side="right")
+    shares = []
+    for first, stop in pairwise(np.unique(cuts)):
+        graphs = np.arange(graph_of[first], graph_of[stop - 1] + 1)
+        ends = (np.clip(end - starts[graphs], 0, sizes[graphs]) for end in (first, stop))
+        shares.append(np.stack([graphs, sizes[graphs], *ends], axis=1).astype(np.int64))
+    return shares

@@ -1,0 +1,56 @@
+"""Run tasks that release the GIL side by side, on torch's own threads where it lends them.
+
+Those threads spin for milliseconds after each of torch's operations, and would take cores away
+from any others.
+"""
+
+import ctypes
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from pathlib import Path
+
+import torch
+
+_Callback = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64, ctypes.c_void_p)
+
+
+def run_together(tasks: Sequence[Callable[[], None]]) -> None:
+    if len(tasks) <= 1:
+        for task in tasks:
+            task()
+    elif (parallel_for := _parallel_for()) is not None:
+        _run_on_torchs_threads(parallel_for, tasks)
+    else:
+        # Threads that end with the call leave nothing for a forked DataLoader worker to miss.
+        with ThreadPoolExecutor(len(tasks)) as pool:
+            for future in [pool.submit(task) for task in tasks]:
+                future.result()
+
+
+@cache
+def _parallel_for() -> Callable[..., int] | None:
+    """From torch's stable C interface, which has it since 2.10."""
+    for library in (Path(torch.__file__).parent / "lib").glob("*torch_cpu.*"):
+        if library.suffix in (".so", ".dylib", ".dll"):
+            return getattr(ctypes.CDLL(str(library)), "torch_parallel_for", None)
+    return None
+
+
+def _run_on_torchs_threads(
+    parallel_for: Callable[..., int], tasks: Sequence[Callable[[], None]]
+) -> None:
+    finished: list[None] = []
+    errors: list[BaseException] = []
+
+    def run(start: int, stop: int, _: object) -> None:
+        try:
+            finished.extend(task() for task in tasks[start:stop])
+        except BaseException as error:  # It cannot pass through C.
+            errors.append(error)
+
+    start, stop, grain_size = map(ctypes.c_int64, (0, len(tasks), 1))
+    parallel_for(start, stop, grain_size, _Callback(run), None)
+    if len(finished) < len(tasks):
+        # Only a signal can stop a task before its error is caught.
+        raise errors[0] if errors else KeyboardInterrupt

@@ -1,0 +1,126 @@
+"""Sum a hidden tensor over the walks that end in each node, a chunk of walks at a time."""
+
+from collections.abc import Iterator
+from functools import reduce
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from pyg_univgnn.algebra.plan import HiddenPlan
+from pyg_univgnn.backends.activation import Activation, with_gradient
+from pyg_univgnn.backends.reference.rows import sum_bags
+from pyg_univgnn.data.tables import table
+from pyg_univgnn.data.walks import Walks
+
+MIN_CHUNK = 2**15
+"""Walks evaluated at once. Chunks grow with the batch's node pairs, so that memory stays n²."""
+
+
+class _Chunk(NamedTuple):
+    """Some walks: the pieces that add up to each one's entry, its edges, and where its sum goes."""
+
+    piece_rows: Tensor
+    walk_of_row: Tensor
+    first_row: Tensor
+    edges: Tensor
+    """``[max_steps, M]``. Shorter walks are filled up with a last id, whose weight is 1."""
+    targets: Tensor
+
+
+def max_steps(order: int) -> int:
+    return max(order - 1, 1)
+
+
+def run(plan: HiddenPlan, walks: Walks, act: Activation, pieces: Tensor, weight: Tensor) -> Tensor:
+    """By packed node and length, ``[N, max_steps * C]``. Autograd can follow it, if slowly."""
+    steps, num_nodes = max_steps(plan.order), walks.layout.num_rows(1)
+    pieces = _as_rows(plan, pieces)
+    total = pieces.new_zeros(num_nodes * steps, pieces.size(1))
+    for chunk in _chunks(walks, plan):
+        hidden = act(_entries(chunk, pieces)) * reduce(torch.mul, weight[chunk.edges, None])
+        total = total.index_add(0, chunk.targets, hidden.to(total.dtype))
+    return total.view(num_nodes, steps * pieces.size(1))
+
+
+def gradient(
+    plan: HiddenPlan, walks: Walks, act: Activation, for_weight: bool, *tensors: Tensor
+) -> tuple[Tensor, Tensor]:
+    """Of the pieces and, if asked, of the weights. Each chunk is computed again."""
+    shape, pieces, weight = tensors[0].shape, _as_rows(plan, tensors[0]), tensors[1]
+    grad = tensors[2].reshape(-1, pieces.size(1))
+    grad_pieces, grad_weight = torch.zeros_like(pieces), torch.zeros_like(weight)
+    for chunk in _chunks(walks, plan):
+        hidden, pull_back = with_gradient(act, _entries(chunk, pieces))
+        upstream, factors = grad.index_select(0, chunk.targets), list(weight[chunk.edges])
+        if for_weight:
+            dots = torch.linalg.vecdot(upstream, hidden).to(weight.dtype)
+            for step, edges in enumerate(chunk.edges):
+                others = factors[:step] + factors[step + 1 :]
+                grad_weight.index_add_(0, edges, reduce(torch.mul, others, dots))
+        entries = pull_back(upstream.mul_(reduce(torch.mul, factors).unsqueeze(1)))
+        grad_pieces.index_add_(0, chunk.piece_rows, entries.index_select(0, chunk.walk_of_row))
+    return grad_pieces.view(shape), grad_weight
+
+
+def _as_rows(plan: HiddenPlan, pieces: Tensor) -> Tensor:
+    return pieces.reshape(-1, pieces.size(1) // len(plan.broadcast.forms(plan.in_rank)))
+
+
+def _entries(chunk: _Chunk, pieces: Tensor) -> Tensor:
+    if not (pieces.requires_grad and torch.is_grad_enabled()):
+        return sum_bags(pieces, chunk.piece_rows, chunk.first_row)
+    zeros = pieces.new_zeros(len(chunk.targets), pieces.size(1))
+    return zeros.index_add(0, chunk.walk_of_row, pieces.index_select(0, chunk.piece_rows))
+
+
+def _chunks(walks: Walks, plan: HiddenPlan) -> Iterator[_Chunk]:
+    """Only the first is kept: the tables of them all would take more than n² memory."""
+    size = max(walks.layout.num_rows(2), MIN_CHUNK)
+    yield _first_chunk(walks, plan, 0, size)
+    for start in range(size, sum(walks.counts(max_steps(plan.order))), size):
+        yield _chunk(walks, plan, start, start + size)
+
+
+def _chunk(walks: Walks, plan: HiddenPlan, start: int, stop: int) -> _Chunk:
+    """A range of the walks of all lengths, numbered shortest first."""
+    longest, parts, span = max_steps(plan.order), [], (start, stop)
+    for steps, count in enumerate(walks.counts(longest), start=1):
+        nodes, ids = walks.list(steps, *(min(max(end, 0), count) for end in (start, stop)))
+        start, stop = start - count, stop - count
+        # An entry has `order` nodes. A walk with fewer repeats its first node to fill them, and at
+        # order 1 an edge is cut down to its source.
+        repeats = nodes[:1].expand(longest - steps, -1)
+        parts.append(
+            (
+                torch.cat([repeats, nodes])[: plan.order],
+                torch.cat([ids, torch.full_like(repeats, len(walks.source))]),
+                nodes[-1] * longest + (steps - 1),
+            )
+        )
+    tuples, ids, targets = (torch.cat(column, dim=-1) for column in zip(*parts, strict=True))
+
+    forms, rows, on_diagonal = plan.broadcast.forms(plan.in_rank), [], []
+    for pattern, kept in forms:
+        rows.append(walks.layout.locate([tuples[pattern.index(block)] for block in kept]))
+        leaders = torch.stack([tuples[pattern.index(block)] for block in pattern])
+        on_diagonal.append((tuples == leaders).all(0))
+    is_read = torch.stack(on_diagonal, dim=1)
+    counts, totals = is_read.sum(1), _chunk_totals(walks, plan)
+    if span not in totals:
+        totals[span] = int(counts.sum())
+    # nonzero() would wait for the device each time. Slot 0 takes the pieces that are not read.
+    slots = is_read.flatten().cumsum(0).mul_(is_read.flatten())
+    candidates = torch.stack([row * len(forms) + form for form, row in enumerate(rows)], dim=1)
+    piece_rows = slots.new_empty(1 + totals[span]).scatter_(0, slots, candidates.flatten())[1:]
+    walk = torch.repeat_interleave(counts, output_size=totals[span])
+    return _Chunk(piece_rows, walk, counts.cumsum(0) - counts, ids, targets)
+
+
+_first_chunk = table(_chunk)
+
+
+@table
+def _chunk_totals(walks: Walks, plan: HiddenPlan) -> dict[tuple[int, int], int]:
+    """How many pieces each chunk reads, filled in as the chunks are first listed."""
+    return {}

@@ -1,0 +1,1 @@
+"""Which row is which tuple of nodes, and every check of the caller's tensors."""

@@ -1,0 +1,100 @@
+"""Index tables of packed rows. They depend on the graphs' sizes alone."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from pyg_univgnn.algebra.cost import Census
+from pyg_univgnn.data.tables import TableOwner, shared, table
+
+
+class Layout(TableOwner):
+    """Where each tuple of nodes lies among the packed rows of every order.
+
+    Graphs follow one another by ascending size, each in row-major order, so graphs of one size
+    form a dense ``[count, n, ..., n, C]`` block. Nodes are numbered by their row at order 1.
+    The *fibre* of a row is the n consecutive rows of the next order that extend its tuple.
+    """
+
+    def __init__(self, sizes: Tensor, device: torch.device) -> None:
+        super().__init__()
+        self.sizes = sizes.to(device)
+        self.census = Census(Counter(sizes.tolist()).items())
+        self.groups = self.census.groups
+
+    @classmethod
+    def of(cls, sizes: Tensor, device: torch.device) -> "Layout":
+        """For ascending ``sizes`` on the host."""
+        return shared(cls, device, sizes)
+
+    def num_rows(self, order: int) -> int:
+        return self.census.rows(order)
+
+    def blocks(self, values: Tensor, order: int) -> list[Tensor]:
+        """One dense view of ``values`` for each distinct size."""
+        chunks = values.split([count * n**order for n, count in self.groups])
+        return [
+            chunk.view(count, *[n] * order, values.size(1))
+            for chunk, (n, count) in zip(chunks, self.groups, strict=True)
+        ]
+
+    def locate(self, nodes: Sequence[Tensor]) -> Tensor:
+        """The row of each tuple, given one tensor of nodes for each of its positions."""
+        rows = nodes[0]
+        for order, node in enumerate(nodes[1:], start=1):
+            rows = self.fibre_start(order)[rows] + self.position(1)[node]
+        return rows
+
+    @table
+    def select(self, order: int, axes: tuple[int, ...]) -> Tensor:
+        """For each row's tuple ``t``, the row of the tuple ``(t[axis] for axis in axes)``.
+
+        Gathering with it permutes (``(1, 0)``), takes a diagonal (``(0, 0)``) or broadcasts
+        (``(0,)``, ``()``).
+        """
+        if not axes:
+            return self.graph(order)
+        if axes == tuple(range(order)):
+            return self.rows(order)
+        return self.locate([self.node(order, axis) for axis in axes])
+
+    @table
+    def rows(self, order: int) -> Tensor:
+        return torch.arange(self.num_rows(order), device=self.sizes.device)
+
+    @table
+    def graph(self, order: int) -> Tensor:
+        """Each row's graph."""
+        if order == 0:
+            return self.rows(0)
+        return self.graph(order - 1)[self.prefix(order)]
+
+    @table
+    def node(self, order: int, axis: int) -> Tensor:
+        """The node at ``axis`` of each row's tuple."""
+        if axis < order - 1:
+            return self.node(order - 1, axis)[self.prefix(order)]
+        first_node = self.fibre_start(0)[self.graph(order - 1)]
+        return first_node[self.prefix(order)] + self.position(order)
+
+    @table
+    def prefix(self, order: int) -> Tensor:
+        """The row of the order below whose fibre holds each row."""
+        return torch.repeat_interleave(self.graph_size(order - 1), output_size=self.num_rows(order))
+
+    @table
+    def position(self, order: int) -> Tensor:
+        """Each row's place in its fibre; at order 1, each node's place in its graph."""
+        return self.rows(order) - self.fibre_start(order - 1)[self.prefix(order)]
+
+    @table
+    def fibre_start(self, order: int) -> Tensor:
+        """The first row of each row's fibre."""
+        return self.graph_size(order).cumsum(0) - self.graph_size(order)
+
+    @table
+    def graph_size(self, order: int) -> Tensor:
+        """The number of nodes in each row's graph."""
+        return self.sizes[self.graph(order)]

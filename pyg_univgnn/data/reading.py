@@ -1,0 +1,122 @@
+"""Check the ids of a batch and number its graphs: the one step whose result depends on data."""
+
+import inspect
+import warnings
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from pyg_univgnn.data import arguments
+from pyg_univgnn.data.batch_scope import fill_in_batch
+from pyg_univgnn.data.graphs import Edges, Graphs, Numbering
+from pyg_univgnn.data.layout import Layout
+from pyg_univgnn.data.tables import Latest, table
+from pyg_univgnn.data.tracing import is_traced, register, unknown_size
+
+_LIBRARIES = "pyg_univgnn", "torch", "torch_geometric"
+_latest: Latest[Edges] = Latest()
+
+
+def read_edges(
+    name: str,
+    index: Tensor,
+    batch: Any,
+    batch_size: Any,
+    num_nodes: Any,
+    guess: bool = False,
+    remember: bool = True,
+) -> Edges:
+    """Only the first layer to see a batch reads its ids, which makes a GPU wait.
+
+    With ``guess``, traced code that has no ``batch`` looks for one each time that it runs.
+    """
+    tensors = [index] if batch is None else [index, arguments.check_integers("batch", batch)]
+    counts = arguments.check_counts(batch_size, num_nodes)
+    if is_traced():
+        index, *tables = _read(name, index, None if batch is None else tensors[1], *counts, guess)
+        return Edges(index, Graphs(Numbering(*tables)))
+
+    def build() -> Edges:
+        ids = arguments.check_ids(name, index).clone()
+        return Edges(ids, arguments.check_graphs(name, ids, batch, *counts))
+
+    return _latest.get(tensors, counts, build) if remember else build()
+
+
+def tuples_in(graphs: Graphs, name: str, index: Tensor) -> Tensor:
+    """``index``, once each of its columns is known to be nodes of one of the graphs."""
+    if is_traced():
+        return read_edges(name, index, graphs.batch, graphs.batch_size, None).index
+    index = arguments.check_ids(name, index)
+    arguments.check_within_graphs(name, index, graphs)
+    return index
+
+
+def without_seed_count(batch: Any, batch_size: Any) -> Any:
+    """A ``NeighborLoader``'s ``batch_size`` counts its seed nodes, and PyG's models ignore it."""
+    is_seeds = batch is None and arguments.check_counts(batch_size, None)[0] != 1
+    return None if is_seeds else batch_size
+
+
+def warn_if_collated(edges: Edges) -> None:
+    if _looks_collated(edges):
+        warn(
+            "batch is None, so all nodes are treated as one graph, but edge_index looks like "
+            "several collated graphs. Pass batch=data.batch, or a batch of zeros for one graph. "
+            "If a container does not hand batch on, call it inside `with using_batch(batch):`."
+        )
+
+
+def warn(message: str) -> None:
+    """Point at the first line that is neither in this package nor in torch or PyG."""
+    level, frame = 1, inspect.currentframe()
+    while frame and frame.f_globals.get("__name__", "").partition(".")[0] in _LIBRARIES:
+        level, frame = level + 1, frame.f_back
+    warnings.warn(message, stacklevel=level)
+
+
+def _run(name: str, index: Tensor, batch: Any, batch_size: Any, num_nodes: Any, guess: bool) -> Any:
+    if guess and batch is None:
+        batch, batch_size = fill_in_batch(_run, batch_size, num_nodes)
+        batch_size = without_seed_count(batch, batch_size)
+    # A compiler refills its buffers unseen, so the caches must not know them by identity.
+    given = index.detach(), None if batch is None else batch.detach()
+    edges = read_edges(name, *given, batch_size, num_nodes)
+    if guess and batch is None and batch_size is None:
+        warn_if_collated(edges)
+    graphs = edges.graphs.unmerged()
+    Layout.of(graphs.key, graphs.device)  # Keeps its tables for the next call on this batch.
+    tables = edges.index, *graphs.numbering
+    return [each.clone(memory_format=torch.contiguous_format) for each in tables]
+
+
+def _shape(name: str, index: Tensor, batch: Any, batch_size: Any, num_nodes: Any, _: bool) -> Any:
+    unknown = partial(unknown_size, index)
+    count = unknown() if batch is None or batch_size is None else batch_size
+    if num_nodes is None:
+        num_nodes = unknown() if batch is None else batch.size(0)
+    on_host = (count,), (unknown(), 0)
+    key, pairs = (torch.empty(shape, dtype=torch.long, device="cpu") for shape in on_host)
+    shapes = index.shape, num_nodes, count, num_nodes, count, num_nodes
+    ids, owners, *rows = (index.new_empty(shape, dtype=torch.long) for shape in shapes)
+    return [ids, key, owners, pairs, *rows]
+
+
+_read = register(
+    "read(str name, Tensor index, Tensor? batch, SymInt? batch_size, SymInt? num_nodes, "
+    "bool guess) -> Tensor[]",
+    _run,
+    _shape,
+)
+
+
+@table
+def _looks_collated(edges: Edges) -> bool:
+    """Whether the node ids fall into several runs with edges inside and none between."""
+    num_nodes = len(edges.graphs.batch)
+    low, high = edges.index.aminmax(dim=0)
+    opened = torch.bincount(low, minlength=num_nodes) - torch.bincount(high, minlength=num_nodes)
+    spanned = opened.cumsum(0) > 0
+    return int((spanned[:-1] & ~spanned[1:]).sum()) > 1

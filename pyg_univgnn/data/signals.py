@@ -1,0 +1,38 @@
+"""Several signals on the same graphs, as one batch with a copy of the graphs for each."""
+
+import torch
+from torch import Tensor
+
+from pyg_univgnn.data.graphs import Edges, Graphs
+from pyg_univgnn.data.pyg_arguments import SparseBatch
+from pyg_univgnn.data.reading import read_edges
+from pyg_univgnn.data.tables import table
+from pyg_univgnn.data.tracing import is_traced
+
+
+def copy_for_signals(inputs: SparseBatch) -> SparseBatch:
+    """The graphs, nodes and edges of one signal come before those of the next."""
+    if not (signals := inputs.signals):
+        return inputs
+    return SparseBatch(
+        _copies(inputs.edges, signals.numel()),
+        inputs.x.flatten(end_dim=-2),
+        inputs.edge_weight.repeat(signals.numel()),
+        inputs.edge_attr.expand(*signals, -1, -1).flatten(end_dim=-2),
+        signals,
+    )
+
+
+def split_signals(rows: Tensor, signals: torch.Size) -> Tensor:
+    """An output for those copies, with the leading axes of ``x``."""
+    return rows.unflatten(0, (*signals, rows.size(0) // signals.numel())) if signals else rows
+
+
+@table
+def _copies(edges: Edges, count: int) -> Edges:
+    graphs, copy = edges.graphs, torch.arange(count, device=edges.index.device).unsqueeze(1)
+    batch = (graphs.batch + copy * graphs.batch_size).flatten()
+    index = (edges.index.unsqueeze(1) + copy * graphs.num_rows(1)).flatten(1)
+    if is_traced():
+        return read_edges("edge_index", index, batch, count * graphs.batch_size, None)
+    return Edges(index, Graphs.number(batch, count * graphs.batch_size))

@@ -1,0 +1,81 @@
+"""Operations on ``GraphTensor`` that are no einsum."""
+
+from collections.abc import Callable, Sequence
+
+import torch
+from torch import Tensor
+
+from pyg_univgnn.data.arguments import check_features
+from pyg_univgnn.data.precision import widen
+from pyg_univgnn.data.tracing import traceable
+from pyg_univgnn.ops.maxima import split_maxima
+from pyg_univgnn.ops.norm import standardise
+from pyg_univgnn.tensor import GraphTensor, check_alike, check_same_graphs
+
+
+def cat(tensors: Sequence[GraphTensor]) -> GraphTensor:
+    """Join the channels of tensors of one order on the same graphs.
+
+    >>> a = GraphTensor.from_list([torch.randn(3, 3, 4)])
+    >>> cat([a, a @ a])
+    GraphTensor(order=2, graphs=1, nodes=3, channels=8)
+    """
+    check_alike(tensors)
+    return tensors[0].with_values(torch.cat([each.values for each in tensors], dim=1))
+
+
+@traceable
+def graph_norm(x: GraphTensor, eps: float = 1e-5, *, summed: int = 0) -> GraphTensor:
+    """``(x - mean) / sqrt(variance + eps)``, over the entries of each graph in each channel.
+
+    ``x`` is first divided by ``sqrt(n ** summed)``, as suits an einsum that summed so many letters.
+
+    >>> graph_norm(GraphTensor.from_set(torch.tensor([1.0, 5.0]))).values.flatten()
+    tensor([-1.0000,  1.0000])
+    """
+    _check_order(x, "graph_norm")
+    if isinstance(eps, Tensor) or not eps >= 0:
+        raise ValueError(f"eps is {eps!r}, expected a number of at least 0")
+    graphs, values = x._graphs, widen(x._packed())
+    # Scaling eps instead takes no pass over the values.
+    terms = graphs.graph_size(0).clamp(min=1).to(values.dtype).pow(summed).unsqueeze(1)
+    scores = standardise(graphs, x.order, values, eps * terms).to(x.values.dtype)
+    return GraphTensor(x.order, graphs.unpack(scores, x.order), graphs)
+
+
+@traceable
+def update_diagonal(x: GraphTensor, function: Callable[[Tensor], Tensor]) -> GraphTensor:
+    """Add ``function`` of each diagonal entry's channels to that entry.
+
+    At order 2 it is ``x + einsum("i->ii", einsum("ii->i", x).apply(function))``, in fewer passes.
+    The rows that ``function`` gets are in a private order.
+    """
+    _check_order(x, "update_diagonal")
+    graphs, values = x._graphs, x._packed()
+    diagonal = graphs.select(1, (0,) * x.order)
+    update = function(values.index_select(0, diagonal))
+    update = check_features("the update", update, diagonal.size(0), "node").to(values.dtype)
+    values = values.index_add(0, diagonal, update.expand(-1, values.size(1)))
+    return x.with_values(graphs.unpack(values, x.order))
+
+
+@traceable
+def max_readout(x: GraphTensor, out_order: int) -> GraphTensor:
+    """Of an order-2 tensor: the maxima on the diagonal, and in further channels those off it.
+
+    They are over each graph if ``out_order`` is 0, and over each node's row if it is 1. The maximum
+    of nothing is zero.
+    """
+    check_same_graphs([x])
+    if x.order != 2 or out_order not in (0, 1):
+        raise ValueError(
+            f"x has order {x.order} and out_order is {out_order}, expected 2, and 0 or 1"
+        )
+    maxima = split_maxima(x._graphs, x.values, out_order).to(x.values.dtype)
+    return GraphTensor._from_packed(out_order, maxima, x._graphs)
+
+
+def _check_order(x: GraphTensor, name: str) -> None:
+    check_same_graphs([x])
+    if x.order == 0:
+        raise ValueError(f"x has order 0, but {name} needs a tensor with nodes")

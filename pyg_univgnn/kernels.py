@@ -1,0 +1,7 @@
+"""Pickles of version 0.4 and before name this package, whose modules have moved."""
+
+import sys
+
+from pyg_univgnn.backends import activation
+
+sys.modules[f"{__name__}.activation"] = activation

@@ -1,1 +1,0 @@
-"""Executors of the plans, as functions on packed rows."""

@@ -1,1 +1,0 @@
-"""The order-3 hidden tensor as one vectorised CPU loop. It is loaded or compiled on first use."""

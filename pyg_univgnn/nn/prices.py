@@ -1,0 +1,203 @@
+"""What each module needs, as the sum of its operators' prices and of torch's steps between them.
+
+A price is a function of plain values, so that an exported program can check it without the module.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from math import comb
+
+from pyg_univgnn.algebra.basis import Basis
+from pyg_univgnn.algebra.equation import CLIQUES
+from pyg_univgnn.algebra.plan import plan_hidden, plan_linear
+from pyg_univgnn.algebra.pricing import Pricer, Usage
+from pyg_univgnn.backends.reference.walks import max_steps
+from pyg_univgnn.ops.admission import Price, price_of, priced
+from pyg_univgnn.ops.contract import price_contraction
+from pyg_univgnn.ops.hidden import price_hidden
+from pyg_univgnn.ops.maxima import EXTREMES, price_split_maxima
+from pyg_univgnn.ops.mix import price_lift, price_output, price_projection
+from pyg_univgnn.ops.outer import price_outer
+from pyg_univgnn.ops.scatter import price_dense
+from pyg_univgnn.ops.walks import price_walks
+
+Map = tuple[int, int, int, int]
+"""A linear map's ``in_order``, ``out_order``, ``in_channels`` and ``out_channels``."""
+
+SPARSE_DEGREE = 8
+"""This many edges a node fit in the margin of a model's price, so that the sizes alone give it."""
+
+
+@priced
+def with_output(pricer: Pricer, body: Price, order: int, channels: int) -> Usage:
+    return price_of(pricer, body) + pricer.output(pricer.census.output_rows(order), channels)
+
+
+@priced
+def linear(pricer: Pricer, shape: Map, aggr: str) -> Usage:
+    in_order, out_order, in_channels, out_channels = shape
+    plan = plan_linear(Basis(in_order, out_order))
+    total = price_lift(pricer, plan, in_channels, out_channels, out_order)
+    total += price_output(pricer, plan, out_channels)
+    if aggr not in EXTREMES:
+        return total
+    # A minimum is the maximum of a negated copy. A gradient marks the winners, and spreads.
+    whole = pricer.size(in_order, in_channels)
+    negated, copy = whole * (aggr == "min"), whole * (out_order >= in_order)
+    pooling = replace(pricer, grad=pricer.grad and pricer.input_grad)
+    extremes = pooling.step(negated + 2 * copy, negated, 4 * whole)
+    return total.beside(0 if pooling.grad else copy) + extremes
+
+
+@priced
+def universal_layer(
+    pricer: Pricer, lifts: Sequence[Map], out_order: int, channels: int, act: str, aggr: str
+) -> Usage:
+    total = Usage()
+    for in_order, order, in_channels, width in lifts:
+        plan = plan_hidden(in_order, order, out_order)
+        lift, project = plan_linear(Basis(in_order, order)), plan_linear(Basis(order, out_order))
+        total += price_lift(pricer, lift, in_channels, width, plan.in_rank)
+        total += price_hidden(pricer, plan, act, aggr, width)
+        total += price_projection(pricer, project, width, channels)
+    rows = pricer.census.output_rows(out_order) if len(lifts) > 1 else 0
+    return total.beside(pricer.bytes(len(lifts) * rows * channels))
+
+
+@priced
+def kronecker_layer(pricer: Pricer, lifts: Sequence[Map], out_order: int, channels: int) -> Usage:
+    total, orders, width = Usage(), tuple(lift[1] for lift in lifts), lifts[0][3]
+    for lift in lifts:
+        size = pricer.size(lift[1], width)
+        total += linear(pricer, lift, "sum") + Usage(held=size, scratch=size)
+    total += price_outer(pricer, orders, out_order, width)
+    project = plan_linear(Basis(sum(orders), out_order))
+    return total + price_projection(pricer, project, width, channels)
+
+
+@priced
+def kronecker_block(
+    pricer: Pricer, channels: int, widths: Sequence[tuple[int, int]], act: str, drops: bool
+) -> Usage:
+    state, nodes = pricer.size(2, channels), pricer.size(1, channels)
+    factors = sum(pricer.size(2, (comb(k, 2) - 1) * width) for k, width in widths)
+    products = pricer.size(2, sum(width for _, width in widths))
+    # A stock activation keeps its output alone, but others may keep their input too.
+    activated = (factors + state + 2 * nodes) * (1 if act else 2)
+    masks = state + nodes if drops else 0
+    saved = state + products + activated + masks + 3 * nodes
+    forward = 3 * state + pricer.narrow(5 * state) + masks + 4 * nodes
+    total = pricer.step(forward, saved, 2 * state, 2 * pricer.census.rows(2) * channels)
+    for k, width in widths:
+        alive = state if pricer.grad else pricer.narrow(3 * state) + factors
+        total += price_contraction(pricer, CLIQUES[k], width).beside(alive)
+    return total
+
+
+@priced
+def universal_conv(
+    pricer: Pricer, order: int, widths: tuple[int, int, int, int], act: str
+) -> Usage:
+    (in_channels, per_edge, width, out_channels), plan = widths, plan_hidden(2, order, 1)
+    pieces = pricer.forms(plan.broadcast, plan.in_rank, width)
+    total = price_lift(pricer, plan_linear(Basis(2, order)), per_edge, width, plan.in_rank)
+    total = total.beside(pricer.size(2, per_edge))
+    if in_channels:
+        total += price_lift(pricer, plan_linear(Basis(1, order)), in_channels, width, 1)
+    # The walks keep the pieces, and have a gradient of them however few the edges.
+    total += price_hidden(pricer, plan, act, "mean", width).beside(pieces * pricer.grad)
+    total += Usage(held=pieces if pricer.grad and not plan.streamed else 0)
+    project = plan_linear(Basis(order, 1))
+    total += price_projection(pricer, project, width, out_channels).beside(pieces)
+    total = total.beside(pricer.size(1, 3 * (max_steps(order) * width + out_channels)))
+    total += price_walks(pricer, plan, width).beside(pieces)
+    total += pricer.edges(pricer.num_edges, per_edge)
+    return total + pricer.output(pricer.census.rows(1), out_channels)
+
+
+@priced
+def model(
+    pricer: Pricer,
+    body: Price,
+    head: Price,
+    out_order: int | None,
+    widths: tuple[int, int, int],
+    trains_body: bool,
+) -> Usage:
+    """``out_order`` is None for a row an edge. ``widths``: an edge, its embedding, a row."""
+    (per_edge, embedded, out_channels), census = widths, pricer.census
+    rows = pricer.num_edges if out_order is None else census.rows(out_order)
+    total = price_of(replace(pricer, grad=pricer.grad and trains_body), body)
+    total += price_of(pricer, (*head, rows)).released()
+    total += pricer.output(census.num_graphs if out_order == 0 else rows, out_channels)
+    edges = max(pricer.num_edges - min(census.rows(2), SPARSE_DEGREE * census.rows(1)), 0)
+    size = pricer.bytes(edges * embedded)
+    return total + pricer.edges(edges, per_edge) + pricer.step(2 * size, size, 2 * size)
+
+
+@priced
+def mlp(pricer: Pricer, widths: Sequence[int], work: int, rows: int) -> Usage:
+    """``work`` is for each row."""
+    widest, saved = (pricer.bytes(rows * total) for total in (max(widths), sum(widths[:-1])))
+    return pricer.step(pricer.bytes(rows * widths[0]) + 2 * widest, saved, 2 * widest, rows * work)
+
+
+@priced
+def dense_input(pricer: Pricer, channels: int, first_layer: Price) -> Usage:
+    return _on_dense(pricer, channels, lambda inner: price_of(inner, first_layer))
+
+
+@priced
+def kronecker_gnn(pricer: Pricer, in_channels: int, width: int, blocks: Sequence[Price]) -> Usage:
+    features, work = pricer.size(1, in_channels), 3 * pricer.census.rows(2) * width
+    embedding = pricer.step(2 * features, features, 2 * features, work) + pricer.layout(2)
+    each = {block: price_of(pricer, block) for block in set(blocks)}
+    return sum(map(each.__getitem__, blocks), embedding)
+
+
+@priced
+def ign(pricer: Pricer, layers: Sequence[Map], reads_maxima: bool) -> Usage:
+    width = layers[-1][3]
+    state = pricer.narrow(pricer.size(2, width))
+    relu = pricer.step(2 * state, state, 2 * state)
+    total = _on_dense(pricer, layers[0][2], lambda inner: linear(inner, layers[0], "mean")) + relu
+    each = {layer: linear(pricer, layer, "mean") + relu for layer in set(layers[1:])}
+    total = sum((each[layer].beside(0 if pricer.grad else state) for layer in layers[1:]), total)
+    total += Usage(work=pricer.census.rows(2) * width)
+    return total + price_split_maxima(pricer, width) if reads_maxima else total
+
+
+@priced
+def ppgn(pricer: Pricer, in_channels: int, width: int, depth: int, reads_maxima: bool) -> Usage:
+    state, pairs = pricer.narrow(pricer.size(2, width)), pricer.census.rows(2)
+    product = price_contraction(pricer, CLIQUES[3], width)
+    maxima = price_split_maxima(pricer, width) if reads_maxima else Usage()
+
+    def block(channels: int) -> Usage:
+        joined = pricer.narrow(pricer.size(2, channels + width))
+        dense = pricer.step(
+            4 * state + joined, 5 * state + joined, state + joined, 4 * pairs * width
+        )
+        return dense + product.beside(joined if pricer.grad else 2 * state) + maxima
+
+    first = _on_dense(pricer, in_channels, lambda _: block(in_channels))
+    first += Usage(work=2 * pairs * in_channels)
+    if depth == 1:
+        return first
+    return first + block(width).beside(0 if pricer.grad else state).times(depth - 1)
+
+
+@priced
+def ppgn_heads(
+    pricer: Pricer, depth: int, widths: tuple[int, int], copies: bool, rows: int
+) -> Usage:
+    read, out = (pricer.bytes(rows * width) for width in widths)
+    sums = Usage(held=(depth - 1) * out, scratch=min(depth, 3) * out)
+    return pricer.step(2 * read, depth * read * copies, 2 * read, depth * rows * sum(widths)) + sums
+
+
+def _on_dense(pricer: Pricer, channels: int, first_layer: Callable[[Pricer], Usage]) -> Usage:
+    """Building the dense input, and then the layer that reads it."""
+    alive = 0 if pricer.grad else pricer.size(2, channels)
+    reading = first_layer(replace(pricer, holds_input=True)).beside(alive)
+    return replace(price_dense(pricer, 2, True, channels), work=0) + reading

@@ -1,0 +1,101 @@
+"""Register an operator with torch, so that autograd and every tracer can use it."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd.forward_ad import unpack_dual
+
+from pyg_univgnn.data.tracing import is_traced, register
+
+_NO_FORWARD_MODE = (
+    "pyg_univgnn's operators have no forward-mode derivative; use torch.func.grad, vjp or jacrev, "
+    "and jacrev(jacrev(f)) in place of torch.func.hessian"
+)
+
+
+def define(
+    schema: str,
+    run: Callable[..., Any],
+    shape: Callable[..., Any],
+    gradient: Callable[..., Sequence[Tensor | None]],
+    keep: Callable[..., Sequence[Any]] = lambda output, *args: args,
+) -> Callable[..., Any]:
+    """A function that calls a newly registered operator with a gradient.
+
+    Args:
+        schema: In torch's syntax. It may have no list of tensors, which ``vectorize=True`` refuses.
+        run, shape: As in :func:`register`.
+        gradient: From the arguments that need one, the result's gradients (None for zero) and what
+            was kept, the gradients of the leading arguments.
+        keep: From the result and the arguments, what ``gradient`` reads.
+    """
+    name = schema.partition("(")[0]
+    qualified = f"pyg_univgnn::{name}"
+
+    def kernel(*args: Any) -> Any:
+        if any(unpack_dual(each).tangent is not None for each in args if isinstance(each, Tensor)):
+            raise NotImplementedError(_NO_FORWARD_MODE)  # Or torch would take it for zero.
+        out = run(*args)
+        return tuple(map(_fresh, out)) if isinstance(out, tuple) else _fresh(out)
+
+    def setup_context(ctx: Any, inputs: Sequence[Any], output: Any) -> None:
+        kept = keep(output, *inputs)
+        ctx.save_for_backward(*[each if isinstance(each, Tensor) else None for each in kept])
+        ctx.others = [None if isinstance(each, Tensor) else each for each in kept]
+        ctx.set_materialize_grads(False)
+
+    def backward(ctx: Any, *grads: Tensor | None) -> tuple[Tensor | None, ...]:
+        needs, found = ctx.needs_input_grad, list[Tensor | None]()
+        if any(grad is not None for grad in grads):
+            pairs = zip(ctx.saved_tensors, ctx.others, strict=True)
+            found += gradient(needs, grads, *[b if a is None else a for a, b in pairs])
+        return *found, *[None] * (len(needs) - len(found))
+
+    def forward(ctx: Any, *args: Any) -> Any:
+        setup_context(ctx, args, output := registered(*args))
+        return output
+
+    def vmap(info: Any, axes: Sequence[int | None], *args: Any) -> tuple[Any, int]:
+        outs = [
+            registered(
+                *(
+                    a.select(d, i) if isinstance(d, int) else a
+                    for a, d in zip(args, axes, strict=True)
+                )
+            )
+            for i in range(info.batch_size)
+        ]
+        if isinstance(outs[0], Tensor):
+            return torch.stack(outs), 0
+        return tuple(map(torch.stack, zip(*outs, strict=True))), 0
+
+    registered = register(schema, kernel, shape)
+    torch.library.register_autograd(qualified, backward, setup_context=setup_context)
+    # torch.func cannot use that gradient, so it is handed an autograd.Function, as is eager code,
+    # where one takes half the time.
+    transformed = _function(name, backward, lambda *args: registered(*args), setup_context, vmap)
+    torch.library.impl(qualified, "FuncTorchDynamicLayerFrontMode", transformed)
+    eager = _function(name, backward, forward)
+
+    def call(*args: Any) -> Any:
+        return registered(*args) if is_traced() or not torch.is_grad_enabled() else eager(*args)
+
+    return call
+
+
+def _fresh(tensor: Tensor) -> Tensor:
+    """Autograd would forbid changing the result in place if it were a view."""
+    return tensor.contiguous().detach()
+
+
+def _refuse_forward_mode(*_: Any) -> None:
+    raise NotImplementedError(_NO_FORWARD_MODE)
+
+
+def _function(name: str, *methods: Callable[..., Any]) -> Callable[..., Any]:
+    named = zip(("backward", "forward", "setup_context", "vmap"), methods, strict=False)
+    body = {key: staticmethod(each) for key, each in (*named, ("jvp", _refuse_forward_mode))}
+    function: Any = type(name.title().replace("_", ""), (torch.autograd.Function,), body)
+    return function.apply

@@ -1,0 +1,42 @@
+"""A matrix product with many rows, whose result and gradient go into huge pages."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from pyg_univgnn.backends import memory
+from pyg_univgnn.data.tracing import is_traced
+from pyg_univgnn.ops.library import define
+
+
+def matmul(rows: Tensor, matrix: Tensor) -> Tensor:
+    if (
+        is_traced()
+        or len(rows) * max(matrix.shape) < memory.LARGE
+        or not rows.is_cpu
+        or not rows.dtype == matrix.dtype == torch.float32
+        or torch.is_autocast_enabled("cpu")
+    ):
+        return rows @ matrix
+    return _matmul(rows, matrix)
+
+
+def _gradient(
+    needs: Sequence[bool], grads: Sequence[Tensor], rows: Tensor | None, matrix: Tensor
+) -> tuple[Tensor | None, Tensor | None]:
+    (grad,) = grads
+    grad_rows = matmul(grad, matrix.T) if needs[0] else None
+    if rows is None:
+        return grad_rows, None
+    # A long sum is several times faster with the narrower factor on the left.
+    return grad_rows, rows.T @ grad if rows.size(1) <= grad.size(1) else (grad.T @ rows).T
+
+
+_matmul = define(
+    "matmul(Tensor rows, Tensor matrix) -> Tensor",
+    lambda rows, matrix: torch.mm(rows, matrix, out=memory.empty(len(rows), matrix.size(1))),
+    lambda rows, matrix: rows.new_empty(rows.size(0), matrix.size(1)),
+    _gradient,
+    keep=lambda out, rows, matrix: (rows if matrix.requires_grad else None, matrix),
+)

@@ -1,1 +1,0 @@
-"""Batches of dense tensors of mixed sizes, stored without padding."""

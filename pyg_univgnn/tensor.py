@@ -1,0 +1,398 @@
+"""The container that the layers read and write."""
+
+import operator
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils._pytree import GetAttrKey, register_pytree_node  # It has no public name.
+from torch_geometric.typing import Adj
+
+from pyg_univgnn.algebra.cost import Cost
+from pyg_univgnn.algebra.limits import check_cost
+from pyg_univgnn.algebra.options import check_count
+from pyg_univgnn.algebra.pricing import Pricer
+from pyg_univgnn.data import arguments, hyperedges
+from pyg_univgnn.data.graphs import Graphs, Numbering
+from pyg_univgnn.data.pyg_arguments import check_incidences, check_pyg, check_set
+from pyg_univgnn.data.reading import read_edges, tuples_in
+from pyg_univgnn.data.tracing import traceable, uncompiled
+from pyg_univgnn.ops.einsum import einsum_rows, parse
+from pyg_univgnn.ops.scatter import admit_dense, admit_tensor, densify, scatter
+
+
+def _entrywise(function: Callable[[Any, Any], Tensor], reflected: bool = False) -> Any:
+    def method(self: "GraphTensor", other: Any) -> "GraphTensor":
+        if isinstance(other, GraphTensor):
+            check_alike([self, other])
+            other = other.values
+        elif isinstance(other, Tensor) and (other.dim() > 1 or other.is_complex()):
+            raise ValueError(
+                f"the tensor is {other.dtype} of shape {list(other.shape)}, expected real numbers "
+                f"of shape [channels]; for a value in every entry, pass t.with_values(tensor)"
+            )
+        elif not isinstance(other, Tensor | Real | torch.SymInt | torch.SymFloat):
+            return NotImplemented  # type: ignore[no-any-return]
+        if isinstance(other, Tensor) and other.dim():
+            arguments.common_width([self.values.size(1), other.size(-1)])
+        values = function(other, self.values) if reflected else function(self.values, other)
+        return GraphTensor(self.order, values, self._graphs)
+
+    return method
+
+
+@dataclass(frozen=True, eq=False)
+class GraphTensor:
+    """A batch of dense order-k tensors, one for each graph, with channels last and no padding.
+
+    Build one with a ``from_*`` method. ``+``, ``-``, ``*`` and ``/`` act on each entry, with a
+    number, a ``[C]`` tensor, or a ``GraphTensor`` of the same order and graphs. ``@`` is the matrix
+    product within each graph and channel. One channel broadcasts to any number.
+
+    Attributes:
+        order: The number k of node axes.
+        values: ``[sum of n^k, C]``. Rows are the graphs at order 0, and the caller's nodes in the
+            caller's order at order 1. Above that their order is private.
+
+    >>> path = GraphTensor.from_pyg(None, torch.tensor([[0, 1], [1, 2]]))
+    >>> path.to_list()[0].squeeze(-1)
+    tensor([[0., 1., 0.],
+            [0., 0., 1.],
+            [0., 0., 0.]])
+    """
+
+    order: int
+    values: Tensor
+    _graphs: Graphs
+
+    @property
+    @traceable
+    def sizes(self) -> Tensor:
+        """The number of nodes in each graph, ``[B]``."""
+        return self._graphs.spread(self._graphs.unpack(self._graphs.graph_size(0), 0), 0)
+
+    @property
+    def batch(self) -> Tensor:
+        """Each node's graph, ``[N]``."""
+        return self._graphs.batch.clone()
+
+    @classmethod
+    @traceable
+    def from_pyg(
+        cls,
+        x: Tensor | None,
+        edge_index: Adj,
+        edge_attr: Tensor | None = None,
+        batch: Tensor | None = None,
+        batch_size: int | None = None,
+        *,
+        edge_weight: Tensor | None = None,
+        num_nodes: int | None = None,
+    ) -> "GraphTensor":
+        """The order-2 tensor whose entry (i, j) is the edge i -> j. Parallel edges add.
+
+        The channels are ``edge_weight`` (1 by default), then ``edge_attr``, then ``x`` on the
+        diagonal.
+        """
+        inputs = check_pyg(
+            cls, x, edge_index, edge_weight, edge_attr, batch, batch_size, num_nodes=num_nodes
+        )
+        return cls(2, densify(admit_dense(inputs)), inputs.graphs)
+
+    @classmethod
+    @traceable
+    def from_set(
+        cls, x: Tensor, batch: Tensor | None = None, batch_size: int | None = None
+    ) -> "GraphTensor":
+        """The order-1 tensor with one element for each row of ``x``."""
+        return cls(1, *check_set(cls, x, batch, batch_size))
+
+    @classmethod
+    @uncompiled
+    def from_hyperedges(
+        cls,
+        x: Tensor | None,
+        edge_index: Tensor,
+        edge_attr: Tensor | None = None,
+        batch: Tensor | None = None,
+        batch_size: int | None = None,
+        *,
+        edge_weight: Tensor | None = None,
+        num_nodes: int | None = None,
+    ) -> "GraphTensor":
+        """The symmetric order-k tensor of the hyperedges in the columns of ``edge_index [k, M]``.
+
+        List a hyperedge once: it fills the entries of all k! orders of its nodes, and repeats add.
+        The channels are those of :meth:`from_pyg`. For ordered tuples, use :meth:`from_sparse`.
+        """
+        hyperedges.check_distinct(arguments.check_index("edge_index", edge_index, None))
+        given = x, edge_index, edge_weight, edge_attr, batch, batch_size
+        inputs = check_pyg(cls, *given, num_nodes=num_nodes, hyperedges=True)
+        values = densify(hyperedges.in_every_order(admit_dense(inputs)))
+        return cls(inputs.edges.order, values, inputs.graphs)
+
+    @classmethod
+    @uncompiled
+    def from_incidence(
+        cls,
+        x: Tensor | None,
+        edge_index: Tensor,
+        edge_attr: Tensor | None = None,
+        batch: Tensor | None = None,
+        batch_size: int | None = None,
+        *,
+        order: int,
+        edge_weight: Tensor | None = None,
+        num_nodes: int | None = None,
+    ) -> "GraphTensor":
+        """:meth:`from_hyperedges` for an incidence list, in a ``Data`` or a ``HyperGraphData``.
+
+        Each column of ``edge_index`` is a node and the id of a hyperedge that holds it. Every
+        hyperedge must have ``order`` nodes, and has one row of ``edge_attr`` and ``edge_weight``.
+        """
+        given = x, edge_index, batch, batch_size, num_nodes
+        incidences, graphs, num_nodes = check_incidences(cls, *given)
+        index = hyperedges.group_incidences(incidences, graphs, check_count("order", order, 1))
+        return cls.from_hyperedges(
+            x, index, edge_attr, batch, batch_size, edge_weight=edge_weight, num_nodes=num_nodes
+        )
+
+    @classmethod
+    @traceable
+    def from_sparse(
+        cls,
+        index: Tensor,
+        values: Tensor,
+        batch: Tensor | None = None,
+        batch_size: int | None = None,
+        *,
+        num_nodes: int | None = None,
+    ) -> "GraphTensor":
+        """The order-k tensor with ``values [M, C]`` at the node ids ``index [k, M]``.
+
+        Other entries are zero, and repeated tuples add.
+        """
+        index = arguments.check_tuples("index", index, None)
+        values = arguments.check_features("values", values, index.size(1), "column of index")
+        values = arguments.as_floating(values)
+        tuples = read_edges("index", index, batch, batch_size, num_nodes, remember=False)
+        order, graphs = tuples.order, tuples.graphs
+        graphs = admit_tensor(graphs, order, values.size(1), values, joined=False)
+        return cls(order, scatter(graphs, order, graphs.rows(tuples.index), values), graphs)
+
+    @classmethod
+    @uncompiled
+    def from_list(
+        cls,
+        tensors: Sequence[Tensor],
+        sizes: Sequence[int] | Tensor | None = None,
+        *,
+        batch: Tensor | None = None,
+    ) -> "GraphTensor":
+        """From one ``[n, ..., n, C]`` tensor for each graph. Order 0 needs ``sizes``.
+
+        ``batch`` is as in :meth:`from_padded`.
+        """
+        order, sizes = arguments.check_dense_list(tensors, sizes)
+        graphs = arguments.check_numbered(sizes, batch)
+        if order == 0:
+            return cls(0, torch.stack(list(map(arguments.as_floating, tensors))), graphs)
+        rows = (tensors[place].flatten(end_dim=-2) for place in sizes.argsort(stable=True).tolist())
+        return cls._from_packed(order, torch.cat(list(map(arguments.as_floating, rows))), graphs)
+
+    @classmethod
+    @uncompiled
+    def from_padded(cls, dense: Tensor, mask: Tensor, batch: Tensor | None = None) -> "GraphTensor":
+        """From ``dense [B, n, ..., n, C]``, keeping the nodes where ``mask [B, n]`` is true.
+
+        The nodes are numbered graph by graph, or as in ``batch``: the i-th node that it puts in a
+        graph is the i-th one kept there.
+        """
+        order = arguments.check_padded(dense, mask)
+        graphs = arguments.check_numbered(mask.sum(1), batch)
+        if order == 0:
+            return cls(0, arguments.as_floating(dense).clone(), graphs)
+        places = graphs.batch.argsort(stable=True).argsort()  # The mask lists graph by graph.
+        index = graphs.padded_index(order, slots=mask.nonzero()[places, 1])
+        return cls._from_packed(order, arguments.as_floating(dense[index]), graphs)
+
+    @uncompiled
+    def to_list(self) -> list[Tensor]:
+        """One ``[n, ..., n, C]`` tensor for each graph, with its nodes in the caller's order.
+
+        ``from_list(t.to_list(), t.sizes, batch=t.batch)`` is ``t`` again.
+        """
+        if self.order == 0:
+            return list(self.values.clone())
+        graphs = self._graphs
+        blocks = graphs.layout.blocks(self._packed().contiguous(), self.order)
+        tensors = [tensor for block in blocks for tensor in block]
+        places = graphs.spread(graphs.unpack(graphs.layout.rows(0), 0), 0)
+        return [tensors[place] for place in places.tolist()]
+
+    @uncompiled
+    def to_padded(self) -> tuple[Tensor, Tensor]:
+        """``dense [B, n, ..., n, C]``, padded with zeros, and its ``mask [B, n]``.
+
+        These do not show how the nodes of different graphs interleave. To keep the numbering of an
+        unsorted ``batch``, go back with ``from_padded(dense, mask, t.batch)``.
+        """
+        graphs = self._graphs
+        census = graphs.census
+        largest, pricer = census.largest, Pricer(census, self.values.element_size())
+        entries = census.num_graphs * largest**self.order * self.values.size(1)
+        cost = Cost(pricer.bytes(entries) + census.num_graphs * largest, entries)
+        cost += pricer.cost(pricer.layout(self.order))
+        check_cost(cost, f"a padded tensor of order {self.order}", census, "use to_list()")
+        mask = torch.arange(largest, device=self.values.device) < self.sizes.unsqueeze(1)
+        if self.order == 0:
+            return self.values.clone(), mask
+        dense = self.values.new_zeros(len(mask), *[largest] * self.order, self.values.size(1))
+        slots = graphs.unpack(graphs.layout.position(1), 1)
+        return dense.index_put_(graphs.padded_index(self.order, slots), self._packed()), mask
+
+    @traceable
+    def at(self, index: Tensor) -> Tensor:
+        """The entries ``[M, C]`` at the node ids ``index [k, M]``."""
+        if self.order == 0:
+            raise ValueError("a tensor of order 0 has no nodes to index; read its values")
+        index = tuples_in(self._graphs, "index", arguments.check_tuples("index", index, self.order))
+        return self.values.index_select(0, self._graphs.rows(index))
+
+    def with_values(self, values: Tensor) -> "GraphTensor":
+        """The same graphs with new features, as in ``t.with_values(mlp(t.values))``."""
+        values = arguments.check_features("values", values, self.values.size(0), "entry")
+        return GraphTensor(self.order, arguments.as_floating(values), self._graphs)
+
+    def apply(self, function: Callable[[Tensor], Tensor]) -> "GraphTensor":
+        """The same graphs with ``function`` of each entry's channels, such as an MLP."""
+        return self.with_values(function(self.values))
+
+    def detach(self) -> "GraphTensor":
+        return GraphTensor(self.order, self.values.detach(), self._graphs)
+
+    @traceable
+    def to(self, target: torch.device | torch.dtype | str | int) -> "GraphTensor":
+        """The same tensor on another device, or with another floating-point dtype."""
+        values, graphs = self.values.to(target), self._graphs
+        if not values.is_floating_point():
+            raise TypeError(
+                f"target is {values.dtype}, expected a device or a floating-point dtype"
+            )
+        if values.device != graphs.batch.device:
+            graphs = Graphs.shared(graphs.batch.to(values.device), graphs.batch_size)
+        return GraphTensor(self.order, values, graphs)
+
+    __add__, __radd__ = _entrywise(operator.add), _entrywise(operator.add, reflected=True)
+    __sub__, __rsub__ = _entrywise(operator.sub), _entrywise(operator.sub, reflected=True)
+    __mul__, __rmul__ = _entrywise(operator.mul), _entrywise(operator.mul, reflected=True)
+    __truediv__ = _entrywise(operator.truediv)
+    __rtruediv__ = _entrywise(operator.truediv, reflected=True)
+    __array_ufunc__ = None  # A NumPy number on the left then leaves the operation to this class.
+
+    def __neg__(self) -> "GraphTensor":
+        return GraphTensor(self.order, -self.values, self._graphs)
+
+    def __matmul__(self, other: "GraphTensor") -> "GraphTensor":
+        if not isinstance(other, GraphTensor):
+            raise TypeError(
+                f"@ got a {type(other).__name__}, expected a GraphTensor to multiply by; "
+                f"to mix channels, use t.with_values(t.values @ matrix)"
+            )
+        if self.order not in (1, 2) or other.order not in (1, 2):
+            raise ValueError(
+                f"@ got orders {self.order} and {other.order}, expected 1 or 2; use einsum"
+            )
+        rows, columns = "i" * (self.order == 2), "j" * (other.order == 2)
+        return einsum(f"{rows}k,k{columns}->{rows}{columns}", self, other)
+
+    def __repr__(self) -> str:
+        return (
+            f"GraphTensor(order={self.order}, graphs={self._graphs.batch_size}, "
+            f"nodes={self._graphs.num_rows(1)}, channels={self.values.size(1)})"
+        )
+
+    def _packed(self) -> Tensor:
+        return self._graphs.pack(self.values, self.order)
+
+    @classmethod
+    def _from_packed(cls, order: int, packed: Tensor, graphs: Graphs) -> "GraphTensor":
+        return cls(order, graphs.spread(graphs.unpack(packed, order), order), graphs)
+
+
+@traceable
+def einsum(equation: str, *operands: GraphTensor, aggr: str = "sum") -> GraphTensor:
+    """``torch.einsum`` over the nodes, within each graph and channel.
+
+    The equation has a letter for each node axis, and none for graphs or channels. A letter that
+    only the output has is broadcast, and one that the output repeats writes a diagonal. No tensor
+    of higher order than the operands and the output is stored.
+
+    Args:
+        equation: Such as ``"ik,kj->ij"``, or ``str`` of an operator of a ``Basis``.
+        operands: On the same graphs, with equally many channels or one.
+        aggr: ``"sum"``, or ``"mean"`` to divide by the graph's size for each summed letter.
+
+    >>> a = GraphTensor.from_list([torch.ones(3, 3, 1), torch.ones(2, 2, 1)])
+    >>> einsum("ij,jk,ki->", a, a, a).values.flatten()
+    tensor([27.,  8.])
+    """
+    if not isinstance(equation, str):
+        raise TypeError(f"equation is a {type(equation).__name__}, expected a str")
+    check_same_graphs(operands)
+    explicit, orders, out_order, _ = parse(equation)
+    if orders != tuple(each.order for each in operands):
+        raise ValueError(
+            f"equation {equation!r} is for operands of orders {list(orders)}, but they have "
+            f"{[each.order for each in operands]}"
+        )
+    graphs, values = operands[0]._graphs, [each.values for each in operands]
+    return GraphTensor(out_order, einsum_rows(explicit, graphs, values, aggr), graphs)
+
+
+@traceable
+def check_same_graphs(tensors: Sequence[Any]) -> None:
+    if not tensors:
+        raise ValueError("there are no operands, expected at least one GraphTensor")
+    for place, each in enumerate(tensors):
+        if not isinstance(each, GraphTensor):
+            arguments.refuse_proxy_input(f"operand {place}", each)
+            raise TypeError(f"operand {place} is a {type(each).__name__}, expected a GraphTensor")
+        arguments.check_same_graphs(tensors[0]._graphs, each._graphs)
+
+
+def check_alike(tensors: Sequence[Any]) -> None:
+    check_same_graphs(tensors)
+    if any(each.order != tensors[0].order for each in tensors):
+        raise ValueError(
+            f"the operands have orders {[each.order for each in tensors]}, expected one order; "
+            f"broadcast with einsum, as in einsum('i->ij', nodes)"
+        )
+
+
+def _flatten(tensor: GraphTensor) -> tuple[list[tuple[Any, Any]], Any]:
+    """The values are the only leaf. An exported program must compute its output's graphs too."""
+    leaves, graphs = [(GetAttrKey("values"), tensor.values)], tensor._graphs
+    if type(graphs.key) is Tensor:
+        return leaves, (tensor.order, graphs)
+    return leaves + [
+        (GetAttrKey(k), v) for k, v in graphs.numbering._asdict().items()
+    ], tensor.order
+
+
+def _unflatten(leaves: Any, context: Any) -> GraphTensor:
+    values, *numbering = leaves
+    order, graphs = (context, Graphs(Numbering(*numbering))) if numbering else context
+    return GraphTensor(order, values, graphs)
+
+
+register_pytree_node(
+    GraphTensor,
+    lambda tensor: ([leaf for _, leaf in _flatten(tensor)[0]], _flatten(tensor)[1]),
+    _unflatten,
+    serialized_type_name="pyg_univgnn.GraphTensor",
+    flatten_with_keys_fn=_flatten,
+)

@@ -1,0 +1,41 @@
+"""The public block, alone."""
+
+import deep_twins
+import pytest
+import torch
+from helpers import assert_same_values_and_gradients, random_dense, randomise
+
+from pyg_univgnn import GraphTensor, set_limits
+from pyg_univgnn.nn import KroneckerBlock
+
+
+@pytest.mark.parametrize("order", [3, 4])
+def test_equals_its_twin(order):
+    block, dense = (
+        randomise(KroneckerBlock(5, order=order, act="tanh")),
+        random_dense([4, 1, 3], 2, 5),
+    )
+    out = block(GraphTensor.from_list(dense, batch=torch.tensor([2, 0, 0, 1, 2, 0, 2, 0])))
+    expected = [deep_twins.kronecker_block(block, pairs, torch.tanh) for pairs in dense]
+    assert_same_values_and_gradients(out.to_list(), expected, [*dense, *block.parameters()])
+
+
+def test_dropout_acts_only_in_training():
+    block, x = KroneckerBlock(4, dropout=1.0), GraphTensor.from_list([torch.randn(3, 3, 4)])
+    assert block(x).values.equal(x.values)
+    assert not block.eval()(x).values.equal(x.values)
+
+
+def test_refuses_what_it_cannot_take():
+    block, x = KroneckerBlock(4), GraphTensor.from_list([torch.randn(30, 30, 4)])
+    with set_limits(work=block.estimate_cost(30).work - 1):
+        for error, message, run in [
+            (ValueError, r"KroneckerBlock\(4, order=3\) on one graph of 30", lambda: block(x)),
+            (ValueError, "x has order 1", lambda: block(GraphTensor.from_set(x.values))),
+            (ValueError, "x has 4 channels, expected 8", lambda: KroneckerBlock(8)(x)),
+            (TypeError, "expected a GraphTensor", lambda: block(x.values)),
+            (ValueError, "order is 5", lambda: KroneckerBlock(4, order=5)),
+            (ValueError, "channels is -1", lambda: KroneckerBlock(-1)),
+        ]:
+            with pytest.raises(error, match=message):
+                run()

@@ -1,0 +1,84 @@
+"""What the tests of torch's tracers share."""
+
+from functools import partial
+
+import pytest
+import torch
+from helpers import random_batch
+
+from pyg_univgnn import GraphTensor, cat, einsum, graph_norm, max_readout
+from pyg_univgnn.data.tracing import OLDEST_COMPILER
+from pyg_univgnn.nn import (
+    IGN,
+    PPGN,
+    EquivariantLinear,
+    KroneckerBlock,
+    KroneckerGNN,
+    KroneckerLayer,
+    UniversalConv,
+    UniversalGNN,
+)
+
+needs_compiler = pytest.mark.skipif(torch.__version__ < OLDEST_COMPILER, reason="needs a new torch")
+# Torch's tracers warn about their own internals.
+quiet = pytest.mark.filterwarnings(
+    "ignore::DeprecationWarning:torch",
+    "ignore::FutureWarning:torch",
+    "ignore::FutureWarning:copyreg",
+    "ignore:The .grad attribute",
+)
+
+
+class UsersOwn(torch.nn.Module):
+    """All the public operators, and the layers on ``GraphTensor``."""
+
+    def __init__(self):
+        super().__init__()
+        self.linear, self.block = EquivariantLinear(6, 4, aggr="max"), KroneckerBlock(4)
+        self.layer = KroneckerLayer(8, 2, 4, orders=(2, 1), out_order=2)
+
+    def forward(self, x, edge_index, edge_attr, batch):
+        pairs = self.block(self.linear(GraphTensor.from_pyg(x, edge_index, edge_attr, batch)))
+        triples = einsum("ij,k->ijk", pairs, GraphTensor.from_set(x[:, :1], batch)) / 2
+        walks = graph_norm(einsum("ikj,kl->ij", triples.apply(torch.sin), pairs, aggr="mean"))
+        pairs = self.layer(cat([-pairs * walks, 1 - walks + einsum("->ii", einsum("ij->", pairs))]))
+        marks = GraphTensor.from_sparse(edge_index, edge_attr[:, 0], batch)
+        nodes = max_readout(pairs + marks, 1).values
+        return torch.cat([pairs.at(edge_index).flatten(), nodes.flatten()])
+
+
+MODULES = {
+    "conv": partial(UniversalConv, 3, 4, order=3, edge_dim=2),
+    "universal": partial(UniversalGNN, 3, 4, 2, order=3, level="graph", edge_dim=2),
+    "kronecker": partial(KroneckerGNN, 3, 16, 2, 2, order=4, level="graph", edge_dim=2),
+    "ppgn": partial(PPGN, 3, 4, 2, 2, edge_dim=2),
+    "ign": partial(IGN, 3, 4, 2, 2, level="edge", edge_dim=2, mlp_channels=(8,)),
+    "gelu": partial(UniversalConv, 3, 2, 2, edge_dim=2, act="gelu"),
+    "pairs": partial(
+        UniversalGNN, 3, (2, 2), 2, order=(2, 3), level="pair", edge_dim=2, aggr="min", act="cos"
+    ),
+    "own": UsersOwn,
+}
+every_module = pytest.mark.parametrize("name", MODULES)
+
+
+def arguments(sizes, dtype=torch.float32):
+    data = random_batch(sizes)
+    features = {name: data[name].to(dtype) for name in ("x", "edge_attr")}
+    return features | {"edge_index": data.edge_index, "batch": data.batch}
+
+
+def values(out):
+    return torch.cat([g.flatten() for g in out.to_list()]) if isinstance(out, GraphTensor) else out
+
+
+def step(module, given):
+    out = values(module(**given))
+    return [out, *torch.autograd.grad(out.square().mean(), list(module.parameters()))]
+
+
+def assert_same(actual, expected, tolerance=1e-4):
+    """To a share of the largest entry of each tensor."""
+    for one, other in zip(actual, expected, strict=True):
+        scale = max(other.abs().max().item(), 1e-3) if other.numel() else 0
+        torch.testing.assert_close(one, other, rtol=0, atol=tolerance * scale)

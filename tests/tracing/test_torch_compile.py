@@ -1,0 +1,176 @@
+"""``torch.compile`` gives the eager result, and keeps its code when the sizes change."""
+
+import shutil
+
+import pytest
+import torch
+import traced
+from helpers import random_batch
+from torch._dynamo.testing import CompileCounterWithBackend
+from torch.testing import assert_close
+from torch_geometric.nn import DirGNNConv, global_add_pool
+from traced import MODULES, arguments, assert_same, every_module, needs_compiler, quiet
+
+from pyg_univgnn import GraphTensor, einsum, set_limits
+from pyg_univgnn.nn import (
+    EquivariantLinear,
+    KroneckerGNN,
+    KroneckerLayer,
+    UniversalConv,
+    UniversalGNN,
+    UniversalLayer,
+    using_batch,
+)
+
+BATCHES = [[4, 6], [7, 3, 9], [5, 1, 8, 2], [11, 0, 3, 3, 6], [12, 13], [2, 2, 2, 9, 4, 5]]
+TEN_BATCHES = [*BATCHES, [9], [1, 0, 0, 0, 5], [14, 2], [3] * 7]
+
+pytestmark = [quiet, pytest.mark.slow]
+
+
+class Convs(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.first, self.second = UniversalConv(3, 4, order=3), UniversalConv(4, 2)
+
+    def forward(self, x, edge_index, batch, batch_size):
+        x = self.first(x, edge_index, batch=batch).tanh()
+        return global_add_pool(self.second(x, edge_index, batch=batch), batch, batch_size)
+
+
+class Layers(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.linear, self.norm = EquivariantLinear(4, 5, aggr="max"), torch.nn.LayerNorm(5)
+        self.layer = UniversalLayer(5, 4, 2, order=3, out_order=2)
+
+    def forward(self, x, edge_index, batch, batch_size):
+        pairs = self.linear(GraphTensor.from_pyg(x, edge_index, None, batch, batch_size))
+        return self.layer(pairs.with_values(self.norm(pairs.values))).at(edge_index).tanh()
+
+
+class Hypergraphs(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layer = KroneckerLayer(4, 3, 2, in_order=1, orders=(2, 1), out_order=1)
+
+    def forward(self, x, edge_index, batch, batch_size):
+        marked = GraphTensor.from_hyperedges(x, edge_index[:1], None, batch, batch_size)
+        return self.layer(marked).values.tanh()
+
+
+class Directed(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.conv = DirGNNConv(UniversalConv(3, 2))
+
+    def forward(self, x, edge_index, batch, batch_size):
+        with using_batch(batch, batch_size):
+            return self.conv(x, edge_index).tanh()
+
+
+def model():
+    return UniversalGNN(3, 4, 2, order=3, level="graph")
+
+
+def deep_model():
+    return KroneckerGNN(3, 16, 2, 2, order=4)
+
+
+def step(module, data):
+    out = module(data.x.float(), data.edge_index, batch=data.batch, batch_size=data.num_graphs)
+    return [out, *torch.autograd.grad(out.square().sum(), list(module.parameters()))]
+
+
+@pytest.fixture(autouse=True)
+def forget_compiled_code():
+    torch.compiler.reset()
+
+
+@pytest.mark.parametrize("dynamic", [None, True])
+@pytest.mark.parametrize("build", [Convs, Layers, Hypergraphs, Directed, model, deep_model])
+def test_new_sizes_are_not_compiled_again(build, dynamic):
+    module, counter = build(), CompileCounterWithBackend("aot_eager")
+    compiled = torch.compile(module, backend=counter, dynamic=dynamic)
+    # By default, torch takes sizes to be fixed until it has seen them change once.
+    warm_up = 1 if dynamic else 2
+    for place, sizes in enumerate(BATCHES):
+        data = random_batch(sizes)
+        with torch._dynamo.config.patch(error_on_recompile=place >= warm_up):
+            assert_close(step(compiled, data), step(module, data))
+    assert counter.op_count > 0 or (build in (model, deep_model) and needs_compiler.args[0])
+
+
+@pytest.mark.skipif(not shutil.which("g++"), reason="torch needs a C++ compiler")
+def test_the_default_compiler_gives_the_eager_result():
+    module = Convs()
+    compiled = torch.compile(module, dynamic=True)
+    for sizes in BATCHES[:3]:
+        data = random_batch(sizes)
+        assert_close(step(compiled, data), step(module, data), rtol=1e-4, atol=1e-4)
+
+
+@needs_compiler
+@every_module
+def test_one_graph_serves_ten_batches(name):
+    module, counter = MODULES[name](), CompileCounterWithBackend("aot_eager")
+    compiled = torch.compile(module, backend=counter, fullgraph=True, dynamic=True)
+    for sizes in TEN_BATCHES:
+        given = arguments(sizes)
+        assert_same(traced.step(compiled, given), traced.step(module, given))
+    assert counter.frame_count == 1
+    assert "pyg_univgnn.admit" in counter.graphs[0].code
+
+
+def whole(module):
+    return torch.compile(module, backend="aot_eager", fullgraph=True, dynamic=True)
+
+
+@needs_compiler
+def test_compiled_code_checks_each_batch():
+    compiled, given = whole(MODULES["ppgn"]()), arguments([4, 6])
+    compiled(**given)
+    with set_limits(memory=1e4), pytest.raises(ValueError, match="PPGN on 10 nodes in 2 graphs"):
+        compiled(**given)
+    given["edge_index"][:, 0] = torch.tensor([0, 9])
+    with pytest.raises(ValueError, match="expected nodes of one graph"):
+        compiled(**given)
+
+
+@needs_compiler
+def test_using_batch_reaches_compiled_code_from_inside_and_outside():
+    module, given = MODULES["gelu"](), arguments([4, 6, 3])
+    expected, batch, compiled = module(**given), given.pop("batch"), whole(module)
+    with using_batch(batch):
+        assert_close(compiled(**given), expected)
+    with pytest.warns(UserWarning, match="batch is None"):
+        assert_close(compiled(**given), module(**given, batch=torch.zeros_like(batch)))
+    directed, data = Directed(), random_batch([5, 3, 4])
+    assert_close(step(whole(directed), data), step(directed, data))
+
+
+@needs_compiler
+def test_graph_tensors_go_in_and_out():
+    def function(a, b):
+        return einsum("ik,kj->ij", a + b, a, aggr="mean")
+
+    compiled = whole(function)
+    for sizes in BATCHES[1:4]:
+        a, b = (GraphTensor.from_list([torch.randn(n, n, 3) for n in sizes]) for _ in range(2))
+        assert_close(compiled(a, b).to_list(), function(a, b).to_list())
+    swapped = GraphTensor.from_list([torch.randn(n, n, 3) for n in reversed(sizes)])
+    with pytest.raises(RuntimeError, match="different graphs"):
+        compiled(a, swapped)
+
+
+@needs_compiler
+def test_each_activation_gets_its_own_code():
+    given = arguments([4, 6])
+    for slope in (0.1, 0.5):
+        module = UniversalConv(3, 2, order=3, edge_dim=2, act=torch.nn.LeakyReLU(slope))
+        assert_same(traced.step(whole(module), given), traced.step(module, given))
+
+
+def test_a_lazy_module_settles_under_the_compiler():
+    module, given = KroneckerGNN(-1, 4, 1, edge_dim=-1), arguments([4, 6])
+    assert_close(torch.compile(module, backend="aot_eager")(**given), module(**given))
