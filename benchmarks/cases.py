@@ -9,6 +9,7 @@ from torch.nn import Linear, ReLU, Sequential
 from benchmarks import padded
 from benchmarks.contenders import fresh_batches, packed, pelican, row_wise, sigmoid_pass, stored
 from benchmarks.measure import Contender
+from benchmarks.users_block import UsersBlock
 from benchmarks.workloads import MEDIUM, PAPER, dense_graphs, molecules, proteins, sparse_batch
 from examples.networks import ConvNet
 from pyg_univgnn.nn import (
@@ -156,6 +157,13 @@ def deep_models(batch_sizes: Sequence[Sequence[int]]) -> Contenders:
     }
 
 
+def ppgn_block(sizes: Sequence[int], width: int) -> Contenders:
+    ours, users = PPGN(1, width, 2).blocks[1], UsersBlock(width)
+    users.load_state_dict(ours.state_dict())
+    graphs = dense_graphs(sizes, width)
+    return {"ours": packed(ours, graphs), "a user's": packed(users, graphs)}
+
+
 CASES = {
     "linear-molecules": Case(
         "2 → 2, 100 molecules, 64 channels",
@@ -221,4 +229,17 @@ CASES = {
         partial(deep_models, [molecules(32, seed) for seed in range(4)]),
     ),
     "deep-single": Case("four blocks, one graph of 100", partial(deep_models, [[100]])),
+    "block": Case(
+        "PPGN's block, 32 molecules, 32 channels",
+        partial(ppgn_block, molecules(32), 32),
+        [
+            Target(
+                "a user's / ours",
+                "time",
+                lambda s: s["a user's"] / s["ours"],
+                "at most",
+                lambda _: 1.2,
+            )
+        ],
+    ),
 }

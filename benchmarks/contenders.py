@@ -10,7 +10,7 @@ from torch_geometric.data import Batch
 from benchmarks import padded
 from benchmarks.measure import Contender
 from pyg_univgnn import Basis, GraphTensor
-from pyg_univgnn.nn import EquivariantLinear, KroneckerLayer, UniversalLayer
+from pyg_univgnn.nn import EquivariantLinear, UniversalLayer
 
 PELICAN_OPERATORS = (
     *("ij->ij", "ij->ji", "ii->ii", "ii->ij", "ii->ji", "ij->jj", "ij->ii", "ij->jk"),
@@ -22,9 +22,7 @@ IN_CACHE_ENTRIES = 2**20
 """The fastest for each entry, of the powers of two up to it, and so the hardest floor."""
 
 
-def packed(
-    layer: EquivariantLinear | UniversalLayer | KroneckerLayer, graphs: Sequence[Tensor]
-) -> Contender:
+def packed(layer: Module, graphs: Sequence[Tensor]) -> Contender:
     x = GraphTensor.from_list(graphs)
     x.values.requires_grad_()
     sizes = x.sizes

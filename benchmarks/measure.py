@@ -39,7 +39,7 @@ def measure(contenders: Mapping[str, Contender], rounds: int, device: str) -> di
     seconds: dict[str, list[float]] = {name: [] for name in contenders}
     for _ in range(rounds):
         for name, contender in contenders.items():
-            seconds[name].append(_turn(contender.step, device))
+            seconds[name].append(take_turn(contender.step, device))
     return {name: Figures(seconds[name], peaks[name]) for name in contenders}
 
 
@@ -76,7 +76,7 @@ def _resident_peak() -> int:
     return int(kilobytes) * 1024
 
 
-def _turn(step: Callable[[], object], device: str) -> float:
+def take_turn(step: Callable[[], object], device: str) -> float:
     seconds: list[float] = []
     while sum(seconds) < TURN_SECONDS:
         start = perf_counter()

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from pyg_univgnn.data.arguments import check_features
 from pyg_univgnn.data.precision import widen
-from pyg_univgnn.data.tracing import traceable
+from pyg_univgnn.data.tracing import is_traced, traceable
 from pyg_univgnn.ops.maxima import split_maxima
 from pyg_univgnn.ops.norm import standardise
 from pyg_univgnn.tensor import GraphTensor, check_alike, check_same_graphs
@@ -44,18 +44,22 @@ def graph_norm(x: GraphTensor, eps: float = 1e-5, *, summed: int = 0) -> GraphTe
 
 
 @traceable
-def update_diagonal(x: GraphTensor, function: Callable[[Tensor], Tensor]) -> GraphTensor:
+def update_diagonal(
+    x: GraphTensor, function: Callable[[Tensor], Tensor], *, inplace: bool = False
+) -> GraphTensor:
     """Add ``function`` of each diagonal entry's channels to that entry.
 
     At order 2 it is ``x + einsum("i->ii", einsum("ii->i", x).apply(function))``, in fewer passes.
-    The rows that ``function`` gets are in a private order.
+    The rows that ``function`` gets are in a private order. With ``inplace``, ``x`` may be
+    overwritten.
     """
     _check_order(x, "update_diagonal")
     graphs, values = x._graphs, x._packed()
     diagonal = graphs.select(1, (0,) * x.order)
     update = function(values.index_select(0, diagonal))
     update = check_features("the update", update, diagonal.size(0), "node").to(values.dtype)
-    values = values.index_add(0, diagonal, update.expand(-1, values.size(1)))
+    add = values.index_add_ if inplace and not is_traced() else values.index_add
+    values = add(0, diagonal, update.expand(-1, values.size(1)))
     return x.with_values(graphs.unpack(values, x.order))
 
 

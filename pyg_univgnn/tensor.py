@@ -35,7 +35,7 @@ def _entrywise(function: Callable[[Any, Any], Tensor], reflected: bool = False) 
                 f"of shape [channels]; for a value in every entry, pass t.with_values(tensor)"
             )
         elif not isinstance(other, Tensor | Real | torch.SymInt | torch.SymFloat):
-            return NotImplemented  # type: ignore[no-any-return]
+            return NotImplemented
         if isinstance(other, Tensor) and other.dim():
             arguments.common_width([self.values.size(1), other.size(-1)])
         values = function(other, self.values) if reflected else function(self.values, other)

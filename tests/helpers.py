@@ -88,12 +88,9 @@ def run_python(script, **environment):
 
 
 class Observer(TorchDispatchMode):
-    """Sees each of torch's operations, those inside the package's operators too."""
+    """Sees each of torch's operations and its result."""
 
     def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
-        if operation.namespace == "pyg_univgnn":
-            with self:
-                return operation.redispatch(torch.DispatchKeySet(torch.DispatchKey.CPU), *args)
         result = operation(*args, **(kwargs or {}))
         self.observe(operation, args, kwargs or {}, result)
         return result

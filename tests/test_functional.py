@@ -85,10 +85,9 @@ def test_graph_norm(order, summed):
 @pytest.mark.parametrize("letters", ["i", "ii", "iii"])
 def test_update_diagonal(letters):
     a, dense = case(len(letters))
+    actual = update_diagonal(GraphTensor.from_list(dense), torch.sin)
     expected = a + einsum(f"i->{letters}", einsum(f"{letters}->i", a).apply(torch.sin))
-    assert_same_values_and_gradients(
-        [update_diagonal(a, torch.sin).values], [expected.values], dense
-    )
+    assert_same_values_and_gradients([actual.values], [expected.values], dense)
 
 
 def test_cat_and_max_readout():

@@ -1,6 +1,6 @@
 """Plan an einsum, or all the pooled forms of an outer product, as a few small contractions."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
@@ -54,10 +54,10 @@ class EinsumPlan(NamedTuple):
 class Slicing(NamedTuple):
     """How to run a product two operands at a time, on a few values of one index."""
 
-    index: int
+    sliced: int
     joins: tuple[tuple[Operand, Operand, Axes], ...]
     order: int
-    """The most axes that a result has besides ``index``."""
+    """The most axes that a result has besides ``sliced``."""
     indices: int
     """The most that one join runs over."""
 
@@ -71,15 +71,15 @@ class ProductPlan:
     forms: tuple[int, ...]
     """The ``source`` of each form."""
 
-    @cached_property
-    def calls(self) -> tuple[tuple[str, Axes], ...]:
-        """Each step's equation and sources."""
-        sources = (tuple(each.source for each in step.operands) for step in self.steps)
-        return tuple(zip((str(step.equation) for step in self.steps), sources, strict=True))
-
-    @cached_property
-    def equations(self) -> Counter[str]:
-        return Counter(equation for equation, _ in self.calls)
+    def calls(self, num_factors: int) -> tuple[tuple[str, Axes, tuple[Axes, ...]], ...]:
+        """Steps with one equation run together: it, their places, and each operand's sources."""
+        depths, groups = [0] * num_factors, defaultdict(list)
+        for place, step in enumerate(self.steps, start=num_factors):
+            sources = [each.source for each in step.operands]
+            depths.append(1 + max(depths[source] for source in sources))
+            groups[depths[place], str(step.equation)].append((place, *sources))
+        columns = ((key[1], *zip(*groups[key], strict=True)) for key in sorted(groups))
+        return tuple((equation, places, (*sources,)) for equation, places, *sources in columns)
 
     @cached_property
     def passes(self) -> Counter[int]:
@@ -166,7 +166,7 @@ def _slicing(step: Contraction, index: int) -> Slicing:
     pending = [Operand(t, tuple(sorted(each.axes))) for t, each in enumerate(step.operands)]
     joins: list[tuple[Operand, Operand, Axes]] = []
     while len(pending) > 1:
-        pair, left = _best_pair(pending, range(step.rank), free=index)
+        pair, left = _best_pair(pending, range(step.rank), index, len(step.operands))
         joined = Operand(len(step.operands) + len(joins), left)
         joins.append((pending[pair[0]], pending[pair[1]], left))
         pending = [*(each for place, each in enumerate(pending) if place not in pair), joined]
@@ -175,15 +175,17 @@ def _slicing(step: Contraction, index: int) -> Slicing:
 
 
 def _best_pair(
-    operands: Sequence[Operand], kept: Collection[int], free: int | None = None
+    operands: Sequence[Operand], kept: Collection[int], free: int | None = None, fresh: int = 0
 ) -> tuple[tuple[int, int], Axes]:
     """The two that leave the fewest indices besides ``free``, in the least work; and those left."""
 
-    def size(choice: tuple[tuple[int, int], Axes]) -> tuple[int, int, Axes]:
+    def size(choice: tuple[tuple[int, int], Axes]) -> tuple[object, ...]:
         (a, b), left = choice
         indices = len({*operands[a].axes, *operands[b].axes})
-        # In a slice, leading indices make results that a matrix product can read without a copy.
-        return len(set(left) - {free}), indices, () if free is None else left
+        if free is None:
+            return len(left), indices
+        # In a slice, the latest result is overwritten, and leading indices are read without a copy.
+        return len(set(left) - {free}), operands[b].source < fresh, indices, left
 
     pairs = combinations(range(len(operands)), 2)
     return min(((pair, _left(operands, pair, kept)) for pair in pairs), key=size)

@@ -31,6 +31,11 @@ def set_limits(
     return restore
 
 
+def is_far_below_limits(cost: Cost) -> bool:
+    """With room for a price that does not quite grow with every size."""
+    return 2 * cost.memory <= _limits["memory"] and cost.work <= _limits["work"]
+
+
 def check_cost(cost: Cost, what: object, census: Census | None = None, advice: str = "") -> None:
     """Raise an error if ``what`` costs too much, on the graphs of ``census`` if there are any."""
     if cost.memory <= _limits["memory"] and cost.work <= _limits["work"]:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from pyg_univgnn.data.tracing import constant, is_traced
+from pyg_univgnn.data.tracing import is_traced
 
 Activation = Callable[[Tensor], Tensor]
 
@@ -66,13 +66,15 @@ def from_key(key: str) -> Activation:
 
 def with_gradient(act: Activation, inputs: Tensor) -> tuple[Tensor, Activation]:
     """``act(inputs)``, and the map from its gradient to that of ``inputs``."""
+    if act is torch.relu:  # Starting autograd takes longer than a small layer's activation.
+        return (kept := act(inputs)), lambda grad: torch.ops.aten.threshold_backward(grad, kept, 0)
     # Inside an operator autograd is off, and leaving inference mode turns it on.
     with torch.inference_mode(False), torch.enable_grad():
         outputs = act(inputs.requires_grad_())
     return outputs.detach(), lambda grad: torch.autograd.grad(outputs, inputs, grad)[0]
 
 
-@constant
+@torch.compiler.assume_constant_result
 def _register(act: Activation, identity: int) -> str:
     if getattr(torch.compiler, "is_exporting", bool)():  # Since torch 2.7.
         try:

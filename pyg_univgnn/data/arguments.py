@@ -60,7 +60,7 @@ def floating_dtype(features: Tensor) -> torch.dtype:
 
 
 def as_floating(features: Tensor) -> Tensor:
-    return features.to(floating_dtype(features))
+    return features if features.is_floating_point() else features.to(torch.get_default_dtype())
 
 
 def check_features(

@@ -77,8 +77,10 @@ def using_batch(batch: Tensor | None, batch_size: int | None = None) -> Iterator
     batch = None if batch is None else check_integers("the batch of using_batch", batch)
     if torch.compiler.is_dynamo_compiling():
         _compiling.append(ScopedBatch(batch, batch_size))
-        yield
-        _compiling.pop()
+        try:
+            yield
+        finally:
+            _compiling.pop()
         return
     scope = _enter(ScopedBatch(batch, batch_size))
     try:

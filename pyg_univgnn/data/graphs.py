@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from pyg_univgnn.algebra.cost import Census
+from pyg_univgnn.data.layout import Layout
 from pyg_univgnn.data.packing import Packing, extent
 from pyg_univgnn.data.tables import Latest, TableOwner, table
 
@@ -142,6 +143,7 @@ class Edges(TableOwner):
 def _number(batch: Tensor, owners: Tensor, count: int) -> Numbering:
     sizes, packed_graphs = torch.bincount(owners, minlength=count).sort(stable=True)
     graph_rows, key = packed_graphs.argsort(), sizes.cpu()
+    Layout.attach(key, batch.device)
     packed_nodes = graph_rows[owners].argsort(stable=True)
     rows = packed_graphs, packed_nodes, graph_rows, packed_nodes.argsort()
     return Numbering(key, batch.clone(), extent(key, 2), *rows)  # The caller may change theirs.

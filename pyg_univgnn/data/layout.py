@@ -8,6 +8,7 @@ from torch import Tensor
 
 from pyg_univgnn.algebra.cost import Census
 from pyg_univgnn.data.tables import TableOwner, shared, table
+from pyg_univgnn.data.tracing import is_traced
 
 
 class Layout(TableOwner):
@@ -20,14 +21,20 @@ class Layout(TableOwner):
 
     def __init__(self, sizes: Tensor, device: torch.device) -> None:
         super().__init__()
-        self.sizes = sizes.to(device)
+        self.sizes, self.device = sizes.to(device), device.type
         self.census = Census(Counter(sizes.tolist()).items())
         self.groups = self.census.groups
 
     @classmethod
     def of(cls, sizes: Tensor, device: torch.device) -> "Layout":
         """For ascending ``sizes`` on the host."""
-        return shared(cls, device, sizes)
+        return vars(sizes).get("_layout") or shared(cls, device, sizes)
+
+    @classmethod
+    def attach(cls, sizes: Tensor, device: torch.device) -> None:
+        """Spare :meth:`of` the lookup, for ``sizes`` that will never change."""
+        if not is_traced():
+            vars(sizes)["_layout"] = cls.of(sizes, device)
 
     def num_rows(self, order: int) -> int:
         return self.census.rows(order)

@@ -11,7 +11,6 @@ from torch import Tensor
 from pyg_univgnn.data import arguments
 from pyg_univgnn.data.batch_scope import fill_in_batch
 from pyg_univgnn.data.graphs import Edges, Graphs, Numbering
-from pyg_univgnn.data.layout import Layout
 from pyg_univgnn.data.tables import Latest, table
 from pyg_univgnn.data.tracing import is_traced, register, unknown_size
 
@@ -86,9 +85,7 @@ def _run(name: str, index: Tensor, batch: Any, batch_size: Any, num_nodes: Any, 
     edges = read_edges(name, *given, batch_size, num_nodes)
     if guess and batch is None and batch_size is None:
         warn_if_collated(edges)
-    graphs = edges.graphs.unmerged()
-    Layout.of(graphs.key, graphs.device)  # Keeps its tables for the next call on this batch.
-    tables = edges.index, *graphs.numbering
+    tables = edges.index, *edges.graphs.unmerged().numbering
     return [each.clone(memory_format=torch.contiguous_format) for each in tables]
 
 

@@ -7,14 +7,12 @@ from typing import Any, Generic, TypeVar, cast
 
 import torch
 from torch import Tensor
-from torch.utils.weak import WeakTensorKeyDictionary
 
 from pyg_univgnn.data.tracing import Function, is_traced
 
 Value = TypeVar("Value")
 
 _by_contents: weakref.WeakValueDictionary[Hashable, Any] = weakref.WeakValueDictionary()
-_by_tensor = WeakTensorKeyDictionary()
 
 
 class TableOwner:
@@ -29,14 +27,16 @@ def table(build: Function) -> Function:
 
     @wraps(build)
     def lookup(owner: TableOwner, *args: Hashable) -> Any:
-        if is_traced():
+        if torch.compiler.is_dynamo_compiling():
             return build(owner, *args)
         key = build, *args
-        if key not in owner._tables:
-            # A table first needed for evaluation may be saved for a backward pass later.
-            with torch.inference_mode(False):
-                owner._tables[key] = build(owner, *args)
-        return owner._tables[key]
+        if (known := owner._tables.get(key)) is not None:
+            return known
+        if is_traced():
+            return build(owner, *args)
+        # A table first needed for evaluation may be saved for a backward pass later.
+        with torch.inference_mode(False):
+            return owner._tables.setdefault(key, build(owner, *args))
 
     return cast(Function, lookup)
 
@@ -53,7 +53,7 @@ def shared(build: Callable[..., Value], device: torch.device, *keys: Tensor) -> 
     if (value := _by_contents.get(contents)) is None:
         with torch.inference_mode(False):
             value = _by_contents[contents] = build(*(key.clone() for key in keys), device)
-    _by_tensor[keys[0]] = value
+    vars(keys[0])["_keeps_alive"] = value
     return value
 
 

@@ -1,6 +1,7 @@
 """How the code looks to torch's tracers: ``torch.compile``, ``torch.export`` and ``torch.func``."""
 
 from collections.abc import Callable
+from functools import cache
 from typing import Any, TypeVar, cast
 
 import torch
@@ -12,7 +13,7 @@ OLDEST_COMPILER = "2.13"
 
 def is_traced() -> bool:
     """Whether tensors are stand-ins, which cannot be read or kept for a later call."""
-    if torch.jit.is_tracing():
+    if torch.jit.is_tracing():  # type: ignore[attr-defined]
         raise RuntimeError(
             "torch.jit.trace would fix the sizes and edges of this one batch in pyg_univgnn's "
             "layers. Use torch.export, which keeps them as inputs"
@@ -32,8 +33,9 @@ def unknown_size(fake: Any) -> Any:
 
 
 def constant(function: Function) -> Function:
-    """Planning from plain values, which the compiler runs once and does not trace."""
-    return cast(Function, torch.compiler.assume_constant_result(function))
+    """``functools.cache`` for planning from plain values, which the compiler does not trace."""
+    cached = cache(function)
+    return cast(Function, torch.compiler.assume_constant_result(lambda *args: cached(*args)))
 
 
 def uncompiled(function: Function) -> Function:

@@ -52,7 +52,7 @@ class Unformed(GraphTensor):
             object.__setattr__(self, name, value)
 
     @property
-    def values(self) -> Tensor:  # type: ignore[override]
+    def values(self) -> Tensor:
         packed = mix(self._route, self._graphs, self.terms, self.order)
         return GraphTensor._from_packed(self.order, packed, self._graphs).values
 

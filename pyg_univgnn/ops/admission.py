@@ -2,16 +2,16 @@
 
 from ast import literal_eval
 from collections.abc import Callable
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 from torch import Tensor
 
 from pyg_univgnn.algebra.cost import Census, Cost
-from pyg_univgnn.algebra.limits import check_cost
+from pyg_univgnn.algebra.limits import check_cost, is_far_below_limits
 from pyg_univgnn.algebra.pricing import Pricer, Usage
 from pyg_univgnn.data.graphs import Edges, Graphs, Numbering
 from pyg_univgnn.data.layout import Layout
-from pyg_univgnn.data.tables import table
 from pyg_univgnn.data.tracing import Function, constant, is_traced, register
 from pyg_univgnn.data.walks import count_walks
 
@@ -45,34 +45,52 @@ class Request(NamedTuple):
     """A last argument, which traced code may know only as a symbol."""
 
     def cost(self, census: Census, device: str, edges: Tensor | None = None) -> Cost:
-        def walks(steps: int) -> int:
-            return 0 if edges is None else self.copies * count_walks(edges, census.rows(1), steps)
-
-        num_edges = 0 if edges is None else self.copies * edges.size(1)
-        facts = self.itemsize, self.grad, self.input_grad, False, device, num_edges, walks
-        pricer = Pricer(census.times(self.copies), *facts)
-        price = self.price if self.channels is None else (*self.price, self.channels)
-        return pricer.cost(price_of(pricer, price), self.deep)
+        """Of the graphs of ``census``, before they are copied."""
+        if edges is None:
+            return _cost(self, census, device, 0, lambda steps: 0)
+        return _cost(
+            self, census, device, edges.size(1), partial(count_walks, edges, census.rows(1))
+        )
 
 
 def admit(request: Request, what: object, graphs: Graphs, edges: Edges | None = None) -> Graphs:
     """The graphs to go on with. In traced code, whatever uses them waits for the check."""
+    index = None if edges is None else edges.index
     if not is_traced():
-        cost, census = _cost(edges or graphs, request)
-        check_cost(cost, what, census)
+        _check(request, what, graphs.layout, graphs.batch_size, index)
         return graphs
     name = what if isinstance(what, str) else type(what).__name__
-    index = None if edges is None else edges.index
     text = _text(*request[:-1])
     key = _admit(graphs.key, graphs.batch, graphs.batch_size, index, request.channels, name, text)
     return Graphs(Numbering(key, *graphs.numbering[1:]), graphs.merged)
 
 
-@table
-def _cost(owner: Graphs | Edges, request: Request) -> tuple[Cost, Census]:
-    graphs, index = (owner.graphs, owner.index) if isinstance(owner, Edges) else (owner, None)
-    census = graphs.census
-    return request.cost(census, graphs.device.type, index), census.times(request.copies)
+def _check(
+    request: Request, what: object, layout: Layout, count: int, edges: Tensor | None
+) -> None:
+    """An exact price takes as long as a small layer, so it is for batches near a limit."""
+    sizes = layout.census.largest, count, 0 if edges is None else edges.size(1)
+    if not is_far_below_limits(_bound(request, layout.device, *map(int.bit_length, sizes))):
+        census = Census(layout.groups, merged=count - layout.num_rows(0))
+        check_cost(request.cost(census, layout.device, edges), what, census.times(request.copies))
+
+
+@lru_cache(maxsize=4096)
+def _bound(request: Request, device: str, *powers: int) -> Cost:
+    """For sizes rounded up to powers of two, every graph the largest, and any edges in a walk."""
+    nodes, count, edges = (2**power for power in powers)
+    return _cost(
+        request, Census([(nodes, count)]), device, edges, lambda steps: steps * edges**steps
+    )
+
+
+def _cost(
+    request: Request, census: Census, device: str, edges: int, walks: Callable[[int], int]
+) -> Cost:
+    price, itemsize, grad, input_grad, deep, copies, channels = request
+    facts = itemsize, grad, input_grad, False, device, copies * edges, lambda t: copies * walks(t)
+    pricer = Pricer(census.times(copies), *facts)
+    return pricer.cost(price_of(pricer, price if channels is None else (*price, channels)), deep)
 
 
 @constant
@@ -83,8 +101,7 @@ def _text(*fields: Any) -> str:
 def _run(sizes: Tensor, batch: Tensor, batch_size: int, edges: Tensor | None, *rest: Any) -> Tensor:
     channels, what, text = rest
     request = Request._make([*literal_eval(text), channels])
-    census = Census(Layout.of(sizes, batch.device).groups, merged=batch_size - len(sizes))
-    check_cost(request.cost(census, batch.device.type, edges), what, census.times(request.copies))
+    _check(request, what, Layout.of(sizes, batch.device), batch_size, edges)
     return sizes.clone()
 
 

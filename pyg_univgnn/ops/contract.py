@@ -1,6 +1,7 @@
 """An einsum within each graph and channel. Its gradients are einsums of the same tensors."""
 
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 from torch import Tensor
@@ -39,7 +40,7 @@ def price_contraction(pricer: Pricer, equation: str, channels: int) -> Usage:
         return sum((price_contraction(pricer, each, channels) for each in (first, rest)), joined)
     forward = _price_run(pricer, equation, channels)
     places = range(len(parsed.inputs) if pricer.grad else 0)
-    backward = sum((_price_run(pricer, str(parsed.gradient(t)), channels) for t in places), Usage())
+    backward = sum((_price_run(pricer, _turned(equation, t), channels) for t in places), Usage())
     entries = channels * sum(pricer.census.rows(len(each)) for each in parsed.inputs)
     operands, out = pricer.bytes(entries), pricer.size(len(parsed.output), channels)
     widened = operands if pricer.itemsize < 4 else 0
@@ -97,20 +98,24 @@ def _price_run(pricer: Pricer, equation: str, channels: int) -> Usage:
     return total.beside(pricer.size(blocks, channels) if blocks < order else 0)
 
 
+@cache
+def _turned(equation: str, place: int) -> str:
+    return str(Equation.parse(equation).gradient(place))
+
+
 def _keep(out: Tensor, *args: Any) -> tuple[Any, ...]:
     *given, sizes, _, equation = args
     operands = [each for each in given if each is not None]
     counts = [each.size(0) for each in operands]
-    return equation, sizes, counts, *(operands if len(operands) > 1 else ())
+    return [sizes, *(operands if len(operands) > 1 else ())], [equation, counts]
 
 
 def _gradient(needs: Sequence[bool], grads: Sequence[Tensor], *kept: Any) -> list[Tensor | None]:
-    equation, sizes, counts, *operands = kept
+    sizes, *operands, equation, counts = kept
 
     def gradient(place: int) -> Tensor:
         others = [each for other, each in enumerate(operands) if other != place]
-        turned = str(Equation.parse(equation).gradient(place))
-        return _call(turned, sizes, counts[place], [grads[0], *others])
+        return _call(_turned(equation, place), sizes, counts[place], [grads[0], *others])
 
     return [gradient(place) if needs[place] else None for place in range(len(counts))]
 

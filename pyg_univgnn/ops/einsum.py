@@ -1,7 +1,7 @@
 """From the caller's rows to :func:`contract` and back: channels, precision, means and the limit."""
 
 from collections.abc import Sequence
-from functools import cache, reduce
+from functools import reduce
 
 import torch
 from torch import Tensor
@@ -38,11 +38,6 @@ def einsum_rows(equation: str, graphs: Graphs, operands: Sequence[Tensor], aggr:
 @constant
 def parse(equation: str) -> tuple[str, tuple[int, ...], int, int]:
     """The equation in full, the operands' orders, the output's, and the summed letters."""
-    return _parse(equation)
-
-
-@cache
-def _parse(equation: str) -> tuple[str, tuple[int, ...], int, int]:
     parsed = Equation.parse(equation)
     return str(parsed), tuple(map(len, parsed.inputs)), len(parsed.output), parsed.num_summed
 

@@ -20,7 +20,7 @@ def define(
     run: Callable[..., Any],
     shape: Callable[..., Any],
     gradient: Callable[..., Sequence[Tensor | None]],
-    keep: Callable[..., Sequence[Any]] = lambda output, *args: args,
+    keep: Callable[..., tuple[Sequence[Tensor | None], Sequence[Any]]],
 ) -> Callable[..., Any]:
     """A function that calls a newly registered operator with a gradient.
 
@@ -29,32 +29,34 @@ def define(
         run, shape: As in :func:`register`.
         gradient: From the arguments that need one, the result's gradients (None for zero) and what
             was kept, the gradients of the leading arguments.
-        keep: From the result and the arguments, what ``gradient`` reads.
+        keep: From the result and the arguments, the tensors and the other values that
+            ``gradient`` reads.
     """
     name = schema.partition("(")[0]
     qualified = f"pyg_univgnn::{name}"
 
     def kernel(*args: Any) -> Any:
-        if any(unpack_dual(each).tangent is not None for each in args if isinstance(each, Tensor)):
-            raise NotImplementedError(_NO_FORWARD_MODE)  # Or torch would take it for zero.
         out = run(*args)
         return tuple(map(_fresh, out)) if isinstance(out, tuple) else _fresh(out)
 
+    def checked_kernel(*args: Any) -> Any:
+        for each in args:
+            if isinstance(each, Tensor) and unpack_dual(each).tangent is not None:
+                _refuse_forward_mode()  # Or torch would take the derivative for zero.
+        return kernel(*args)
+
     def setup_context(ctx: Any, inputs: Sequence[Any], output: Any) -> None:
-        kept = keep(output, *inputs)
-        ctx.save_for_backward(*[each if isinstance(each, Tensor) else None for each in kept])
-        ctx.others = [None if isinstance(each, Tensor) else each for each in kept]
+        tensors, ctx.options = keep(output, *inputs)
+        ctx.save_for_backward(*tensors)
         ctx.set_materialize_grads(False)
 
     def backward(ctx: Any, *grads: Tensor | None) -> tuple[Tensor | None, ...]:
-        needs, found = ctx.needs_input_grad, list[Tensor | None]()
-        if any(grad is not None for grad in grads):
-            pairs = zip(ctx.saved_tensors, ctx.others, strict=True)
-            found += gradient(needs, grads, *[b if a is None else a for a, b in pairs])
+        needs, zero = ctx.needs_input_grad, grads[0] is None and grads[-1] is None
+        found = () if zero else gradient(needs, grads, *ctx.saved_tensors, *ctx.options)
         return *found, *[None] * (len(needs) - len(found))
 
     def forward(ctx: Any, *args: Any) -> Any:
-        setup_context(ctx, args, output := registered(*args))
+        setup_context(ctx, args, output := kernel(*args))
         return output
 
     def vmap(info: Any, axes: Sequence[int | None], *args: Any) -> tuple[Any, int]:
@@ -71,18 +73,34 @@ def define(
             return torch.stack(outs), 0
         return tuple(map(torch.stack, zip(*outs, strict=True))), 0
 
-    registered = register(schema, kernel, shape)
+    registered = register(schema, checked_kernel, shape)
     torch.library.register_autograd(qualified, backward, setup_context=setup_context)
-    # torch.func cannot use that gradient, so it is handed an autograd.Function, as is eager code,
-    # where one takes half the time.
+    # torch.func cannot use that gradient, so its dispatch key gets an autograd.Function.
     transformed = _function(name, backward, lambda *args: registered(*args), setup_context, vmap)
     torch.library.impl(qualified, "FuncTorchDynamicLayerFrontMode", transformed)
-    eager = _function(name, backward, forward)
+    # Torch's dispatcher would add a third to the time of a layer on small graphs.
+    direct = _function(name, backward, forward)
 
     def call(*args: Any) -> Any:
-        return registered(*args) if is_traced() or not torch.is_grad_enabled() else eager(*args)
+        if is_traced():
+            return registered(*args)
+        tracked = False
+        for each in args:
+            if isinstance(each, Tensor):
+                if not _is_plain(each):
+                    return registered(*args)
+                tracked |= each.requires_grad
+        return direct(*args) if tracked and torch.is_grad_enabled() else checked_kernel(*args)
 
     return call
+
+
+def _is_plain(tensor: Tensor) -> bool:
+    """False for a subclass, and for the gradients of ``vectorize=True``, which have no memory."""
+    try:
+        return type(tensor) in (Tensor, torch.nn.Parameter) and tensor.data_ptr() >= 0
+    except RuntimeError:
+        return False
 
 
 def _fresh(tensor: Tensor) -> Tensor:

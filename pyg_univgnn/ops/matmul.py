@@ -38,5 +38,5 @@ _matmul = define(
     lambda rows, matrix: torch.mm(rows, matrix, out=memory.empty(len(rows), matrix.size(1))),
     lambda rows, matrix: rows.new_empty(rows.size(0), matrix.size(1)),
     _gradient,
-    keep=lambda out, rows, matrix: (rows if matrix.requires_grad else None, matrix),
+    keep=lambda out, rows, matrix: ([rows if matrix.requires_grad else None, matrix], []),
 )

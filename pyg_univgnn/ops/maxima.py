@@ -78,5 +78,5 @@ _maxima = define(
     maxima.run,
     lambda entries, index, rows: entries.new_empty(rows, entries.size(1)),
     _gradient,
-    keep=lambda out, entries, index, rows: (entries, index, out),
+    keep=lambda out, entries, index, rows: ([entries, index, out], []),
 )

@@ -116,7 +116,7 @@ _permute = define(
     _run,
     _shape,
     _gradient,
-    keep=lambda out, values, *others: others,
+    keep=lambda out, values, sizes, *options: ([sizes], options),
 )
 
 

@@ -58,11 +58,12 @@ _scores = define(
     _run,
     _shape,
     _gradient,
-    keep=lambda out, values, eps, *others: (*out, *others),
+    keep=lambda out, values, eps, sizes, order: ([*out, sizes], [order]),
 )
 _scores_gradient = define(
     "scores_gradient(Tensor scores, Tensor scales, Tensor grad, Tensor sizes, int order) -> Tensor",
     _run_gradient,
     lambda scores, *_: scores.new_empty(scores.shape),
     _second_gradient,
+    keep=lambda out, *args: (args[:-1], args[-1:]),
 )

@@ -1,11 +1,13 @@
 """Pool an outer product without forming it, by einsums that its forms share."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from pyg_univgnn.algebra.contraction import plan_product
+from pyg_univgnn.algebra.equation import Equation
 from pyg_univgnn.algebra.pooling import Route
 from pyg_univgnn.algebra.pricing import Pricer, Usage
 from pyg_univgnn.data.packing import Packing
@@ -18,32 +20,42 @@ def pool_outer(
     orders: tuple[int, ...], out_order: int, packing: Packing, factors: Sequence[Tensor], mean: bool
 ) -> list[Tensor]:
     """From packed factors to the forms of each rank that a projection reads."""
-    (steps, sources), values = _steps(orders, out_order), list(factors)
-    for equation, operands in steps:
-        values.append(contract(equation, packing, [values[source] for source in operands]))
+    (calls, sources), values = _calls(orders, out_order), dict(enumerate(factors))
+
+    def joined(sources: Sequence[int]) -> Tensor:
+        return torch.cat([values[t] for t in sources], 1) if sources[1:] else values[sources[0]]
+
+    for equation, places, operands in calls:
+        results = contract(equation, packing, [joined(each) for each in operands])
+        values.update(zip(places, results.split(factors[0].size(1), dim=1), strict=True))
     route = Route(sum(orders), min(sum(orders), out_order))
-    forms = torch.cat([values[source] for source in sources], dim=1)
-    return pool_all(route, packing, forms, route.max_rank, mean)
+    return pool_all(route, packing, joined(sources), route.max_rank, mean)
 
 
 def price_outer(pricer: Pricer, orders: tuple[int, ...], out_order: int, channels: int) -> Usage:
     plan, rows = plan_product(orders, out_order), pricer.census.rows
-    results, largest = 0, Usage()
-    for equation, count in plan.equations.items():
-        results += count * pricer.size(len(equation.split(">")[1]), channels)
-        one = price_contraction(pricer, equation, channels)
-        largest += Usage(scratch=one.scratch, tables=one.tables)
+    results, copies, largest = 0, 0, Usage()
+    for equation, places, _ in _calls(orders, out_order)[0]:
+        (inputs, output), width = Equation.parse(equation), len(places) * channels
+        joined = sum(pricer.size(len(each), width) for each in inputs) if places[1:] else 0
+        results, copies = (
+            results + pricer.size(len(output), width),
+            copies + joined * bool(inputs[1:]),
+        )
+        one = price_contraction(pricer, equation, width)
+        largest += Usage(scratch=one.scratch + joined, tables=one.tables)
     forms = pricer.forms(plan.pool, plan.pool.max_rank, channels)
     # The projection prices the forms that it saves.
     besides = max(forms if pricer.grad else 2 * forms, largest.scratch)
     work = channels * sum(count * rows(order) for order, count in plan.passes.items())
-    step = pricer.step(results + besides, 0, results + besides, work) + largest
+    step = (
+        pricer.step(results + besides + copies * pricer.grad, copies, results + besides, work)
+        + largest
+    )
     return step + price_route(pricer, plan.pool, plan.pool.max_rank, channels, True)
 
 
 @constant
-def _steps(
-    orders: tuple[int, ...], out_order: int
-) -> tuple[tuple[tuple[str, tuple[int, ...]], ...], tuple[int, ...]]:
+def _calls(orders: tuple[int, ...], out_order: int) -> tuple[Any, tuple[int, ...]]:
     plan = plan_product(orders, out_order)
-    return plan.calls, plan.forms
+    return plan.calls(len(orders)), plan.forms

@@ -68,7 +68,7 @@ _follow = define(
     _run,
     _shape,
     _gradient,
-    keep=lambda out, forms, sizes, rows, *options: (sizes, forms.size(0), *options),
+    keep=lambda out, forms, sizes, rows, *options: ([sizes], [forms.size(0), *options]),
 )
 
 

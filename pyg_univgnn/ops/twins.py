@@ -22,48 +22,55 @@ def define_streamed(
 ) -> Callable[..., Any]:
     """An operator that keeps only its arguments, and a second one for its gradient.
 
-    The first ``num_inputs`` arguments have a gradient. ``run_gradient`` takes which of them need
-    it, the results' gradients, the results if it ``reads_output``, and the arguments. ``twin`` may
-    store what the kernels stream, and ``check_twin`` refuses that if it is too large.
+    Tensors come first, and the first ``num_inputs`` have a gradient. ``run_gradient`` takes the
+    results' gradients, the one result if it ``reads_output``, the arguments, and which need it.
+    ``twin`` may store what the kernels stream, and ``check_twin`` refuses that if it is too large.
     """
     name, arguments, results = schema.replace(") -> ", "(").split("(", 2)
     count = results.count("Tensor")
-    leading = 1 + count * (1 + reads_output)
+    leading = count + reads_output
 
     def gradient(needs: Sequence[bool], grads: Sequence[Tensor | None], *kept: Any) -> Any:
-        outputs, args = kept[: count * reads_output], kept[count * reads_output :]
+        outputs, args = kept[: leading - count], kept[leading - count :]
         if torch.is_grad_enabled() and not is_traced():
             check_twin(*args)  # With create_graph=True, a second derivative is likely to follow.
         if any(grad is None for grad in grads):
             grads = [
                 y.zero_() if g is None else g for g, y in zip(grads, shape(*args), strict=True)
             ]
-        found = first(list(needs[:num_inputs]), *grads, *map(Tensor.detach, outputs), *args)
+        found = first(*grads, *map(Tensor.detach, outputs), *args, list(needs[:num_inputs]))
         return [found] if num_inputs == 1 else found
 
     def second_gradient(needs: Any, seconds: Sequence[Tensor | None], *kept: Any) -> Any:
-        args, options = kept[leading:], kept[leading + num_inputs :]
+        args = kept[leading:-1]
         if is_traced():
             check_twin(*args)
 
         def first_by_twin(*tensors: Tensor) -> Sequence[Tensor]:
+            options = args[num_inputs:]
             return pull_back(lambda *x: twin(*x, *options), tensors[count:], tensors[:count])
 
-        found = pull_back(first_by_twin, [*kept[1 : 1 + count], *args[:num_inputs]], seconds)
-        return None, *found[:count], *[None] * (count * reads_output), *found[count:]
+        found = pull_back(first_by_twin, [*kept[:count], *args[:num_inputs]], seconds)
+        return *found[:count], *[None] * (leading - count), *found[count:]
 
     def gradient_shape(*args: Any) -> Any:
         empty = tuple(x.new_empty(x.shape) for x in args[leading : leading + num_inputs])
         return empty[0] if num_inputs == 1 else empty
 
-    def keep(out: Any, *args: Any) -> Sequence[Any]:
-        return (*([out] if count == 1 else out), *args) if reads_output else args
-
-    tensors = "".join(f"Tensor given{place}, " for place in range(leading - 1))
+    tensors = "".join(f"Tensor given{place}, " for place in range(leading))
     returns = ", ".join(["Tensor"] * num_inputs)
-    signature = f"{name}_gradient(bool[] needs, {tensors}{arguments}) -> ({returns})"
-    first = define(signature, run_gradient, gradient_shape, second_gradient)
-    return define(schema, run, shape, gradient, keep)
+    signature = f"{name}_gradient({tensors}{arguments}, bool[] needs) -> ({returns})"
+    first = define(
+        signature, run_gradient, gradient_shape, second_gradient, lambda _, *args: _split(args)
+    )
+    return define(
+        schema, run, shape, gradient, lambda out, *args: _split([out] * reads_output + [*args])
+    )
+
+
+def _split(values: Sequence[Any]) -> tuple[Sequence[Tensor], Sequence[Any]]:
+    count = sum(isinstance(each, Tensor) for each in values)
+    return values[:count], values[count:]
 
 
 def pull_back(

@@ -55,9 +55,8 @@ def _run(pieces: Tensor, weight: Tensor, *options: Any) -> Tensor:
     return walks.run(*_case(pieces, *options), pieces, weight)
 
 
-def _run_gradient(
-    needs: Sequence[bool], grad: Tensor, pieces: Tensor, weight: Tensor, *options: Any
-) -> tuple[Tensor, Tensor]:
+def _run_gradient(grad: Tensor, pieces: Tensor, weight: Tensor, *rest: Any) -> Sequence[Tensor]:
+    *options, needs = rest
     return walks.gradient(*_case(pieces, *options), needs[1], pieces, weight, grad)
 
 

@@ -1,6 +1,7 @@
 """``opcheck`` and both gradchecks, on calls of every operator in every back end."""
 
 from functools import cache
+from unittest.mock import patch
 
 import pytest
 import torch
@@ -11,7 +12,7 @@ from traced import arguments, needs_compiler, quiet
 
 from pyg_univgnn import GraphTensor, backends, einsum, graph_norm
 from pyg_univgnn.nn import UniversalConv, UniversalLayer
-from pyg_univgnn.ops import contract, hidden, matmul, norm
+from pyg_univgnn.ops import contract, hidden, library, matmul, norm
 
 pytestmark = quiet
 REGISTERED = sorted(
@@ -46,7 +47,7 @@ def calls(backend):
     x = GraphTensor.from_list([torch.randn(n, n, 16, dtype=dtype) for n in (3, 0, 2)])
     layers = [UniversalLayer(16, 2, 1, order=3, out_order=k).to(dtype) for k in (2, 0)]
     x.values.requires_grad_()
-    with Calls() as log:
+    with Calls() as log, patch.object(library, "is_traced", lambda: True):
         outputs = [graph_norm(x, 0.1), einsum("ik,kj->ij", x, x), *(each(x) for each in layers)]
         if backend == "reference":
             outputs += [einsum("ik,il,kj,lj,kl->ij", *[x] * 5), einsum("ij->jkk", x)]
@@ -83,10 +84,12 @@ def sample(name, backend, monkeypatch):
     for module in (contract, hidden, norm):
         monkeypatch.setattr(module, "choose", noting_choose)
     for args in seen[:: max(len(seen) // 2, 1)]:
-        fixed = {"scores": 1, "hidden_maxima_gradient": 2}.get(name)  # eps, and the stored result.
+        fixed = (
+            1 if name in ("scores", "hidden_maxima_gradient") else None
+        )  # eps, and the stored result.
         args = [each.clone() if torch.is_tensor(each) else each for each in args]
         if name.startswith(("hidden", "walk")) and name.endswith("_gradient"):
-            args[0] = [True] * len(args[0])
+            args[-1] = [True] * len(args[-1])
         free = [t for t, a in enumerate(args) if torch.is_tensor(a) and a.is_floating_point()]
         yield args, [t for t in free if t != fixed and args[t].requires_grad_().numel()]
     assert all(f".{backend}." in kernel.__name__ for kernel in chosen)
@@ -114,7 +117,7 @@ def test_both_gradchecks(name, backend, monkeypatch):
         def function(*inputs, args=args, free=free):
             moved = list((dict(enumerate(args)) | dict(zip(free, inputs, strict=True))).values())
             if name == "hidden_maxima_gradient":  # It reads the maxima of its own arguments.
-                moved[2] = torch.ops.pyg_univgnn.hidden_maxima(*moved[3:]).detach()
+                moved[1] = torch.ops.pyg_univgnn.hidden_maxima(*moved[2:-1]).detach()
             return operator(*moved)
 
         inputs = [args[t] for t in free]

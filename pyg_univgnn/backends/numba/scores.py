@@ -24,7 +24,7 @@ def accepts(order: int, channels: int) -> bool:
 
 
 def run(layout: Layout, order: int, values: Tensor, eps: Tensor) -> tuple[Tensor, Tensor]:
-    out, scales = empty(*values.shape), eps.rsqrt().repeat(1, values.size(1))
+    out, scales = empty(*values.shape), eps.rsqrt().expand(-1, values.size(1)).contiguous()
     _run("forward", layout, values, eps, out, scales)
     return out, scales
 

@@ -6,7 +6,6 @@ from itertools import permutations
 
 import torch
 from torch import Tensor
-from torch.nn.functional import embedding_bag
 
 from pyg_univgnn.algebra.contraction import Axes, Contraction
 from pyg_univgnn.algebra.partitions import Partition, num_blocks
@@ -17,7 +16,8 @@ from pyg_univgnn.data.tables import table
 def sum_bags(values: Tensor, rows: Tensor, starts: Tensor) -> Tensor:
     """Cut ``rows`` at ``starts``, and add up the ``values`` of each part."""
     # With a gradient, or with strides, embedding_bag takes a slower path.
-    return embedding_bag(rows, values.detach().contiguous(), starts, mode="sum")
+    values = values.detach() if values.requires_grad else values
+    return torch.embedding_bag(values.contiguous(), rows, starts)[0]
 
 
 def sum_last(layout: Layout, values: Tensor, order: int, to_order: int) -> Tensor:

@@ -38,7 +38,7 @@ def run(plan: HiddenPlan, walks: Walks, act: Activation, pieces: Tensor, weight:
     pieces = _as_rows(plan, pieces)
     total = pieces.new_zeros(num_nodes * steps, pieces.size(1))
     for chunk in _chunks(walks, plan):
-        hidden = act(_entries(chunk, pieces)) * reduce(torch.mul, weight[chunk.edges, None])
+        hidden = act(_entries(chunk, pieces)) * reduce(torch.mul, _weights(chunk, weight))
         total = total.index_add(0, chunk.targets, hidden.to(total.dtype))
     return total.view(num_nodes, steps * pieces.size(1))
 
@@ -52,19 +52,23 @@ def gradient(
     grad_pieces, grad_weight = torch.zeros_like(pieces), torch.zeros_like(weight)
     for chunk in _chunks(walks, plan):
         hidden, pull_back = with_gradient(act, _entries(chunk, pieces))
-        upstream, factors = grad.index_select(0, chunk.targets), list(weight[chunk.edges])
+        upstream, factors = grad.index_select(0, chunk.targets), _weights(chunk, weight)
         if for_weight:
-            dots = torch.linalg.vecdot(upstream, hidden).to(weight.dtype)
+            dots = (upstream * hidden).sum(1, keepdim=True)
             for step, edges in enumerate(chunk.edges):
                 others = factors[:step] + factors[step + 1 :]
-                grad_weight.index_add_(0, edges, reduce(torch.mul, others, dots))
-        entries = pull_back(upstream.mul_(reduce(torch.mul, factors).unsqueeze(1)))
+                grad_weight.index_add_(0, edges, reduce(torch.mul, others, dots)[:, 0])
+        entries = pull_back(upstream.mul_(reduce(torch.mul, factors)))
         grad_pieces.index_add_(0, chunk.piece_rows, entries.index_select(0, chunk.walk_of_row))
     return grad_pieces.view(shape), grad_weight
 
 
 def _as_rows(plan: HiddenPlan, pieces: Tensor) -> Tensor:
     return pieces.reshape(-1, pieces.size(1) // len(plan.broadcast.forms(plan.in_rank)))
+
+
+def _weights(chunk: _Chunk, weight: Tensor) -> list[Tensor]:
+    return [weight.index_select(0, edges).unsqueeze(1) for edges in chunk.edges]
 
 
 def _entries(chunk: _Chunk, pieces: Tensor) -> Tensor:

@@ -1,7 +1,10 @@
 """The residual block of ``KroneckerGNN``."""
 
+from functools import partial
+from typing import cast
+
 from torch import Tensor
-from torch.nn import Linear, ModuleDict, ModuleList
+from torch.nn import Linear, Module, ModuleDict, ModuleList
 from torch.nn.functional import dropout, layer_norm
 
 from pyg_univgnn.algebra.equation import CLIQUES
@@ -74,7 +77,7 @@ class KroneckerBlock(TensorLayer):
     def in_channels(self) -> int:
         return self.lin_out.out_features
 
-    out_channels = in_channels  # type: ignore[assignment]
+    out_channels = in_channels
 
     def reset_parameters(self) -> None:
         reset_descendants(self)
@@ -84,14 +87,17 @@ class KroneckerBlock(TensorLayer):
         z = graph_norm(self._admit(x), eps)
         hidden = z.apply(self.lin_pair)
         for k, _ in self._cliques:
-            # A product can pass the range of half precision, until it has been through its norm.
             factors = [
-                z.apply(lin).apply(self.act).apply(widen) for lin in self.factors[str(k)].children()
+                z.apply(partial(self._factor, lin)) for lin in self.factors[str(k)].children()
             ]
             product = graph_norm(einsum(CLIQUES[k], *factors), eps, summed=k - 2).to(x.values.dtype)
             hidden = hidden + product.apply(self.lin_products[str(k)])
-        x = x + hidden.apply(self.act).apply(self.lin_out).apply(self._drop)
-        return update_diagonal(x, self._update_nodes)
+        x = x + hidden.apply(lambda rows: self._drop(self.lin_out(self.act(rows))))
+        return update_diagonal(x, self._update_nodes, inplace=True)
+
+    def _factor(self, linear: Module, rows: Tensor) -> Tensor:
+        """A product can pass the range of half precision, until it has been through its norm."""
+        return widen(self.act(linear(rows)))
 
     def _update_nodes(self, nodes: Tensor) -> Tensor:
         hidden = self.act(self.node_in(layer_norm(nodes, nodes.shape[1:])))
@@ -103,7 +109,9 @@ class KroneckerBlock(TensorLayer):
     @property
     def _cliques(self) -> tuple[tuple[int, int], ...]:
         """The nodes and the channels of each product."""
-        return tuple((int(k), linear.in_features) for k, linear in self.lin_products.items())
+        return tuple(
+            (int(k), cast(Linear, linear).in_features) for k, linear in self.lin_products.items()
+        )
 
     def _name(self) -> str:
         return f"{type(self).__name__}({self.in_channels}, order={self._cliques[-1][0]})"
