@@ -78,8 +78,8 @@ class ProductPlan:
             sources = [each.source for each in step.operands]
             depths.append(1 + max(depths[source] for source in sources))
             groups[depths[place], str(step.equation)].append((place, *sources))
-        columns = ((key[1], *zip(*groups[key], strict=True)) for key in sorted(groups))
-        return tuple((equation, places, (*sources,)) for equation, places, *sources in columns)
+        columns = {key: tuple(zip(*groups[key], strict=True)) for key in sorted(groups)}
+        return tuple((equation, own[0], own[1:]) for (_, equation), own in columns.items())
 
     @cached_property
     def passes(self) -> Counter[int]:

@@ -74,7 +74,7 @@ def with_gradient(act: Activation, inputs: Tensor) -> tuple[Tensor, Activation]:
     return outputs.detach(), lambda grad: torch.autograd.grad(outputs, inputs, grad)[0]
 
 
-@torch.compiler.assume_constant_result
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
 def _register(act: Activation, identity: int) -> str:
     if getattr(torch.compiler, "is_exporting", bool)():  # Since torch 2.7.
         try:

@@ -44,11 +44,6 @@ def resolve_activation(act: str | Activation) -> Activation:
         return OnCopy(function) if sample._version else function
 
 
-def describe_activation(act: Activation) -> str:
-    """For a layer's ``extra_repr``. An activation that is a module is listed among the children."""
-    return "" if isinstance(act, torch.nn.Module) else f"act={getattr(act, '__name__', act)}"
-
-
 def _sample() -> Tensor:
     return torch.linspace(-4, 4, 24, dtype=torch.float32).view(4, 6).clone()
 

@@ -1,27 +1,23 @@
 """Equation (3) of Keriven and Peyré."""
 
 from collections.abc import Iterable, Sequence
-from typing import cast
 
-import torch
-from torch import Tensor
-from torch.nn import ModuleList, Parameter
+from torch.nn import ModuleList
 
-from pyg_univgnn.algebra.basis import MAX_POSITIONS, Basis
+from pyg_univgnn.algebra.basis import MAX_POSITIONS
 from pyg_univgnn.algebra.options import check_choice, check_count
 from pyg_univgnn.algebra.pooling import Route
 from pyg_univgnn.backends.activation import Activation
 from pyg_univgnn.data.tracing import traceable
-from pyg_univgnn.nn.activation import describe_activation, resolve_activation
+from pyg_univgnn.nn.lift_layer import LiftLayer
 from pyg_univgnn.nn.linear import EquivariantLinear, Pooled
-from pyg_univgnn.nn.tensor_layer import TensorLayer
 from pyg_univgnn.ops.admission import Price
 from pyg_univgnn.ops.mix import mix
 from pyg_univgnn.ops.outer import pool_outer
 from pyg_univgnn.tensor import GraphTensor
 
 
-class KroneckerLayer(TensorLayer):
+class KroneckerLayer(LiftLayer):
     r"""The Kronecker network of `"Universal Invariant and Equivariant Graph Neural Networks"
     <https://arxiv.org/abs/1905.04943>`_, equation (3).
 
@@ -65,13 +61,10 @@ class KroneckerLayer(TensorLayer):
         act: str | Activation = "sigmoid",
         aggr: str = "mean",
     ) -> None:
-        super().__init__()
+        super().__init__(out_channels, in_order, out_order, act)
         self.hidden_channels = check_count("hidden_channels", hidden_channels, 1)
-        self.out_channels = check_count("out_channels", out_channels, 1)
-        self.in_order = check_count("in_order", in_order)
-        self.out_order = check_count("out_order", out_order)
         self.orders = _check_orders(orders, self.out_order)
-        self.act, self.aggr = resolve_activation(act), check_choice("aggr", aggr, ("mean", "sum"))
+        self.aggr = check_choice("aggr", aggr, ("mean", "sum"))
         self.lift = ModuleList(
             EquivariantLinear(
                 in_channels, hidden_channels, in_order=in_order, out_order=k, aggr=aggr
@@ -86,16 +79,7 @@ class KroneckerLayer(TensorLayer):
             aggr=aggr,
             bias=False,
         )
-        self.bias = Parameter(torch.zeros(len(Basis(0, out_order)), out_channels))
-
-    @property
-    def in_channels(self) -> int:
-        return self._lifts[0].in_channels
-
-    def reset_parameters(self) -> None:
-        for linear in (*self._lifts, self.project):
-            linear.reset_parameters()
-        torch.nn.init.zeros_(self.bias)
+        self._add_bias()
 
     @traceable
     def forward(self, x: GraphTensor) -> GraphTensor:
@@ -109,24 +93,9 @@ class KroneckerLayer(TensorLayer):
         out = self.project(Pooled(forms, graphs, self.bias))
         return GraphTensor(self.out_order, out.values, x._graphs)
 
-    def extra_repr(self) -> str:
-        return describe_activation(self.act)
-
-    @property
-    def _lifts(self) -> list[EquivariantLinear]:
-        return cast(list[EquivariantLinear], list(self.lift))
-
     def _name(self) -> str:
         channels = f"{self.in_channels}, {self.hidden_channels}, {self.out_channels}"
         return f"{type(self).__name__}({channels}, orders={self.orders})"
-
-    def _settle(self, in_channels: int) -> None:
-        for lift in self._lifts:
-            lift._settle(in_channels)
-
-    @property
-    def _like(self) -> Tensor:
-        return self.bias
 
     def _price(self) -> Price:
         lifts = tuple(lift._map for lift in self._lifts)

@@ -80,10 +80,9 @@ class UniversalConv(PyGModule):
         super().__init__(in_channels, edge_dim)
         self.out_channels = check_count("out_channels", out_channels, 1)
         width = max(out_channels, 16) if hidden_channels is None else hidden_channels
-        self.hidden_channels = check_count("hidden_channels", width, 1)
+        self.hidden_channels = width = check_count("hidden_channels", width, 1)
         self.order = check_count("order", order, 1)
         self.act = resolve_activation(act)
-        width = self.hidden_channels
 
         # Lifting x from order 1 spans the same maps as lifting it from the diagonal of order 2,
         # with no redundant weights and without a dense tensor of its zeros.

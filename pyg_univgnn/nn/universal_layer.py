@@ -1,25 +1,22 @@
 """Equation (1) of Keriven and Peyré."""
 
 from collections.abc import Iterable, Sequence
-from typing import cast
 
 import torch
 from torch import Tensor
-from torch.nn import ModuleDict, Parameter
+from torch.nn import ModuleDict
 
-from pyg_univgnn.algebra.basis import Basis
 from pyg_univgnn.algebra.options import check_count
 from pyg_univgnn.backends.activation import Activation, stock_name
 from pyg_univgnn.data.tracing import traceable
-from pyg_univgnn.nn.activation import describe_activation, resolve_activation
+from pyg_univgnn.nn.lift_layer import LiftLayer
 from pyg_univgnn.nn.linear import EquivariantLinear, Pooled
-from pyg_univgnn.nn.tensor_layer import TensorLayer
 from pyg_univgnn.ops.admission import Price
 from pyg_univgnn.ops.hidden import pool_terms
 from pyg_univgnn.tensor import GraphTensor
 
 
-class UniversalLayer(TensorLayer):
+class UniversalLayer(LiftLayer):
     r"""The one-hidden-layer network of `"Universal Invariant and Equivariant Graph Neural
     Networks" <https://arxiv.org/abs/1905.04943>`_, equation (1).
 
@@ -50,6 +47,8 @@ class UniversalLayer(TensorLayer):
     torch.Size([2, 2])
     """
 
+    lift: ModuleDict
+
     def __init__(
         self,
         in_channels: int,
@@ -63,12 +62,8 @@ class UniversalLayer(TensorLayer):
         aggr: str = "mean",
         basis: str = "diagram",
     ) -> None:
-        super().__init__()
-        self.hidden_channels, self.order = hidden_channels, order
-        self.out_channels = check_count("out_channels", out_channels, 1)
-        self.in_order = check_count("in_order", in_order)
-        self.out_order = check_count("out_order", out_order)
-        self.act, self.aggr = resolve_activation(act), aggr
+        super().__init__(out_channels, in_order, out_order, act)
+        self.hidden_channels, self.order, self.aggr = hidden_channels, order, aggr
         self.lift, self.project = ModuleDict(), ModuleDict()
         for k, width in _widths_by_order(order, hidden_channels).items():
             self.lift[str(k)] = EquivariantLinear(
@@ -83,30 +78,17 @@ class UniversalLayer(TensorLayer):
                 basis=basis,
                 bias=False,
             )
-        self.bias = Parameter(torch.zeros(len(Basis(0, out_order)), out_channels))
-
-    @property
-    def in_channels(self) -> int:
-        return _maps(self.lift)[0].in_channels
-
-    def reset_parameters(self) -> None:
-        for linear in (*_maps(self.lift), *_maps(self.project)):
-            linear.reset_parameters()
-        torch.nn.init.zeros_(self.bias)
+        self._add_bias()
 
     @traceable
     def forward(self, x: GraphTensor) -> GraphTensor:
         admitted = self._admit(x)
         total: list[Tensor] = []
-        for lift, project in zip(_maps(self.lift), _maps(self.project), strict=True):
+        for lift, project in zip(self._lifts, self.project.values(), strict=True):
             forms = self._hidden(lift, admitted, self.out_order)
-            total.append(
-                project(Pooled(forms, admitted._graphs, None if total else self.bias)).values
-            )
+            pooled = Pooled(forms, admitted._graphs, bias=None if total else self.bias)
+            total.append(project(pooled).values)
         return GraphTensor(self.out_order, sum(total[1:], total[0]), x._graphs)
-
-    def extra_repr(self) -> str:
-        return describe_activation(self.act)
 
     def _hidden(self, lift: EquivariantLinear, x: GraphTensor, out_order: int) -> list[Tensor]:
         """What a projection to ``out_order`` reads of the activated lift."""
@@ -115,7 +97,7 @@ class UniversalLayer(TensorLayer):
 
     def _hidden_at_nodes(self, x: GraphTensor) -> Tensor:
         """For each node, what a projection to order 1 would read."""
-        levels = (self._hidden(lift, x, 1) for lift in _maps(self.lift))
+        levels = (self._hidden(lift, x, 1) for lift in self._lifts)
         states = [each[1] if each[1:] else each[0][x._graphs.select(1, ())] for each in levels]
         return x._graphs.unpack(torch.cat(states, dim=1).to(x.values.dtype), 1)
 
@@ -123,21 +105,9 @@ class UniversalLayer(TensorLayer):
         channels = f"{self.in_channels}, {self.hidden_channels}, {self.out_channels}"
         return f"{type(self).__name__}({channels}, order={self.order})"
 
-    def _settle(self, in_channels: int) -> None:
-        for lift in _maps(self.lift):
-            lift._settle(in_channels)
-
-    @property
-    def _like(self) -> Tensor:
-        return self.bias
-
     def _price(self) -> Price:
-        lifts, act = tuple(lift._map for lift in _maps(self.lift)), stock_name(self.act)
+        lifts, act = tuple(lift._map for lift in self._lifts), stock_name(self.act)
         return "universal_layer", lifts, self.out_order, self.out_channels, act, self.aggr
-
-
-def _maps(by_order: ModuleDict) -> list[EquivariantLinear]:
-    return cast(list[EquivariantLinear], list(by_order.values()))
 
 
 def _widths_by_order(

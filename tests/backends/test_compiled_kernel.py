@@ -228,6 +228,7 @@ def step(order=3):
 """
 
 
+@pytest.mark.slow
 def test_is_imported_on_first_use_and_compiled_once_for_each_version(tmp_path):
     package = shutil.copytree(Path(pyg_univgnn.__file__).parent, tmp_path / "pyg_univgnn")
     script = """
@@ -269,6 +270,7 @@ def test_a_damaged_cache_names_the_folder_to_delete(suffix, kept, tmp_path, monk
     assert as_in_a_new_process() == 8
 
 
+@pytest.mark.slow
 def test_every_kernel_reports_a_damaged_cache(tmp_path):
     script = """
 from pyg_univgnn.nn import PPGN, KroneckerGNN
@@ -287,6 +289,7 @@ for run in (step, lambda: PPGN(0, 16, 1)(None, edge), lambda: KroneckerGNN(0, 16
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.slow
 def test_runs_in_and_beside_forked_dataloader_workers():
     script = """
 from torch.utils.data import DataLoader
@@ -300,6 +303,7 @@ for value in DataLoader(range(4), collate_fn=lambda _: step(), **options):
     assert max(errors) < 1e-5
 
 
+@pytest.mark.slow
 def test_gives_way_where_numba_is_switched_off():
     outputs = [float(run_python(STEP + "print(step())", NUMBA_DISABLE_JIT=off)) for off in "01"]
     assert outputs[0] == pytest.approx(outputs[1], abs=1e-5)

@@ -56,6 +56,7 @@ def rank_of_operators(in_order, out_order, n, basis):
 
 @pytest.mark.parametrize("basis", ["diagram", "orbit"])
 @pytest.mark.parametrize(("in_order", "out_order"), ORDERS)
+@pytest.mark.slow
 def test_rank_is_the_bell_number(in_order, out_order, basis):
     total = in_order + out_order
     rank = rank_of_operators(in_order, out_order, max(total, 1), basis)

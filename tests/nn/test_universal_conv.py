@@ -71,6 +71,7 @@ def test_memory_grows_with_the_square_of_the_size_on_complete_graphs(monkeypatch
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads Linux's peak resident size")
+@pytest.mark.slow
 def test_the_process_reuses_the_memory_of_finished_chunks():
     script = """
 import resource, torch

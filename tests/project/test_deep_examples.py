@@ -24,6 +24,7 @@ from pyg_univgnn import set_limits
 
 COUNTING = Path(__file__).parents[3] / "shared/data/counting"
 TINY = "--graphs 12 --sizes 4 6 --width 4 --layers 1 --batch-size 5 --epochs 3"
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture

@@ -13,10 +13,11 @@ from torch.nn.functional import mse_loss
 from torch.testing import assert_close
 from torch_geometric.data import Batch
 
-pytestmark = pytest.mark.skipif(
+needs_linux = pytest.mark.skipif(
     sys.platform != "linux" or not torch.distributed.is_available(),
     reason="needs torch.distributed, and Linux's name for the loopback interface",
 )
+pytestmark = [needs_linux, pytest.mark.slow]
 
 
 def torchrun(script, *arguments):

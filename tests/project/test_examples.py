@@ -12,6 +12,7 @@ from torch.testing import assert_close
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 SCRIPTS = sorted(path.name for path in EXAMPLES.glob("*.py") if "__main__" in path.read_text())
+pytestmark = pytest.mark.slow
 
 
 def run(script, *arguments):

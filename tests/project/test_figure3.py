@@ -20,6 +20,7 @@ SCRIPT = Path(__file__).parents[2] / "examples" / "figure3.py"
 RUN = Run("invariant", 2, "paper", "steps", (2, 3), graphs=45, epochs=3, seed=0)
 
 tasks = pytest.mark.parametrize("task", list(TARGETS))
+pytestmark = pytest.mark.slow
 
 
 def trained(run, folder):
