@@ -39,8 +39,9 @@ else:
             return import_module(f"pyg_univgnn.{name}")
         if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        import_module("pyg_univgnn.nn")  # Registers the operators that an exported program names.
         homes = {"GraphTensor": "tensor", "einsum": "tensor", "edit_distance": "distance.edit"}
         return getattr(import_module(f"pyg_univgnn.{homes.get(name, 'functional')}"), name)
 
     if "torch" in sys.modules:
-        import_module("pyg_univgnn.nn")  # Registers the operators that an exported program names.
+        import_module("pyg_univgnn.nn")

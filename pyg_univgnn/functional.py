@@ -5,12 +5,13 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
+from pyg_univgnn.algebra.options import check_count
 from pyg_univgnn.data.arguments import check_features
 from pyg_univgnn.data.precision import widen
 from pyg_univgnn.data.tracing import is_traced, traceable
 from pyg_univgnn.ops.maxima import split_maxima
 from pyg_univgnn.ops.norm import standardise
-from pyg_univgnn.tensor import GraphTensor, check_alike, check_same_graphs
+from pyg_univgnn.tensor import GraphTensor, check_alike, check_operands
 
 
 def cat(tensors: Sequence[GraphTensor]) -> GraphTensor:
@@ -36,6 +37,7 @@ def graph_norm(x: GraphTensor, eps: float = 1e-5, *, summed: int = 0) -> GraphTe
     _check_order(x, "graph_norm")
     if isinstance(eps, Tensor) or not eps >= 0:
         raise ValueError(f"eps is {eps!r}, expected a number of at least 0")
+    summed = check_count("summed", summed)
     graphs, values = x._graphs, widen(x._packed())
     # Scaling eps instead takes no pass over the values.
     terms = graphs.graph_size(0).clamp(min=1).to(values.dtype).pow(summed).unsqueeze(1)
@@ -58,6 +60,10 @@ def update_diagonal(
     diagonal = graphs.select(1, (0,) * x.order)
     update = function(values.index_select(0, diagonal))
     update = check_features("the update", update, diagonal.size(0), "node").to(values.dtype)
+    if update.size(1) != 1 and update.size(1) != values.size(1):
+        raise ValueError(
+            f"the update has {update.size(1)} channels, expected {values.size(1)} or 1"
+        )
     add = values.index_add_ if inplace and not is_traced() else values.index_add
     values = add(0, diagonal, update.expand(-1, values.size(1)))
     return x.with_values(graphs.unpack(values, x.order))
@@ -70,7 +76,8 @@ def max_readout(x: GraphTensor, out_order: int) -> GraphTensor:
     They are over each graph if ``out_order`` is 0, and over each node's row if it is 1. The maximum
     of nothing is zero.
     """
-    check_same_graphs([x])
+    check_operands([x])
+    out_order = check_count("out_order", out_order)
     if x.order != 2 or out_order not in (0, 1):
         raise ValueError(
             f"x has order {x.order} and out_order is {out_order}, expected 2, and 0 or 1"
@@ -80,6 +87,6 @@ def max_readout(x: GraphTensor, out_order: int) -> GraphTensor:
 
 
 def _check_order(x: GraphTensor, name: str) -> None:
-    check_same_graphs([x])
+    check_operands([x])
     if x.order == 0:
         raise ValueError(f"x has order 0, but {name} needs a tensor with nodes")

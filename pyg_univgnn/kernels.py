@@ -2,6 +2,6 @@
 
 import sys
 
-from pyg_univgnn.backends import activation
+from pyg_univgnn import pointwise as activation
 
 sys.modules[f"{__name__}.activation"] = activation

@@ -19,8 +19,9 @@ from pyg_univgnn.data import arguments, hyperedges
 from pyg_univgnn.data.graphs import Graphs, Numbering
 from pyg_univgnn.data.pyg_arguments import check_incidences, check_pyg, check_set
 from pyg_univgnn.data.reading import read_edges, tuples_in
-from pyg_univgnn.data.tracing import traceable, uncompiled
-from pyg_univgnn.ops.einsum import einsum_rows, parse
+from pyg_univgnn.data.tracing import is_symbolic, reading, traceable, uncompiled
+from pyg_univgnn.ops.contract import parse
+from pyg_univgnn.ops.einsum import einsum_rows
 from pyg_univgnn.ops.scatter import admit_dense, admit_tensor, densify, scatter
 
 
@@ -97,7 +98,7 @@ class GraphTensor:
         The channels are ``edge_weight`` (1 by default), then ``edge_attr``, then ``x`` on the
         diagonal.
         """
-        inputs = check_pyg(
+        inputs = reading(check_pyg)(
             cls, x, edge_index, edge_weight, edge_attr, batch, batch_size, num_nodes=num_nodes
         )
         return cls(2, densify(admit_dense(inputs)), inputs.graphs)
@@ -108,7 +109,7 @@ class GraphTensor:
         cls, x: Tensor, batch: Tensor | None = None, batch_size: int | None = None
     ) -> "GraphTensor":
         """The order-1 tensor with one element for each row of ``x``."""
-        return cls(1, *check_set(cls, x, batch, batch_size))
+        return cls(1, *reading(check_set)(cls, x, batch, batch_size))
 
     @classmethod
     @uncompiled
@@ -178,7 +179,7 @@ class GraphTensor:
         index = arguments.check_tuples("index", index, None)
         values = arguments.check_features("values", values, index.size(1), "column of index")
         values = arguments.as_floating(values)
-        tuples = read_edges("index", index, batch, batch_size, num_nodes, remember=False)
+        tuples = reading(read_edges)("index", index, batch, batch_size, num_nodes, remember=False)
         order, graphs = tuples.order, tuples.graphs
         graphs = admit_tensor(graphs, order, values.size(1), values, joined=False)
         return cls(order, scatter(graphs, order, graphs.rows(tuples.index), values), graphs)
@@ -259,7 +260,9 @@ class GraphTensor:
         """The entries ``[M, C]`` at the node ids ``index [k, M]``."""
         if self.order == 0:
             raise ValueError("a tensor of order 0 has no nodes to index; read its values")
-        index = tuples_in(self._graphs, "index", arguments.check_tuples("index", index, self.order))
+        index = reading(tuples_in)(
+            self._graphs, "index", arguments.check_tuples("index", index, self.order)
+        )
         return self.values.index_select(0, self._graphs.rows(index))
 
     def with_values(self, values: Tensor) -> "GraphTensor":
@@ -315,6 +318,16 @@ class GraphTensor:
             f"nodes={self._graphs.num_rows(1)}, channels={self.values.size(1)})"
         )
 
+    def _check_rows(self) -> None:
+        """``tree_map`` and ``vmap`` can put anything into ``values``."""
+        if not is_symbolic():
+            rows = self._graphs.num_rows(self.order) if self.order else self._graphs.batch_size
+            if self.values.dim() != 2 or len(self.values) != rows:
+                raise ValueError(
+                    f"a GraphTensor's values has shape {list(self.values.shape)}, expected "
+                    f"[{rows}, channels]: one row for each entry"
+                )
+
     def _packed(self) -> Tensor:
         return self._graphs.pack(self.values, self.order)
 
@@ -342,30 +355,32 @@ def einsum(equation: str, *operands: GraphTensor, aggr: str = "sum") -> GraphTen
     """
     if not isinstance(equation, str):
         raise TypeError(f"equation is a {type(equation).__name__}, expected a str")
-    check_same_graphs(operands)
-    explicit, orders, out_order, _ = parse(equation)
+    check_operands(operands)
+    orders, out_order, _ = parse(equation)
     if orders != tuple(each.order for each in operands):
         raise ValueError(
             f"equation {equation!r} is for operands of orders {list(orders)}, but they have "
             f"{[each.order for each in operands]}"
         )
     graphs, values = operands[0]._graphs, [each.values for each in operands]
-    return GraphTensor(out_order, einsum_rows(explicit, graphs, values, aggr), graphs)
+    return GraphTensor(out_order, einsum_rows(equation, graphs, values, aggr), graphs)
 
 
 @traceable
-def check_same_graphs(tensors: Sequence[Any]) -> None:
+def check_operands(tensors: Sequence[Any]) -> None:
+    """They must be ``GraphTensor``s on the same graphs."""
     if not tensors:
         raise ValueError("there are no operands, expected at least one GraphTensor")
     for place, each in enumerate(tensors):
         if not isinstance(each, GraphTensor):
             arguments.refuse_proxy_input(f"operand {place}", each)
             raise TypeError(f"operand {place} is a {type(each).__name__}, expected a GraphTensor")
+        each._check_rows()
         arguments.check_same_graphs(tensors[0]._graphs, each._graphs)
 
 
 def check_alike(tensors: Sequence[Any]) -> None:
-    check_same_graphs(tensors)
+    check_operands(tensors)
     if any(each.order != tensors[0].order for each in tensors):
         raise ValueError(
             f"the operands have orders {[each.order for each in tensors]}, expected one order; "
@@ -373,14 +388,19 @@ def check_alike(tensors: Sequence[Any]) -> None:
         )
 
 
-def _flatten(tensor: GraphTensor) -> tuple[list[tuple[Any, Any]], Any]:
-    """The values are the only leaf. An exported program must compute its output's graphs too."""
-    leaves, graphs = [(GetAttrKey("values"), tensor.values)], tensor._graphs
-    if type(graphs.key) is Tensor:
-        return leaves, (tensor.order, graphs)
-    return leaves + [
-        (GetAttrKey(k), v) for k, v in graphs.numbering._asdict().items()
-    ], tensor.order
+def _flatten(tensor: GraphTensor) -> tuple[list[Any], Any]:
+    """The one leaf is ``values``. Only ``torch.export``, whose tensors are fake, also gets the
+    graphs' tables as leaves, since its program must compute those of its output.
+    """
+    if type(tensor._graphs.key) is Tensor:
+        return [tensor.values], (tensor.order, tensor._graphs)
+    return [tensor.values, *tensor._graphs.numbering], tensor.order
+
+
+def _flatten_with_keys(tensor: GraphTensor) -> tuple[list[tuple[Any, Any]], Any]:
+    leaves, context = _flatten(tensor)
+    keys = map(GetAttrKey, ["values", *Numbering._fields])
+    return list(zip(keys, leaves, strict=False)), context
 
 
 def _unflatten(leaves: Any, context: Any) -> GraphTensor:
@@ -391,8 +411,8 @@ def _unflatten(leaves: Any, context: Any) -> GraphTensor:
 
 register_pytree_node(
     GraphTensor,
-    lambda tensor: ([leaf for _, leaf in _flatten(tensor)[0]], _flatten(tensor)[1]),
+    _flatten,
     _unflatten,
     serialized_type_name="pyg_univgnn.GraphTensor",
-    flatten_with_keys_fn=_flatten,
+    flatten_with_keys_fn=_flatten_with_keys,
 )

@@ -11,6 +11,7 @@ from torch.testing import assert_close
 from torch.utils._pytree import tree_flatten, tree_map
 
 from pyg_univgnn import GraphTensor, cat, einsum, graph_norm, max_readout, update_diagonal
+from pyg_univgnn.nn import EquivariantLinear
 
 SIZES = [3, 0, 1, 0, 4, 2]
 OPERATIONS = [operator.add, operator.sub, operator.mul, operator.truediv]
@@ -111,7 +112,18 @@ def test_errors_name_the_cause():
         (ValueError, "order 0", lambda: graph_norm(graphs)),
         (ValueError, "eps is -1", lambda: graph_norm(pairs, -1)),
         (ValueError, "one row for each node", lambda: update_diagonal(pairs, lambda x: x[1:])),
+        (ValueError, "4 channels", lambda: update_diagonal(pairs, lambda x: x.repeat(1, 2))),
+        (ValueError, "summed is -1", lambda: graph_norm(pairs, summed=-1)),
         (ValueError, "expected 2, and 0 or 1", lambda: max_readout(nodes, 0)),
     ]:
         with pytest.raises(error, match=message):
             run()
+
+
+@pytest.mark.parametrize("order", [1, 2])
+@pytest.mark.parametrize("spoil", [lambda v: v[:2], lambda v: v.repeat(2, 1), lambda v: v[None]])
+def test_values_that_a_tree_map_resized_are_refused(order, spoil):
+    a = tree_map(spoil, case(order, 16)[0].to(torch.float32))
+    for run in (lambda a: a @ a, graph_norm, EquivariantLinear(16, 2, in_order=order)):
+        with pytest.raises(ValueError, match="one row for each entry"):
+            run(a)

@@ -64,3 +64,8 @@ def test_lazy_modules_take_their_widths_from_weights_or_from_a_call():
         assert_close(output(case["lazy"], saved["inputs"]), case["output"])
         output(other["lazy"].double(), saved["inputs"])
         other["lazy"].load_state_dict(case["module"].state_dict())
+
+
+def test_a_file_opens_on_the_meta_device():
+    path = Path(__file__).parent / "pickled/0.4.0.pt"
+    assert torch.load(path, "meta", weights_only=False)["pairs"].values.shape == (5, 2)

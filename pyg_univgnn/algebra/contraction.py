@@ -46,9 +46,9 @@ class EinsumPlan(NamedTuple):
 
     steps: tuple[Contraction, ...]
     result: Operand
-    """Its axes are blocks of ``pattern``."""
+    """Its axes number the output's different letters."""
     pattern: Partition
-    """Of the output's letters."""
+    """Which of the output's axes have the same letter."""
 
 
 class Slicing(NamedTuple):
@@ -118,14 +118,12 @@ def plan_slicing(step: Contraction) -> Slicing:
     return min(slicings, key=lambda each: (each.indices, each.order))
 
 
-def split_off_pair(equation: Equation) -> tuple[tuple[int, int], Equation, Equation]:
-    """Two operands to contract first, their equation, and that of the result with the others."""
-    inputs, kept = equation.inputs, set(map(ord, equation.output))
-    pending = [Operand(place, tuple(map(ord, each))) for place, each in enumerate(inputs)]
-    pair, left = _best_pair(pending, kept)
-    joined, others = "".join(map(chr, left)), (x for t, x in enumerate(inputs) if t not in pair)
-    first = Equation((inputs[pair[0]], inputs[pair[1]]), joined)
-    return pair, first, Equation((joined, *others), equation.output)
+class _Join(NamedTuple):
+    pair: tuple[int, int]
+    left: Axes
+    indices: int
+    kind: int
+    """0 if one operand has all the other's indices, 1 if they share some, 2 if they share none."""
 
 
 class _Planner:
@@ -138,7 +136,8 @@ class _Planner:
     def contract(self, labels: Axes, kept: Collection[int], bounded: bool = False) -> Operand:
         """Shrink each factor alone, then always join the two that leave the smallest tensor.
 
-        If ``bounded``, factors that no two can be joined without growing make one step together.
+        If ``bounded``, the joins that cannot cost extra come first, and outer products last. Once
+        every join would pass the order of the factors and the result, the rest is one step.
         """
         pending = [Operand(t, labels[a:b]) for t, (a, b) in enumerate(self.spans)]
         for place in range(len(pending)):
@@ -146,9 +145,9 @@ class _Planner:
         last = _left(pending, range(len(pending)), kept)
         bound = max(len(last), *(len(each.axes) for each in pending)) if bounded else inf
         while len(pending) > 1:
-            pair, left = _best_pair(pending, kept)
-            if len(left) > bound:
+            if not (joins := [each for each in _joins(pending, kept) if len(each.left) <= bound]):
                 return self._step(pending, last)
+            pair, left, *_ = min(joins, key=lambda j: (j.kind * bounded, len(j.left), j.indices))
             joined = self._step([pending[place] for place in pair], left)
             pending = [joined, *(each for place, each in enumerate(pending) if place not in pair)]
         return pending[0]
@@ -165,8 +164,16 @@ class _Planner:
 def _slicing(step: Contraction, index: int) -> Slicing:
     pending = [Operand(t, tuple(sorted(each.axes))) for t, each in enumerate(step.operands)]
     joins: list[tuple[Operand, Operand, Axes]] = []
+
+    def preference(join: _Join) -> tuple[object, ...]:
+        """The smallest result; then one that can overwrite the last; then the least work; then
+        leading indices, which a matrix product reads without a copy.
+        """
+        needs_memory = pending[join.pair[1]].source < len(step.operands)
+        return len(set(join.left) - {index}), needs_memory, join.indices, join.left
+
     while len(pending) > 1:
-        pair, left = _best_pair(pending, range(step.rank), index, len(step.operands))
+        pair, left, *_ = min(_joins(pending, range(step.rank)), key=preference)
         joined = Operand(len(step.operands) + len(joins), left)
         joins.append((pending[pair[0]], pending[pair[1]], left))
         pending = [*(each for place, each in enumerate(pending) if place not in pair), joined]
@@ -174,21 +181,20 @@ def _slicing(step: Contraction, index: int) -> Slicing:
     return Slicing(index, tuple(joins), order, max(len({*a.axes, *b.axes}) for a, b, _ in joins))
 
 
-def _best_pair(
-    operands: Sequence[Operand], kept: Collection[int], free: int | None = None, fresh: int = 0
-) -> tuple[tuple[int, int], Axes]:
-    """The two that leave the fewest indices besides ``free``, in the least work; and those left."""
-
-    def size(choice: tuple[tuple[int, int], Axes]) -> tuple[object, ...]:
-        (a, b), left = choice
-        indices = len({*operands[a].axes, *operands[b].axes})
-        if free is None:
-            return len(left), indices
-        # In a slice, the latest result is overwritten, and leading indices are read without a copy.
-        return len(set(left) - {free}), operands[b].source < fresh, indices, left
-
-    pairs = combinations(range(len(operands)), 2)
-    return min(((pair, _left(operands, pair, kept)) for pair in pairs), key=size)
+def _joins(operands: Sequence[Operand], kept: Collection[int]) -> list[_Join]:
+    joins = []
+    for a, b in combinations(range(len(operands)), 2):
+        first, second = set(operands[a].axes), set(operands[b].axes)
+        nested, apart = first <= second or second <= first, first.isdisjoint(second)
+        joins.append(
+            _Join(
+                (a, b),
+                _left(operands, (a, b), kept),
+                len(first | second),
+                0 if nested else 1 + apart,
+            )
+        )
+    return joins
 
 
 def _left(operands: Sequence[Operand], chosen: Collection[int], kept: Collection[int]) -> Axes:

@@ -99,3 +99,8 @@ def plan_hidden(in_order: int, order: int, out_order: int) -> HiddenPlan:
         pool=Route(order, min(out_order, order)),
         out_rank=min(max(out_order, 1), order),
     )
+
+
+def max_steps(order: int) -> int:
+    """The edges of the longest walk that an entry of a hidden tensor of this order lies on."""
+    return max(order - 1, 1)

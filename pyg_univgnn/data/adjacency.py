@@ -33,6 +33,8 @@ def read_adjacency(adj_t: Any) -> Adjacency:
         )
     if isinstance(adj_t, Tensor):
         targets, sources, values = _entries(adj_t)
+    # A copy, since the compiler cannot take a view of a sparse tensor.
+    values = None if values is None else values.clone()
     return Adjacency(torch.stack([sources, targets]), values, shape[0])
 
 

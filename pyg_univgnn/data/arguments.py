@@ -11,7 +11,7 @@ from pyg_univgnn.algebra.cost import Cost
 from pyg_univgnn.algebra.limits import check_cost
 from pyg_univgnn.algebra.options import check_count
 from pyg_univgnn.data.graphs import Graphs
-from pyg_univgnn.data.tracing import is_traced
+from pyg_univgnn.data.tracing import is_symbolic, is_traced
 
 NUMBERING_BYTES = 96
 """What ``Graphs`` takes for each node and each graph, while it sorts them."""
@@ -133,7 +133,7 @@ def check_same_graphs(first: Graphs, other: Graphs) -> None:
         return
     check_devices("the first operand", first.batch, another=other.batch)
     message = "the operands are on different graphs, expected equal batch and batch_size"
-    if not torch.compiler.is_compiling():
+    if not is_symbolic():
         if first != other:
             raise ValueError(message)
         return

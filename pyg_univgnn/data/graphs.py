@@ -10,6 +10,7 @@ from pyg_univgnn.algebra.cost import Census
 from pyg_univgnn.data.layout import Layout
 from pyg_univgnn.data.packing import Packing, extent
 from pyg_univgnn.data.tables import Latest, TableOwner, table
+from pyg_univgnn.data.tracing import is_traced
 
 
 class Numbering(NamedTuple):
@@ -17,7 +18,7 @@ class Numbering(NamedTuple):
     """The graphs' sizes, ascending, on the host."""
     batch: Tensor
     pairs: Tensor
-    """The extent of order 2."""
+    """No entries, but a row for each pair of nodes: see :class:`Packing`."""
     packed_graphs: Tensor
     packed_nodes: Tensor
     graph_rows: Tensor
@@ -114,7 +115,8 @@ class Graphs(Packing):
     def __setstate__(self, state: dict[str, Any]) -> None:
         """Up to version 0.4, the state had ``sizes`` and all the tables."""
         batch_size = state["batch_size"] if "batch_size" in state else len(state["sizes"])
-        vars(self).update(vars(Graphs.number(state["batch"], batch_size)))
+        if not state["batch"].is_meta:  # With map_location="meta", there are no ids to read.
+            vars(self).update(vars(Graphs.number(state["batch"], batch_size)))
 
 
 class Edges(TableOwner):
@@ -143,7 +145,12 @@ class Edges(TableOwner):
 def _number(batch: Tensor, owners: Tensor, count: int) -> Numbering:
     sizes, packed_graphs = torch.bincount(owners, minlength=count).sort(stable=True)
     graph_rows, key = packed_graphs.argsort(), sizes.cpu()
-    Layout.attach(key, batch.device)
     packed_nodes = graph_rows[owners].argsort(stable=True)
     rows = packed_graphs, packed_nodes, graph_rows, packed_nodes.argsort()
-    return Numbering(key, batch.clone(), extent(key, 2), *rows)  # The caller may change theirs.
+    # The caller may change their batch.
+    numbering = Numbering(key, batch.clone(), extent(key, 2), *rows)
+    if not is_traced():
+        Layout.attach(key, batch.device)
+        for each in numbering:  # Or a compiler would tie its length to any size that is equal now.
+            torch._dynamo.maybe_mark_dynamic(each, 0)
+    return numbering

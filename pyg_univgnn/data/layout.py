@@ -8,7 +8,6 @@ from torch import Tensor
 
 from pyg_univgnn.algebra.cost import Census
 from pyg_univgnn.data.tables import TableOwner, shared, table
-from pyg_univgnn.data.tracing import is_traced
 
 
 class Layout(TableOwner):
@@ -33,11 +32,18 @@ class Layout(TableOwner):
     @classmethod
     def attach(cls, sizes: Tensor, device: torch.device) -> None:
         """Spare :meth:`of` the lookup, for ``sizes`` that will never change."""
-        if not is_traced():
-            vars(sizes)["_layout"] = cls.of(sizes, device)
+        vars(sizes)["_layout"] = cls.of(sizes, device)
 
     def num_rows(self, order: int) -> int:
         return self.census.rows(order)
+
+    def check_rows(self, values: Tensor, order: int) -> None:
+        """A compiled loop trusts the layout, and would read or write past a smaller tensor."""
+        if values.dim() != 2 or len(values) != self.num_rows(order):
+            raise ValueError(
+                f"values has shape {list(values.shape)}, expected [{self.num_rows(order)}, "
+                f"channels] at order {order}: one row for each entry"
+            )
 
     def blocks(self, values: Tensor, order: int) -> list[Tensor]:
         """One dense view of ``values`` for each distinct size."""

@@ -2,10 +2,11 @@
 
 import torch
 from torch import Tensor
+from torch.library import get_ctx
 
 from pyg_univgnn.data.layout import Layout
 from pyg_univgnn.data.tables import TableOwner, table
-from pyg_univgnn.data.tracing import is_traced, register, unknown_size
+from pyg_univgnn.data.tracing import is_traced, register
 
 
 class Packing(TableOwner):
@@ -50,7 +51,7 @@ def extent(sizes: Tensor, order: int) -> Tensor:
 _extent = register(
     "extent(Tensor sizes, int order) -> Tensor",
     extent,
-    lambda sizes, order: sizes.new_empty(unknown_size(sizes), 0),
+    lambda sizes, order: sizes.new_empty(get_ctx().new_dynamic_size(), 0),
 )
 _select = register(
     "select(Tensor sizes, Device device, SymInt rows, int order, int[] axes) -> Tensor",

@@ -2,7 +2,6 @@
 
 import inspect
 import warnings
-from functools import partial
 from typing import Any
 
 import torch
@@ -12,7 +11,7 @@ from pyg_univgnn.data import arguments
 from pyg_univgnn.data.batch_scope import fill_in_batch
 from pyg_univgnn.data.graphs import Edges, Graphs, Numbering
 from pyg_univgnn.data.tables import Latest, table
-from pyg_univgnn.data.tracing import is_traced, register, unknown_size
+from pyg_univgnn.data.tracing import is_traced, register
 
 _LIBRARIES = "pyg_univgnn", "torch", "torch_geometric"
 _latest: Latest[Edges] = Latest()
@@ -31,17 +30,23 @@ def read_edges(
 
     With ``guess``, traced code that has no ``batch`` looks for one each time that it runs.
     """
-    tensors = [index] if batch is None else [index, arguments.check_integers("batch", batch)]
+    batch = None if batch is None else arguments.check_integers("batch", batch)
     counts = arguments.check_counts(batch_size, num_nodes)
-    if is_traced():
-        index, *tables = _read(name, index, None if batch is None else tensors[1], *counts, guess)
-        return Edges(index, Graphs(Numbering(*tables)))
+    if not is_traced():
+        return (_remembered if remember else _checked)(name, index, batch, *counts)
+    index, *tables = _read(name, index, batch, *counts, guess)
+    return Edges(index, Graphs(Numbering(*tables)))
 
-    def build() -> Edges:
-        ids = arguments.check_ids(name, index).clone()
-        return Edges(ids, arguments.check_graphs(name, ids, batch, *counts))
 
-    return _latest.get(tensors, counts, build) if remember else build()
+def _remembered(name: str, index: Tensor, batch: Tensor | None, *counts: int | None) -> Edges:
+    tensors = [index] if batch is None else [index, batch]
+    return _latest.get(tensors, counts, lambda: _checked(name, index, batch, *counts))
+
+
+def _checked(name: str, index: Tensor, batch: Tensor | None, *counts: int | None) -> Edges:
+    ids = arguments.check_ids(name, index).clone()
+    torch._dynamo.mark_static(ids, 0)  # The order. A compiler would tie it to any equal size.
+    return Edges(ids, arguments.check_graphs(name, ids, batch, *counts))
 
 
 def tuples_in(graphs: Graphs, name: str, index: Tensor) -> Tensor:
@@ -82,7 +87,7 @@ def _run(name: str, index: Tensor, batch: Any, batch_size: Any, num_nodes: Any, 
         batch_size = without_seed_count(batch, batch_size)
     # A compiler refills its buffers unseen, so the caches must not know them by identity.
     given = index.detach(), None if batch is None else batch.detach()
-    edges = read_edges(name, *given, batch_size, num_nodes)
+    edges = _remembered(name, *given, *arguments.check_counts(batch_size, num_nodes))
     if guess and batch is None and batch_size is None:
         warn_if_collated(edges)
     tables = edges.index, *edges.graphs.unmerged().numbering
@@ -90,7 +95,7 @@ def _run(name: str, index: Tensor, batch: Any, batch_size: Any, num_nodes: Any, 
 
 
 def _shape(name: str, index: Tensor, batch: Any, batch_size: Any, num_nodes: Any, _: bool) -> Any:
-    unknown = partial(unknown_size, index)
+    unknown = torch.library.get_ctx().new_dynamic_size
     count = unknown() if batch is None or batch_size is None else batch_size
     if num_nodes is None:
         num_nodes = unknown() if batch is None else batch.size(0)

@@ -1,7 +1,7 @@
 """How the code looks to torch's tracers: ``torch.compile``, ``torch.export`` and ``torch.func``."""
 
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from typing import Any, TypeVar, cast
 
 import torch
@@ -9,6 +9,8 @@ import torch
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 OLDEST_COMPILER = "2.13"
+
+is_exporting: Callable[[], bool] = getattr(torch.compiler, "is_exporting", lambda: False)
 
 
 def is_traced() -> bool:
@@ -18,18 +20,34 @@ def is_traced() -> bool:
             "torch.jit.trace would fix the sizes and edges of this one batch in pyg_univgnn's "
             "layers. Use torch.export, which keeps them as inputs"
         )
-    # Torch has no public way to ask about torch.func.
-    return torch.compiler.is_compiling() or torch._C._are_functorch_transforms_active()
+    return is_symbolic() or torch._C._are_functorch_transforms_active()
 
 
-def unknown_size(fake: Any) -> Any:
-    """In an operator's shape function, a size that depends on data.
+def is_symbolic() -> bool:
+    """Whether tensors have no values. ``is_compiling`` would be true in other threads too."""
+    return torch.compiler.is_dynamo_compiling() or is_exporting()
 
-    ``get_ctx().new_dynamic_size()`` would cut the graph here unless it had ``fullgraph=True``.
+
+def reading(function: Function) -> Function:
+    """Wrap the call of a function that returns sizes which depend on data.
+
+    Without ``fullgraph=True``, the compiler must cut its graph there. One cut before the function
+    is far cheaper than one in each frame down to the operator.
     """
-    size = fake.fake_mode.shape_env.create_unbacked_symint()
-    torch._check(size >= 0)
-    return size
+    if torch.compiler.is_dynamo_compiling() and not _takes_unknown_sizes():
+        return partial(_eagerly, function)  # type: ignore[return-value]
+    return function
+
+
+@torch.compiler.disable  # type: ignore[untyped-decorator]
+def _eagerly(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    return function(*args, **kwargs)
+
+
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def _takes_unknown_sizes() -> bool:
+    mode: Any = torch._guards.TracingContext.get().fake_mode
+    return mode.shape_env.allow_dynamic_output_shape_ops
 
 
 def constant(function: Function) -> Function:

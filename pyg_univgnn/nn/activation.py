@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch_geometric.nn.resolver import activation_resolver
 
-from pyg_univgnn.backends.activation import Activation, OnCopy
+from pyg_univgnn.pointwise import Activation, OnCopy
 
 
 def find_activation(act: str | Activation) -> Activation:

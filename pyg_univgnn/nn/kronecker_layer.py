@@ -7,13 +7,13 @@ from torch.nn import ModuleList
 from pyg_univgnn.algebra.basis import MAX_POSITIONS
 from pyg_univgnn.algebra.options import check_choice, check_count
 from pyg_univgnn.algebra.pooling import Route
-from pyg_univgnn.backends.activation import Activation
 from pyg_univgnn.data.tracing import traceable
 from pyg_univgnn.nn.lift_layer import LiftLayer
 from pyg_univgnn.nn.linear import EquivariantLinear, Pooled
 from pyg_univgnn.ops.admission import Price
 from pyg_univgnn.ops.mix import mix
 from pyg_univgnn.ops.outer import pool_outer
+from pyg_univgnn.pointwise import Activation
 from pyg_univgnn.tensor import GraphTensor
 
 

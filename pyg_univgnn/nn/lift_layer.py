@@ -8,11 +8,11 @@ from torch.nn import Module, Parameter
 
 from pyg_univgnn.algebra.basis import Basis
 from pyg_univgnn.algebra.options import check_count
-from pyg_univgnn.backends.activation import Activation
 from pyg_univgnn.nn.activation import resolve_activation
 from pyg_univgnn.nn.linear import EquivariantLinear
 from pyg_univgnn.nn.tensor_layer import TensorLayer
 from pyg_univgnn.nn.weights import reset_descendants
+from pyg_univgnn.pointwise import Activation
 
 
 class LiftLayer(TensorLayer):

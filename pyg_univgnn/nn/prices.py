@@ -9,9 +9,8 @@ from math import comb
 
 from pyg_univgnn.algebra.basis import Basis
 from pyg_univgnn.algebra.equation import CLIQUES
-from pyg_univgnn.algebra.plan import plan_hidden, plan_linear
+from pyg_univgnn.algebra.plan import max_steps, plan_hidden, plan_linear
 from pyg_univgnn.algebra.pricing import Pricer, Usage
-from pyg_univgnn.backends.reference.walks import max_steps
 from pyg_univgnn.ops.admission import Price, price_of, priced
 from pyg_univgnn.ops.contract import price_contraction
 from pyg_univgnn.ops.hidden import price_hidden
@@ -90,7 +89,7 @@ def kronecker_block(
     total = pricer.step(forward, saved, 2 * state, 2 * pricer.census.rows(2) * channels)
     for k, width in widths:
         alive = state if pricer.grad else pricer.narrow(3 * state) + factors
-        total += price_contraction(pricer, CLIQUES[k], width).beside(alive)
+        total += price_contraction(pricer, CLIQUES[k], [width] * (comb(k, 2) - 1)).beside(alive)
     return total
 
 
@@ -170,7 +169,7 @@ def ign(pricer: Pricer, layers: Sequence[Map], reads_maxima: bool) -> Usage:
 @priced
 def ppgn(pricer: Pricer, in_channels: int, width: int, depth: int, reads_maxima: bool) -> Usage:
     state, pairs = pricer.narrow(pricer.size(2, width)), pricer.census.rows(2)
-    product = price_contraction(pricer, CLIQUES[3], width)
+    product = price_contraction(pricer, CLIQUES[3], [width, width])
     maxima = price_split_maxima(pricer, width) if reads_maxima else Usage()
 
     def block(channels: int) -> Usage:

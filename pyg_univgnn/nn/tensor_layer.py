@@ -23,6 +23,7 @@ class TensorLayer(torch.nn.Module):
     in_order: int
     out_order: int
     out_channels: int
+    _width_option = "in_channels"
     __prepare_scriptable__ = refuse_script
 
     def estimate_cost(
@@ -76,14 +77,13 @@ class TensorLayer(torch.nn.Module):
                 f"x is a {type(x).__name__}, expected a GraphTensor; build one with "
                 f"GraphTensor.from_pyg, or use UniversalConv, which takes PyG's arguments"
             )
+        x._check_rows()
         if x.order != self.in_order:
-            raise ValueError(
-                f"x has order {x.order}, expected {self.in_order}; "
-                f"change x, or build the module with in_order={x.order}"
-            )
+            option = f", or build the module with in_order={x.order}" * ("in_order" in vars(self))
+            raise ValueError(f"x has order {x.order}, expected {self.in_order}; change x{option}")
         if self.in_channels == LAZY and x.values.size(1):
             uncompiled(self._settle)(x.values.size(1))
-        check_width("x", x.values, "in_channels", cast(int, self.in_channels))
+        check_width("x", x.values, self._width_option, cast(int, self.in_channels))
         dtype = self._like.dtype
         if x.values.dtype != dtype and not torch.is_autocast_enabled(x.values.device.type):
             raise TypeError(f"x has dtype {x.values.dtype}, expected {dtype}; pass x.to({dtype})")

@@ -11,10 +11,9 @@ from torch_geometric.typing import Adj
 
 from pyg_univgnn.algebra.basis import Basis
 from pyg_univgnn.algebra.options import LAZY, check_count
-from pyg_univgnn.algebra.plan import plan_hidden, plan_linear
-from pyg_univgnn.backends.activation import Activation, stock_name
+from pyg_univgnn.algebra.plan import max_steps, plan_hidden, plan_linear
 from pyg_univgnn.data.signals import split_signals
-from pyg_univgnn.data.tracing import traceable
+from pyg_univgnn.data.tracing import reading, traceable
 from pyg_univgnn.nn.activation import resolve_activation
 from pyg_univgnn.nn.lazy import Reader
 from pyg_univgnn.nn.linear import EquivariantLinear, Pooled
@@ -25,6 +24,7 @@ from pyg_univgnn.ops.hidden import pool_hidden
 from pyg_univgnn.ops.mix import mix
 from pyg_univgnn.ops.scatter import densify_edges
 from pyg_univgnn.ops.walks import sum_over_walks
+from pyg_univgnn.pointwise import Activation, stock_name
 from pyg_univgnn.tensor import GraphTensor
 
 OUTPUT_SCALE = 0.25
@@ -96,7 +96,7 @@ class UniversalConv(PyGModule):
             )
             self.lin_root = Linear(self.in_channels, out_channels, bias=False)
         self.project = EquivariantLinear(width, out_channels, in_order=order, out_order=1)
-        self.lin_walks = Linear(max(self.order - 1, 1) * width, out_channels, bias=False)
+        self.lin_walks = Linear(max_steps(self.order) * width, out_channels, bias=False)
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
@@ -122,7 +122,7 @@ class UniversalConv(PyGModule):
 
         With no ``edge_dim``, a floating ``[E]`` in third place is the weight, as in ``GCNConv``.
         """
-        inputs = self._read(x, edge_index, edge_weight, edge_attr, batch, batch_size)
+        inputs = reading(self._read)(x, edge_index, edge_weight, edge_attr, batch, batch_size)
         graphs, orders = inputs.graphs, (2, self.order, 1)
         terms = self.lift_edges._terms(GraphTensor(2, densify_edges(inputs), graphs))
         if self.lift_nodes is not None:

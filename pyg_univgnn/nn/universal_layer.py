@@ -7,12 +7,12 @@ from torch import Tensor
 from torch.nn import ModuleDict
 
 from pyg_univgnn.algebra.options import check_count
-from pyg_univgnn.backends.activation import Activation, stock_name
 from pyg_univgnn.data.tracing import traceable
 from pyg_univgnn.nn.lift_layer import LiftLayer
 from pyg_univgnn.nn.linear import EquivariantLinear, Pooled
 from pyg_univgnn.ops.admission import Price
 from pyg_univgnn.ops.hidden import pool_terms
+from pyg_univgnn.pointwise import Activation, stock_name
 from pyg_univgnn.tensor import GraphTensor
 
 

@@ -34,7 +34,13 @@ def materialize(weight: Tensor, shape: tuple[int, ...], like: Tensor) -> None:
 
 def glorot_linear(in_channels: int, out_channels: int) -> Linear:
     """A dense layer, drawn as in the code of Maron et al."""
-    return Linear(in_channels, out_channels, weight_initializer="glorot", bias_initializer="zeros")
+    linear = Linear(
+        in_channels, out_channels, weight_initializer="glorot", bias_initializer="zeros"
+    )
+    torch.nn.init.zeros_(
+        linear.bias
+    )  # PyG leaves a lazy layer's unset if only its weight is loaded.
+    return linear
 
 
 def reset_descendants(module: torch.nn.Module) -> None:

@@ -40,9 +40,9 @@ class Request(NamedTuple):
     input_grad: bool = True
     deep: bool = False
     copies: int = 1
-    """Of the graphs: one for each signal."""
+    """How often the graphs are repeated: once for each signal in ``x``."""
     channels: int | None = None
-    """A last argument, which traced code may know only as a symbol."""
+    """A last argument of the price. Unlike the others, it may be a symbol in traced code."""
 
     def cost(self, census: Census, device: str, edges: Tensor | None = None) -> Cost:
         """Of the graphs of ``census``, before they are copied."""
@@ -77,7 +77,9 @@ def _check(
 
 @lru_cache(maxsize=4096)
 def _bound(request: Request, device: str, *powers: int) -> Cost:
-    """For sizes rounded up to powers of two, every graph the largest, and any edges in a walk."""
+    """An upper bound: sizes are rounded up to powers of two, every graph is as large as the
+    largest, and any sequence of edges counts as a walk.
+    """
     nodes, count, edges = (2**power for power in powers)
     return _cost(
         request, Census([(nodes, count)]), device, edges, lambda steps: steps * edges**steps

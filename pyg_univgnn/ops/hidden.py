@@ -15,7 +15,6 @@ from pyg_univgnn.algebra.partitions import partitions
 from pyg_univgnn.algebra.plan import HiddenPlan, plan_hidden
 from pyg_univgnn.algebra.pricing import Pricer, Usage
 from pyg_univgnn.backends import choose
-from pyg_univgnn.backends.activation import Activation, from_key, key_of
 from pyg_univgnn.backends.reference.hidden import Maxima
 from pyg_univgnn.backends.reference.routes import average
 from pyg_univgnn.data.layout import Layout
@@ -24,6 +23,7 @@ from pyg_univgnn.ops.maxima import EXTREMES, pool_extremes, zero_empty_graphs
 from pyg_univgnn.ops.mix import Term, mix
 from pyg_univgnn.ops.routes import follow, num_forms, pool_all, price_route
 from pyg_univgnn.ops.twins import define_streamed
+from pyg_univgnn.pointwise import Activation, from_key, key_of
 
 Orders = tuple[int, int, int]
 """Of the lift's input, of the hidden tensor, and of the projection's output."""

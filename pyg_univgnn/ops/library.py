@@ -40,9 +40,10 @@ def define(
         return tuple(map(_fresh, out)) if isinstance(out, tuple) else _fresh(out)
 
     def checked_kernel(*args: Any) -> Any:
-        for each in args:
-            if isinstance(each, Tensor) and unpack_dual(each).tangent is not None:
-                _refuse_forward_mode()  # Or torch would take the derivative for zero.
+        try:
+            _refuse_tangents(args)
+        except RuntimeError:  # Forward mode is on, and a compiler's run time hides the tangents.
+            raise NotImplementedError(_NO_FORWARD_MODE) from None
         return kernel(*args)
 
     def setup_context(ctx: Any, inputs: Sequence[Any], output: Any) -> None:
@@ -60,6 +61,8 @@ def define(
         return output
 
     def vmap(info: Any, axes: Sequence[int | None], *args: Any) -> tuple[Any, int]:
+        if not info.batch_size:
+            raise ValueError("vmap got an empty axis, expected at least one slice")
         outs = [
             registered(
                 *(
@@ -83,6 +86,8 @@ def define(
 
     def call(*args: Any) -> Any:
         if is_traced():
+            if torch.compiler.is_dynamo_compiling():  # It does not run the kernel on them.
+                _refuse_tangents(args)
             return registered(*args)
         tracked = False
         for each in args:
@@ -90,7 +95,10 @@ def define(
                 if not _is_plain(each):
                     return registered(*args)
                 tracked |= each.requires_grad
-        return direct(*args) if tracked and torch.is_grad_enabled() else checked_kernel(*args)
+        if tracked and torch.is_grad_enabled():
+            return direct(*args)
+        _refuse_tangents(args)
+        return kernel(*args)
 
     return call
 
@@ -106,6 +114,13 @@ def _is_plain(tensor: Tensor) -> bool:
 def _fresh(tensor: Tensor) -> Tensor:
     """Autograd would forbid changing the result in place if it were a view."""
     return tensor.contiguous().detach()
+
+
+def _refuse_tangents(args: Sequence[Any]) -> None:
+    """Torch would drop them at a registered operator, and take the derivative for zero."""
+    for each in args:
+        if isinstance(each, Tensor) and unpack_dual(each).tangent is not None:
+            _refuse_forward_mode()
 
 
 def _refuse_forward_mode(*_: Any) -> None:

@@ -22,7 +22,9 @@ def standardise(packing: Packing, order: int, values: Tensor, eps: Tensor) -> Te
 def _run(values: Tensor, eps: Tensor, sizes: Tensor, order: int) -> tuple[Tensor, Tensor]:
     """It returns the scales too: a gradient that reads only outputs can be differentiated again."""
     kernel = choose("scores", values, order, values.size(1))
-    return kernel.run(Layout.of(sizes, values.device), order, values, eps)
+    layout = Layout.of(sizes, values.device)
+    layout.check_rows(values, order)
+    return kernel.run(layout, order, values, eps)
 
 
 def _shape(values: Tensor, eps: Tensor, sizes: Tensor, order: int) -> tuple[Tensor, Tensor]:
@@ -33,7 +35,8 @@ def _gradient(needs: Any, grads: Sequence[Tensor | None], *kept: Any) -> list[Te
     (grad, grad_scales), (scores, scales, sizes, order) = grads, kept
     parts = [] if grad is None else [_scores_gradient(scores, scales, grad, sizes, order)]
     if grad_scales is not None:
-        packing = Packing(sizes, scores.device, *[scores] * order)  # It reads only the last.
+        # The scores are the extent of their order. The lower extents are not read.
+        packing = Packing(sizes, scores.device, *[scores] * order)
         terms = packing.graph_size(0).clamp(min=1).pow(order).unsqueeze(1)
         stretch = grad_scales * scales.square() / terms
         parts.append(-scores * contract(f"->{ascii_letters[:order]}", packing, [stretch]))

@@ -42,10 +42,10 @@ def price_outer(pricer: Pricer, orders: tuple[int, ...], out_order: int, channel
             results + pricer.size(len(output), width),
             copies + joined * bool(inputs[1:]),
         )
-        one = price_contraction(pricer, equation, width)
+        one = price_contraction(pricer, equation, [width] * len(inputs))
         largest += Usage(scratch=one.scratch + joined, tables=one.tables)
     forms = pricer.forms(plan.pool, plan.pool.max_rank, channels)
-    # The projection prices the forms that it saves.
+    # In training, one copy of the forms is in the price of the projection, which keeps it.
     besides = max(forms if pricer.grad else 2 * forms, largest.scratch)
     work = channels * sum(count * rows(order) for order, count in plan.passes.items())
     step = (

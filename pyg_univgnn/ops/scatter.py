@@ -41,7 +41,7 @@ def admit_tensor(graphs: Graphs, order: int, channels: int, like: Tensor, joined
 
 @priced
 def price_dense(pricer: Pricer, order: int, joined: bool, channels: int) -> Usage:
-    """Perhaps in parts that are ``joined``."""
+    """A ``joined`` tensor is built in two parts, the edges and ``x``, and then copied into one."""
     size = pricer.size(order, channels)
     step = pricer.step((1 + joined) * size, size, size, pricer.census.rows(order) * channels)
     return step + pricer.layout(max(order - 1, 1))

@@ -7,15 +7,15 @@ from typing import Any
 from torch import Tensor
 from torch.nn.functional import pad
 
-from pyg_univgnn.algebra.plan import HiddenPlan, plan_hidden
+from pyg_univgnn.algebra.plan import HiddenPlan, max_steps, plan_hidden
 from pyg_univgnn.algebra.pricing import INDEX_BYTES, Pricer, Usage
-from pyg_univgnn.backends.activation import Activation, from_key, key_of
 from pyg_univgnn.backends.reference import walks
 from pyg_univgnn.data.graphs import Edges
 from pyg_univgnn.data.tables import shared
 from pyg_univgnn.data.walks import Walks
 from pyg_univgnn.ops.routes import num_forms
 from pyg_univgnn.ops.twins import define_streamed
+from pyg_univgnn.pointwise import Activation, from_key, key_of
 
 ENTRIES_PER_WALK = 20
 """A walk is gathered and scattered, which takes about as long as this many streamed entries."""
@@ -31,7 +31,7 @@ def sum_over_walks(
 
 def price_walks(pricer: Pricer, plan: HiddenPlan, channels: int) -> Usage:
     """One chunk at a time, beside the first one's tables, which are kept."""
-    steps = walks.max_steps(plan.order)
+    steps = max_steps(plan.order)
     count, size = pricer.count_walks(steps), max(pricer.census.rows(2), walks.MIN_CHUNK)
     first, later = min(count, size), min(max(count - size, 0), size)
     read = comb(plan.order, plan.in_rank)  # The pieces of a walk that repeats no node.
@@ -64,7 +64,7 @@ def _shape(pieces: Tensor, *others: Any) -> Tensor:
     *_, rows, order, _ = others
     plan = plan_hidden(2, order, 1)
     channels = pieces.size(1) // num_forms(plan.broadcast, plan.in_rank)
-    return pieces.new_empty(rows, walks.max_steps(order) * channels)
+    return pieces.new_empty(rows, max_steps(order) * channels)
 
 
 _sums = define_streamed(

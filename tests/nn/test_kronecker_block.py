@@ -1,12 +1,15 @@
 """The public block, alone."""
 
+from functools import partial
+
 import deep_twins
 import pytest
 import torch
-from helpers import assert_same_values_and_gradients, random_dense, randomise
+from helpers import assert_same_values_and_gradients, call, random_batch, random_dense, randomise
+from torch.utils.checkpoint import checkpoint
 
 from pyg_univgnn import GraphTensor, set_limits
-from pyg_univgnn.nn import KroneckerBlock
+from pyg_univgnn.nn import KroneckerBlock, KroneckerGNN
 
 
 @pytest.mark.parametrize("order", [3, 4])
@@ -39,3 +42,12 @@ def test_refuses_what_it_cannot_take():
         ]:
             with pytest.raises(error, match=message):
                 run()
+
+
+def test_a_model_trains_through_reentrant_checkpoints_of_its_blocks():
+    model, data = randomise(KroneckerGNN(3, 4, 2, edge_dim=2)), random_batch([4, 3])
+    expected = torch.autograd.grad(call(model, data).sum(), list(model.parameters()))
+    for block in model.blocks:
+        block.forward = partial(checkpoint, block.forward, use_reentrant=True)
+    call(model, data).sum().backward()
+    torch.testing.assert_close([weight.grad for weight in model.parameters()], list(expected))

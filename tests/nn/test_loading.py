@@ -9,6 +9,8 @@ from saved_weights import construct as construct_saved
 from subjects import build, construct, every_kind, run
 from torch.testing import assert_close
 
+from pyg_univgnn.nn import PPGN
+
 
 def saved_deep_model(version):
     saved = torch.load(FOLDER / f"{version}.pt", weights_only=True)
@@ -111,3 +113,11 @@ def test_a_lazy_module_keeps_whatever_part_was_loaded(kind, in_channels, edge_di
             lazy.load_state_dict({each: weights[each] for each in part}, strict=False)
             run(lazy, data)
             assert all(torch.equal(lazy.get_parameter(each), weights[each]) for each in part), name
+
+
+def test_biases_that_a_lazy_ppgn_does_not_load_are_zero():
+    weights = {k: v for k, v in PPGN(3, 64, 1, edge_dim=2).state_dict().items() if "bias" not in k}
+    torch.full((64,), torch.nan)  # What fresh memory would then hold.
+    model = PPGN(-1, 64, 1, edge_dim=-1)
+    model.load_state_dict(weights, strict=False)
+    assert not any(value.any() for name, value in model.state_dict().items() if "bias" in name)

@@ -158,3 +158,11 @@ def test_memory_grows_with_the_square_of_the_size(order, n):
 def test_second_derivatives(order):
     layer = randomise(UniversalLayer(1, 2, 1, order=order, out_order=1))
     assert_second_derivatives(layer, GraphTensor.from_list(random_dense([2, 3], 2, 1)))
+
+
+def test_a_backward_hook_on_the_activation_is_obeyed():
+    layer = UniversalLayer(1, 2, 1, order=3, act="tanh")
+    layer.act.register_full_backward_hook(lambda _, grads, __: (0 * grads[0],))
+    layer(GraphTensor.from_list([torch.randn(4, 4, 1)])).values.backward()
+    assert layer.project["3"].weight.grad.any()
+    assert not layer.lift["3"].weight.grad.any()

@@ -1,6 +1,7 @@
 """``einsum`` against ``torch.einsum`` on each graph."""
 
 import random
+from string import ascii_letters
 
 import pytest
 import torch
@@ -99,8 +100,24 @@ def test_operands_of_order_2_take_quadratic_memory(equation, monkeypatch):
     assert_quadratic_memory(run, 10)
 
 
-def test_a_chain_that_ends_in_a_vector_takes_quadratic_work():
-    assert max(step.indices for step in plan_einsum("ij,jk,kl,l->i").steps) == 2
+@pytest.mark.parametrize(("equation", "power"), [("ij,jk,kl,l->i", 2), ("mki,jmi,j,k->", 3)])
+def test_vectors_are_absorbed_before_anything_grows(equation, power):
+    assert max(step.indices for step in plan_einsum(equation).steps) == power
+
+
+def test_one_channel_is_not_copied_to_weight_a_sum():
+    a = GraphTensor.from_list([torch.rand(200, 200, 1)])
+    x = GraphTensor.from_set(torch.randn(200, 256, requires_grad=True))
+    with set_limits(memory=1e7), OperationLog() as log:
+        (out := (a @ x).values).sum().backward()
+    assert log.largest <= x.values.numel()
+    assert_close(out, a.to_list()[0][..., 0] @ x.values, rtol=1e-4, atol=1e-4)
+
+
+def test_a_mean_over_many_letters_does_not_overflow():
+    x = GraphTensor.from_set(torch.ones(200))
+    letters = ",".join(ascii_letters[:40])
+    assert einsum(f"{letters}->", *[x] * 40, aggr="mean").values.item() == pytest.approx(1)
 
 
 def test_spaces_and_an_implicit_output_are_as_in_torch():

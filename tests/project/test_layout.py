@@ -6,7 +6,7 @@ from pathlib import Path
 import pyg_univgnn
 
 ROOT = Path(pyg_univgnn.__file__).parent
-LAYERS = ["algebra", "data", "backends", "ops", "tensor", "functional", "nn"]
+LAYERS = ["algebra", "data", "pointwise", "backends", "ops", "tensor", "functional", "nn"]
 
 
 def imports():
@@ -21,6 +21,11 @@ def test_each_folder_imports_only_those_before_it():
     inside = [(source, target) for source, target in imports() if source[0] in LAYERS]
     assert len(inside) > 100
     assert [pair for pair in inside if LAYERS.index(pair[1][0]) > LAYERS.index(pair[0][0])] == []
+
+
+def test_layers_reach_the_back_ends_only_through_operators():
+    users = {source[0] for source, target in imports() if target[0] == "backends"}
+    assert users == {"backends", "ops"}
 
 
 def test_nothing_outside_the_back_ends_names_a_faster_one():

@@ -1,14 +1,18 @@
 """``torch.compile`` gives the eager result, and keeps its code when the sizes change."""
 
+import gc
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
 import traced
 from helpers import random_batch
 from torch._dynamo.testing import CompileCounterWithBackend
+from torch.autograd import forward_ad
 from torch.testing import assert_close
 from torch_geometric.nn import DirGNNConv, global_add_pool
+from torch_geometric.utils import to_torch_csr_tensor
 from traced import MODULES, arguments, assert_same, every_module, needs_compiler, quiet
 
 from pyg_univgnn import GraphTensor, einsum, set_limits
@@ -104,7 +108,7 @@ def test_new_sizes_are_not_compiled_again(build, dynamic):
 @pytest.mark.skipif(not shutil.which("g++"), reason="torch needs a C++ compiler")
 def test_the_default_compiler_gives_the_eager_result():
     module = Convs()
-    compiled = torch.compile(module, dynamic=True)
+    compiled = torch.compile(module, dynamic=True, fullgraph=not needs_compiler.args[0])
     for sizes in BATCHES[:3]:
         data = random_batch(sizes)
         assert_close(step(compiled, data), step(module, data), rtol=1e-4, atol=1e-4)
@@ -174,3 +178,54 @@ def test_each_activation_gets_its_own_code():
 def test_a_lazy_module_settles_under_the_compiler():
     module, given = KroneckerGNN(-1, 4, 1, edge_dim=-1), arguments([4, 6])
     assert_close(torch.compile(module, backend="aot_eager")(**given), module(**given))
+
+
+def test_forward_mode_inside_compiled_code_is_never_zero():
+    a = GraphTensor.from_list([torch.randn(3, 3, 2)])
+
+    def tangent(rows):
+        with forward_ad.dual_level():
+            x = a.with_values(forward_ad.make_dual(rows, rows))
+            return forward_ad.unpack_dual((einsum("ij->ji", x) + x).values).tangent
+
+    with pytest.raises(NotImplementedError, match="no forward-mode"):
+        torch.compile(tangent, backend="aot_eager")(a.values)
+
+
+@pytest.mark.filterwarnings("ignore:Sparse")
+def test_code_that_ran_around_eager_layers_still_compiles():
+    class Sine(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, z):
+            ctx.save_for_backward(z)
+            return z.sin()
+
+        @staticmethod
+        def backward(ctx, grad):
+            return grad * ctx.saved_tensors[0].cos()
+
+    module, data = (
+        UniversalGNN(3, 2, 1, order=3, level="graph", act=Sine.apply),
+        random_batch([4, 3]),
+    )
+    adj_t = to_torch_csr_tensor(data.edge_index.flip(0), size=7)
+
+    def function(x):
+        return module(x, adj_t, batch=data.batch).squeeze()
+
+    compiled, x = torch.compile(function, backend="aot_eager"), data.x.float().requires_grad_()
+    for _ in range(2):
+        assert_close(*(torch.autograd.grad(each(x).sum(), x) for each in (compiled, function)))
+        gc.collect()
+
+
+def test_another_thread_runs_eagerly_during_a_compilation():
+    module, given, results = MODULES["gelu"](), arguments([4, 6]), []
+
+    def backend(graph, _):
+        with ThreadPoolExecutor(1) as pool:
+            results.append(pool.submit(lambda: module(**given)).result())
+        return graph
+
+    torch.compile(lambda x: x.sin(), backend=backend)(torch.ones(2))
+    assert_close(results, [module(**given)])

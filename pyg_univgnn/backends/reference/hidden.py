@@ -9,11 +9,11 @@ from torch import Tensor
 from pyg_univgnn.algebra.plan import HiddenPlan
 from pyg_univgnn.algebra.pooling import Pooling, Route
 from pyg_univgnn.algebra.pricing import Pricer
-from pyg_univgnn.backends.activation import Activation, from_key, with_gradient
 from pyg_univgnn.backends.reference.maxima import lowest_tie
 from pyg_univgnn.backends.reference.routes import average, follow
 from pyg_univgnn.backends.reference.tiles import Blocks, Tile, diagonal, largest_tile, tiles
 from pyg_univgnn.data.layout import Layout
+from pyg_univgnn.pointwise import Activation, from_key, with_gradient
 
 
 def run(

@@ -13,11 +13,11 @@ from pyg_univgnn.data.layout import Layout
 from pyg_univgnn.data.tables import table
 
 
-def sum_bags(values: Tensor, rows: Tensor, starts: Tensor) -> Tensor:
+def sum_bags(values: Tensor, rows: Tensor, starts: Tensor, weights: Tensor | None = None) -> Tensor:
     """Cut ``rows`` at ``starts``, and add up the ``values`` of each part."""
     # With a gradient, or with strides, embedding_bag takes a slower path.
     values = values.detach() if values.requires_grad else values
-    return torch.embedding_bag(values.contiguous(), rows, starts)[0]
+    return torch.embedding_bag(values.contiguous(), rows, starts, per_sample_weights=weights)[0]
 
 
 def sum_last(layout: Layout, values: Tensor, order: int, to_order: int) -> Tensor:
@@ -33,11 +33,25 @@ def sum_last(layout: Layout, values: Tensor, order: int, to_order: int) -> Tenso
 
 def contract(step: Contraction, layout: Layout, operands: Sequence[Tensor]) -> Tensor:
     """Multiply entry by entry, then sum the last axes."""
+    if (narrow := weighting(step, [each.size(1) for each in operands])) is not None:
+        weights = _arrange(
+            layout, operands[narrow].detach(), step.operands[narrow].axes, step.indices
+        )
+        rows = layout.select(step.indices, step.operands[1 - narrow].axes)
+        starts = layout.fibre_start(step.indices - 1)
+        sums = sum_bags(operands[1 - narrow], rows, starts, weights.flatten())
+        return sum_last(layout, sums, step.indices - 1, step.rank)
     factors = (
         _arrange(layout, values, each.axes, step.indices)
         for values, each in zip(operands, step.operands, strict=True)
     )
     return sum_last(layout, reduce(torch.mul, factors), step.indices, step.rank)
+
+
+def weighting(step: Contraction, widths: Sequence[int]) -> int | None:
+    """The operand of one channel that weights a sum of the other, so that no product is formed."""
+    sums_a_pair = len(widths) == 2 and step.rank < step.indices
+    return widths.index(1) if sums_a_pair and min(widths) == 1 < max(widths) else None
 
 
 def expand(layout: Layout, values: Tensor, axes: Axes, pattern: Partition) -> Tensor:

@@ -7,11 +7,11 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from pyg_univgnn.algebra.plan import HiddenPlan
-from pyg_univgnn.backends.activation import Activation, with_gradient
+from pyg_univgnn.algebra.plan import HiddenPlan, max_steps
 from pyg_univgnn.backends.reference.rows import sum_bags
 from pyg_univgnn.data.tables import table
 from pyg_univgnn.data.walks import Walks
+from pyg_univgnn.pointwise import Activation, with_gradient
 
 MIN_CHUNK = 2**15
 """Walks evaluated at once. Chunks grow with the batch's node pairs, so that memory stays n²."""
@@ -26,10 +26,6 @@ class _Chunk(NamedTuple):
     edges: Tensor
     """``[max_steps, M]``. Shorter walks are filled up with a last id, whose weight is 1."""
     targets: Tensor
-
-
-def max_steps(order: int) -> int:
-    return max(order - 1, 1)
 
 
 def run(plan: HiddenPlan, walks: Walks, act: Activation, pieces: Tensor, weight: Tensor) -> Tensor:

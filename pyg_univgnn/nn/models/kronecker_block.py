@@ -1,7 +1,8 @@
 """The residual block of ``KroneckerGNN``."""
 
+import operator
 from functools import partial
-from typing import cast
+from typing import Any
 
 from torch import Tensor
 from torch.nn import Linear, Module, ModuleDict, ModuleList
@@ -9,7 +10,7 @@ from torch.nn.functional import dropout, layer_norm
 
 from pyg_univgnn.algebra.equation import CLIQUES
 from pyg_univgnn.algebra.options import check_count, check_dropout
-from pyg_univgnn.backends.activation import Activation, stock_name
+from pyg_univgnn.data.graphs import Graphs
 from pyg_univgnn.data.precision import widen
 from pyg_univgnn.data.tracing import traceable
 from pyg_univgnn.functional import graph_norm, update_diagonal
@@ -17,6 +18,7 @@ from pyg_univgnn.nn.activation import find_activation
 from pyg_univgnn.nn.tensor_layer import TensorLayer
 from pyg_univgnn.nn.weights import reset_descendants
 from pyg_univgnn.ops.admission import Price
+from pyg_univgnn.pointwise import Activation, stock_name
 from pyg_univgnn.tensor import GraphTensor, einsum
 
 EPS = 0.02
@@ -50,6 +52,7 @@ class KroneckerBlock(TensorLayer):
     """
 
     in_order = out_order = 2
+    _width_option = "channels"
 
     def __init__(
         self, channels: int, *, order: int = 3, dropout: float = 0.0, act: str | Activation = "relu"
@@ -60,7 +63,7 @@ class KroneckerBlock(TensorLayer):
         if order not in (3, 4):
             raise ValueError(f"order is {order}, expected 3 or 4; UniversalGNN takes any order")
         # Each further node multiplies a channel's work by n, so larger cliques get fewer.
-        widths = {k: -(-channels // 4 ** (k - 3)) for k in range(3, order + 1)}
+        self._widths = widths = {k: -(-channels // 4 ** (k - 3)) for k in range(3, order + 1)}
         self.factors = ModuleDict(
             {
                 str(k): ModuleList(Linear(channels, width) for _ in CLIQUES[k].split(","))
@@ -75,7 +78,7 @@ class KroneckerBlock(TensorLayer):
 
     @property
     def in_channels(self) -> int:
-        return self.lin_out.out_features
+        return self._cliques[0][1]
 
     out_channels = in_channels
 
@@ -83,7 +86,14 @@ class KroneckerBlock(TensorLayer):
         reset_descendants(self)
 
     @traceable
-    def forward(self, x: GraphTensor, eps: float = EPS) -> GraphTensor:
+    def forward(self, x: Any, _graphs: Graphs | None = None, eps: float = EPS) -> Any:
+        """``x`` is a ``GraphTensor``, and so is the result."""
+        if _graphs is None:
+            return self._update(x, eps)
+        # KroneckerGNN passes plain rows, which backward hooks and reentrant checkpoints can follow.
+        return self._update(GraphTensor(2, x, _graphs), eps).values
+
+    def _update(self, x: GraphTensor, eps: float) -> GraphTensor:
         z = graph_norm(self._admit(x), eps)
         hidden = z.apply(self.lin_pair)
         for k, _ in self._cliques:
@@ -109,16 +119,14 @@ class KroneckerBlock(TensorLayer):
     @property
     def _cliques(self) -> tuple[tuple[int, int], ...]:
         """The nodes and the channels of each product."""
-        return tuple(
-            (int(k), cast(Linear, linear).in_features) for k, linear in self.lin_products.items()
-        )
+        return tuple((k, operator.index(width)) for k, width in self._widths.items())
 
     def _name(self) -> str:
         return f"{type(self).__name__}({self.in_channels}, order={self._cliques[-1][0]})"
 
     @property
     def _like(self) -> Tensor:
-        return self.lin_out.bias
+        return self.lin_out.weight
 
     def _price(self) -> Price:
         price = "kronecker_block", self.in_channels, self._cliques, stock_name(self.act)

@@ -9,7 +9,6 @@ from torch.nn import Linear, ModuleList
 from torch.nn.functional import dropout
 
 from pyg_univgnn.algebra.options import check_count, check_dropout
-from pyg_univgnn.backends.activation import Activation
 from pyg_univgnn.data.pyg_arguments import SparseBatch
 from pyg_univgnn.functional import cat
 from pyg_univgnn.nn.activation import find_activation
@@ -18,6 +17,7 @@ from pyg_univgnn.nn.models.kronecker_block import EPS, KroneckerBlock
 from pyg_univgnn.nn.models.pair_embedding import PairEmbedding
 from pyg_univgnn.nn.models.stack import StackedModel
 from pyg_univgnn.ops.admission import Price
+from pyg_univgnn.pointwise import Activation
 from pyg_univgnn.tensor import GraphTensor, einsum
 
 UNSAVED_EPS = 1e-5
@@ -98,8 +98,8 @@ class KroneckerGNN(StackedModel):
     def _pairs(self, inputs: SparseBatch) -> GraphTensor:
         pairs = self.embedding(inputs)
         for block in self.blocks:
-            pairs = block(pairs, self._eps)
-        return pairs
+            pairs = block(pairs, inputs.graphs, self._eps)
+        return GraphTensor(2, pairs, inputs.graphs)
 
     def _pool(self, pairs: GraphTensor, out_order: int) -> GraphTensor:
         nodes = _at_nodes(pairs).apply(cast(Linear, self.lin_nodes)).apply(self.act)

@@ -13,7 +13,7 @@ from torch_geometric.utils import get_embeddings
 from pyg_univgnn.algebra.options import check_choice
 from pyg_univgnn.data.pyg_arguments import SparseBatch
 from pyg_univgnn.data.signals import split_signals
-from pyg_univgnn.data.tracing import traceable
+from pyg_univgnn.data.tracing import reading, traceable
 from pyg_univgnn.nn.pyg_module import Features, PyGModule
 from pyg_univgnn.ops.admission import Price
 from pyg_univgnn.ops.scatter import densify
@@ -46,7 +46,7 @@ class Model(PyGModule):
         batch: Tensor | None = None,
         batch_size: int | None = None,
     ) -> Tensor | GraphTensor:
-        inputs = self._read(x, edge_index, edge_weight, edge_attr, batch, batch_size)
+        inputs = reading(self._read)(x, edge_index, edge_weight, edge_attr, batch, batch_size)
         for hook in (self._node_hooks or {}).values():
             hook(self, (x, edge_index), split_signals(self._node_states(inputs), inputs.signals))
         if self.level != "pair":

@@ -3,6 +3,7 @@
 from math import sqrt
 
 import torch
+from torch import Tensor
 from torch.nn.functional import pad
 from torch_geometric.nn import Linear
 
@@ -10,7 +11,6 @@ from pyg_univgnn.algebra.options import LAZY
 from pyg_univgnn.data.precision import widen
 from pyg_univgnn.data.pyg_arguments import SparseBatch
 from pyg_univgnn.ops.scatter import scatter
-from pyg_univgnn.tensor import GraphTensor
 
 
 class PairEmbedding(torch.nn.Module):
@@ -24,12 +24,12 @@ class PairEmbedding(torch.nn.Module):
         self.nodes = _Features(in_channels, channels, variance=1)
         self.edges = _Features(edge_dim, 2 * channels, variance=0.5)
 
-    def forward(self, inputs: SparseBatch) -> GraphTensor:
+    def forward(self, inputs: SparseBatch) -> Tensor:
         graphs, edges = inputs.graphs, inputs.edges
         nodes = self.nodes(pad(graphs.pack(inputs.x, 1), (1, 0), value=1))
         values = widen(torch.cat([nodes, *self.edges(inputs.edge_features()).chunk(2, dim=1)]))
         rows = torch.cat([graphs.select(1, (0, 0)), edges.rows(), graphs.rows(edges.index.flip(0))])
-        return GraphTensor(2, scatter(graphs, 2, rows, values).to(inputs.x.dtype), graphs)
+        return scatter(graphs, 2, rows, values).to(inputs.x.dtype)
 
 
 class _Features(Linear):  # type: ignore[misc]

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 from torch import Tensor
 
-from pyg_univgnn.backends.activation import Activation
 from pyg_univgnn.data.pyg_arguments import SparseBatch
 from pyg_univgnn.nn.lazy import Reader
 from pyg_univgnn.nn.models.model import Model
 from pyg_univgnn.nn.universal_layer import UniversalLayer
 from pyg_univgnn.ops.admission import Price
+from pyg_univgnn.pointwise import Activation
 
 
 class UniversalGNN(Model):

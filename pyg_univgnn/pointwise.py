@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from pyg_univgnn.data.tracing import is_traced
+from pyg_univgnn.data.tracing import is_exporting, is_traced
 
 Activation = Callable[[Tensor], Tensor]
 
@@ -37,13 +37,19 @@ class _Key(str):
     act: Activation
 
 
-_live: WeakValueDictionary[str, _Key] = WeakValueDictionary()
-_in_traced_code: set[str] = set()
+_live: WeakValueDictionary[str, Activation] = WeakValueDictionary()
+_pinned: dict[str, Activation] = {}
+"""Those that traced code names, which can hold only the string, or that take no weak reference."""
 
 
 def stock_name(act: Activation) -> str:
     """Empty for any other function. A subclass or a hook may compute something else."""
-    if isinstance(act, torch.nn.Module) and (act._forward_hooks or act._forward_pre_hooks):
+    if isinstance(act, torch.nn.Module) and (
+        act._forward_hooks
+        or act._forward_pre_hooks
+        or act._backward_hooks
+        or act._backward_pre_hooks
+    ):
         return ""
     if isinstance(act, OnCopy):
         return stock_name(act.act)
@@ -55,13 +61,15 @@ def stock_name(act: Activation) -> str:
 
 def key_of(act: Activation) -> str:
     # Reading the id here makes the compiler check that later calls have the same function.
-    return stock_name(act) or _register(act, id(act))
+    return stock_name(act) or _register(act, id(act), is_traced())
 
 
 def from_key(key: str) -> Activation:
     if key in _STOCK:
         return _STOCK[key][0]
-    return _live[key].act if key.startswith("#") else pickle.loads(bytes.fromhex(key))
+    if key.startswith("#"):
+        return _pinned[key] if key in _pinned else _live[key]
+    return pickle.loads(bytes.fromhex(key))
 
 
 def with_gradient(act: Activation, inputs: Tensor) -> tuple[Tensor, Activation]:
@@ -75,8 +83,8 @@ def with_gradient(act: Activation, inputs: Tensor) -> tuple[Tensor, Activation]:
 
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
-def _register(act: Activation, identity: int) -> str:
-    if getattr(torch.compiler, "is_exporting", bool)():  # Since torch 2.7.
+def _register(act: Activation, identity: int, traced: bool) -> str:
+    if traced and is_exporting():
         try:
             return pickle.dumps(act).hex()
         except (pickle.PicklingError, AttributeError) as error:
@@ -86,7 +94,6 @@ def _register(act: Activation, identity: int) -> str:
             ) from None
     key = _Key(f"#{identity}")
     key.act = act
-    key = _live.setdefault(str(key), key)
-    if is_traced():
-        _in_traced_code.add(key)
-    return str(key) if is_traced() else key
+    weak = not traced and type(act).__weakrefoffset__
+    (_live if weak else _pinned)[str(key)] = act
+    return str(key) if traced else key
