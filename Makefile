@@ -16,8 +16,9 @@ demo: $(INSTALLED)
 figure3: $(INSTALLED)
 	$(BIN)/python examples/figure3.py $(ARGS)
 
+# A core for each process. The tests of threads ask for their own.
 test: $(INSTALLED)
-	$(BIN)/python -m pytest --numprocesses 2
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 2 --dist worksteal
 
 test-scatter: $(SCATTER)/.scatter
 	$(SCATTER)/bin/python -c "import torch_scatter"

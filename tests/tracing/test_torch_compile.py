@@ -106,7 +106,9 @@ def test_new_sizes_are_not_compiled_again(build, dynamic):
 
 
 @pytest.mark.skipif(not shutil.which("g++"), reason="torch needs a C++ compiler")
-def test_the_default_compiler_gives_the_eager_result():
+def test_the_default_compiler_gives_the_eager_result(monkeypatch):
+    # Or torch builds and runs a program for each vector unit that the CPU says it has.
+    monkeypatch.setattr("torch._inductor.config.cpp.vec_isa_ok", True)
     module = Convs()
     compiled = torch.compile(module, dynamic=True, fullgraph=not needs_compiler.args[0])
     for sizes in BATCHES[:3]:
