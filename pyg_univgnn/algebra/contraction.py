@@ -72,14 +72,18 @@ class ProductPlan:
     """The ``source`` of each form."""
 
     def calls(self, num_factors: int) -> tuple[tuple[str, Axes, tuple[Axes, ...]], ...]:
-        """Steps with one equation run together: it, their places, and each operand's sources."""
+        """Steps with one equation run together: it, their places, and each operand's sources.
+
+        That copies their operands side by side, so a step that shrinks a matrix runs alone.
+        """
         depths, groups = [0] * num_factors, defaultdict(list)
         for place, step in enumerate(self.steps, start=num_factors):
             sources = [each.source for each in step.operands]
             depths.append(1 + max(depths[source] for source in sources))
-            groups[depths[place], str(step.equation)].append((place, *sources))
+            alone = max(len(each.axes) for each in step.operands) > max(step.rank, 1)
+            groups[depths[place], str(step.equation), place * alone].append((place, *sources))
         columns = {key: tuple(zip(*groups[key], strict=True)) for key in sorted(groups)}
-        return tuple((equation, own[0], own[1:]) for (_, equation), own in columns.items())
+        return tuple((equation, own[0], own[1:]) for (_, equation, _), own in columns.items())
 
     @cached_property
     def passes(self) -> Counter[int]:

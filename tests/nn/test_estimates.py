@@ -130,3 +130,13 @@ def test_training_only_the_readout_keeps_no_pairs(model, head, level):
         with pytest.raises(ValueError, match="set_limits"):
             prepare(module, [150], True)[0]()
     assert 1 <= estimate / allocated.peak <= 2.5
+
+
+@pytest.mark.parametrize("out_order", [0, 1])
+def test_a_pooled_product_holds_few_copies_of_its_factors(out_order, monkeypatch):
+    monkeypatch.setattr(memory, "LARGE", float("inf"))
+    step, _ = prepare(KroneckerLayer(2, 16, 2, out_order=out_order), [100], grad=False)
+    with LiveBytes() as allocated:
+        step()
+    factor = 100 * 100 * 16 * 4
+    assert 2 * factor < allocated.peak < 8 * factor
