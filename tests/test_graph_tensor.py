@@ -1,5 +1,4 @@
 import pickle
-from contextlib import nullcontext
 
 import pytest
 import torch
@@ -146,9 +145,7 @@ def test_tables_built_for_inference_serve_training():
 
 def test_torch_func_leaves_nothing_behind():
     x, edge_index = torch.randn(11, 2), torch.tensor([[0], [1]])
-    # The oldest torch cannot read sizes under a transform. Its failure must leave nothing either.
-    with pytest.raises(RuntimeError) if torch.__version__ < "2.5" else nullcontext():
-        torch.func.grad(lambda x: GraphTensor.from_pyg(x, edge_index).values.sum())(x)
+    torch.func.grad(lambda x: GraphTensor.from_pyg(x, edge_index).values.sum())(x)
     later = GraphTensor.from_pyg(x, edge_index)
     assert_close(pickle.loads(pickle.dumps(later)).to_list(), later.to_list())
 

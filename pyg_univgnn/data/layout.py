@@ -8,6 +8,7 @@ from torch import Tensor
 
 from pyg_univgnn.algebra.cost import Census
 from pyg_univgnn.data.tables import TableOwner, shared, table
+from pyg_univgnn.data.tracing import integers
 
 
 class Layout(TableOwner):
@@ -21,7 +22,7 @@ class Layout(TableOwner):
     def __init__(self, sizes: Tensor, device: torch.device) -> None:
         super().__init__()
         self.sizes, self.device = sizes.to(device), device.type
-        self.census = Census(Counter(sizes.tolist()).items())
+        self.census = Census(Counter(integers(sizes)).items())
         self.groups = self.census.groups
 
     @classmethod

@@ -28,6 +28,11 @@ def is_symbolic() -> bool:
     return torch.compiler.is_dynamo_compiling() or is_exporting()
 
 
+def integers(vector: torch.Tensor) -> list[int]:
+    """Under ``torch.func``, the oldest torch has no ``tolist``."""
+    return list(map(int, vector)) if is_traced() else vector.tolist()
+
+
 def reading(function: Function) -> Function:
     """Wrap the call of a function that returns sizes which depend on data.
 

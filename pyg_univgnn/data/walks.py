@@ -6,6 +6,7 @@ from torch.nn.functional import pad
 
 from pyg_univgnn.data.layout import Layout
 from pyg_univgnn.data.tables import TableOwner, table
+from pyg_univgnn.data.tracing import integers
 
 
 class Walks(TableOwner):
@@ -29,7 +30,7 @@ class Walks(TableOwner):
 
     @table
     def counts(self, max_steps: int) -> tuple[int, ...]:
-        return tuple(torch.stack([self.starts(1 + t)[-1] for t in range(max_steps)]).tolist())
+        return tuple(integers(torch.stack([self.starts(1 + t)[-1] for t in range(max_steps)])))
 
     def list(self, steps: int, start: int, stop: int) -> tuple[Tensor, Tensor]:
         """The nodes ``[steps + 1, M]`` and edge ids ``[steps, M]`` of a range of walks."""
