@@ -97,10 +97,10 @@ def test_interrupted_classification_ends_with_the_same_weights(classify, monkeyp
 
 
 def test_large_graph_is_classified_through_subgraphs():
-    options = "--nodes 3600 --roots 200 --max-nodes 20 --width 16 --budget 5000"
+    options = "--nodes 3600 --roots 200 --max-nodes 20 --width 16 --budget 5000 --epochs 12"
     report = run("large_graph.py", *options.split())
     assert score(report, "commonest class") < 45
-    assert score(report, "UniversalConv") > 75
+    assert score(report, "UniversalConv") > 85
 
 
 @pytest.mark.parametrize(
