@@ -11,7 +11,7 @@ from pyg_univgnn.data.precision import widen
 from pyg_univgnn.data.tracing import is_traced, traceable
 from pyg_univgnn.ops.maxima import split_maxima
 from pyg_univgnn.ops.norm import standardise
-from pyg_univgnn.tensor import GraphTensor, check_alike, check_operands
+from pyg_univgnn.tensor import GraphTensor, check_alike, check_operands, einsum
 
 
 def cat(tensors: Sequence[GraphTensor]) -> GraphTensor:
@@ -21,8 +21,8 @@ def cat(tensors: Sequence[GraphTensor]) -> GraphTensor:
     >>> cat([a, a @ a])
     GraphTensor(order=2, graphs=1, nodes=3, channels=8)
     """
-    check_alike(tensors)
-    return tensors[0].with_values(torch.cat([each.values for each in tensors], dim=1))
+    support, values = check_alike(tensors), torch.cat([each.values for each in tensors], dim=1)
+    return GraphTensor(tensors[0].order, values, tensors[0]._graphs, support)
 
 
 @traceable
@@ -30,6 +30,7 @@ def graph_norm(x: GraphTensor, eps: float = 1e-5, *, summed: int = 0) -> GraphTe
     """``(x - mean) / sqrt(variance + eps)``, over the entries of each graph in each channel.
 
     ``x`` is first divided by ``sqrt(n ** summed)``, as suits an einsum that summed so many letters.
+    Of local pairs, only the stored entries count, and n is the mean number of them in a row.
 
     >>> graph_norm(GraphTensor.from_set(torch.tensor([1.0, 5.0]))).values.flatten()
     tensor([-1.0000,  1.0000])
@@ -38,11 +39,13 @@ def graph_norm(x: GraphTensor, eps: float = 1e-5, *, summed: int = 0) -> GraphTe
     if isinstance(eps, Tensor) or not eps >= 0:
         raise ValueError(f"eps is {eps!r}, expected a number of at least 0")
     summed = check_count("summed", summed)
+    if x._local_pairs is not None:
+        return _local_norm(x.apply(widen), eps, summed).to(x.values.dtype)
     graphs, values = x._graphs, widen(x._packed())
     # Scaling eps instead takes no pass over the values.
     terms = graphs.graph_size(0).clamp(min=1).to(values.dtype).pow(summed).unsqueeze(1)
     scores = standardise(graphs, x.order, values, eps * terms).to(x.values.dtype)
-    return GraphTensor(x.order, graphs.unpack(scores, x.order), graphs)
+    return x.with_values(graphs.unpack(scores, x.order))
 
 
 @traceable
@@ -56,8 +59,8 @@ def update_diagonal(
     overwritten.
     """
     _check_order(x, "update_diagonal")
-    graphs, values = x._graphs, x._packed()
-    diagonal = graphs.select(1, (0,) * x.order)
+    graphs, support, values = x._graphs, x._local_pairs, x._packed()
+    diagonal = graphs.select(1, (0,) * x.order) if support is None else support.diagonal
     update = function(values.index_select(0, diagonal))
     update = check_features("the update", update, diagonal.size(0), "node").to(values.dtype)
     if update.size(1) != 1 and update.size(1) != values.size(1):
@@ -82,8 +85,18 @@ def max_readout(x: GraphTensor, out_order: int) -> GraphTensor:
         raise ValueError(
             f"x has order {x.order} and out_order is {out_order}, expected 2, and 0 or 1"
         )
+    x._check_dense("max_readout")
     maxima = split_maxima(x._graphs, x.values, out_order).to(x.values.dtype)
     return GraphTensor._from_packed(out_order, maxima, x._graphs)
+
+
+def _local_norm(x: GraphTensor, eps: float, summed: int) -> GraphTensor:
+    ones = x.with_values(x.values.new_ones(x.values.size(0), 1))
+    count, nodes = (einsum(each, ones).apply(lambda n: n.clamp(min=1)) for each in ("ij->", "ii->"))
+    centred = x - einsum("->ij", einsum("ij->", x) / count)
+    floor = (count / nodes).apply(lambda length: eps * length**summed)
+    scales = (einsum("ij,ij->", centred, centred) / count + floor).apply(torch.rsqrt)
+    return einsum("ij,->ij", centred, scales)
 
 
 def _check_order(x: GraphTensor, name: str) -> None:

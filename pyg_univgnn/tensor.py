@@ -19,17 +19,18 @@ from pyg_univgnn.data import arguments, hyperedges
 from pyg_univgnn.data.graphs import Graphs, Numbering
 from pyg_univgnn.data.pyg_arguments import check_incidences, check_pyg, check_set
 from pyg_univgnn.data.reading import read_edges, tuples_in
+from pyg_univgnn.data.support import Support
 from pyg_univgnn.data.tracing import is_symbolic, reading, traceable, uncompiled
-from pyg_univgnn.ops.contract import parse
 from pyg_univgnn.ops.einsum import einsum_rows
-from pyg_univgnn.ops.scatter import admit_dense, admit_tensor, densify, scatter
+from pyg_univgnn.ops.equations import parse
+from pyg_univgnn.ops.scatter import admit_dense, admit_tensor, densify, localise, scatter
 
 
 def _entrywise(function: Callable[[Any, Any], Tensor], reflected: bool = False) -> Any:
     def method(self: "GraphTensor", other: Any) -> "GraphTensor":
+        support = self._support
         if isinstance(other, GraphTensor):
-            check_alike([self, other])
-            other = other.values
+            support, other = check_alike([self, other]), other.values
         elif isinstance(other, Tensor) and (other.dim() > 1 or other.is_complex()):
             raise ValueError(
                 f"the tensor is {other.dtype} of shape {list(other.shape)}, expected real numbers "
@@ -40,7 +41,7 @@ def _entrywise(function: Callable[[Any, Any], Tensor], reflected: bool = False) 
         if isinstance(other, Tensor) and other.dim():
             arguments.common_width([self.values.size(1), other.size(-1)])
         values = function(other, self.values) if reflected else function(self.values, other)
-        return GraphTensor(self.order, values, self._graphs)
+        return GraphTensor(self.order, values, self._graphs, support)
 
     return method
 
@@ -53,10 +54,13 @@ class GraphTensor:
     number, a ``[C]`` tensor, or a ``GraphTensor`` of the same order and graphs. ``@`` is the matrix
     product within each graph and channel. One channel broadcasts to any number.
 
+    A *local* tensor, from ``from_pyg(..., hops=r)``, keeps only the pairs within r hops. It is zero
+    elsewhere, and every result on pairs is kept only there.
+
     Attributes:
         order: The number k of node axes.
-        values: ``[sum of n^k, C]``. Rows are the graphs at order 0, and the caller's nodes in the
-            caller's order at order 1. Above that their order is private.
+        values: ``[sum of n^k, C]``. Rows are the graphs at order 0, the caller's nodes at order 1,
+            and in a local tensor the pairs of :meth:`support`. Otherwise their order is private.
 
     >>> path = GraphTensor.from_pyg(None, torch.tensor([[0, 1], [1, 2]]))
     >>> path.to_list()[0].squeeze(-1)
@@ -68,17 +72,29 @@ class GraphTensor:
     order: int
     values: Tensor
     _graphs: Graphs
+    _support: Support | None = None
 
     @property
     @traceable
     def sizes(self) -> Tensor:
         """The number of nodes in each graph, ``[B]``."""
-        return self._graphs.spread(self._graphs.unpack(self._graphs.graph_size(0), 0), 0)
+        return self._graphs.sizes()
 
     @property
     def batch(self) -> Tensor:
         """Each node's graph, ``[N]``."""
         return self._graphs.batch.clone()
+
+    @property
+    def hops(self) -> int | None:
+        """How far the pairs of a local tensor reach, and those made from its nodes and graphs."""
+        return None if self._support is None else self._support.hops
+
+    def support(self) -> tuple[Tensor, Tensor]:
+        """A local tensor's pairs ``[2, P]``, sorted, and the hops ``[P]`` between their nodes."""
+        if self._support is None:
+            raise ValueError("the tensor is dense and keeps all pairs; build it with hops=")
+        return self._support.index.clone(), self._support.distance.clone()
 
     @classmethod
     @traceable
@@ -92,16 +108,20 @@ class GraphTensor:
         *,
         edge_weight: Tensor | None = None,
         num_nodes: int | None = None,
+        hops: int | None = None,
     ) -> "GraphTensor":
         """The order-2 tensor whose entry (i, j) is the edge i -> j. Parallel edges add.
 
         The channels are ``edge_weight`` (1 by default), then ``edge_attr``, then ``x`` on the
-        diagonal.
+        diagonal. With ``hops``, the tensor is local: it keeps the pairs that are at most so many
+        edges apart, in either direction and of any weight.
         """
-        inputs = reading(check_pyg)(
-            cls, x, edge_index, edge_weight, edge_attr, batch, batch_size, num_nodes=num_nodes
-        )
-        return cls(2, densify(admit_dense(inputs)), inputs.graphs)
+        given = x, edge_index, edge_weight, edge_attr, batch, batch_size
+        inputs = reading(check_pyg)(cls, *given, num_nodes=num_nodes, warns=hops is None)
+        if hops is None:
+            return cls(2, densify(admit_dense(inputs)), inputs.graphs)
+        inputs = reading(localise)(inputs, check_count("hops", hops, 1))
+        return cls(2, densify(inputs), inputs.graphs, inputs.support)
 
     @classmethod
     @traceable
@@ -182,7 +202,9 @@ class GraphTensor:
         tuples = reading(read_edges)("index", index, batch, batch_size, num_nodes, remember=False)
         order, graphs = tuples.order, tuples.graphs
         graphs = admit_tensor(graphs, order, values.size(1), values, joined=False)
-        return cls(order, scatter(graphs, order, graphs.rows(tuples.index), values), graphs)
+        return cls(
+            order, scatter(graphs.num_rows(order), graphs.rows(tuples.index), values), graphs
+        )
 
     @classmethod
     @uncompiled
@@ -229,7 +251,7 @@ class GraphTensor:
         if self.order == 0:
             return list(self.values.clone())
         graphs = self._graphs
-        blocks = graphs.layout.blocks(self._packed().contiguous(), self.order)
+        blocks = graphs.layout.blocks(self.to_dense()._packed().contiguous(), self.order)
         tensors = [tensor for block in blocks for tensor in block]
         places = graphs.spread(graphs.unpack(graphs.layout.rows(0), 0), 0)
         return [tensors[place] for place in places.tolist()]
@@ -253,41 +275,56 @@ class GraphTensor:
             return self.values.clone(), mask
         dense = self.values.new_zeros(len(mask), *[largest] * self.order, self.values.size(1))
         slots = graphs.unpack(graphs.layout.position(1), 1)
-        return dense.index_put_(graphs.padded_index(self.order, slots), self._packed()), mask
+        return dense.index_put_(
+            graphs.padded_index(self.order, slots), self.to_dense()._packed()
+        ), mask
+
+    @traceable
+    def to_dense(self) -> "GraphTensor":
+        """A local tensor on all pairs, with zeros where it has none. A dense one is unchanged."""
+        values, graphs = self.values, self._graphs
+        if (support := self._local_pairs) is not None:
+            graphs = admit_tensor(graphs, 2, values.size(1), values, joined=False)
+            values = scatter(graphs.num_rows(2), graphs.rows(support.index), values)
+        return GraphTensor(self.order, values, graphs)
 
     @traceable
     def at(self, index: Tensor) -> Tensor:
-        """The entries ``[M, C]`` at the node ids ``index [k, M]``."""
+        """The entries ``[M, C]`` at the node ids ``index [k, M]``; zero outside a support."""
         if self.order == 0:
             raise ValueError("a tensor of order 0 has no nodes to index; read its values")
         index = reading(tuples_in)(
             self._graphs, "index", arguments.check_tuples("index", index, self.order)
         )
-        return self.values.index_select(0, self._graphs.rows(index))
+        if (support := self._local_pairs) is None:
+            return self.values.index_select(0, self._graphs.rows(index))
+        rows, inside = support.locate(index)
+        return self.values.index_select(0, rows).where(inside.unsqueeze(1), 0)
 
     def with_values(self, values: Tensor) -> "GraphTensor":
         """The same graphs with new features, as in ``t.with_values(mlp(t.values))``."""
         values = arguments.check_features("values", values, self.values.size(0), "entry")
-        return GraphTensor(self.order, arguments.as_floating(values), self._graphs)
+        return self._with(arguments.as_floating(values))
 
     def apply(self, function: Callable[[Tensor], Tensor]) -> "GraphTensor":
         """The same graphs with ``function`` of each entry's channels, such as an MLP."""
         return self.with_values(function(self.values))
 
     def detach(self) -> "GraphTensor":
-        return GraphTensor(self.order, self.values.detach(), self._graphs)
+        return self._with(self.values.detach())
 
     @traceable
     def to(self, target: torch.device | torch.dtype | str | int) -> "GraphTensor":
         """The same tensor on another device, or with another floating-point dtype."""
-        values, graphs = self.values.to(target), self._graphs
+        values, graphs, support = self.values.to(target), self._graphs, self._support
         if not values.is_floating_point():
             raise TypeError(
                 f"target is {values.dtype}, expected a device or a floating-point dtype"
             )
         if values.device != graphs.batch.device:
             graphs = Graphs.shared(graphs.batch.to(values.device), graphs.batch_size)
-        return GraphTensor(self.order, values, graphs)
+            support = None if support is None else support.to(values.device)
+        return GraphTensor(self.order, values, graphs, support)
 
     __add__, __radd__ = _entrywise(operator.add), _entrywise(operator.add, reflected=True)
     __sub__, __rsub__ = _entrywise(operator.sub), _entrywise(operator.sub, reflected=True)
@@ -297,7 +334,7 @@ class GraphTensor:
     __array_ufunc__ = None  # A NumPy number on the left then leaves the operation to this class.
 
     def __neg__(self) -> "GraphTensor":
-        return GraphTensor(self.order, -self.values, self._graphs)
+        return self._with(-self.values)
 
     def __matmul__(self, other: "GraphTensor") -> "GraphTensor":
         if not isinstance(other, GraphTensor):
@@ -315,13 +352,30 @@ class GraphTensor:
     def __repr__(self) -> str:
         return (
             f"GraphTensor(order={self.order}, graphs={self._graphs.batch_size}, "
-            f"nodes={self._graphs.num_rows(1)}, channels={self.values.size(1)})"
+            f"nodes={self._graphs.num_rows(1)}, channels={self.values.size(1)}"
+            f"{'' if self.hops is None else f', hops={self.hops}'})"
         )
+
+    @property
+    def _local_pairs(self) -> Support | None:
+        """Nodes and graphs only hand their support on."""
+        return self._support if self.order == 2 else None
+
+    def _with(self, values: Tensor) -> "GraphTensor":
+        return GraphTensor(self.order, values, self._graphs, self._support)
+
+    def _check_dense(self, reader: object) -> None:
+        if self._local_pairs is not None:
+            raise ValueError(
+                f"x is local, with hops={self.hops}, but {reader} needs all pairs; pass "
+                f"x.to_dense(), or use einsum and KroneckerBlock, which keep it local"
+            )
 
     def _check_rows(self) -> None:
         """``tree_map`` and ``vmap`` can put anything into ``values``."""
         if not is_symbolic():
-            rows = self._graphs.num_rows(self.order) if self.order else self._graphs.batch_size
+            owner = self._local_pairs or self._graphs
+            rows = owner.num_rows(self.order) if self.order else self._graphs.batch_size
             if self.values.dim() != 2 or len(self.values) != rows:
                 raise ValueError(
                     f"a GraphTensor's values has shape {list(self.values.shape)}, expected "
@@ -342,7 +396,8 @@ def einsum(equation: str, *operands: GraphTensor, aggr: str = "sum") -> GraphTen
 
     The equation has a letter for each node axis, and none for graphs or channels. A letter that
     only the output has is broadcast, and one that the output repeats writes a diagonal. No tensor
-    of higher order than the operands and the output is stored.
+    of higher order than the operands and the output is stored. On local tensors it gives the
+    dense result, kept on their pairs.
 
     Args:
         equation: Such as ``"ik,kj->ij"``, or ``str`` of an operator of a ``Basis``.
@@ -362,8 +417,14 @@ def einsum(equation: str, *operands: GraphTensor, aggr: str = "sum") -> GraphTen
             f"equation {equation!r} is for operands of orders {list(orders)}, but they have "
             f"{[each.order for each in operands]}"
         )
-    graphs, values = operands[0]._graphs, [each.values for each in operands]
-    return GraphTensor(out_order, einsum_rows(equation, graphs, values, aggr), graphs)
+    graphs, support = operands[0]._graphs, _common_support(operands, out_order)
+    if support is not None and out_order > 2:
+        raise ValueError(
+            f"equation {equation!r} gives order {out_order}, but a local tensor has at most order "
+            f"2; sum the other letters in the same einsum, or pass the operands' to_dense()"
+        )
+    values = einsum_rows(equation, graphs, support, [each.values for each in operands], aggr)
+    return GraphTensor(out_order, values, graphs, support)
 
 
 @traceable
@@ -379,34 +440,59 @@ def check_operands(tensors: Sequence[Any]) -> None:
         arguments.check_same_graphs(tensors[0]._graphs, each._graphs)
 
 
-def check_alike(tensors: Sequence[Any]) -> None:
+def check_alike(tensors: Sequence[Any]) -> Support | None:
+    """They must have the same rows. It returns the support of a result with those."""
     check_operands(tensors)
     if any(each.order != tensors[0].order for each in tensors):
         raise ValueError(
             f"the operands have orders {[each.order for each in tensors]}, expected one order; "
             f"broadcast with einsum, as in einsum('i->ij', nodes)"
         )
+    return _common_support(tensors, tensors[0].order)
+
+
+def _common_support(tensors: Sequence[GraphTensor], out_order: int) -> Support | None:
+    """Operands on pairs settle it, and otherwise the nodes and graphs of local tensors."""
+    supports = [each._support for each in tensors if each.order > 1]
+    if not supports:
+        known = [each._support for each in tensors if each._support is not None]
+        if out_order < 2:  # Nodes may come from different pairs, and then belong to neither.
+            return known[0] if known and _same_pairs(known) else None
+        supports = [*known]
+    for other in supports[1:]:
+        arguments.check_same_support(supports[0], other)
+    return supports[0] if supports else None
+
+
+def _same_pairs(supports: Sequence[Support]) -> bool:
+    first, readable = supports[0], not is_symbolic()
+    return all(each.pairs is first.pairs or (readable and each == first) for each in supports)
 
 
 def _flatten(tensor: GraphTensor) -> tuple[list[Any], Any]:
     """The one leaf is ``values``. Only ``torch.export``, whose tensors are fake, also gets the
     graphs' tables as leaves, since its program must compute those of its output.
     """
-    if type(tensor._graphs.key) is Tensor:
-        return [tensor.values], (tensor.order, tensor._graphs)
-    return [tensor.values, *tensor._graphs.numbering], tensor.order
+    graphs, support = tensor._graphs, tensor._support
+    if type(graphs.key) is Tensor:
+        return [tensor.values], (tensor.order, graphs, support)
+    local = [] if support is None else [support.pairs, support.nodes]
+    return [tensor.values, *graphs.numbering, *local], [tensor.order, tensor.hops]
 
 
 def _flatten_with_keys(tensor: GraphTensor) -> tuple[list[tuple[Any, Any]], Any]:
     leaves, context = _flatten(tensor)
-    keys = map(GetAttrKey, ["values", *Numbering._fields])
+    keys = map(GetAttrKey, ["values", *Numbering._fields, "local_pairs", "local_nodes"])
     return list(zip(keys, leaves, strict=False)), context
 
 
 def _unflatten(leaves: Any, context: Any) -> GraphTensor:
-    values, *numbering = leaves
-    order, graphs = (context, Graphs(Numbering(*numbering))) if numbering else context
-    return GraphTensor(order, values, graphs)
+    values, *tables = leaves
+    if not tables:
+        return GraphTensor(context[0], values, *context[1:])
+    (order, hops), graphs = context, Graphs(Numbering(*tables[: len(Numbering._fields)]))
+    support = None if hops is None else Support(tables[-2], tables[-1], hops)
+    return GraphTensor(order, values, graphs, support)
 
 
 register_pytree_node(

@@ -1,6 +1,7 @@
 """Slow twins of the deep models, on one graph. They share no code with the package."""
 
 import torch
+from local_twins import distances, within
 from torch.nn.functional import layer_norm, linear
 from twins import adjacency, dense_input, extremes
 from twins import linear as equivariant_linear
@@ -10,41 +11,115 @@ def dense(layer, values):
     return linear(values, layer.weight, layer.bias)
 
 
-def standard_scores(pairs, eps=0.02):
-    centred = pairs - pairs.mean((0, 1))
-    return centred / (centred.square().mean((0, 1)) + eps).sqrt()
+def standard_scores(pairs, eps=0.02, mask=None):
+    kept = pairs.flatten(0, 1) if mask is None else pairs[mask[..., 0]]
+    return (pairs - kept.mean(0)) / ((kept - kept.mean(0)).square().mean(0) + eps).sqrt()
 
 
-def kronecker_block(block, pairs, act):
+def normalised(values, eps=1e-5):
+    return layer_norm(values, values.shape[-1:], eps=eps)
+
+
+def with_one(x):
+    return torch.cat([x.new_ones(len(x), 1), x], dim=1)
+
+
+def kronecker_block(block, pairs, act, mask=None):
+    """Off the ``mask``, entries are read as zeros, and those of the result mean nothing."""
     n, eye = len(pairs), torch.eye(len(pairs))[..., None]
-    scores = standard_scores(pairs)
+    mask = torch.ones(n, n, 1, dtype=torch.bool) if mask is None else mask
+    scores = standard_scores(pairs, mask=mask) if block.norm == "graph" else normalised(pairs, 0.02)
     hidden = dense(block.lin_pair, scores)
     for k, formula in [(3, "ikc,kjc->ijc"), (4, "ikc,ilc,kjc,ljc,klc->ijc")][: len(block.factors)]:
-        factors = [act(dense(layer, scores)) for layer in block.factors[str(k)]]
-        product = torch.einsum(formula, *factors) / n ** ((k - 2) / 2)
-        hidden = hidden + dense(block.lin_products[str(k)], standard_scores(product))
+        factors = [act(dense(layer, scores)) * mask for layer in block.factors[str(k)]]
+        product = torch.einsum(formula, *factors)
+        if block.norm == "graph":
+            product = standard_scores(product / (int(mask.sum()) / n) ** ((k - 2) / 2), mask=mask)
+        elif k == 4:
+            product = product / mask.sum(1, keepdim=True)
+        hidden = hidden + dense(block.lin_products[str(k)], product)
     pairs = pairs + dense(block.lin_out, act(hidden))
-    nodes = layer_norm(pairs.diagonal().T, pairs.shape[2:])
-    pairs = pairs + eye * dense(block.node_out, act(dense(block.node_in, nodes)))
-    return pairs
+    nodes = normalised(pairs.diagonal().T)
+    return pairs + eye * dense(block.node_out, act(dense(block.node_in, nodes)))
+
+
+def edge_matrix(layer, data):
+    features = torch.cat([data.edge_weight[:, None], data.edge_attr], dim=1)
+    return dense(layer, adjacency(data.num_nodes, data.edge_index, features))
+
+
+def hop_counts(layer, data, hops):
+    return layer.weight.T[distances(data.edge_index, data.num_nodes).clamp(max=hops).long()]
+
+
+def ends(nodes):
+    first, second = nodes.chunk(2, dim=1)
+    return first[:, None] + second
+
+
+def read_rows(pairs, mask):
+    if mask is None:
+        return torch.cat([pairs.diagonal().T, pairs.mean(1)], dim=1)
+    sums = (pairs * mask).sum(1) / mask.sum(1).double().sqrt()
+    return normalised(torch.cat([pairs.diagonal().T, sums], dim=1))
+
+
+def gcn_matrix(data):
+    received = adjacency(data.num_nodes, data.edge_index, data.edge_weight[:, None])[..., 0].T
+    degrees = 1 + received.sum(1).abs()
+    return (received + torch.eye(data.num_nodes)) / degrees.outer(degrees).sqrt()
+
+
+def node_update(module, own, rows, x, act):
+    update = dense(module.lin_out, act(own + dense(module.lin_pairs, rows))).tanh()
+    width = 1 + x.size(1)
+    return update * (x.square().sum(1, keepdim=True) / width + width**-2).sqrt()
+
+
+def kronecker_conv(conv, data, act):
+    x, mask = with_one(data.x), within(data, conv.hops)
+    own, nodes, messages = dense(conv.lin_nodes, x).split(conv.lin_nodes.widths, dim=1)
+    z = nodes + hop_counts(conv.lin_hops, data, conv.hops)
+    z = act(z + edge_matrix(conv.lin_edges, data).transpose(0, 1)) * mask
+    sums = torch.einsum("ijc,ikc,kjc->ic", z, z, dense(conv.lin_factor, z) * mask)
+    update = node_update(conv.node_update, own, normalised(sums, 16), data.x, act)
+    return gcn_matrix(data) @ messages + update + conv.bias
+
+
+def kronecker_states(model, data, act, mask):
+    eye, path = torch.eye(data.num_nodes)[..., None], getattr(model, "wide_path", None)
+    along, against = edge_matrix(model.embedding.edges, data).split(model.hidden_channels, dim=2)
+    pairs = along + against.transpose(0, 1) + eye * dense(model.embedding.nodes, with_one(data.x))
+    if model.hops:
+        pairs = pairs + hop_counts(model.lin_hops, data, model.hops)
+    first = nodes = act(dense(path.lin_in, with_one(data.x))) if path else data.x[:, :0]
+    for t, block in enumerate(model.blocks if data.num_nodes else ()):
+        if path:
+            pairs = pairs + dense(path.lin_ends[t], nodes)
+        pairs = kronecker_block(block, pairs, act, mask)
+        if path:
+            own = dense(path.lin_own[t], nodes)
+            update = node_update(path.updates[t], own, read_rows(pairs, mask), data.x, act)
+            nodes = 0.9 * gcn_matrix(data) @ nodes + 0.1 * first + update
+    if path and model.level in ("edge", "pair"):
+        pairs = pairs + ends(dense(path.lin_last, nodes))
+    return pairs, nodes
 
 
 def kronecker_gnn(model, data, act):
-    n, eye = data.num_nodes, torch.eye(data.num_nodes)[..., None]
-    features = torch.cat([data.edge_weight[:, None], data.edge_attr], dim=1)
-    edges = dense(model.embedding.edges, adjacency(n, data.edge_index, features))
-    along, against = edges.split(model.hidden_channels, dim=2)
-    nodes = dense(model.embedding.nodes, torch.cat([data.x.new_ones(n, 1), data.x], dim=1))
-    pairs = along + against.transpose(0, 1) + eye * nodes
-
-    for block in model.blocks if n else ():
-        pairs = kronecker_block(block, pairs, act)
-
-    rows = pairs[tuple(data.edge_index)] if model.level == "edge" else pairs
+    mask = within(data, model.hops) if model.hops else None
+    pairs, nodes = kronecker_states(model, data, act, mask)
+    if model.level == "node" and model.node_channels:
+        return dense(model.lin_out, nodes)
     if model.level in ("node", "graph"):
-        rows = act(dense(model.lin_nodes, torch.cat([pairs.diagonal().T, pairs.mean(1)], dim=1)))
-    rows = rows.sum(0) if model.level == "graph" else rows
-    return dense(model.lin_out, act(dense(model.lin_hidden, rows)))
+        rows = act(dense(model.lin_nodes, torch.cat([read_rows(pairs, mask), nodes], dim=1)))
+        rows = rows.sum(0) if model.level == "graph" else rows
+    else:
+        rows = normalised(pairs) if model.hops else pairs
+    out = dense(model.lin_out, act(dense(model.lin_hidden, rows)))
+    if model.level == "pair" and model.hops:
+        return out * mask
+    return out[tuple(data.edge_index)] if model.level == "edge" else out
 
 
 def maxima(level, pairs, edge_index):

@@ -10,6 +10,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch_geometric.data import Batch, Data
 
 from pyg_univgnn.data.packing import Packing
+from pyg_univgnn.nn import KroneckerConv
 
 
 def random_dense(sizes, order, channels, dtype=torch.float64):
@@ -39,7 +40,16 @@ def call(module, data, **overrides):
     """Call a layer or model with everything that ``data`` holds."""
     names = "x", "edge_index", "edge_attr", "edge_weight", "batch"
     arguments = {name: getattr(data, name) for name in names}
-    return module(**arguments | {"batch_size": getattr(data, "num_graphs", None)} | overrides)
+    return apply(
+        module, **arguments | {"batch_size": getattr(data, "num_graphs", None)} | overrides
+    )
+
+
+def apply(module, *args, **kwargs):
+    """Call it, and leave out the graphs if it does not take them."""
+    if isinstance(getattr(module, "module", module), KroneckerConv):
+        kwargs = {name: value for name, value in kwargs.items() if not name.startswith("batch")}
+    return module(*args, **kwargs)
 
 
 def randomise(module, dtype=torch.float64):

@@ -6,7 +6,7 @@ python tests/saved_weights.py
 from pathlib import Path
 
 import torch
-from helpers import random_batch, randomise
+from helpers import apply, random_batch, randomise
 from torch_geometric.nn import MessagePassing
 
 import pyg_univgnn
@@ -32,6 +32,16 @@ CASES = [
     ("KroneckerGNN", (3, 4, 2, 2), {"order": 4, "level": "graph", "edge_dim": 2}),
     ("KroneckerGNN", (3, 4, 1), {"level": "edge", "edge_dim": 2}),
     ("KroneckerBlock", (6,), {"order": 4}),
+    ("KroneckerBlock", (6,), {"order": 4, "norm": "pair"}),
+    ("KroneckerConv", (3, 2), {"pair_channels": 2, "edge_dim": 2}),
+    *(
+        (
+            "KroneckerGNN",
+            (3, 2, 2),
+            {"level": level, "edge_dim": 2, "hops": hops, "node_channels": 3},
+        )
+        for level, hops in [("node", 2), ("graph", 1), ("edge", 2), ("graph", None)]
+    ),
     ("PPGN", (3, 3, 2, 2), {"edge_dim": 2}),
     ("IGN", (3, 2, 2, 2), {"level": "graph", "edge_dim": 2, "mlp_channels": (4, 3)}),
 ]
@@ -45,7 +55,7 @@ def construct(case):
 def output(module, inputs):
     dtype = next(module.parameters()).dtype
     if isinstance(module, MessagePassing):
-        out = module(**inputs)
+        out = apply(module, **inputs)
     else:
         out = module(GraphTensor.from_pyg(**inputs).to(dtype))
     return out.to_list() if isinstance(out, GraphTensor) else out

@@ -8,31 +8,39 @@ from helpers import call, randomise
 from torch_geometric.data import Data
 
 from pyg_univgnn import GraphTensor
-from pyg_univgnn.nn import IGN, PPGN, KroneckerGNN, UniversalConv, UniversalGNN
+from pyg_univgnn.nn import IGN, PPGN, KroneckerConv, KroneckerGNN, UniversalConv, UniversalGNN
 
-NODE_LEVEL = ["conv-2", "conv-3", "node", "deep-3-node"]
+NODE_LEVEL = ["conv-2", "conv-3", "node", "deep-3-node", "local-conv", "local-3-node"]
 DEEP = ["deep-4-graph", "deep-3-edge", "deep-4-pair", "ign-graph", "ppgn-graph"]
-KINDS = [*NODE_LEVEL, "graph", "edge", "pair", *DEEP]
+LOCAL = ["local-4-graph", "local-3-edge", "local-3-pair", "wide-3-graph"]
+KINDS = [*NODE_LEVEL, "graph", "edge", "pair", *DEEP, *LOCAL]
+DENSE = [kind for kind in KINDS if not kind.startswith("local")]
 TWINS = {
     UniversalConv: twins.universal_conv,
     UniversalGNN: twins.universal_gnn,
+    KroneckerConv: deep_twins.kronecker_conv,
     KroneckerGNN: deep_twins.kronecker_gnn,
     IGN: deep_twins.ign,
     PPGN: deep_twins.ppgn,
 }
 
+dense_kind = pytest.mark.parametrize("kind", DENSE)
 every_kind = pytest.mark.parametrize("kind", KINDS)
 node_level = pytest.mark.parametrize("kind", NODE_LEVEL)
 
 
 def level_of(kind):
-    return "node" if kind.startswith("conv") else kind.split("-")[-1]
+    return "node" if "conv" in kind else kind.split("-")[-1]
 
 
 def construct(kind, in_channels=3, out_channels=3, edge_dim=None, width=4):
     options, (family, *_) = {"edge_dim": edge_dim, "act": "tanh"}, kind.split("-")
-    if family == "deep":
-        options |= {"order": int(kind[5]), "level": level_of(kind)}
+    if kind == "local-conv":
+        return KroneckerConv(in_channels, out_channels, pair_channels=width, **options)
+    if family in ("deep", "local", "wide"):
+        options |= {"order": int(kind.split("-")[1]), "level": level_of(kind)}
+        options |= {"hops": 2} if family == "local" else {}
+        options |= {} if family == "deep" else {"node_channels": width + 2}
         return KroneckerGNN(in_channels, width, 2, out_channels, **options)
     if model := {"ign": IGN, "ppgn": PPGN}.get(family):
         return model(in_channels, width, 2, out_channels, level=level_of(kind), edge_dim=edge_dim)

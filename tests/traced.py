@@ -13,6 +13,7 @@ from pyg_univgnn.nn import (
     PPGN,
     EquivariantLinear,
     KroneckerBlock,
+    KroneckerConv,
     KroneckerGNN,
     KroneckerLayer,
     UniversalConv,
@@ -47,6 +48,20 @@ class UsersOwn(torch.nn.Module):
         return torch.cat([pairs.at(edge_index).flatten(), nodes.flatten()])
 
 
+class UsersLocal(torch.nn.Module):
+    """The drop-in, and the public operators on local pairs."""
+
+    def __init__(self):
+        super().__init__()
+        self.conv, self.block = KroneckerConv(3, 3, edge_dim=2), KroneckerBlock(6)
+
+    def forward(self, x, edge_index, edge_attr, batch):
+        x = self.conv(x, edge_index, edge_attr)
+        pairs = self.block(GraphTensor.from_pyg(x, edge_index, edge_attr, batch, hops=2))
+        pairs = pairs - einsum("ik,jk->ij", pairs, pairs, aggr="mean").apply(torch.sin)
+        return torch.cat([pairs.at(edge_index).flatten(), einsum("ij->", pairs).values.flatten()])
+
+
 MODULES = {
     "conv": partial(UniversalConv, 3, 4, order=3, edge_dim=2),
     "universal": partial(UniversalGNN, 3, 4, 2, order=3, level="graph", edge_dim=2),
@@ -58,6 +73,8 @@ MODULES = {
         UniversalGNN, 3, (2, 2), 2, order=(2, 3), level="pair", edge_dim=2, aggr="min", act="cos"
     ),
     "own": UsersOwn,
+    "local": partial(KroneckerGNN, 3, 4, 1, 2, level="graph", edge_dim=2, hops=2, node_channels=6),
+    "own-local": UsersLocal,
 }
 every_module = pytest.mark.parametrize("name", MODULES)
 

@@ -1,7 +1,7 @@
 """The sizes of a batch's graphs, and what a call on them costs."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any, Literal
@@ -46,6 +46,8 @@ class Census:
         merged: How many more graphs have no nodes, and share the rows of one that is counted.
     """
 
+    CHEAPER_LAYER = "lower the order or the channels"
+
     def __init__(self, groups: Iterable[tuple[int, int]], merged: int = 0) -> None:
         self.groups, self.merged = list(groups), merged
         self._rows: dict[int, int] = {}
@@ -88,10 +90,66 @@ class Census:
         """With a row for each merged graph too."""
         return self.rows(order) if order else self.num_graphs
 
+    def ways_to_shrink(self) -> Iterator[str]:
+        if 2 * self.num_empty > self.num_graphs:
+            yield f"number the graphs in batch from 0 without gaps, as {self.num_empty} are empty"
+        if self.num_graphs == 1:
+            yield "pass batch, if these are several graphs"
+        else:
+            yield "make smaller batches with BudgetBatchSampler"
+        yield "cut large graphs into subgraphs"
+        yield "keep only local pairs, with KroneckerConv or hops="
+
     def __str__(self) -> str:
         if self.num_graphs == 1:
             return f"one graph of {self.largest} nodes"
         return f"{self.rows(1)} nodes in {self.num_graphs} graphs of up to {self.largest} nodes"
+
+
+class Reach(Census):
+    """The census of local pairs. Its ``groups`` count the nodes that are in n pairs as the first.
+
+    So ``rows(3)`` counts the walks of two steps within the support. No connected pattern of k nodes
+    occurs more than ``rows(k)`` times (Sidorenko 1994). Unless ``exact``, there may be more pairs.
+    """
+
+    CHEAPER_LAYER = "lower the channels"
+
+    def __init__(
+        self,
+        groups: Iterable[tuple[int, int]],
+        hops: int,
+        degree: int,
+        exact: bool = True,
+        graphs: int = 1,
+    ) -> None:
+        super().__init__(groups)
+        self.hops, self.degree, self.exact, self._rows[0] = hops, degree, exact, graphs
+
+    def in_graphs(self, count: int) -> "Reach":
+        return Reach(self.groups, self.hops, self.degree, self.exact, count)
+
+    def times(self, copies: int) -> "Reach":
+        groups = [(n, count * copies) for n, count in self.groups]
+        return Reach(groups, self.hops, self.degree, self.exact, self.num_graphs * copies)
+
+    def rows(self, order: int) -> int:
+        if order not in self._rows:
+            self._rows[order] = sum(count * n ** (order - 1) for n, count in self.groups)
+        return self._rows[order]
+
+    def ways_to_shrink(self) -> Iterator[str]:
+        if self.hops > 1:
+            yield "lower hops"
+        yield "sample fewer neighbours with NeighborLoader, or remove edges of the largest hubs"
+        yield "make smaller batches, with BudgetBatchSampler at order=1"
+
+    def __str__(self) -> str:
+        pairs = f"{'' if self.exact else 'at least '}{format_count(self.rows(2))} pairs"
+        return (
+            f"{self.rows(1)} nodes, with {pairs} within {self.hops} hop{'s' * (self.hops != 1)} "
+            f"and a largest degree of {self.degree},"
+        )
 
 
 def format_count(count: float) -> str:

@@ -1,6 +1,5 @@
 """Refuse work that is too large, before anything is allocated for it."""
 
-from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack
 
 from pyg_univgnn.algebra.cost import Census, Cost, format_bytes, format_count
@@ -43,21 +42,10 @@ def check_cost(cost: Cost, what: object, census: Census | None = None, advice: s
     excess = {name: limit for name, limit in _limits.items() if getattr(cost, name) > limit}
     formats = {"memory": format_bytes, "work": format_count}
     passed = " and ".join(f"{name} is {formats[name](limit)}" for name, limit in excess.items())
-    fixes = [advice or "lower the order or the channels", *_smaller_input(census)]
+    ways = () if census is None else census.ways_to_shrink()
+    fixes = [advice or (census or Census).CHEAPER_LAYER, *ways]
     raise ValueError(
         f"{what}{'' if census is None else f' on {census}'} needs about {cost}, but the limit on "
         f"{passed}. You can {'; '.join(fixes)}; or raise the limit with "
         f"pyg_univgnn.set_limits({', '.join(f'{name}=...' for name in excess)})"
     )
-
-
-def _smaller_input(census: Census | None) -> Iterator[str]:
-    if census is None:
-        return
-    if 2 * census.num_empty > census.num_graphs:
-        yield f"number the graphs in batch from 0 without gaps, as {census.num_empty} are empty"
-    if census.num_graphs == 1:
-        yield "pass batch, if these are several graphs"
-    else:
-        yield "make smaller batches with BudgetBatchSampler"
-    yield "cut large graphs into subgraphs"

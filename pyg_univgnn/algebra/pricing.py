@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cache
 from typing import NamedTuple
 
-from pyg_univgnn.algebra.cost import Census, Cost
+from pyg_univgnn.algebra.cost import Census, Cost, Reach
 from pyg_univgnn.algebra.pooling import Route
 
 INDEX_BYTES = 8
@@ -108,6 +108,8 @@ class Pricer:
 
     def layout(self, order: int) -> Usage:
         """The tables that say which nodes each row of this order is, and of the lower ones."""
+        if order == 2 and isinstance(self.census, Reach):
+            return Usage(tables=(*_layout_tables(1), Tables("support", 2, ROW_TABLES)))
         return Usage(tables=_layout_tables(order))
 
     def entries(self, route: Route, top: int, channels: int) -> int:

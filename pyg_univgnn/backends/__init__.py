@@ -1,8 +1,8 @@
 """How each operator runs, and the one place that chooses.
 
 A back end is a package with ``runs_on(device, itemsize)``, and a module for each kernel that it has
-among ``hidden``, ``product`` and ``scores``. Such a module says which cases it ``accepts``, and has
-the functions of its namesake in ``reference``, which is plain torch and runs everything.
+among those of ``reference``, which is plain torch and runs everything. Such a module says which
+cases it ``accepts``, and has the functions of its namesake there.
 """
 
 from typing import Any

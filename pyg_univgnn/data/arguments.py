@@ -11,6 +11,7 @@ from pyg_univgnn.algebra.cost import Cost
 from pyg_univgnn.algebra.limits import check_cost
 from pyg_univgnn.algebra.options import check_count
 from pyg_univgnn.data.graphs import Graphs
+from pyg_univgnn.data.support import Support
 from pyg_univgnn.data.tracing import is_symbolic, is_traced
 
 NUMBERING_BYTES = 96
@@ -140,6 +141,25 @@ def check_same_graphs(first: Graphs, other: Graphs) -> None:
     # Checked each time that the compiled code runs.
     torch._check(first.batch_size == other.batch_size)
     torch._assert_async((first.batch == other.batch).all(), message)
+
+
+def check_same_support(first: Support | None, other: Support | None) -> None:
+    if first is None or other is None:
+        if first is not other:
+            raise ValueError(
+                "the operands mix local and dense pairs; pass local.to_dense(), or keep the dense "
+                "one on the local pairs with local.with_values(dense.at(local.support()[0]))"
+            )
+        return
+    if first.pairs is other.pairs:
+        return
+    message = "the operands keep different local pairs, expected equal edge_index and hops"
+    if not is_symbolic():
+        if first != other:
+            raise ValueError(message)
+        return
+    torch._check(first.num_rows(2) == other.num_rows(2))
+    torch._assert_async((first.index == other.index).all(), message)
 
 
 def common_width(widths: Sequence[int]) -> int:

@@ -60,6 +60,10 @@ class Graphs(Packing):
     def census(self) -> Census:
         return Census(self.layout.groups, merged=self.batch_size - len(self.key))
 
+    def sizes(self) -> Tensor:
+        """The nodes in each of the caller's graphs."""
+        return self.spread(self.unpack(self.graph_size(0), 0), 0)
+
     def pack(self, values: Tensor, order: int) -> Tensor:
         """From the caller's row order, which exists at orders 0 and 1, to the layout's."""
         index = self.numbering.packed_nodes if order else self.numbering.packed_graphs

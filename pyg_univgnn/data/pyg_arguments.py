@@ -13,7 +13,14 @@ from pyg_univgnn.algebra.options import LAZY
 from pyg_univgnn.data import arguments, batch_scope
 from pyg_univgnn.data.adjacency import is_adjacency, read_adjacency
 from pyg_univgnn.data.graphs import Edges, Graphs
-from pyg_univgnn.data.reading import read_edges, warn_if_collated, without_seed_count
+from pyg_univgnn.data.reading import (
+    looks_collated,
+    read_edges,
+    warn_if_collated,
+    without_seed_count,
+)
+from pyg_univgnn.data.support import Support
+from pyg_univgnn.data.tables import table
 from pyg_univgnn.data.tracing import is_traced
 
 
@@ -27,6 +34,12 @@ class SparseBatch:
     edge_attr: Tensor
     signals: torch.Size
     """The leading axes that ``x`` came with, and perhaps ``edge_attr``."""
+    support: Support | None = None
+    """For a module that keeps only local pairs."""
+    is_weighted: bool = True
+    """If not, ``edge_weight`` is all ones, and what is built from it can be kept for the batch."""
+    is_unbatched: bool = False
+    """Whether it is one graph only because nothing said otherwise."""
 
     @property
     def graphs(self) -> Graphs:
@@ -37,6 +50,19 @@ class SparseBatch:
         return (
             self if graphs is self.graphs else replace(self, edges=Edges(self.edges.index, graphs))
         )
+
+    def num_rows(self) -> int:
+        """Of a tensor with an entry for each edge."""
+        return (self.support or self.graphs).num_rows(self.edges.order)
+
+    def edge_rows(self) -> Tensor:
+        """Among those, each edge's."""
+        return self.edges.rows() if self.support is None else _local_rows(self.edges, self.support)
+
+    def reverse_rows(self) -> Tensor:
+        if self.support is None:
+            return self.graphs.rows(self.edges.index.flip(0))
+        return _reverse_rows(self.edges, self.support)
 
     def edge_features(self) -> Tensor:
         """``edge_weight``, then ``edge_attr``."""
@@ -58,13 +84,16 @@ def check_pyg(
     hyperedges: bool = False,
     signals: bool = False,
     third_is_weight: bool = False,
+    warns: bool = True,
+    takes_batch: bool = True,
 ) -> SparseBatch:
     """Check the arguments of the layer ``reader``.
 
     Features are cast to ``dtype``, by default the widest among them. ``edge_dim`` only settles
     input that does not show its own width. With ``hyperedges``, ``edge_index`` is ``[k, E]``.
     With ``signals``, ``x`` may have leading axes. With ``third_is_weight``, a floating vector in
-    ``edge_attr`` stands for a missing ``edge_weight``.
+    ``edge_attr`` stands for a missing ``edge_weight``. A reader that ``warns`` does so of a
+    forgotten ``batch``. Unless it ``takes_batch``, it does not look for that of ``using_batch``.
     """
     traced = is_traced()
     if (x := _one_side(x)) is not None:
@@ -85,7 +114,7 @@ def check_pyg(
                 f"expected [{num_nodes}, {num_nodes}]: one row and column for each node of x"
             )
         num_nodes = size
-    if batch is None and batch_scope.is_known():
+    if batch is None and takes_batch and batch_scope.is_known():
         batch, batch_size = batch_scope.fill_in_batch(reader, batch_size, num_nodes)
         batch_size = without_seed_count(batch, batch_size)
     if batch is None and num_nodes is None:
@@ -96,7 +125,8 @@ def check_pyg(
         edge_index = _check_pairs(edge_index, num_nodes)
     try:
         given = edge_index, batch, batch_size, num_nodes
-        edges = read_edges("edge_index", *given, guess=not batch_scope.is_known())
+        guess = takes_batch and not batch_scope.is_known()
+        edges = read_edges("edge_index", *given, guess=guess, warns=warns)
     except ValueError as error:
         if x is None or x.dim() == 2:
             raise
@@ -107,7 +137,12 @@ def check_pyg(
         ) from None
     for name, value in third_places.items():
         exact = batch is not None or num_nodes not in (None, 0)
-        _refuse_misplaced_batch(name, value, edges, exact, name == "edge_attr" and bool(edge_dim))
+        if _is_batch(value, edges, exact, name == "edge_attr" and bool(edge_dim)):
+            way = "pass batch=batch by keyword" if takes_batch else "this layer takes no batch"
+            raise TypeError(
+                f"{name} holds one integer for each node, as batch does; "
+                f"{way}, or pass {name}.float() if it does describe the edges"
+            )
 
     num_edges = edges.index.size(1)
     edge_weight = _check_edge_weight(edge_weight, num_edges)
@@ -123,8 +158,8 @@ def check_pyg(
     arguments.check_devices(
         "edge_index", edges.index, x=x, edge_weight=edge_weight, edge_attr=edge_attr
     )
-    if batch is None and batch_size is None and not traced:
-        warn_if_collated(edges)
+    is_unbatched = batch is None and batch_size is None and not traced
+    warn_if_collated(warns and is_unbatched and looks_collated(edges))
     dtype = dtype or _widest_float([x, edge_attr], edge_weight)
 
     def tidy(features: Tensor | None, *shape: int) -> Tensor:
@@ -138,6 +173,8 @@ def check_pyg(
         tidy(edge_weight, num_edges),
         tidy(edge_attr, num_edges, edge_dim if edge_dim and not num_edges else 0),
         leading,
+        is_weighted=edge_weight is not None,
+        is_unbatched=is_unbatched,
     )
 
 
@@ -181,6 +218,16 @@ def check_incidences(
     given = x, incidences[:1], None, None, batch, batch_size
     graphs = check_pyg(reader, *given, num_nodes=num_nodes, hyperedges=True).graphs
     return incidences, graphs, num_nodes
+
+
+@table
+def _local_rows(edges: Edges, support: Support) -> Tensor:
+    return support.locate(edges.index)[0]
+
+
+@table
+def _reverse_rows(edges: Edges, support: Support) -> Tensor:
+    return support.locate(edges.index.flip(0))[0]
 
 
 def _one_side(x: Any) -> Any:
@@ -267,26 +314,21 @@ def _widest_float(features: Sequence[Tensor | None], edge_weight: Tensor | None)
     return reduce(torch.promote_types, dtypes or [torch.get_default_dtype()])
 
 
-def _refuse_misplaced_batch(
-    name: str, value: Any, edges: Edges, exact: bool, expected: bool
-) -> None:
+def _is_batch(value: Any, edges: Edges, exact: bool, expected: bool) -> bool:
     """Unless the number of nodes is ``exact``, there may be more than the edges show.
 
-    A vector that is ``expected`` on the edges must split them into several graphs to be refused.
+    A vector that is ``expected`` on the edges must split them into several graphs to count.
     """
     if not isinstance(value, Tensor) or value.dim() != 1:
-        return
+        return False
     if value.is_floating_point() or value.is_complex() or value.dtype == torch.bool:
-        return
+        return False
     extra_nodes = value.size(0) - edges.graphs.num_rows(1)
     if (extra_nodes != 0 if exact else extra_nodes < 0) or not len(value):
-        return
-    if len(value) == edges.index.size(1):
-        # Integers are valid on edges, so these must also make sense as graph ids.
-        owners = value[edges.index]
-        if (owners != owners[0]).any() or (len(owners.unique()) == 1 if expected else value.all()):
-            return
-    raise TypeError(
-        f"{name} holds one integer for each node, as batch does; "
-        f"pass batch=batch by keyword, or {name}.float() if it does describe the edges"
-    )
+        return False
+    if len(value) != edges.index.size(1):
+        return True
+    # Integers are valid on edges, so these must also make sense as graph ids.
+    owners = value[edges.index]
+    crossing = (owners != owners[0]).any()
+    return not (crossing or (len(owners.unique()) == 1 if expected else value.all()))

@@ -25,16 +25,18 @@ def read_edges(
     num_nodes: Any,
     guess: bool = False,
     remember: bool = True,
+    warns: bool = True,
 ) -> Edges:
     """Only the first layer to see a batch reads its ids, which makes a GPU wait.
 
-    With ``guess``, traced code that has no ``batch`` looks for one each time that it runs.
+    With ``guess``, traced code that has no ``batch`` looks for one each time that it runs, and
+    if it finds none, ``warns`` of a forgotten one.
     """
     batch = None if batch is None else arguments.check_integers("batch", batch)
     counts = arguments.check_counts(batch_size, num_nodes)
     if not is_traced():
         return (_remembered if remember else _checked)(name, index, batch, *counts)
-    index, *tables = _read(name, index, batch, *counts, guess)
+    index, *tables = _read(name, index, batch, *counts, guess, warns)
     return Edges(index, Graphs(Numbering(*tables)))
 
 
@@ -64,8 +66,8 @@ def without_seed_count(batch: Any, batch_size: Any) -> Any:
     return None if is_seeds else batch_size
 
 
-def warn_if_collated(edges: Edges) -> None:
-    if _looks_collated(edges):
+def warn_if_collated(is_collated: bool) -> None:
+    if is_collated:
         warn(
             "batch is None, so all nodes are treated as one graph, but edge_index looks like "
             "several collated graphs. Pass batch=data.batch, or a batch of zeros for one graph. "
@@ -81,20 +83,21 @@ def warn(message: str) -> None:
     warnings.warn(message, stacklevel=level)
 
 
-def _run(name: str, index: Tensor, batch: Any, batch_size: Any, num_nodes: Any, guess: bool) -> Any:
+def _run(name: str, index: Tensor, batch: Any, *options: Any) -> Any:
+    batch_size, num_nodes, guess, warns = options
     if guess and batch is None:
         batch, batch_size = fill_in_batch(_run, batch_size, num_nodes)
         batch_size = without_seed_count(batch, batch_size)
     # A compiler refills its buffers unseen, so the caches must not know them by identity.
     given = index.detach(), None if batch is None else batch.detach()
     edges = _remembered(name, *given, *arguments.check_counts(batch_size, num_nodes))
-    if guess and batch is None and batch_size is None:
-        warn_if_collated(edges)
+    if guess and warns and batch is None and batch_size is None:
+        warn_if_collated(looks_collated(edges))
     tables = edges.index, *edges.graphs.unmerged().numbering
     return [each.clone(memory_format=torch.contiguous_format) for each in tables]
 
 
-def _shape(name: str, index: Tensor, batch: Any, batch_size: Any, num_nodes: Any, _: bool) -> Any:
+def _shape(name: str, index: Tensor, batch: Any, batch_size: Any, num_nodes: Any, *_: bool) -> Any:
     unknown = torch.library.get_ctx().new_dynamic_size
     count = unknown() if batch is None or batch_size is None else batch_size
     if num_nodes is None:
@@ -108,14 +111,14 @@ def _shape(name: str, index: Tensor, batch: Any, batch_size: Any, num_nodes: Any
 
 _read = register(
     "read(str name, Tensor index, Tensor? batch, SymInt? batch_size, SymInt? num_nodes, "
-    "bool guess) -> Tensor[]",
+    "bool guess, bool warns) -> Tensor[]",
     _run,
     _shape,
 )
 
 
 @table
-def _looks_collated(edges: Edges) -> bool:
+def looks_collated(edges: Edges) -> bool:
     """Whether the node ids fall into several runs with edges inside and none between."""
     num_nodes = len(edges.graphs.batch)
     low, high = edges.index.aminmax(dim=0)

@@ -20,6 +20,7 @@ def copy_for_signals(inputs: SparseBatch) -> SparseBatch:
         inputs.edge_weight.repeat(signals.numel()),
         inputs.edge_attr.expand(*signals, -1, -1).flatten(end_dim=-2),
         signals,
+        is_weighted=inputs.is_weighted,
     )
 
 

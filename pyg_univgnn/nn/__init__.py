@@ -1,6 +1,7 @@
 """Layers on ``GraphTensor``, and layers and models on PyG's arguments."""
 
 from pyg_univgnn.data.batch_scope import using_batch
+from pyg_univgnn.nn.kronecker_conv import KroneckerConv
 from pyg_univgnn.nn.kronecker_layer import KroneckerLayer
 from pyg_univgnn.nn.linear import EquivariantLinear
 from pyg_univgnn.nn.models.ign import IGN
@@ -16,6 +17,7 @@ __all__ = [
     "PPGN",
     "EquivariantLinear",
     "KroneckerBlock",
+    "KroneckerConv",
     "KroneckerGNN",
     "KroneckerLayer",
     "UniversalConv",

@@ -13,6 +13,7 @@ from pyg_univgnn.algebra.plan import max_steps, plan_hidden, plan_linear
 from pyg_univgnn.algebra.pricing import Pricer, Usage
 from pyg_univgnn.ops.admission import Price, price_of, priced
 from pyg_univgnn.ops.contract import price_contraction
+from pyg_univgnn.ops.einsum import price_dense_or_local
 from pyg_univgnn.ops.hidden import price_hidden
 from pyg_univgnn.ops.maxima import EXTREMES, price_split_maxima
 from pyg_univgnn.ops.mix import price_lift, price_output, price_projection
@@ -85,11 +86,12 @@ def kronecker_block(
     activated = (factors + state + 2 * nodes) * (1 if act else 2)
     masks = state + nodes if drops else 0
     saved = state + products + activated + masks + 3 * nodes
-    forward = 3 * state + pricer.narrow(5 * state) + masks + 4 * nodes
+    forward = 3 * state + pricer.narrow(2 * state) + masks + 4 * nodes
     total = pricer.step(forward, saved, 2 * state, 2 * pricer.census.rows(2) * channels)
     for k, width in widths:
-        alive = state if pricer.grad else pricer.narrow(3 * state) + factors
-        total += price_contraction(pricer, CLIQUES[k], [width] * (comb(k, 2) - 1)).beside(alive)
+        own = [width] * (comb(k, 2) - 1)
+        alive = state if pricer.grad else pricer.narrow((k - 1) * state) + pricer.size(2, sum(own))
+        total += price_dense_or_local(pricer, CLIQUES[k], own).beside(alive)
     return total
 
 
@@ -111,6 +113,24 @@ def universal_conv(
     total = total.beside(pricer.size(1, 3 * (max_steps(order) * width + out_channels)))
     total += price_walks(pricer, plan, width).beside(pieces)
     total += pricer.edges(pricer.num_edges, per_edge)
+    return total + pricer.output(pricer.census.rows(1), out_channels)
+
+
+@priced
+def kronecker_conv(
+    pricer: Pricer, nodes: tuple[int, int, int], pairs: tuple[int, int, int], act: str
+) -> Usage:
+    (in_channels, width, out_channels), (per_edge, hop_counts, narrow) = nodes, pairs
+    state, edges = pricer.size(2, narrow), pricer.bytes(pricer.num_edges * narrow)
+    kept = (2 if act else 3) * state + pricer.size(2, hop_counts) + edges
+    total = pricer.step(3 * state + edges, kept, 2 * state, 6 * pricer.census.rows(2) * narrow)
+    triangles = price_dense_or_local(pricer, CLIQUES[3], [narrow] * 2)
+    total += triangles.beside(state if pricer.grad else 2 * state)
+    saved = pricer.size(1, 4 * narrow + width * (1 if act else 2) + 3 * out_channels)
+    passing = pricer.size(1, in_channels + 2 * max(width, out_channels))
+    work = pricer.census.rows(2) * out_channels + pricer.census.rows(1) * (in_channels + width)
+    total += pricer.step(saved + passing, saved, passing + pricer.size(1, in_channels), work)
+    total += _gcn_matrix(pricer) + pricer.edges(pricer.num_edges, per_edge)
     return total + pricer.output(pricer.census.rows(1), out_channels)
 
 
@@ -147,11 +167,22 @@ def dense_input(pricer: Pricer, channels: int, first_layer: Price) -> Usage:
 
 
 @priced
-def kronecker_gnn(pricer: Pricer, in_channels: int, width: int, blocks: Sequence[Price]) -> Usage:
+def kronecker_gnn(
+    pricer: Pricer, in_channels: int, width: int, blocks: Sequence[Price], hops: int, wide: int
+) -> Usage:
     features, work = pricer.size(1, in_channels), 3 * pricer.census.rows(2) * width
-    embedding = pricer.step(2 * features, features, 2 * features, work) + pricer.layout(2)
+    total = pricer.step(2 * features, features, 2 * features, work) + pricer.layout(2)
     each = {block: price_of(pricer, block) for block in set(blocks)}
-    return sum(map(each.__getitem__, blocks), embedding)
+    if hops:
+        counts = pricer.size(2, hops + 1)
+        total += pricer.step(counts + pricer.size(2, 2 * width), counts)
+    if wide:
+        nodes, work = pricer.size(1, wide), pricer.census.rows(2) * (wide + 2 * width)
+        saved = 5 * nodes + pricer.size(1, 4 * width)
+        layer = pricer.step(saved + pricer.size(2, 3 * width), saved, 3 * nodes, work)
+        each = {block: usage.beside(3 * nodes) + layer for block, usage in each.items()}
+        total += _gcn_matrix(pricer) + Usage(held=2 * nodes * pricer.grad)
+    return sum(map(each.__getitem__, blocks), total)
 
 
 @priced
@@ -200,3 +231,7 @@ def _on_dense(pricer: Pricer, channels: int, first_layer: Callable[[Pricer], Usa
     alive = 0 if pricer.grad else pricer.size(2, channels)
     reading = first_layer(replace(pricer, holds_input=True)).beside(alive)
     return replace(price_dense(pricer, 2, True, channels), work=0) + reading
+
+
+def _gcn_matrix(pricer: Pricer) -> Usage:
+    return Usage(held=pricer.size(2, 1) + pricer.size(1, 4))

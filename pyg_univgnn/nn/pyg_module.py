@@ -16,6 +16,7 @@ from pyg_univgnn.nn.lazy import LazyWidths
 from pyg_univgnn.nn.tracing import refuse_proxy, refuse_script
 from pyg_univgnn.nn.weights import records_graph
 from pyg_univgnn.ops.admission import Price, Request, admit
+from pyg_univgnn.ops.support import find_support
 
 Features = Tensor | tuple[Tensor, Tensor] | None
 """``x``. A pair must hold one tensor twice."""
@@ -28,7 +29,9 @@ class PyGModule(LazyWidths):
     ``MessagePassing``.
     """
 
+    hops: int | None = None
     _is_deep = False
+    _takes_batch = True
     __prepare_scriptable__ = refuse_script
 
     def __init__(self, in_channels: int | tuple[int, int], edge_dim: int | None) -> None:
@@ -47,14 +50,22 @@ class PyGModule(LazyWidths):
 
         Args:
             sizes: The nodes in one graph, or in each graph of a batch.
-            edge_index: The batch's edges. Without them, what they add is left out.
+            edge_index: The batch's edges. Without them, what they add is left out. A module with
+                ``hops`` needs them, and finds their local pairs.
             grad: Whether a backward pass can follow. By default it reaches the weights that are
                 not frozen, unless gradients are switched off here.
         """
         check_known(in_channels=self.in_channels, edge_dim=self.edge_dim)
         census = Census.of(sizes)
-        edges = None if edge_index is None else check_edge_list(edge_index, census.rows(1)).index
-        return self._request(grad, 1).cost(census, self._like.device.type, edges)
+        edges = None if edge_index is None else check_edge_list(edge_index, census.rows(1))
+        if self.hops is not None:
+            if edges is None:
+                raise ValueError("edge_index is None, but the cost of local pairs depends on it")
+            tables = Request(("price_dense", 2, False), 4, channels=0)
+            reach = find_support(tables, "finding the pairs", edges, self.hops).reach
+            census = reach.in_graphs(census.num_graphs if self._takes_batch else 1)
+        index = None if edges is None else edges.index
+        return self._request(grad, 1).cost(census, self._like.device.type, index)
 
     def register_message_forward_hook(self, hook: Any) -> NoReturn:
         raise TypeError(
@@ -66,6 +77,11 @@ class PyGModule(LazyWidths):
     def _third_is_weight(self) -> bool:
         """Whether a floating vector in ``edge_attr`` was meant as ``edge_weight``."""
         return False
+
+    @property
+    def _needs_batch(self) -> bool:
+        """Whether several graphs that are taken for one give another result."""
+        return self.hops is None
 
     @abstractmethod
     def _price(self, input_grad: bool) -> Price:
@@ -94,6 +110,8 @@ class PyGModule(LazyWidths):
             dtype=self._like.dtype,
             signals=True,
             third_is_weight=self._third_is_weight,
+            warns=self._needs_batch,
+            takes_batch=self._takes_batch,
         )
         if LAZY in (self.in_channels, self.edge_dim):
             self._settle(inputs.x.size(-1), inputs.edge_attr.size(-1))
@@ -101,6 +119,9 @@ class PyGModule(LazyWidths):
         if self.explain:
             inputs = self._mask_edges(inputs)
         features = inputs.x, inputs.edge_weight, inputs.edge_attr
+        if self.hops is not None:
+            inputs, request = copy_for_signals(inputs), self._request(None, 1, *features)
+            return replace(inputs, support=find_support(request, self, inputs.edges, self.hops))
         request = self._request(None, inputs.signals.numel(), *features)
         return copy_for_signals(inputs.on(admit(request, self, inputs.graphs, inputs.edges)))
 
@@ -109,4 +130,4 @@ class PyGModule(LazyWidths):
             self.explain_message(features, inputs.x.size(-2)).to(features.dtype)
             for features in (inputs.edge_weight.unsqueeze(1), inputs.edge_attr)
         )
-        return replace(inputs, edge_weight=weight.squeeze(1), edge_attr=attr)
+        return replace(inputs, edge_weight=weight.squeeze(1), edge_attr=attr, is_weighted=True)

@@ -13,7 +13,7 @@ from pyg_univgnn.data.arguments import check_width, refuse_proxy_input
 from pyg_univgnn.data.tracing import is_traced, uncompiled
 from pyg_univgnn.nn.tracing import refuse_script
 from pyg_univgnn.nn.weights import records_graph
-from pyg_univgnn.ops.admission import Price, Request, admit
+from pyg_univgnn.ops.admission import Price, Request, admit, admit_local
 from pyg_univgnn.tensor import GraphTensor
 
 
@@ -24,6 +24,7 @@ class TensorLayer(torch.nn.Module):
     out_order: int
     out_channels: int
     _width_option = "in_channels"
+    _takes_local_pairs = False
     __prepare_scriptable__ = refuse_script
 
     def estimate_cost(
@@ -67,6 +68,8 @@ class TensorLayer(torch.nn.Module):
         request = self._request(records_graph(self, x.values), x.values.requires_grad)
         graphs = x._graphs if self.in_order else x._graphs.unmerged()
         name = self if is_traced() else self._name()
+        if (support := x._local_pairs) is not None:
+            return GraphTensor(2, x.values, graphs, admit_local(request, name, graphs, support))
         return GraphTensor(self.in_order, x.values, admit(request, name, graphs))
 
     def _check(self, x: GraphTensor) -> None:
@@ -78,6 +81,8 @@ class TensorLayer(torch.nn.Module):
                 f"GraphTensor.from_pyg, or use UniversalConv, which takes PyG's arguments"
             )
         x._check_rows()
+        if not self._takes_local_pairs:
+            x._check_dense(type(self).__name__)
         if x.order != self.in_order:
             option = f", or build the module with in_order={x.order}" * ("in_order" in vars(self))
             raise ValueError(f"x has order {x.order}, expected {self.in_order}; change x{option}")

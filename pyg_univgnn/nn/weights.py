@@ -43,6 +43,19 @@ def glorot_linear(in_channels: int, out_channels: int) -> Linear:
     return linear
 
 
+class GainLinear(torch.nn.Linear):
+    """Its weights start at ``gain`` times torch's."""
+
+    def __init__(self, in_channels: int, out_channels: int, gain: float, bias: bool = True) -> None:
+        self.gain = gain
+        super().__init__(in_channels, out_channels, bias)
+
+    @torch.no_grad()
+    def reset_parameters(self) -> None:
+        super().reset_parameters()
+        self.weight *= self.gain
+
+
 def reset_descendants(module: torch.nn.Module) -> None:
     """Call ``reset_parameters`` on the outermost modules below this one that have it."""
     for child in module.children():

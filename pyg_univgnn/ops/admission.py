@@ -7,11 +7,12 @@ from typing import Any, NamedTuple
 
 from torch import Tensor
 
-from pyg_univgnn.algebra.cost import Census, Cost
+from pyg_univgnn.algebra.cost import Census, Cost, Reach
 from pyg_univgnn.algebra.limits import check_cost, is_far_below_limits
 from pyg_univgnn.algebra.pricing import Pricer, Usage
 from pyg_univgnn.data.graphs import Edges, Graphs, Numbering
 from pyg_univgnn.data.layout import Layout
+from pyg_univgnn.data.support import Support
 from pyg_univgnn.data.tracing import Function, constant, is_traced, register
 from pyg_univgnn.data.walks import count_walks
 
@@ -52,6 +53,18 @@ class Request(NamedTuple):
             self, census, device, edges.size(1), partial(count_walks, edges, census.rows(1))
         )
 
+    def as_arguments(self, what: object) -> tuple[int | None, str, str]:
+        """For a registered operator, with the name of ``what`` is priced."""
+        return (
+            self.channels,
+            what if isinstance(what, str) else type(what).__name__,
+            _text(*self[:-1]),
+        )
+
+    @classmethod
+    def from_arguments(cls, channels: int | None, what: str, text: str) -> tuple["Request", str]:
+        return cls._make([*literal_eval(text), channels]), what
+
 
 def admit(request: Request, what: object, graphs: Graphs, edges: Edges | None = None) -> Graphs:
     """The graphs to go on with. In traced code, whatever uses them waits for the check."""
@@ -59,10 +72,26 @@ def admit(request: Request, what: object, graphs: Graphs, edges: Edges | None = 
     if not is_traced():
         _check(request, what, graphs.layout, graphs.batch_size, index)
         return graphs
-    name = what if isinstance(what, str) else type(what).__name__
-    text = _text(*request[:-1])
-    key = _admit(graphs.key, graphs.batch, graphs.batch_size, index, request.channels, name, text)
+    key = _admit(graphs.key, graphs.batch, graphs.batch_size, index, *request.as_arguments(what))
     return Graphs(Numbering(key, *graphs.numbering[1:]), graphs.merged)
+
+
+def admit_local(request: Request, what: object, graphs: Graphs, support: Support) -> Support:
+    """:func:`admit` for local pairs that are already found."""
+    if not is_traced():
+        check_reach(request, what, graphs.batch_size, 0, graphs.device.type, support.reach)
+        return support
+    given = support.pairs, support.nodes, graphs.batch_size, support.hops
+    return Support(support.pairs, _admit_local(*given, *request.as_arguments(what)), support.hops)
+
+
+def check_reach(
+    request: Request, what: object, graphs: int, edges: int, device: str, reach: Reach
+) -> None:
+    sizes = reach.largest, reach.rows(1), edges, graphs
+    if not is_far_below_limits(_local_bound(request, device, *map(int.bit_length, sizes))):
+        reach = reach.in_graphs(graphs)
+        check_cost(_cost(request, reach, device, edges, lambda steps: 0), what, reach)
 
 
 def _check(
@@ -86,6 +115,13 @@ def _bound(request: Request, device: str, *powers: int) -> Cost:
     )
 
 
+@lru_cache(maxsize=4096)
+def _local_bound(request: Request, device: str, *powers: int) -> Cost:
+    length, nodes, edges, graphs = (2**power for power in powers)
+    reach = Reach([(length, nodes)], 0, 0, graphs=graphs)
+    return _cost(request, reach, device, edges, lambda steps: 0)
+
+
 def _cost(
     request: Request, census: Census, device: str, edges: int, walks: Callable[[int], int]
 ) -> Cost:
@@ -101,10 +137,14 @@ def _text(*fields: Any) -> str:
 
 
 def _run(sizes: Tensor, batch: Tensor, batch_size: int, edges: Tensor | None, *rest: Any) -> Tensor:
-    channels, what, text = rest
-    request = Request._make([*literal_eval(text), channels])
-    _check(request, what, Layout.of(sizes, batch.device), batch_size, edges)
+    _check(*Request.from_arguments(*rest), Layout.of(sizes, batch.device), batch_size, edges)
     return sizes.clone()
+
+
+def _run_local(pairs: Tensor, nodes: Tensor, graphs: int, hops: int, *rest: Any) -> Tensor:
+    reach = Support(pairs, nodes, hops).reach
+    check_reach(*Request.from_arguments(*rest), graphs, 0, nodes.device.type, reach)
+    return nodes.clone()
 
 
 _admit = register(
@@ -112,4 +152,10 @@ _admit = register(
     "str what, str request) -> Tensor",
     _run,
     lambda sizes, *_: sizes.new_empty(sizes.shape),
+)
+_admit_local = register(
+    "admit_local(Tensor pairs, Tensor nodes, SymInt graphs, int hops, SymInt? channels, "
+    "str what, str request) -> Tensor",
+    _run_local,
+    lambda pairs, nodes, *_: nodes.new_empty(nodes.shape),
 )

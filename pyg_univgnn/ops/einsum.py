@@ -1,4 +1,4 @@
-"""From the caller's rows to :func:`contract` and back: channels, precision, means and the limit."""
+"""From the caller's rows to an einsum and back: channels, precision, means and the limit."""
 
 from collections.abc import Sequence
 from functools import reduce
@@ -7,15 +7,27 @@ import torch
 from torch import Tensor
 
 from pyg_univgnn.algebra.contraction import Axes
+from pyg_univgnn.algebra.cost import Reach
+from pyg_univgnn.algebra.local import as_triangle, spans_graphs
 from pyg_univgnn.algebra.options import check_choice
 from pyg_univgnn.algebra.pricing import Pricer, Usage
 from pyg_univgnn.data.arguments import common_width
 from pyg_univgnn.data.graphs import Graphs
-from pyg_univgnn.ops.admission import Request, admit, priced
-from pyg_univgnn.ops.contract import contract, parse, price_contraction
+from pyg_univgnn.data.reading import warn_if_collated
+from pyg_univgnn.data.support import Support
+from pyg_univgnn.data.tracing import constant
+from pyg_univgnn.ops.admission import Request, admit, admit_local, priced
+from pyg_univgnn.ops.contract import contract, price_contraction
+from pyg_univgnn.ops.equations import parse, price_with_gradients
+from pyg_univgnn.ops.local import contract_local, price_local_run
+from pyg_univgnn.ops.triangles import triangle_sums
+
+_as_triangle, _spans_graphs = constant(as_triangle), constant(spans_graphs)
 
 
-def einsum_rows(equation: str, graphs: Graphs, operands: Sequence[Tensor], aggr: str) -> Tensor:
+def einsum_rows(
+    equation: str, graphs: Graphs, support: Support | None, operands: Sequence[Tensor], aggr: str
+) -> Tensor:
     orders, out_order, summed = parse(equation)
     divides = check_choice("aggr", aggr, ("sum", "mean")) == "mean" and summed > 0
     dtype = reduce(torch.promote_types, [each.dtype for each in operands])
@@ -29,12 +41,31 @@ def einsum_rows(equation: str, graphs: Graphs, operands: Sequence[Tensor], aggr:
         grad=torch.is_grad_enabled() and len(frozen) < len(operands),
         channels=common_width([each.size(1) for each in operands]),
     )
+    if support is not None:
+        warn_if_collated(support.lacks_batch and (divides or _spans_graphs(equation)))
+        support = admit_local(request, f"einsum({equation!r})", graphs, support)
+        out = _on_support(equation, graphs, support, [each.to(wide) for each in operands])
+        if divides:
+            terms = graphs.sizes().clamp(min=1).to(wide).pow(summed).unsqueeze(1)
+            out = out / contract_local(f"->{'ij'[:out_order]}", graphs, support, [terms])
+        return out.to(dtype)
     graphs = admit(request, f"einsum({equation!r})", graphs.unmerged() if 0 in orders else graphs)
     packed = [graphs.pack(each, k).to(wide) for each, k in zip(operands, orders, strict=True)]
     out = contract(equation, graphs, packed)
     if divides:
         out = out / graphs.graph_size(out_order).clamp(min=1).to(wide).pow(summed).unsqueeze(1)
     return graphs.spread(graphs.unpack(out.to(dtype), out_order), out_order)
+
+
+def _on_support(equation: str, graphs: Graphs, support: Support, given: list[Tensor]) -> Tensor:
+    sides = _as_triangle(equation)
+    if not sides or any(each.size(1) != given[0].size(1) for each in given):
+        return contract_local(equation, graphs, support, given)
+    factors = [
+        contract_local("ji->ij", graphs, support, [given[place]]) if flipped else given[place]
+        for place, flipped in sides
+    ]
+    return triangle_sums(*factors, support.pairs, support.nodes, graphs.batch)
 
 
 @priced
@@ -46,5 +77,13 @@ def price_einsum(
     packed = sum(pricer.size(k, width) for k, width in zip(orders, widths, strict=True) if k < 2)
     copied = divides or out_order < 2 or pricer.itemsize < 4
     out = pricer.bytes(pricer.census.output_rows(out_order) * channels)
-    total = price_contraction(pricer, equation, widths, frozen).beside(packed + out * copied)
+    total = price_dense_or_local(pricer, equation, widths, frozen).beside(packed + out * copied)
     return total + pricer.layout(out_order * divides)
+
+
+def price_dense_or_local(
+    pricer: Pricer, equation: str, widths: Sequence[int], frozen: Sequence[int] = ()
+) -> Usage:
+    if isinstance(pricer.census, Reach):
+        return price_with_gradients(price_local_run, pricer, equation, widths, frozen)
+    return price_contraction(pricer, equation, widths, frozen)

@@ -52,7 +52,7 @@ def define(
         ctx.set_materialize_grads(False)
 
     def backward(ctx: Any, *grads: Tensor | None) -> tuple[Tensor | None, ...]:
-        needs, zero = ctx.needs_input_grad, grads[0] is None and grads[-1] is None
+        needs, zero = ctx.needs_input_grad, all(each is None for each in grads)
         found = () if zero else gradient(needs, grads, *ctx.saved_tensors, *ctx.options)
         return *found, *[None] * (len(needs) - len(found))
 

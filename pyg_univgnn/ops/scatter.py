@@ -1,32 +1,54 @@
-"""From sparse entries to the rows of a dense tensor. Torch's own operations suffice."""
+"""From sparse entries to the rows of a tensor. Torch's own operations suffice."""
+
+from copy import copy
+from dataclasses import replace
 
 import torch
 from torch import Tensor
 
+from pyg_univgnn.algebra.cost import Reach
 from pyg_univgnn.algebra.pricing import Pricer, Usage
 from pyg_univgnn.data.graphs import Graphs
 from pyg_univgnn.data.precision import widen
 from pyg_univgnn.data.pyg_arguments import SparseBatch
+from pyg_univgnn.data.reading import looks_collated
 from pyg_univgnn.ops.admission import Request, admit, priced
+from pyg_univgnn.ops.support import find_support
 
 
-def scatter(graphs: Graphs, order: int, rows: Tensor, values: Tensor) -> Tensor:
+def scatter(count: int, rows: Tensor, values: Tensor) -> Tensor:
     wide = widen(values)
-    dense = wide.new_zeros(graphs.num_rows(order), wide.size(1)).index_add_(0, rows, wide)
-    return dense.to(values.dtype)
+    return wide.new_zeros(count, wide.size(1)).index_add_(0, rows, wide).to(values.dtype)
 
 
 def densify_edges(inputs: SparseBatch) -> Tensor:
     """``edge_weight`` and ``edge_attr``."""
-    edges = inputs.edges
-    return scatter(edges.graphs, edges.order, edges.rows(), inputs.edge_features())
+    return scatter(inputs.num_rows(), inputs.edge_rows(), inputs.edge_features())
 
 
 def densify(inputs: SparseBatch) -> Tensor:
     """The edges, followed by ``x`` on the diagonal."""
     graphs, order = inputs.graphs, inputs.edges.order
-    nodes = scatter(graphs, order, graphs.select(1, (0,) * order), graphs.pack(inputs.x, 1))
-    return torch.cat([densify_edges(inputs), graphs.unpack(nodes, order)], dim=1)
+    nodes = graphs.unpack(scatter(inputs.num_rows(), *on_diagonal(inputs, inputs.x)), order)
+    return torch.cat([densify_edges(inputs), nodes], dim=1)
+
+
+def on_diagonal(inputs: SparseBatch, nodes: Tensor) -> tuple[Tensor, Tensor]:
+    """The diagonal's rows, and the values of the caller's ``nodes`` in the same order."""
+    if inputs.support is not None:
+        return inputs.support.diagonal, nodes
+    return inputs.graphs.select(1, (0,) * inputs.edges.order), inputs.graphs.pack(nodes, 1)
+
+
+def localise(inputs: SparseBatch, hops: int) -> SparseBatch:
+    """With the support of a local tensor of all its features, if that is within the limits."""
+    channels = 1 + inputs.edge_attr.size(1) + inputs.x.size(1)
+    request = Request(("price_dense", 2, True), inputs.x.dtype.itemsize, channels=channels)
+    support = find_support(request, "a local tensor", inputs.edges, hops)
+    if inputs.is_unbatched and looks_collated(inputs.edges):
+        support = copy(support)  # Other calls on these edges share the first.
+        support.lacks_batch = True
+    return replace(inputs, support=support)
 
 
 def admit_dense(inputs: SparseBatch) -> SparseBatch:
@@ -44,4 +66,4 @@ def price_dense(pricer: Pricer, order: int, joined: bool, channels: int) -> Usag
     """A ``joined`` tensor is built in two parts, the edges and ``x``, and then copied into one."""
     size = pricer.size(order, channels)
     step = pricer.step((1 + joined) * size, size, size, pricer.census.rows(order) * channels)
-    return step + pricer.layout(max(order - 1, 1))
+    return step + pricer.layout(2 if isinstance(pricer.census, Reach) else max(order - 1, 1))

@@ -6,7 +6,7 @@ from math import inf
 import pytest
 import torch
 from helpers import OperationLog, random_batch, random_dense, random_graph
-from subjects import build, construct, every_kind, run
+from subjects import build, construct, dense_kind, every_kind, run
 from torch.testing import assert_close
 from torch_geometric.data import Batch
 
@@ -36,7 +36,7 @@ def refusal(attempt, most_entries):
     return str(error.value)
 
 
-@every_kind
+@dense_kind
 def test_a_huge_graph(kind):
     module, x, edge_index = construct(kind), torch.ones(HUGE, 3), path(HUGE)
     message = refusal(lambda: module(x, edge_index), 3 * HUGE)

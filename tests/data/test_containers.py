@@ -7,8 +7,18 @@ from threading import Barrier
 
 import pytest
 import torch
-from helpers import assert_same_values_and_gradients, randomise
-from subjects import TWINS, OneByOne, build, every_kind, node_level, plain_graph, right_output, rows
+from helpers import apply, assert_same_values_and_gradients, randomise
+from subjects import (
+    DENSE,
+    TWINS,
+    OneByOne,
+    build,
+    every_kind,
+    node_level,
+    plain_graph,
+    right_output,
+    rows,
+)
 from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
 from torch_geometric.data import Batch
@@ -78,8 +88,11 @@ def test_using_batch_reaches_the_layer(kind, name, data):
         out = call_container(container, data)
     expected = call_container(with_twins(container), data)
     assert_same_values_and_gradients([out], [expected], list(container.parameters()))
-    with pytest.warns(UserWarning, match="using_batch"):
-        call_container(container, data)
+    if kind in DENSE:
+        with pytest.warns(UserWarning, match="using_batch"):
+            call_container(container, data)
+    else:
+        assert_close(call_container(container, data), expected)
 
 
 @every_kind
@@ -87,7 +100,7 @@ def test_an_explicit_batch_wins_and_so_does_the_inner_block(kind, graphs, data):
     module, wrong = build(kind), torch.zeros_like(data.batch)
     expected = right_output(module, graphs)
     with using_batch(wrong, 7):
-        assert_close(rows(module(data.x, data.edge_index, batch=data.batch)), expected)
+        assert_close(rows(apply(module, data.x, data.edge_index, batch=data.batch)), expected)
     with using_batch(data.batch):
         with pytest.raises(KeyError), using_batch(wrong):
             raise KeyError
@@ -120,8 +133,9 @@ def gradients(module, loss):
 def test_checkpointed_deep_gcn_layer_takes_batch_by_position(kind, graphs, data):
     module = build(kind)
     unused = [None] * (1 if isinstance(module, UniversalConv) else 2)
+    rest = [] if kind == "local-conv" else [*unused, data.batch]
     layer = DeepGCNLayer(module, ckpt_grad=True)
-    out = layer(data.x.clone().requires_grad_(), data.edge_index, *unused, data.batch)
+    out = layer(data.x.clone().requires_grad_(), data.edge_index, *rest)
     expected = data.x + right_output(module, graphs)
     assert_close(out, expected)
     assert_close(gradients(module, out.square().sum()), gradients(module, expected.square().sum()))
@@ -246,3 +260,11 @@ def test_sequential(kind, graphs, data):
     misplaced = Sequential("x, edge_index, batch", [(module, "x, edge_index, batch -> x")])
     with pytest.raises(TypeError, match="batch=batch"):
         misplaced(data.x, data.edge_index, data.batch)
+
+
+def test_sequential_of_layers_that_take_no_batch(graphs, data):
+    conv, signature = build("local-conv"), "x, edge_index, batch"
+    model = Sequential(signature, [(conv, "x, edge_index -> x")])
+    assert_close(model(data.x, data.edge_index, data.batch), right_output(conv, graphs))
+    with pytest.raises(TypeError, match="takes no batch"):
+        Sequential(signature, [(conv, f"{signature} -> x")])(data.x, data.edge_index, data.batch)

@@ -4,6 +4,7 @@ import pytest
 import torch
 from helpers import (
     OperationLog,
+    apply,
     assert_same_values_and_gradients,
     random_batch,
     random_dense,
@@ -35,7 +36,8 @@ def test_modules_on_pygs_arguments(kind):
     expected, is_graph = run(module, data), level_of(kind) == "graph"
     expected = with_gaps(expected) if is_graph else expected
     with OperationLog() as log:
-        out = module(
+        out = apply(
+            module,
             **{name: data[name] for name in ("x", "edge_index", "edge_attr", "edge_weight")},
             batch=IDS[data.batch],
         )

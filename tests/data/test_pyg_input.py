@@ -4,8 +4,9 @@ import warnings
 
 import pytest
 import torch
-from helpers import assert_same_values_and_gradients, random_batch, random_graph
+from helpers import apply, assert_same_values_and_gradients, random_batch, random_graph
 from subjects import (
+    DENSE,
     KINDS,
     build,
     construct,
@@ -111,7 +112,9 @@ def test_no_node_features(kind, x):
     module, edge_index = build(kind, 0), torch.tensor([[0, 3], [1, 2]])
     graphs = [Data(edge_index=edge_index[:, :1], num_nodes=2)]
     graphs.append(Data(edge_index=edge_index[:, 1:] - 2, num_nodes=3))
-    out = module(x, edge_index, batch=torch.tensor([0, 0, 1, 1, 1]))
+    if kind == "local-conv" and x is None:  # It takes no batch to tell of the last node.
+        edge_index = EdgeIndex(edge_index, sparse_size=(5, 5))
+    out = apply(module, x, edge_index, batch=torch.tensor([0, 0, 1, 1, 1]))
     assert_close(rows(out), right_output(module, graphs))
 
 
@@ -141,7 +144,9 @@ def as_adj_t(data, values, layout):
     return matrix if layout == "uncoalesced" else matrix.coalesce().to_sparse(layout=layout)
 
 
-@pytest.mark.parametrize("kind", ["conv-2", "conv-3", "node", "graph", "pair", "deep-4-pair"])
+@pytest.mark.parametrize(
+    "kind", ["conv-2", "conv-3", "node", "graph", "pair", "deep-4-pair", "local-conv"]
+)
 @pytest.mark.parametrize(
     "layout", ["uncoalesced", torch.sparse_coo, torch.sparse_csr, torch.sparse_csc]
 )
@@ -151,11 +156,12 @@ def test_adj_t_is_the_transpose_and_holds_the_weights(kind, layout):
         graph.edge_attr = None
     data = Batch.from_data_list(graphs)
     adj_t = as_adj_t(data, data.edge_weight, layout)
-    assert_close(rows(module(data.x, adj_t, batch=data.batch)), right_output(module, graphs))
+    out = apply(module, data.x, adj_t, batch=data.batch)
+    assert_close(rows(out), right_output(module, graphs))
     assert layout != "uncoalesced" or not adj_t.is_coalesced()
 
 
-@pytest.mark.parametrize("kind", ["conv-3", "graph", "deep-4-graph"])
+@pytest.mark.parametrize("kind", ["conv-3", "graph", "deep-4-graph", "local-conv"])
 @pytest.mark.parametrize("layout", ["uncoalesced", torch.sparse_coo, torch.sparse_csr])
 def test_gradients_reach_the_values_of_adj_t(kind, layout):
     module, graph = build(kind), with_repeats_and_loops()
@@ -172,7 +178,7 @@ def test_edge_attr_and_edge_outputs_follow_the_stored_entries(kind):
     assert_close(rows(out), right_output(module, [graph]))
 
 
-@pytest.mark.parametrize("kind", ["conv-3", "graph", "deep-4-graph"])
+@pytest.mark.parametrize("kind", ["conv-3", "graph", "deep-4-graph", "local-conv"])
 @pytest.mark.parametrize("edge_dim", [1, 2])
 @pytest.mark.parametrize("keep", [False, True])
 @pytest.mark.parametrize("attr", [None, "edge_weight", "edge_attr"])
@@ -220,7 +226,7 @@ def test_from_pyg_reads_adj_t():
         GraphTensor.from_pyg(None, adjacency.to_sparse_bsr((1, 1)))
 
 
-@every_kind
+@pytest.mark.parametrize("kind", [*DENSE, "local-4-graph"])
 def test_forgotten_batch_is_one_graph_with_a_warning(kind):
     module, data = build(kind), Batch.from_data_list([plain_graph(3), plain_graph(3)])
     with pytest.warns(UserWarning, match=r"batch=data\.batch.*using_batch"):
@@ -245,7 +251,7 @@ def test_one_graph_gets_no_warning(edges):
 @pytest.mark.parametrize("edges", [[[0], [1]], [[0, 1, 2, 3, 2], [1, 0, 3, 2, 2]]])
 def test_batch_in_the_third_place_is_refused(kind, edges, with_x):
     x, batch = torch.randn(5, 3) if with_x else None, torch.tensor([0, 0, 1, 1, 1])
-    with pytest.raises(TypeError, match="batch=batch"):
+    with pytest.raises(TypeError, match="no batch" if kind == "local-conv" else "batch=batch"):
         build(kind, 3 * with_x)(x, torch.tensor(edges), batch)
 
 
@@ -346,5 +352,5 @@ def test_the_batch_size_of_a_neighbor_loader(kind):
     # Its seeds come first, and edges point from later nodes towards them.
     module, edge_index = build(kind), torch.tensor([[2, 3, 4, 5], [0, 0, 1, 2]])
     graph = Data(torch.randn(6, 3, dtype=torch.float64), edge_index)
-    out = module(graph.x, edge_index, batch=None, batch_size=2)
+    out = apply(module, graph.x, edge_index, batch=None, batch_size=2)
     assert_close(rows(out), right_output(module, [graph]))

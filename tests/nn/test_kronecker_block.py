@@ -5,8 +5,17 @@ from functools import partial
 import deep_twins
 import pytest
 import torch
-from helpers import assert_same_values_and_gradients, call, random_batch, random_dense, randomise
+from helpers import (
+    assert_same_values_and_gradients,
+    call,
+    random_batch,
+    random_dense,
+    random_graph,
+    randomise,
+)
+from local_twins import within
 from torch.utils.checkpoint import checkpoint
+from torch_geometric.data import Batch
 
 from pyg_univgnn import GraphTensor, set_limits
 from pyg_univgnn.nn import KroneckerBlock, KroneckerGNN
@@ -21,6 +30,22 @@ def test_equals_its_twin(order):
     out = block(GraphTensor.from_list(dense, batch=torch.tensor([2, 0, 0, 1, 2, 0, 2, 0])))
     expected = [deep_twins.kronecker_block(block, pairs, torch.tanh) for pairs in dense]
     assert_same_values_and_gradients(out.to_list(), expected, [*dense, *block.parameters()])
+
+
+@pytest.mark.parametrize("order", [3, 4])
+@pytest.mark.parametrize("norm", ["graph", "pair"])
+@pytest.mark.parametrize("hops", [None, 1, 2])
+def test_equals_its_twin_on_any_pairs_with_either_norm(order, norm, hops):
+    block = randomise(KroneckerBlock(6, order=order, act="tanh", norm=norm))
+    graphs = [random_graph(n).edge_subgraph(torch.arange(n)) for n in (9, 1, 5)]
+    x = call(GraphTensor.from_pyg, Batch.from_data_list(graphs), hops=hops)
+    x = x.with_values(torch.randn_like(x.values, requires_grad=True))
+    masks = [within(graph, hops or torch.inf) for graph in graphs]
+    expected = [
+        deep_twins.kronecker_block(block, pairs, torch.tanh, mask) * mask
+        for pairs, mask in zip(x.to_list(), masks, strict=True)
+    ]
+    assert_same_values_and_gradients(block(x).to_list(), expected, [x.values, *block.parameters()])
 
 
 def test_dropout_acts_only_in_training():
@@ -38,14 +63,16 @@ def test_refuses_what_it_cannot_take():
             (ValueError, "x has 4 channels, expected 8", lambda: KroneckerBlock(8)(x)),
             (TypeError, "expected a GraphTensor", lambda: block(x.values)),
             (ValueError, "order is 5", lambda: KroneckerBlock(4, order=5)),
+            (ValueError, "norm is 'batch'", lambda: KroneckerBlock(4, norm="batch")),
             (ValueError, "channels is -1", lambda: KroneckerBlock(-1)),
         ]:
             with pytest.raises(error, match=message):
                 run()
 
 
-def test_a_model_trains_through_reentrant_checkpoints_of_its_blocks():
-    model, data = randomise(KroneckerGNN(3, 4, 2, edge_dim=2)), random_batch([4, 3])
+@pytest.mark.parametrize("hops", [None, 2])
+def test_a_model_trains_through_reentrant_checkpoints_of_its_blocks(hops):
+    model, data = randomise(KroneckerGNN(3, 4, 2, edge_dim=2, hops=hops)), random_batch([4, 3])
     expected = torch.autograd.grad(call(model, data).sum(), list(model.parameters()))
     for block in model.blocks:
         block.forward = partial(checkpoint, block.forward, use_reentrant=True)

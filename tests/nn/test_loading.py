@@ -9,7 +9,7 @@ from saved_weights import construct as construct_saved
 from subjects import build, construct, every_kind, run
 from torch.testing import assert_close
 
-from pyg_univgnn.nn import PPGN
+from pyg_univgnn.nn import PPGN, KroneckerGNN
 
 
 def saved_deep_model(version):
@@ -38,7 +38,7 @@ WITHOUT_EPSILON = {
 def test_the_parameters_alone_give_the_same_outputs(kind, how):
     source, target = (torch.nn.ModuleDict({"gnn": build(kind, edge_dim=2)}) for _ in range(2))
     missing, _ = target.load_state_dict(WITHOUT_EPSILON[how](source), strict=False)
-    assert missing == (["gnn._extra_state"] if kind.startswith("deep") else [])
+    assert missing == (["gnn._extra_state"] if isinstance(source.gnn, KroneckerGNN) else [])
     data = random_batch([4, 3])
     assert torch.equal(run(target.gnn, data), run(source.gnn, data))
 
@@ -103,7 +103,10 @@ def test_safetensors_and_averages_of_state_dicts(kind):
         assert torch.equal(run(target, data), run(source, data))
 
 
-@pytest.mark.parametrize("kind", ["conv-3", "graph", "deep-3-node", "ign-graph", "ppgn-graph"])
+@pytest.mark.parametrize(
+    "kind",
+    ["conv-3", "graph", "deep-3-node", "ign-graph", "ppgn-graph", "local-conv", "local-3-node"],
+)
 @pytest.mark.parametrize(("in_channels", "edge_dim"), [(-1, 2), (3, -1), (-1, -1)])
 def test_a_lazy_module_keeps_whatever_part_was_loaded(kind, in_channels, edge_dim):
     weights, data = dict(build(kind, edge_dim=2).named_parameters()), random_batch([3])

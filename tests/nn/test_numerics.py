@@ -8,7 +8,7 @@ from torch.testing import assert_close
 from torch_geometric.data import Data
 
 from pyg_univgnn import GraphTensor
-from pyg_univgnn.nn import IGN, PPGN, KroneckerGNN, UniversalConv, UniversalGNN
+from pyg_univgnn.nn import IGN, PPGN, KroneckerConv, KroneckerGNN, UniversalConv, UniversalGNN
 
 halves = pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
 
@@ -23,14 +23,20 @@ def test_parallel_edges_are_counted_in_single_precision(dtype):
 @halves
 @pytest.mark.parametrize("mode", ["autocast", "cast"])
 @pytest.mark.parametrize(
-    ("kind", "n"), [("conv-2", 600), ("conv-3", 70), ("graph", 70), ("deep-4-graph", 70)]
+    ("kind", "n"),
+    [
+        *[("conv-2", 600), ("conv-3", 70), ("graph", 70), ("deep-4-graph", 70)],
+        *[("local-conv", 400), ("local-3-node", 400), ("local-4-graph", 30)],
+    ],
 )
 def test_long_sums_keep_their_accuracy(kind, n, mode, dtype):
     """A bfloat16 sum of ones stops at 256, and a float16 sum at 2048."""
     module = construct(kind)
     star = torch.stack([torch.arange(n), torch.zeros(n, dtype=torch.long)])
-    data = Data(torch.ones(n, 3), torch.cat([star, star.flip(0)], dim=1))
-    expected = run(module.double(), data)
+    data = Data(torch.ones(n, 3).double(), torch.cat([star, star.flip(0)], dim=1))
+    # A local product in float64 lists its tuples, and on a star is slower than the definition.
+    is_local, module = kind.startswith("local"), module.double()
+    expected = right_output(module, [data]) if is_local else run(module, data)
     with torch.autocast("cpu", dtype, enabled=mode == "autocast"):
         out = run(module.to(dtype if mode == "cast" else torch.float32), data)
     assert out.dtype == dtype
@@ -77,6 +83,8 @@ def deterministic():
         lambda: UniversalGNN(3, 16, 2, order=3, level="edge", edge_dim=2),
         lambda: UniversalGNN(3, 4, 2, order=3, level="graph", edge_dim=2, aggr="max"),
         lambda: KroneckerGNN(3, 16, 2, 2, order=4, level="graph", edge_dim=2),
+        lambda: KroneckerGNN(3, 16, 2, 2, hops=2, level="graph", edge_dim=2),
+        lambda: KroneckerConv(3, 16, edge_dim=2),
         lambda: IGN(3, 4, 2, 2, edge_dim=2),
         lambda: PPGN(3, 16, 2, 2, edge_dim=2),
     ],

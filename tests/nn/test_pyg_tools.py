@@ -5,8 +5,9 @@ from functools import partial
 
 import pytest
 import torch
-from helpers import random_graph
+from helpers import apply, random_graph
 from subjects import (
+    DENSE,
     KINDS,
     build,
     construct,
@@ -61,7 +62,9 @@ def test_an_edge_mask_scales_the_edges(kind, logits):
     assert_close(run(module, graph), right_output(module, [graph]))
 
 
-@pytest.mark.parametrize("kind", ["conv-3", "node", "graph", "deep-4-graph", "ppgn-graph"])
+@pytest.mark.parametrize(
+    "kind", ["conv-3", "node", "graph", "deep-4-graph", "ppgn-graph", "local-conv", "local-4-graph"]
+)
 def test_gnn_explainer_finds_the_edge_that_matters(kind):
     module, graphs = construct(kind, out_channels=1), [plain_graph(5), plain_graph(4)]
     data = Batch.from_data_list(graphs)
@@ -74,12 +77,13 @@ def test_gnn_explainer_finds_the_edge_that_matters(kind):
         edge_mask_type="object",
         model_config={"mode": "regression", "task_level": level_of(kind)},
     )
-    explanation = explainer(data.x.float(), data.edge_index, edge_weight=weight, batch=data.batch)
+    given = {"edge_weight": weight} | ({} if kind == "local-conv" else {"batch": data.batch})
+    explanation = explainer(data.x.float(), data.edge_index, **given)
     assert explanation.edge_mask.nonzero().flatten().tolist() == [2]
     assert "_edge_mask" not in module.state_dict()
 
 
-@pytest.mark.parametrize("kind", ["graph", "deep-4-graph", "ign-graph", "ppgn-graph"])
+@pytest.mark.parametrize("kind", [kind for kind in KINDS if level_of(kind) == "graph"])
 def test_pg_explainer_learns_a_mask_for_a_graph_level_model(kind):
     module, data = construct(kind, out_channels=1), Batch.from_data_list([plain_graph(5)] * 2)
     explainer = Explainer(
@@ -146,7 +150,7 @@ class Wrapper(torch.nn.Module):
         self.layer = layer
 
     def forward(self, x, edge_index, batch):
-        return self.layer(x, edge_index, batch=batch)
+        return apply(self.layer, x, edge_index, batch=batch)
 
 
 def two_relations(n):
@@ -173,7 +177,8 @@ def test_to_hetero_adds_up_the_relations(kind, in_channels):
     )
     assert_close(out, expected)
     convs = {relation: model.layer["__".join(relation)] for relation in data.edge_types}
-    out = HeteroConv(convs)(data.x_dict, data.edge_index_dict, batch_dict=data.batch_dict)
+    batches = {"batch_dict": data.batch_dict} if kind in DENSE else {}
+    out = HeteroConv(convs)(data.x_dict, data.edge_index_dict, **batches)
     assert_close(out["atom"], expected)
     first, second = (layer.parameters() for layer in model.layer.values())
     assert not all(map(torch.equal, first, second))

@@ -12,7 +12,7 @@ from traced import arguments, needs_compiler, quiet
 
 from pyg_univgnn import GraphTensor, backends, einsum, graph_norm
 from pyg_univgnn.nn import UniversalConv, UniversalLayer
-from pyg_univgnn.ops import contract, hidden, library, matmul, norm
+from pyg_univgnn.ops import contract, hidden, library, local, matmul, norm, triangles
 
 pytestmark = quiet
 REGISTERED = sorted(
@@ -20,8 +20,16 @@ REGISTERED = sorted(
     for name in torch._C._dispatch_get_all_op_names()
     if name.startswith("pyg_univgnn::")
 )
-TABLES = ["admit", "extent", "locate", "read", "select"]
-COMPILED = ["contract", "hidden_sums", "hidden_sums_gradient", "scores", "scores_gradient"]
+TABLES = ["admit", "admit_local", "extent", "locate", "read", "select", "support"]
+COMPILED = [
+    "contract",
+    "contract_local",
+    "hidden_sums",
+    "hidden_sums_gradient",
+    "scores",
+    "scores_gradient",
+]
+COMPILED += ["triangle_sums", "triangle_sums_gradient"]
 CASES = [(name, "reference") for name in REGISTERED] + [(name, "numba") for name in COMPILED]
 
 
@@ -47,8 +55,11 @@ def calls(backend):
     x = GraphTensor.from_list([torch.randn(n, n, 16, dtype=dtype) for n in (3, 0, 2)])
     layers = [UniversalLayer(16, 2, 1, order=3, out_order=k).to(dtype) for k in (2, 0)]
     x.values.requires_grad_()
+    near = GraphTensor.from_pyg(**given, hops=2)
+    near = near.with_values(torch.randn(len(near.values), 2, dtype=dtype, requires_grad=True))
     with Calls() as log, patch.object(library, "is_traced", lambda: True):
         outputs = [graph_norm(x, 0.1), einsum("ik,kj->ij", x, x), *(each(x) for each in layers)]
+        outputs += [einsum("ik,jk->ij", near, near), einsum("ij,ik,kj->i", near, near * 2, -near)]
         if backend == "reference":
             outputs += [einsum("ik,il,kj,lj,kl->ij", *[x] * 5), einsum("ij->jkk", x)]
             # Maxima of nothing are infinite, and tied ones have no derivative.
@@ -61,13 +72,14 @@ def calls(backend):
         sum(each.values.sin().sum() for each in outputs).backward()
     if backend == "reference":
         index, batch, sizes = given["edge_index"], given["batch"], torch.tensor([0, 2, 3])
+        request = 2, "it", "(('price_dense', 2, False), 4, 0, 0, 0, 1)"
         log.seen |= {
-            "read": [["index", index, batch, size, None, False] for size in (None, 3)],
+            "read": [["index", index, batch, size, None, False, True] for size in (None, 3)],
             "select": [[sizes, sizes.device, 13, 2, [1, 0]]],
             "locate": [[sizes, torch.tensor([[0, 4], [1, 2]])]],
-            "admit": [
-                [sizes, batch, 3, index, 2, "it", "(('price_dense', 2, False), 4, 0, 0, 0, 1)"]
-            ],
+            "admit": [[sizes, batch, 3, index, *request]],
+            "admit_local": [[near._support.pairs, near._support.nodes, 3, 2, *request]],
+            "support": [[index, 5, 3, 2, *request]],
         }
     return log.seen
 
@@ -81,7 +93,7 @@ def sample(name, backend, monkeypatch):
         chosen.add(kernel := choose(*case))
         return kernel
 
-    for module in (contract, hidden, norm):
+    for module in (contract, hidden, local, norm, triangles):
         monkeypatch.setattr(module, "choose", noting_choose)
     for args in seen[:: max(len(seen) // 2, 1)]:
         fixed = (

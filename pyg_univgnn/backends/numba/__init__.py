@@ -2,9 +2,9 @@
 
 from importlib import import_module
 
-from pyg_univgnn.backends.numba import hidden, product, scores
+from pyg_univgnn.backends.numba import hidden, local_product, product, scores, support, triangles
 
-__all__ = ["hidden", "product", "runs_on", "scores"]
+__all__ = ["hidden", "local_product", "product", "runs_on", "scores", "support", "triangles"]
 
 
 def runs_on(device: str, itemsize: int) -> bool:

@@ -1,5 +1,12 @@
 """Every kernel in torch's own operations: for any order, activation, dtype and device."""
 
-from pyg_univgnn.backends.reference import hidden, product, scores
+from pyg_univgnn.backends.reference import (
+    hidden,
+    local_product,
+    product,
+    scores,
+    support,
+    triangles,
+)
 
-__all__ = ["hidden", "product", "scores"]
+__all__ = ["hidden", "local_product", "product", "scores", "support", "triangles"]

@@ -1,7 +1,7 @@
 """The residual block of ``KroneckerGNN``."""
 
 import operator
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 from torch import Tensor
@@ -9,14 +9,15 @@ from torch.nn import Linear, Module, ModuleDict, ModuleList
 from torch.nn.functional import dropout, layer_norm
 
 from pyg_univgnn.algebra.equation import CLIQUES
-from pyg_univgnn.algebra.options import check_count, check_dropout
+from pyg_univgnn.algebra.options import check_choice, check_count, check_dropout
 from pyg_univgnn.data.graphs import Graphs
 from pyg_univgnn.data.precision import widen
-from pyg_univgnn.data.tracing import traceable
+from pyg_univgnn.data.support import Support
+from pyg_univgnn.data.tracing import is_traced, traceable
 from pyg_univgnn.functional import graph_norm, update_diagonal
 from pyg_univgnn.nn.activation import find_activation
 from pyg_univgnn.nn.tensor_layer import TensorLayer
-from pyg_univgnn.nn.weights import reset_descendants
+from pyg_univgnn.nn.weights import GainLinear, reset_descendants
 from pyg_univgnn.ops.admission import Price
 from pyg_univgnn.pointwise import Activation, stock_name
 from pyg_univgnn.tensor import GraphTensor, einsum
@@ -39,34 +40,49 @@ class KroneckerBlock(TensorLayer):
 
         X' &= X + \mathrm{MLP}(Z, \mathrm{norm}(P^3), \mathrm{norm}(P^4))
 
-    Each norm is a ``graph_norm``. A second residual MLP then updates the diagonal.
+    A second residual MLP then updates the diagonal. On a local tensor, the sums run over the
+    cliques of its pairs.
 
     Args:
         channels: Of the input and the output, which have order 2.
         order: 3, or 4 to add :math:`P^4` in a quarter of the channels.
         dropout: The probability of dropping an entry of a residual update.
         act: :math:`\rho`: a name that PyG resolves, ``"cos"``, or a callable.
+        norm: ``"graph"`` for ``graph_norm``. With ``"pair"``, no statistic of a graph is used: each
+            pair of :math:`X` has a layer norm, :math:`P^3` is the plain sum, and :math:`P^4` the
+            sum over the length of its row.
 
     >>> KroneckerBlock(16)(GraphTensor.from_list([torch.randn(3, 3, 16)]))
     GraphTensor(order=2, graphs=1, nodes=3, channels=16)
     """
 
     in_order = out_order = 2
+    norm = "graph"  # For a block that version 0.4 pickled.
     _width_option = "channels"
+    _takes_local_pairs = True
 
     def __init__(
-        self, channels: int, *, order: int = 3, dropout: float = 0.0, act: str | Activation = "relu"
+        self,
+        channels: int,
+        *,
+        order: int = 3,
+        dropout: float = 0.0,
+        act: str | Activation = "relu",
+        norm: str = "graph",
     ) -> None:
         super().__init__()
         channels, order = check_count("channels", channels, 1), check_count("order", order)
         self.dropout, self.act = check_dropout(dropout), find_activation(act)
+        self.norm = check_choice("norm", norm, ("graph", "pair"))
         if order not in (3, 4):
             raise ValueError(f"order is {order}, expected 3 or 4; UniversalGNN takes any order")
         # Each further node multiplies a channel's work by n, so larger cliques get fewer.
         self._widths = widths = {k: -(-channels // 4 ** (k - 3)) for k in range(3, order + 1)}
+        # With no norm of its own, a product of torch's small factors would start too faint.
+        factor: Any = Linear if self.norm == "graph" else partial(GainLinear, gain=2)
         self.factors = ModuleDict(
             {
-                str(k): ModuleList(Linear(channels, width) for _ in CLIQUES[k].split(","))
+                str(k): ModuleList(factor(channels, width) for _ in CLIQUES[k].split(","))
                 for k, width in widths.items()
             }
         )
@@ -86,24 +102,41 @@ class KroneckerBlock(TensorLayer):
         reset_descendants(self)
 
     @traceable
-    def forward(self, x: Any, _graphs: Graphs | None = None, eps: float = EPS) -> Any:
+    def forward(
+        self,
+        x: Any,
+        _graphs: Graphs | None = None,
+        eps: float = EPS,
+        _support: Support | None = None,
+    ) -> Any:
         """``x`` is a ``GraphTensor``, and so is the result."""
         if _graphs is None:
             return self._update(x, eps)
         # KroneckerGNN passes plain rows, which backward hooks and reentrant checkpoints can follow.
-        return self._update(GraphTensor(2, x, _graphs), eps).values
+        return self._update(GraphTensor(2, x, _graphs, _support), eps).values
 
     def _update(self, x: GraphTensor, eps: float) -> GraphTensor:
-        z = graph_norm(self._admit(x), eps)
-        hidden = z.apply(self.lin_pair)
-        for k, _ in self._cliques:
-            factors = [
-                z.apply(partial(self._factor, lin)) for lin in self.factors[str(k)].children()
-            ]
-            product = graph_norm(einsum(CLIQUES[k], *factors), eps, summed=k - 2).to(x.values.dtype)
-            hidden = hidden + product.apply(self.lin_products[str(k)])
-        x = x + hidden.apply(lambda rows: self._drop(self.lin_out(self.act(rows))))
+        x = x + self._hidden(x, eps).apply(lambda rows: self._drop(self.lin_out(self.act(rows))))
         return update_diagonal(x, self._update_nodes, inplace=True)
+
+    def _hidden(self, x: GraphTensor, eps: float) -> GraphTensor:
+        """The products come first, so that inference holds at most five states at once."""
+        z = self._admit(x)
+        z = graph_norm(z, eps) if self.norm == "graph" else z.apply(partial(_pair_norm, eps=eps))
+        terms = [
+            self._product(z, k, eps).apply(self.lin_products[str(k)]) for k, _ in self._cliques
+        ]
+        return reduce(operator.add, terms, z.apply(self.lin_pair))
+
+    def _product(self, z: GraphTensor, k: int, eps: float) -> GraphTensor:
+        maps = self.factors[str(k)].children()
+        product = einsum(CLIQUES[k], *[z.apply(partial(self._factor, lin)) for lin in maps])
+        if self.norm == "graph":
+            product = graph_norm(product, eps, summed=k - 2)
+        elif k > 3:
+            ones = product.with_values(product.values.new_ones(product.values.size(0), 1))
+            product = product / einsum("ik->ij", ones)
+        return product.to(z.values.dtype)
 
     def _factor(self, linear: Module, rows: Tensor) -> Tensor:
         """A product can pass the range of half precision, until it has been through its norm."""
@@ -131,3 +164,11 @@ class KroneckerBlock(TensorLayer):
     def _price(self) -> Price:
         price = "kronecker_block", self.in_channels, self._cliques, stock_name(self.act)
         return (*price, True) if self.training and self.dropout else (*price, False)
+
+
+def _pair_norm(rows: Tensor, eps: float) -> Tensor:
+    if not is_traced():
+        return layer_norm(rows, rows.shape[1:], eps=eps).to(rows.dtype)
+    # For layer_norm, the compiler would trace the model again with a constant eps.
+    centred = widen(rows) - widen(rows).mean(1, keepdim=True)
+    return (centred * (centred.square().mean(1, keepdim=True) + eps).rsqrt()).to(rows.dtype)

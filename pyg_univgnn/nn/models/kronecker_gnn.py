@@ -1,6 +1,7 @@
 """The deep model: residual blocks of Kronecker products."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any, cast
 
 import torch
@@ -12,10 +13,14 @@ from pyg_univgnn.algebra.options import check_count, check_dropout
 from pyg_univgnn.data.pyg_arguments import SparseBatch
 from pyg_univgnn.functional import cat
 from pyg_univgnn.nn.activation import find_activation
+from pyg_univgnn.nn.first_layers import HopEmbedding, hop_counts
 from pyg_univgnn.nn.lazy import Reader
 from pyg_univgnn.nn.models.kronecker_block import EPS, KroneckerBlock
 from pyg_univgnn.nn.models.pair_embedding import PairEmbedding
 from pyg_univgnn.nn.models.stack import StackedModel
+from pyg_univgnn.nn.models.wide_path import WidePath
+from pyg_univgnn.nn.node_path import normalise, on_graphs, read_rows
+from pyg_univgnn.nn.weights import GainLinear
 from pyg_univgnn.ops.admission import Price
 from pyg_univgnn.pointwise import Activation
 from pyg_univgnn.tensor import GraphTensor, einsum
@@ -24,6 +29,7 @@ UNSAVED_EPS = 1e-5
 """That of version 0.3, which did not save it."""
 
 _EPS_KEY = "_extra_state"
+_READOUT = "lin_nodes", "lin_hidden", "lin_out"
 
 
 class KroneckerGNN(StackedModel):
@@ -33,6 +39,9 @@ class KroneckerGNN(StackedModel):
     It writes the edges and nodes into a state on pairs, and updates that with a
     :class:`KroneckerBlock` in each layer. A node is read from its diagonal entry and its row's
     mean, and a graph from the sum of its nodes.
+
+    With ``hops`` the model is local: it keeps only nearby pairs, uses no statistic of a whole
+    graph, and needs ``batch`` only for graph-level outputs.
 
     Args:
         in_channels: Channels of ``x``; 0 if there are none, -1 to take them from the first call.
@@ -46,12 +55,18 @@ class KroneckerGNN(StackedModel):
         dropout: The probability of dropping an entry of a residual update, or of the last
             layer's input.
         act: A name that PyG resolves, ``"cos"``, or a callable.
+        hops: Keep only the pairs that are at most so many edges apart. At a bounded degree, work
+            and memory then grow as :math:`n`.
+        node_channels: Channels of a wide path on which node features pass as messages, or 0 for
+            none. By default a dense model has none, and a local one twice ``hidden_channels``, but
+            at least 64.
 
     >>> model = KroneckerGNN(4, 32, 3, 2, order=4, level="graph")
     >>> model(torch.randn(4, 4), torch.tensor([[0, 1, 2], [1, 2, 3]])).shape
     torch.Size([1, 2])
     """
 
+    node_channels = 0  # For a model that version 0.4 pickled whole.
     _eps = UNSAVED_EPS  # For a model that version 0.3 pickled whole.
     _version = 2  # Torch saves it with the weights. It was 1 up to version 0.4.
 
@@ -67,18 +82,33 @@ class KroneckerGNN(StackedModel):
         edge_dim: int | None = None,
         dropout: float = 0.0,
         act: str | Activation = "relu",
+        hops: int | None = None,
+        node_channels: int | None = None,
     ) -> None:
         super().__init__(in_channels, hidden_channels, num_layers, out_channels, level, edge_dim)
         self.order, self.dropout = check_count("order", order), check_dropout(dropout)
         self.act, width = find_activation(act), self.hidden_channels
+        self.hops = None if hops is None else check_count("hops", hops, 1)
+        if node_channels is None:
+            node_channels = 0 if hops is None else max(2 * width, 64)
+        self.node_channels = wide = check_count("node_channels", node_channels)
         self.embedding = PairEmbedding(self.in_channels, self.edge_dim or 0, width)
+        norm = "graph" if hops is None else "pair"
         self.blocks = ModuleList(
-            KroneckerBlock(width, order=order, dropout=dropout, act=self.act)
+            KroneckerBlock(width, order=order, dropout=dropout, act=self.act, norm=norm)
             for _ in range(num_layers)
         )
-        self.lin_nodes = Linear(2 * width, 2 * width) if self._out_order < 2 else None
-        self.lin_hidden = Linear(2 * width if self._out_order < 2 else width, 2 * width)
-        self.lin_out = Linear(2 * width, self.out_channels)
+        if self.hops is not None:
+            self.lin_hops = HopEmbedding(self.hops, width)
+        if wide:
+            channels, ends_in_pairs = (self.in_channels, wide, width), self._out_order == 2
+            self.wide_path = WidePath(channels, num_layers, ends_in_pairs, self.dropout, self.act)
+        if not self._reads_wide_path:
+            self.lin_nodes = Linear(2 * width + wide, 2 * width) if self._out_order < 2 else None
+            # A sum over the nodes is large. A dense model keeps the draw of earlier versions.
+            hidden: Any = partial(GainLinear, gain=0.2) if hops and level == "graph" else Linear
+            self.lin_hidden = hidden(2 * width if self._out_order < 2 else width, 2 * width)
+        self.lin_out = Linear(wide if self._reads_wide_path else 2 * width, self.out_channels)
         self._eps = EPS
 
     def reset_parameters(self) -> None:
@@ -93,47 +123,70 @@ class KroneckerGNN(StackedModel):
         self._eps = float(state)
 
     def extra_repr(self) -> str:
-        return f"order={self.order}, {super().extra_repr()}"
+        hops = "" if self.hops is None else f"hops={self.hops}, "
+        return f"order={self.order}, {hops}{super().extra_repr()}"
 
-    def _pairs(self, inputs: SparseBatch) -> GraphTensor:
+    @property
+    def _reads_wide_path(self) -> bool:
+        """And nothing else: an MLP on the pairs would bypass the bound on what they add to it."""
+        return bool(self.node_channels) and self.level == "node"
+
+    @property
+    def _needs_batch(self) -> bool:
+        return self.hops is None or self.level == "graph"
+
+    def _embed(self, inputs: SparseBatch) -> Tensor:
         pairs = self.embedding(inputs)
-        for block in self.blocks:
-            pairs = block(pairs, inputs.graphs, self._eps)
-        return GraphTensor(2, pairs, inputs.graphs)
+        return pairs if self.hops is None else pairs + self.lin_hops(hop_counts(inputs))
 
-    def _pool(self, pairs: GraphTensor, out_order: int) -> GraphTensor:
-        nodes = _at_nodes(pairs).apply(cast(Linear, self.lin_nodes)).apply(self.act)
+    def _states(self, inputs: SparseBatch) -> tuple[GraphTensor, Tensor]:
+        """The last ones, of the pairs and of the wide path."""
+        given = inputs.graphs, self._eps, *([] if self.hops is None else [inputs.support])
+        if self.node_channels:
+            pairs, nodes = self.wide_path(inputs, self._embed, self.blocks, given)
+            return on_graphs(inputs, 2, pairs), nodes
+        pairs = self._embed(inputs)
+        for block in self.blocks:
+            pairs = block(pairs, *given)
+        return on_graphs(inputs, 2, pairs), inputs.x[:, :0]
+
+    def _pool(self, wide: Tensor, pairs: GraphTensor, out_order: int) -> GraphTensor:
+        nodes = self._at_nodes(pairs, wide).apply(cast(Linear, self.lin_nodes)).apply(self.act)
         return (nodes if out_order else einsum("i->", nodes)).to(pairs.values.dtype)
 
+    def _at_nodes(self, pairs: GraphTensor, wide: Tensor) -> GraphTensor:
+        rows = read_rows(pairs)
+        return cat([rows, rows.with_values(wide)]) if self.node_channels else rows
+
     def _output(self, inputs: SparseBatch) -> Tensor:
-        hidden = self.act(self.lin_hidden(self._at_level(self._pairs(inputs), inputs, self._pool)))
+        pairs, hidden = self._states(inputs)
+        if not self._reads_wide_path:
+            rows = self._at_level(pairs, inputs, partial(self._pool, hidden))
+            is_unbounded = self.hops is not None and self._out_order == 2
+            hidden = self.act(self.lin_hidden(normalise(rows) if is_unbounded else rows))
         return self.lin_out(dropout(hidden, self.dropout, self.training))
 
     def _node_states(self, inputs: SparseBatch) -> Tensor:
-        return _at_nodes(self._pairs(inputs)).values
+        return self._at_nodes(*self._states(inputs)).values
 
     @property
     def _like(self) -> Tensor:
         return self.lin_out.weight
 
     def _readers(self) -> list[Reader]:
-        return [
-            Reader("embedding.nodes", 1, edge_attr=False),
-            Reader("embedding.edges", 1, x=False),
-        ]
+        for_x = ["embedding.nodes", *(["wide_path.lin_in"] if self.node_channels else [])]
+        edges = Reader("embedding.edges", 1, x=False)
+        return [*(Reader(name, 1, edge_attr=False) for name in for_x), edges]
 
     def _price(self, input_grad: bool) -> Price:
         blocks = tuple(
             each._price() for each in self.blocks.modules() if isinstance(each, KroneckerBlock)
         )
-        body, wide = (
-            ("kronecker_gnn", self.in_channels, self.hidden_channels, blocks),
-            2 * self.hidden_channels,
-        )
-        head = "mlp", (wide, wide, self.out_channels), wide + self.out_channels
-        return self._model_price(
-            body, head, self._trains(input_grad, self.embedding, self.blocks), wide
-        )
+        width, wide = self.hidden_channels, 2 * self.hidden_channels
+        body = "kronecker_gnn", self.in_channels, width, blocks, self.hops or 0, self.node_channels
+        head = "mlp", (wide + self.node_channels, wide, self.out_channels), wide + self.out_channels
+        parts = (part for name, part in self.named_children() if name not in _READOUT)
+        return self._model_price(body, head, self._trains(input_grad, *parts), wide)
 
     def _load_from_state_dict(
         self,
@@ -161,10 +214,6 @@ class KroneckerGNN(StackedModel):
         super()._load_from_state_dict(state_dict, prefix, metadata, strict, *reports)
         if key in missing_keys:
             missing_keys[missing_keys.index(key)] = _MissingEps(key)
-
-
-def _at_nodes(pairs: GraphTensor) -> GraphTensor:
-    return cat([einsum("ii->i", pairs), einsum("ij->i", pairs, aggr="mean")])
 
 
 class _MissingEps(str):

@@ -56,7 +56,7 @@ class Model(PyGModule):
                 "x has shape [..., N, C], but a GraphTensor has no axis for signals; "
                 "call the model once for each, or build it with level='edge'"
             )
-        return GraphTensor(2, self._rows(inputs), inputs.graphs)
+        return GraphTensor(2, self._rows(inputs), inputs.graphs, inputs.support)
 
     def register_forward_hook(self, hook: Callable[..., Any], **options: Any) -> RemovableHandle:
         """PyG's ``get_embeddings``, and so ``PGExplainer``, takes the output of every

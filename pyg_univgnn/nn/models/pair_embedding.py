@@ -1,16 +1,13 @@
 """The first state of ``KroneckerGNN``, from the sparse input."""
 
-from math import sqrt
-
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
-from torch_geometric.nn import Linear
 
-from pyg_univgnn.algebra.options import LAZY
 from pyg_univgnn.data.precision import widen
 from pyg_univgnn.data.pyg_arguments import SparseBatch
-from pyg_univgnn.ops.scatter import scatter
+from pyg_univgnn.nn.first_layers import WithPresence
+from pyg_univgnn.ops.scatter import on_diagonal, scatter
 
 
 class PairEmbedding(torch.nn.Module):
@@ -21,26 +18,15 @@ class PairEmbedding(torch.nn.Module):
 
     def __init__(self, in_channels: int, edge_dim: int, channels: int) -> None:
         super().__init__()
-        self.nodes = _Features(in_channels, channels, variance=1)
-        self.edges = _Features(edge_dim, 2 * channels, variance=0.5)
+        self.nodes = WithPresence(in_channels, channels, variance=1)
+        self.edges = WithPresence(edge_dim, 2 * channels, variance=0.5)
 
     def forward(self, inputs: SparseBatch) -> Tensor:
-        graphs, edges = inputs.graphs, inputs.edges
-        nodes = self.nodes(pad(graphs.pack(inputs.x, 1), (1, 0), value=1))
+        diagonal, x = on_diagonal(inputs, inputs.x)
+        nodes = self.nodes(pad(x, (1, 0), value=1))
         values = widen(torch.cat([nodes, *self.edges(inputs.edge_features()).chunk(2, dim=1)]))
-        rows = torch.cat([graphs.select(1, (0, 0)), edges.rows(), graphs.rows(edges.index.flip(0))])
-        return scatter(graphs, 2, rows, values).to(inputs.x.dtype)
+        rows = torch.cat([diagonal, inputs.edge_rows(), inputs.reverse_rows()])
+        return scatter(inputs.num_rows(), rows, values).to(inputs.x.dtype)
 
 
-class _Features(Linear):  # type: ignore[misc]
-    """The first input says that a node or an edge is there. It weighs as much as all the others."""
-
-    def __init__(self, features: int, out_channels: int, variance: float) -> None:
-        self.variance = variance
-        super().__init__(LAZY if features == LAZY else 1 + features, out_channels, bias=False)
-
-    @torch.no_grad()
-    def reset_parameters(self) -> None:
-        if self.in_channels != LAZY:
-            self.weight.normal_(std=sqrt(self.variance))
-            self.weight[:, 1:] /= sqrt(max(self.in_channels - 1, 1))
+_Features = WithPresence  # The name in older pickles.

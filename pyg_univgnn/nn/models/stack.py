@@ -61,9 +61,11 @@ class StackedModel(Model):
         """A row for each edge or pair, or pooled for each node or graph. Empty graphs share one."""
         if self._out_order < 2:
             graphs = inputs.graphs if self._out_order else inputs.graphs.compact()
-            return pool(GraphTensor(2, pairs.values, graphs), self._out_order).values
+            return pool(
+                GraphTensor(2, pairs.values, graphs, inputs.support), self._out_order
+            ).values
         return (
-            pairs.values.index_select(0, inputs.edges.rows())
+            pairs.values.index_select(0, inputs.edge_rows())
             if self.level == "edge"
             else pairs.values
         )

@@ -1,0 +1,66 @@
+"""Hand torch's tensors to the compiled matrix product on local pairs."""
+
+from collections.abc import Sequence
+from functools import partial
+from importlib import import_module
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from pyg_univgnn.algebra.local import LocalStep
+from pyg_univgnn.algebra.pricing import Pricer
+from pyg_univgnn.backends.memory import empty
+from pyg_univgnn.backends.numba.planes import WIDTH
+from pyg_univgnn.backends.numba.threads import run_together
+from pyg_univgnn.data.support import Support
+
+ENTRIES_PER_THREAD = 2**19
+
+
+def accepts(step: LocalStep) -> bool:
+    return len(step.letters) == 3 and len(step.output) == len(step.terms) == 2
+
+
+def run(step: LocalStep, support: Support, operands: Sequence[Tensor]) -> Tensor:
+    (i, j, k), factors = list(step.letters), {}
+    for (_, letters), values in zip(step.terms, operands, strict=True):
+        if letters == j + k:  # Each of its entries is read many times, so they are put in order.
+            values = values.detach().index_select(0, support.transposed)
+        factors[i in letters] = in_lanes(values), letters == k + i
+    right = factors[False][0]
+    out = empty(*right.shape)
+    run_loop("product", support, out.size(1), *factors[True], right, None, out.numpy())
+    return out[:, : operands[0].size(1)]
+
+
+def in_lanes(values: Tensor) -> Any:
+    """An array with a whole number of vectors in each row."""
+    missing, values = -values.size(1) % WIDTH, values.detach()
+    return (pad(values, (0, missing)) if missing else values).contiguous().numpy()
+
+
+def run_loop(name: str, support: Support, width: int, *arrays: Any) -> None:
+    """Each thread takes a range of nodes, of equal work."""
+    pairs, nodes = support.pairs.contiguous().numpy(), support.nodes.contiguous().numpy()
+    loops = import_module("pyg_univgnn.backends.numba.local_product_loop")
+    loop, work = partial(getattr(loops, name), *arrays, pairs, nodes), np.square(nodes[1]).cumsum()
+    total = int(work[-1]) if len(work) else 0
+    threads = min(torch.get_num_threads(), 1 + total * width // ENTRIES_PER_THREAD)
+    cuts = [
+        0,
+        *(int(work.searchsorted(t * total // threads)) for t in range(1, threads)),
+        len(work),
+    ]
+    run_together([partial(loop, *span) for span in pairwise(cuts) if span[0] < span[1]])
+
+
+def price(pricer: Pricer, step: LocalStep, channels: int) -> tuple[int, int]:
+    """The bytes of the copies and of the threads' tables, and the work."""
+    padded = channels + -channels % WIDTH
+    flipped = any(each.letters == step.letters[1:] for each in step.terms)
+    copies = pricer.size(2, padded * (3 * bool(channels % WIDTH) + flipped))
+    return copies + pricer.size(1, 4 + torch.get_num_threads()), pricer.census.rows(3) * padded

@@ -1,0 +1,68 @@
+"""The node features of ``KroneckerGNN``, which message passing keeps wide."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from torch import Tensor
+from torch.nn import Linear, Module, ModuleList
+from torch.nn.functional import dropout
+
+from pyg_univgnn.data.pyg_arguments import SparseBatch
+from pyg_univgnn.nn import node_path
+from pyg_univgnn.nn.first_layers import Affine
+from pyg_univgnn.nn.node_path import NodeUpdate
+from pyg_univgnn.nn.weights import GainLinear
+from pyg_univgnn.pointwise import Activation
+
+RESTART = 0.1
+"""The share of a node's first state that comes back in each layer, as in APPNP."""
+
+
+class WidePath(Module):
+    """Before each block the nodes are added to the pairs, and after it the pairs to the nodes."""
+
+    def __init__(
+        self,
+        channels: tuple[int, int, int],
+        num_layers: int,
+        ends_in_pairs: bool,
+        dropout: float,
+        act: Activation,
+    ) -> None:
+        """``channels``: of the input, the nodes and the pairs."""
+        super().__init__()
+        (features, wide, narrow), layers = channels, range(num_layers)
+        self.dropout, self.act, self.lin_in = dropout, act, Affine(features, [wide], [1])
+        self.lin_ends = ModuleList(GainLinear(wide, narrow, 0.3, bias=False) for _ in layers)
+        self.lin_last = Linear(wide, 2 * narrow, bias=False) if ends_in_pairs else None
+        self.lin_own = ModuleList(Linear(wide, wide) for _ in layers)
+        self.updates = ModuleList(NodeUpdate(2 * narrow, wide, wide, act) for _ in layers)
+
+    def forward(
+        self,
+        inputs: SparseBatch,
+        embed: Callable[[SparseBatch], Tensor],
+        blocks: Iterable[Module],
+        given: tuple[Any, ...],
+    ) -> tuple[Tensor, Tensor]:
+        """The last states of the pairs and of the nodes. ``given`` goes to each block.
+
+        It calls ``embed`` itself, as a caller would keep the first state alive.
+        """
+        matrix, size = node_path.gcn_matrix(inputs), node_path.size_of(inputs.x)
+        nodes = self._drop(self.act(self.lin_in(inputs.x)))
+        pairs, restart = embed(inputs), RESTART * nodes
+        layers = zip(blocks, self.lin_ends, self.lin_own, self.updates, strict=True)
+        for block, lin_ends, lin_own, update in layers:
+            pairs = pairs + node_path.spread(inputs, lin_ends(nodes))
+            pairs = block(pairs, *given)
+            rows = node_path.read_rows(node_path.on_graphs(inputs, 2, pairs)).values
+            passed = (1 - RESTART) * node_path.pass_messages(inputs, matrix, nodes)
+            nodes = passed + restart + self._drop(update(lin_own(nodes), rows, size))
+        if self.lin_last is not None:
+            for end, half in zip("ij", self.lin_last(nodes).chunk(2, dim=1), strict=True):
+                pairs = pairs + node_path.spread(inputs, half, end)
+        return pairs, nodes
+
+    def _drop(self, values: Tensor) -> Tensor:
+        return dropout(values, self.dropout, self.training)

@@ -1,0 +1,75 @@
+"""Find a batch's local pairs, once. A call's price is checked before they are stored."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from pyg_univgnn.algebra.cost import Reach
+from pyg_univgnn.algebra.pricing import Pricer
+from pyg_univgnn.backends import choose
+from pyg_univgnn.data.graphs import Edges
+from pyg_univgnn.data.support import Support, count_reach, largest
+from pyg_univgnn.data.tables import Latest
+from pyg_univgnn.data.tracing import is_traced, register
+from pyg_univgnn.ops.admission import Request, check_reach
+
+_latest: Latest[dict[int, Support]] = Latest()
+
+
+def find_support(request: Request, what: object, edges: Edges, hops: int) -> Support:
+    given = edges.index, edges.graphs.num_rows(1), edges.graphs.batch_size, hops
+    if is_traced():
+        pairs, nodes = _support(*given, *request.as_arguments(what))
+        return Support(pairs, nodes, hops)
+    return _find(*given, request, what)
+
+
+def _find(
+    index: Tensor, num_nodes: int, graphs: int, hops: int, request: Request, what: object
+) -> Support:
+    check = partial(check_reach, request, what, graphs, index.size(1), index.device.type)
+    known = _latest.get([index], num_nodes, dict)
+    if hops not in known:
+        with torch.inference_mode(False):
+            known[hops] = _build(index, num_nodes, hops, check)
+    check(known[hops].reach)
+    return known[hops]
+
+
+def _build(index: Tensor, num_nodes: int, hops: int, check: Callable[[Reach], None]) -> Support:
+    def check_so_far(degree: Tensor, lengths: Tensor) -> None:
+        hub = largest(degree)
+        if hops > 1 and hub:  # A node and its neighbours are all within two hops of each other.
+            check(Reach([(1, num_nodes - hub - 1), (hub + 1, hub + 1)], hops, hub, exact=False))
+        check(count_reach(lengths, hops, hub, exact=False))
+
+    kernel = choose("support", Pricer(Reach([], hops, 0), 4, device=index.device.type))
+    pairs, nodes = kernel.run(index, num_nodes, hops, check_so_far)
+    for each in pairs, nodes:
+        torch._dynamo.mark_static(each, 0)
+        torch._dynamo.maybe_mark_dynamic(each, 1)
+    return Support(pairs, nodes, hops)
+
+
+def _run(
+    index: Tensor, num_nodes: int, graphs: int, hops: int, *rest: Any
+) -> tuple[Tensor, Tensor]:
+    # A compiler refills its buffers unseen, so the cache must not know them by identity.
+    support = _find(index.detach(), num_nodes, graphs, hops, *Request.from_arguments(*rest))
+    return support.pairs.clone(), support.nodes.clone()
+
+
+def _shape(index: Tensor, num_nodes: int, *_: Any) -> tuple[Tensor, Tensor]:
+    pairs = torch.library.get_ctx().new_dynamic_size()
+    return index.new_empty(4, pairs), index.new_empty(4, num_nodes)
+
+
+_support = register(
+    "support(Tensor index, SymInt num_nodes, SymInt graphs, int hops, SymInt? channels, "
+    "str what, str request) -> (Tensor, Tensor)",
+    _run,
+    _shape,
+)
