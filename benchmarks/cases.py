@@ -55,8 +55,8 @@ def faster(times: float, other: str) -> Target:
     )
 
 
-def under(megabytes: float) -> Target:
-    return Target("peak MB", "memory", lambda mb: mb["ours"], "at most", lambda _: megabytes)
+def under(megabytes: float, name: str = "ours") -> Target:
+    return Target(f"peak MB, {name}", "memory", lambda mb: mb[name], "at most", lambda _: megabytes)
 
 
 GROWTH = [

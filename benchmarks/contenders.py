@@ -95,6 +95,11 @@ def fresh_batches(
     return Contender(lambda: [tensor for step in steps for tensor in step()], list)
 
 
+def forget_tables() -> None:
+    """Only the latest batch's are kept, so those of a single node displace them."""
+    GraphTensor.from_pyg(None, torch.zeros(2, 1, dtype=torch.long), hops=1)
+
+
 def _step(forward: Callable[[], Tensor], leaves: Sequence[Tensor]) -> Callable[[], list[Tensor]]:
     def step() -> list[Tensor]:
         out = forward()

@@ -7,6 +7,7 @@ from itertools import accumulate
 import torch
 from torch_geometric.nn import MessagePassing
 
+from benchmarks.contenders import forget_tables
 from benchmarks.measure import peak_growth
 from pyg_univgnn import GraphTensor, nn
 
@@ -37,12 +38,13 @@ def prepare(
     batch = torch.repeat_interleave(torch.tensor(sizes))
     like = {"dtype": next(module.parameters()).dtype, "requires_grad": input_grad}
     if isinstance(module, MessagePassing):
-        graphs = zip(sizes, accumulate(sizes, initial=0), strict=False)
-        edges = [first + torch.randint(n, (2, n * min(degree, n))) for n, first in graphs]
+        spans = zip(sizes, accumulate(sizes, initial=0), strict=False)
+        edges = [first + torch.randint(n, (2, n * min(degree, n))) for n, first in spans]
         x, edge_index = torch.randn(len(batch), module.in_channels, **like), torch.cat(edges, 1)
         cost = module.estimate_cost(sizes, edge_index, grad=grad)
-        call = partial(module, x, edge_index, batch=batch)
-        GraphTensor.from_pyg(None, torch.zeros(2, 1, dtype=torch.long))  # Displaces the tables.
+        graphs = {} if isinstance(module, nn.KroneckerConv) else {"batch": batch}
+        call = partial(module, x, edge_index, **graphs)
+        forget_tables()
     else:
         GraphTensor.from_set(torch.ones(1))
         dense = [torch.randn(*[n] * module.in_order, module.in_channels) for n in sizes]

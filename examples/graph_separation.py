@@ -82,12 +82,12 @@ def main() -> None:
         if len(graphs) < 2 or (args.pairs == "consecutive" and len(graphs) % 2):
             parser.error(f"{path} has {len(graphs)} graphs, which do not make {args.pairs} pairs")
 
-    print(f"{'':<14}{'separated':>10}{'pairs':>8}{'skipped':>9}{'copies called different':>25}")
+    print(f"{'':<20}{'separated':>10}{'pairs':>8}{'skipped':>9}{'copies called different':>25}")
     for kind in args.models:
         for path, graphs in files.items():
             outputs = embed(kind, graphs, path.name, args)
             figures = "{:>10}{:>8}{:>9}{:>25}".format(*tally(outputs, len(graphs), args.pairs))
-            print(f"{NAMES[kind]:<14}{figures}  {path.name}", flush=True)
+            print(f"{NAMES[kind]:<20}{figures}  {path.name}", flush=True)
 
 
 if __name__ == "__main__":

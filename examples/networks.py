@@ -1,14 +1,17 @@
-"""The small PyG model that the examples train, with either kind of layer."""
+"""The small PyG model that the examples train, with any kind of layer."""
 
 import torch
 from torch.nn import BatchNorm1d, Linear, ModuleList, ReLU, Sequential
 from torch_geometric.nn import GINConv, global_add_pool
 
-from pyg_univgnn.nn import UniversalConv
+from pyg_univgnn.nn import KroneckerConv, UniversalConv
 
 
 class ConvNet(torch.nn.Module):
-    """Three blocks of conv, BatchNorm and ReLU. ``order=None`` uses GINConv, the baseline."""
+    """Three blocks of conv, BatchNorm and ReLU.
+
+    ``hops`` selects KroneckerConv, ``order`` UniversalConv, and neither GINConv, the baseline.
+    """
 
     def __init__(
         self,
@@ -18,12 +21,15 @@ class ConvNet(torch.nn.Module):
         order: int | None,
         level: str,
         eps: float = 1e-5,
+        hops: int | None = None,
     ) -> None:
         super().__init__()
         self.level = level
         self.convs, self.norms = ModuleList(), ModuleList()
         for channels in (in_channels, width, width):
-            if order is None:
+            if hops is not None:
+                conv = KroneckerConv(channels, width, hops=hops)
+            elif order is None:
                 conv = GINConv(Sequential(Linear(channels, width), ReLU(), Linear(width, width)))
             else:
                 conv = UniversalConv(channels, width, order=order)

@@ -55,7 +55,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter
     )
-    parser.add_argument("--orders", type=int, nargs="+", default=[2, 3], help="of UniversalConv")
+    parser.add_argument("--hops", type=int, default=2, help="of KroneckerConv")
+    parser.add_argument("--orders", type=int, nargs="*", default=[2, 3], help="of UniversalConv")
     parser.add_argument("--degree", type=int, default=4, help="of every node")
     parser.add_argument("--sizes", type=int, nargs="+", default=[16], help="nodes in a graph")
     parser.add_argument("--graphs", type=int, default=320, help="to train on, and to test on")
@@ -80,11 +81,12 @@ def main() -> None:
     counts = torch.cat([graph.y for graph in test_graphs])
     print(f"Counting triangles in {args.degree}-regular graphs, where all nodes look alike to GIN.")
 
+    layers = {"KroneckerConv": (None, args.hops), "GINConv": (None, None)}
+    layers |= {f"UniversalConv(order={order})": (order, None) for order in args.orders}
     predictions = {}
-    for order in (None, *args.orders):
-        name = "GINConv" if order is None else f"UniversalConv(order={order})"
+    for name, (order, hops) in layers.items():
         seed_everything(args.seed)
-        model = ConvNet(1, args.width, 1, order, level="node", eps=args.norm_eps).to(args.device)
+        model = ConvNet(1, args.width, 1, order, "node", args.norm_eps, hops).to(args.device)
         train(model, train_graphs, f"{name:<22}", args)
         predictions[name] = predict(model, test_graphs, args)
 

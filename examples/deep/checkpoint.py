@@ -13,14 +13,16 @@ from tqdm import tqdm
 __version__ = "0.4.0"
 """The last release that changed what a run computes. Runs of earlier ones are not resumed."""
 
-_ORDERLESS = "gin", "ign", "ppgn"
+_READERS = {"order": ("kronecker", "local"), "hops": ("local", "kronecker-conv")}
+"""The options that only some models read."""
+
 _PLACES = "device", "out", "root", "file", "splits"
 """The graphs themselves are hashed, wherever they were read from."""
 
 
 class Checkpoint:
     def __init__(self, kind: str, graphs: Iterable[Data], args: argparse.Namespace) -> None:
-        ignored = "models", *_PLACES, *(("order",) if kind in _ORDERLESS else ())
+        ignored = "models", *_PLACES, *(name for name in _READERS if kind not in _READERS[name])
         settings = sorted(each for each in vars(args).items() if each[0] not in ignored)
         digest = sha256(repr((__version__, settings)).encode())
         for _, value in sorted(Batch.from_data_list(list(graphs))):

@@ -1,16 +1,26 @@
-"""The deep models and their message-passing baseline, by name."""
+"""The deep models and their message-passing baselines, by name."""
 
 import argparse
 
 import torch
 from torch import Tensor
+from torch.nn import BatchNorm1d, Linear, ModuleList
 from torch_geometric.data import Batch, Data
 from torch_geometric.nn import GIN, MLP, GINEConv, global_add_pool
 
+from deep.convs import make_conv
 from pyg_univgnn import GraphTensor
 from pyg_univgnn.nn import IGN, PPGN, KroneckerGNN
 
-NAMES = {"gin": "GIN", "ign": "IGN", "ppgn": "PPGN", "kronecker": "KroneckerGNN"}
+NAMES = {
+    "gin": "GIN",
+    "ign": "IGN",
+    "ppgn": "PPGN",
+    "kronecker": "KroneckerGNN",
+    "local": "KroneckerGNN, local",
+    "gin-conv": "GIN(E)Conv",
+    "kronecker-conv": "KroneckerConv",
+}
 
 
 class GINE(GIN):
@@ -41,12 +51,33 @@ class Baseline(torch.nn.Module):
 
     def forward(self, data: Batch) -> Tensor:
         x = self.gnn(data.x, data.edge_index, edge_attr=data.edge_attr)
-        if self.level == "pair":
-            first, second = x[data.pair_index]
-            x = torch.cat([first * second, first + second], dim=1)
-        elif self.level == "graph":
-            x = global_add_pool(x, data.batch, data.num_graphs)
-        return self.head(x)
+        return self.head(_at_level(x, data, self.level))
+
+
+class Residual(torch.nn.Module):
+    """Blocks of conv, BatchNorm and ReLU. With ``hops``, one line changes to KroneckerConv."""
+
+    def __init__(
+        self,
+        in_channels: int,
+        width: int,
+        num_layers: int,
+        out_channels: int,
+        level: str,
+        edge_dim: int | None,
+        hops: int | None,
+    ) -> None:
+        super().__init__()
+        self.level, self.embedding = level, Linear(in_channels, width)
+        self.convs = ModuleList(make_conv(width, edge_dim, hops) for _ in range(num_layers))
+        self.norms = ModuleList(BatchNorm1d(width) for _ in range(num_layers))
+        self.head = MLP([2 * width if level == "pair" else width, width, out_channels], norm=None)
+
+    def forward(self, data: Batch) -> Tensor:
+        x = self.embedding(data.x)
+        for conv, norm in zip(self.convs, self.norms, strict=True):
+            x = x + norm(conv(x, data.edge_index, data.edge_attr)).relu()
+        return self.head(_at_level(x, data, self.level))
 
 
 class Deep(torch.nn.Module):
@@ -66,12 +97,22 @@ def build(
 ) -> torch.nn.Module:
     """A function of a batch of graphs like ``sample``."""
     torch.manual_seed(args.seed)
-    width = 2 * args.width if kind == "gin" else args.width
+    width = 2 * args.width if kind == "gin" or kind.endswith("conv") else args.width
     counts = sample.num_node_features, width, args.layers, out_channels
     options = {"level": level, "edge_dim": sample.num_edge_features or None}
     if kind == "gin":
         return Baseline(*counts, **options).to(args.device)
-    if kind == "kronecker":
-        options["order"] = args.order
-    model = {"ign": IGN, "ppgn": PPGN, "kronecker": KroneckerGNN}[kind](*counts, **options)
+    if kind.endswith("conv"):
+        hops = args.hops if kind == "kronecker-conv" else None
+        return Residual(*counts, **options, hops=hops).to(args.device)
+    if kind in ("kronecker", "local"):
+        options |= {"order": args.order, "hops": args.hops if kind == "local" else None}
+    model = {"ign": IGN, "ppgn": PPGN}.get(kind, KroneckerGNN)(*counts, **options)
     return Deep(model).to(args.device)
+
+
+def _at_level(x: Tensor, data: Batch, level: str) -> Tensor:
+    if level == "pair":
+        first, second = x[data.pair_index]
+        return torch.cat([first * second, first + second], dim=1)
+    return global_add_pool(x, data.batch, data.num_graphs) if level == "graph" else x

@@ -19,7 +19,8 @@ def model_options(description: str) -> argparse.ArgumentParser:
     option = parser.add_argument
     option("--models", nargs="+", choices=NAMES, default=["gin", "kronecker"], help="to compare")
     option("--order", type=int, choices=[3, 4], default=3, help="of KroneckerGNN")
-    option("--width", type=count, default=32, help="channels in each layer; GIN gets twice as many")
+    option("--hops", type=count, default=2, help="of the local KroneckerGNN and of KroneckerConv")
+    option("--width", type=count, default=32, help="channels of pairs; nodes get twice as many")
     option("--layers", type=count, default=4, help="of each model")
     option("--seed", type=int, default=0, help="for all that is random")
     option("--device", default="cpu", help="such as cpu or cuda")

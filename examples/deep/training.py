@@ -52,13 +52,13 @@ def compare(task: Task, title: str, targets: Sequence[str], args: argparse.Names
     torch.set_flush_denormal(True)
     widths = [max(len(name), 8) + 2 for name in targets]
     header = "".join(name.rjust(width) for name, width in zip(targets, widths, strict=True))
-    lines = [f"\n{title}\n{'':<12}{header}  validation  parameters  minutes"]
+    lines = [f"\n{title}\n{'':<20}{header}  validation  parameters  minutes"]
     for kind in args.models:
         model = build(kind, task.train[0], len(targets), task.level, args)
         state = fit(model, kind, task, args)
         errors = zip(evaluate(model, task, task.test, args).tolist(), widths, strict=True)
         lines.append(
-            f"{NAMES[kind]:<12}{''.join(f'{error:{width}.4f}' for error, width in errors)}"
+            f"{NAMES[kind]:<20}{''.join(f'{error:{width}.4f}' for error, width in errors)}"
             f"{state['best_error']:12.4f}{sum(map(torch.numel, model.parameters())):12,}"
             f"{state['seconds'] / 60:9.1f}"
         )

@@ -1,16 +1,18 @@
 """The benchmark compares like with like. Nothing here is timed."""
 
 import sys
+from functools import partial
 
 import pytest
 import torch
 
-from benchmarks import cases
+from benchmarks import cases, local
 from benchmarks.contenders import packed, stored
 from benchmarks.measure import Figures, check_agreement, peak_growth
 from benchmarks.report import Result, target_row
 from benchmarks.workloads import dense_graphs
 from pyg_univgnn.nn import EquivariantLinear
+from pyg_univgnn.ops import support
 
 SIZES = [5, 1, 3]
 
@@ -56,3 +58,21 @@ def test_peak_memory_counts_what_a_step_has_freed():
 def test_targets_are_judged_on_the_median_of_each_rounds_ratio(target, ending):
     figures = {"ours": Figures([2, 30, 5], 700_000_000), "rival": Figures([1, 10, 1], 0)}
     assert target_row(Result(cases.Case("work", dict), figures), target).endswith(ending)
+
+
+def test_each_step_on_one_mesh_finds_its_pairs_again(monkeypatch):
+    hops, search = [], support._build
+    monkeypatch.setattr(support, "_build", lambda *args: hops.append(args[2]) or search(*args))
+    step = local.beside_gine(partial(local.mesh, 25))["ours"].step
+    step()
+    step()
+    assert hops.count(2) == 2
+
+
+def test_peptides_are_read_as_editors_save_them(tmp_path):
+    pytest.importorskip("rdkit")
+    (file := tmp_path / "two.smi").write_bytes(b"\xef\xbb\xbfCCO\r\n\r\n c1ccccc1 \r\n")
+    assert [graph.num_edges for graph in local.read_smiles(file)] == [4, 12]
+    file.write_text("CCO\nsmiles\n")
+    with pytest.raises(SystemExit, match="'smiles'"):
+        local.read_smiles(file)

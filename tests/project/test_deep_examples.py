@@ -8,6 +8,7 @@ from argparse import Namespace
 from itertools import combinations
 from pathlib import Path
 
+import cycle_counting
 import graph_separation
 import networkx as nx
 import pytest
@@ -18,6 +19,7 @@ import zinc
 from deep import checkpoint, training
 from deep.graph6 import read_graph6, to_data
 from deep.muon import orthogonalise
+from deep.networks import NAMES
 from torch.testing import assert_close
 
 from pyg_univgnn import set_limits
@@ -36,7 +38,9 @@ def run(monkeypatch, capsys, tmp_path):
         arguments = [*options.split(), *paths, "--out", tmp_path / out]
         monkeypatch.setattr(sys, "argv", ["script", *map(str, arguments)])
         script.main()
-        rows = re.findall(r"^(\w*G\w*N) +([\d., ]+)", capsys.readouterr().out, re.MULTILINE)
+        rows = re.findall(
+            r"^(\S*(?:G\w*N|Conv)(?:, local)?) +([\d., ]+)", capsys.readouterr().out, re.MULTILINE
+        )
         return {name: [float(each.replace(",", "")) for each in row.split()] for name, row in rows}
 
     return run
@@ -59,7 +63,18 @@ def test_triangles_are_counted(run):
     assert rows["KroneckerGNN"][1] < rows["GIN"][1] / 3
 
 
-@pytest.mark.parametrize("model", ["gin", "ign", "ppgn", "kronecker"])
+def test_local_pairs_count_cycles(run):
+    rows = run(cycle_counting, "--graphs 400 --width 16 --layers 2 --epochs 8 --batch-size 10")
+    assert max(rows["KroneckerConv"][0], rows["KroneckerGNN, local"][0]) < rows["GIN"][0] / 2
+
+
+def test_cycles_equal_those_of_a_complete_graph():
+    # Through one of six nodes: choose the others in order, and halve for the two directions.
+    expected = torch.tensor([10.0, 30, 60, 60])
+    assert cycle_counting.count_cycles(nx.complete_graph(6)).equal(expected.expand(6, 4))
+
+
+@pytest.mark.parametrize("model", NAMES)
 def test_an_interrupted_run_ends_with_the_same_weights(model, run, monkeypatch, tmp_path):
     options, epochs, train_epoch = f"{TINY} --models {model}", [], training._train_epoch
     run(shortest_paths, options, out="whole")

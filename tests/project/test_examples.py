@@ -5,10 +5,13 @@ from pathlib import Path
 
 import graph_classification
 import networkx as nx
+import node_classification
 import pytest
 import torch
 from helpers import run_interpreter
 from torch.testing import assert_close
+from torch_geometric.data import InMemoryDataset
+from torch_geometric.utils import from_networkx
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 SCRIPTS = sorted(path.name for path in EXAMPLES.glob("*.py") if "__main__" in path.read_text())
@@ -49,6 +52,26 @@ def test_order_3_counts_triangles_and_message_passing_guesses():
     assert 0.99 < score(report, "GINConv") < 1.1
     assert 0.99 < score(report, "UniversalConv(order=2)") < 1.1
     assert score(report, "UniversalConv(order=3)") < 0.1
+    assert score(report, "KroneckerConv") < 0.1
+
+
+def test_node_classification_learns_planted_classes(monkeypatch, capsys):
+    graph = from_networkx(nx.planted_partition_graph(3, 40, 0.1, 0.005, seed=0))
+    graph.y, part = torch.arange(120) // 40, torch.arange(120) % 4
+    graph.x = (torch.rand(120, 30) < 0.1 + 0.3 * (torch.arange(30) % 3 == graph.y[:, None])).float()
+    graph.train_mask, graph.val_mask, graph.test_mask = part == 0, part == 1, part > 1
+
+    def planted(root, name, transform):
+        dataset = InMemoryDataset(transform=transform)
+        dataset.data, dataset.slices = graph, None
+        return dataset
+
+    monkeypatch.setattr(node_classification, "Planetoid", planted)
+    monkeypatch.setattr(torch, "set_flush_denormal", lambda _: None)  # It would outlast the test.
+    monkeypatch.setattr(sys, "argv", ["script", "--runs", "1", "--epochs", "40"])
+    node_classification.main()
+    report = capsys.readouterr().out
+    assert all(score(report, name) > 80 for name in node_classification.NAMES.values())
 
 
 @pytest.fixture

@@ -1,0 +1,164 @@
+"""Measure local pairs beside message passing, on real graphs and meshes. Needs Linux with glibc."""
+
+import argparse
+from collections.abc import Callable, Sequence
+from functools import partial
+from math import isqrt
+from pathlib import Path
+
+import torch
+from torch import Tensor
+from torch.nn import ModuleList
+from torch_geometric.data import Batch, Data
+from torch_geometric.datasets import ZINC, Planetoid
+from torch_geometric.utils import from_smiles, to_undirected
+
+from benchmarks.cases import Case, Contenders, Target, at_most, faster, under
+from benchmarks.command import choose, options, run
+from benchmarks.contenders import forget_tables, fresh_batches
+from benchmarks.measure import Contender
+from examples.deep.convs import make_conv
+from pyg_univgnn.nn import KroneckerGNN
+
+WIDTH, EDGE_DIM, LAYERS = 64, 3, 4
+
+Source = Callable[[], Sequence[Data]]
+
+
+class Convs(torch.nn.Module):
+    """Nothing but the layers and their ReLUs, so that nothing else hides their cost."""
+
+    def __init__(self, hops: int | None) -> None:
+        super().__init__()
+        self.convs = ModuleList(make_conv(WIDTH, EDGE_DIM, hops) for _ in range(LAYERS))
+
+    def forward(self, x: Tensor, edge_index: Tensor, edge_attr: Tensor) -> Tensor:
+        for conv in self.convs:
+            x = conv(x, edge_index, edge_attr).relu()
+        return x
+
+
+def mesh(nodes: int) -> list[Data]:
+    """A square of triangles, with six edges at an inner node."""
+    ids = torch.arange(isqrt(nodes) ** 2).view(isqrt(nodes), -1)
+    ends = (ids[:-1], ids[1:]), (ids[:, :-1], ids[:, 1:]), (ids[:-1, :-1], ids[1:, 1:])
+    edges = torch.cat([torch.stack(each).flatten(1) for each in ends], dim=1)
+    return [Data(edge_index=to_undirected(edges), num_nodes=ids.numel())]
+
+
+def read_smiles(path: Path) -> list[Data]:
+    graphs = list(map(from_smiles, path.read_text("utf-8-sig").split()[:128]))
+    for graph in graphs:
+        if not graph.num_nodes:  # PyG makes an empty graph of what it cannot parse.
+            raise SystemExit(f"{path} holds {graph.smiles!r}, expected one SMILES on each line")
+    return graphs
+
+
+def batches_of(source: Source, size: int) -> list[Batch]:
+    """The first four, with random features."""
+    graphs = [
+        Data(torch.randn(g.num_nodes, WIDTH), g.edge_index, torch.randn(g.num_edges, EDGE_DIM))
+        for g in source()[: 4 * size]
+    ]
+    parts = (graphs[first : first + size] for first in range(0, len(graphs), size))
+    return [Batch.from_data_list(part).to(graphs[0].x.device) for part in parts]
+
+
+def contender(model: torch.nn.Module, batches: Sequence[Batch], trains: bool = True) -> Contender:
+    def forward(data: Batch) -> Tensor:
+        extra = {"batch": data.batch} if isinstance(model, KroneckerGNN) else {}
+        if len(batches) == 1:
+            forget_tables()
+        return model(data.x, data.edge_index, edge_attr=data.edge_attr, **extra)
+
+    if trains:
+        return Contender(fresh_batches(model, batches, forward).step)
+    return Contender(torch.no_grad()(lambda: list(map(forward, batches))))
+
+
+def deep(hops: int | None, width: int = 32) -> KroneckerGNN:
+    return KroneckerGNN(WIDTH, width, LAYERS, 1, edge_dim=EDGE_DIM, hops=hops)
+
+
+def beside_gine(source: Source, size: int = 1, trains: bool = True) -> Contenders:
+    batches = batches_of(source, size)
+    models = {"ours": Convs(2), "KroneckerGNN": deep(2, 16), "GINEConv": Convs(None)}
+    return {name: contender(model, batches, trains) for name, model in models.items()}
+
+
+def beside_dense(source: Source, size: int) -> Contenders:
+    batches = batches_of(source, size)
+    return {"ours": contender(deep(3), batches), "dense": contender(deep(None), batches)}
+
+
+def tenfold(nodes: int) -> Contenders:
+    sizes = {
+        "": batches_of(partial(mesh, nodes), 1),
+        ", 10x": batches_of(partial(mesh, 10 * nodes), 1),
+    }
+    models = {"ours": Convs(2), "KroneckerGNN": deep(2, 16), "GINEConv": Convs(None)}
+    return {name + size: contender(models[name], sizes[size]) for name in models for size in sizes}
+
+
+def ratio(top: str, bottom: str, quantity: str, relation: str, bound: float) -> Target:
+    text = f"{top} / {bottom}, {quantity}"
+    return Target(text, quantity, lambda each: each[top] / each[bottom], relation, lambda _: bound)
+
+
+def cases(args: argparse.Namespace) -> dict[str, Case]:
+    def zinc() -> ZINC:
+        return ZINC(args.root / "ZINC", subset=True)
+
+    def peptides() -> list[Data]:
+        if args.peptides is None:
+            raise SystemExit("the cases on peptides need --peptides")
+        return read_smiles(args.peptides)
+
+    cheap = [at_most(2.5, "GINEConv")]
+    return {
+        **{
+            f"zinc-{size}": Case(
+                f"ZINC, 4 batches of {size}", partial(beside_gine, zinc, size), cheap
+            )
+            for size in (32, 128)
+        },
+        "peptides": Case("peptides, 4 batches of 32", partial(beside_gine, peptides, 32), cheap),
+        "peptides-dense": Case(
+            "KroneckerGNN with 3 hops, peptides, 4 batches of 8",
+            partial(beside_dense, peptides, 8),
+            [faster(15, "dense"), ratio("dense", "ours", "memory", "at least", 10)],
+        ),
+        "cora": Case(
+            "Cora", partial(beside_gine, partial(Planetoid, args.root / "Planetoid", "Cora"))
+        ),
+        "mesh-tenfold": Case(
+            "meshes of 10,000 and 100,000 nodes",
+            partial(tenfold, 10_000),
+            [
+                ratio(f"{name}, 10x", name, quantity, "at most", 12)
+                for name in ("ours", "KroneckerGNN")
+                for quantity in ("time", "memory")
+            ],
+        ),
+        "mesh-million": Case(
+            "a mesh of a million nodes, inference",
+            partial(beside_gine, partial(mesh, 10**6), trains=False),
+            [under(8000), under(8000, "KroneckerGNN")],
+        ),
+    }
+
+
+def main() -> None:
+    parser = options("python -m benchmarks.local", __doc__, cases(argparse.Namespace(root=Path())))
+    parser.add_argument("--root", type=Path, default="data", help="of ZINC/ and Planetoid/")
+    parser.add_argument("--peptides", type=Path, help="a text file with a SMILES on each line")
+    args = parser.parse_args()
+    chosen = choose(parser, args, cases(args))
+    with torch.device(args.device):
+        for each in tenfold(9).values():  # Loads the libraries and the kernels.
+            each.step()
+    run(chosen, args)
+
+
+if __name__ == "__main__":
+    main()
