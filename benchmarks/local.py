@@ -48,6 +48,8 @@ def mesh(nodes: int) -> list[Data]:
 
 def read_smiles(path: Path) -> list[Data]:
     graphs = list(map(from_smiles, path.read_text("utf-8-sig").split()[:128]))
+    if not graphs:
+        raise SystemExit(f"{path} is empty, expected one SMILES on each line")
     for graph in graphs:
         if not graph.num_nodes:  # PyG makes an empty graph of what it cannot parse.
             raise SystemExit(f"{path} holds {graph.smiles!r}, expected one SMILES on each line")
