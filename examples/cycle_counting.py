@@ -29,10 +29,13 @@ def count_cycles(graph: nx.Graph) -> Tensor:
     return torch.tensor(counts)
 
 
-def draw(generator: random.Random) -> Data:
-    nodes = generator.choice(list(DEGREES))
-    graph = nx.random_regular_graph(DEGREES[nodes], nodes, generator)
-    graph.remove_edges_from(generator.sample(list(graph.edges), nodes))
+def draw(generator: random.Random, regular: bool) -> Data:
+    if regular:
+        graph = nx.random_regular_graph(4, 20, generator)
+    else:
+        nodes = generator.choice(list(DEGREES))
+        graph = nx.random_regular_graph(DEGREES[nodes], nodes, generator)
+        graph.remove_edges_from(generator.sample(list(graph.edges), nodes))
     data = to_data(graph)
     data.y = count_cycles(graph)
     return data
@@ -41,12 +44,13 @@ def draw(generator: random.Random) -> Data:
 def main() -> None:
     parser = training_options(__doc__, epochs=40)
     parser.add_argument("--graphs", type=count, default=5000, help="to draw")
+    parser.add_argument("--regular", action="store_true", help="20 nodes of degree 4, all alike")
     parser.set_defaults(models=["gin", "kronecker-conv", "local"])
     args = parser.parse_args()
     if args.graphs < 10:
         parser.error("--graphs must be at least 10")
     generator = random.Random(args.seed)
-    graphs = [draw(generator) for _ in range(args.graphs)]
+    graphs = [draw(generator, args.regular) for _ in range(args.graphs)]
     first, second = 3 * args.graphs // 10, args.graphs // 2
     splits = graphs[:first], graphs[first:second], graphs[second:]
     task = Task(*splits, "node", mse_loss, error_over_variance)
