@@ -47,6 +47,8 @@ def main() -> None:
     parser.add_argument("--regular", action="store_true", help="20 nodes of degree 4, all alike")
     parser.set_defaults(models=["gin", "kronecker-conv", "local"])
     args = parser.parse_args()
+    if args.regular and args.models == parser.get_default("models"):
+        args.models = args.models[1:]  # GIN's BatchNorm would have only rounding errors to scale.
     if args.graphs < 10:
         parser.error("--graphs must be at least 10")
     generator = random.Random(args.seed)
