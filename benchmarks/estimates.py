@@ -43,6 +43,8 @@ def prepare(
         x, edge_index = torch.randn(len(batch), module.in_channels, **like), torch.cat(edges, 1)
         cost = module.estimate_cost(sizes, edge_index, grad=grad)
         graphs = {} if isinstance(module, nn.KroneckerConv) else {"batch": batch}
+        if getattr(module, "level", None) == "link":
+            graphs["edge_label_index"] = torch.arange(len(batch)).expand(2, -1)
         call = partial(module, x, edge_index, **graphs)
         forget_tables()
     else:

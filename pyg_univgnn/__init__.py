@@ -8,39 +8,44 @@ from pyg_univgnn.algebra.basis import Basis
 from pyg_univgnn.algebra.cost import Cost
 from pyg_univgnn.algebra.limits import set_limits
 
-__version__ = "0.6.0"
+__version__ = "0.7.0"
 __all__ = [
     "Basis",
     "Cost",
     "GraphTensor",
     "cat",
     "datasets",
+    "edge_product",
     "edit_distance",
     "einsum",
     "graph_norm",
     "loader",
     "max_readout",
     "nn",
+    "product_at",
     "set_limits",
     "testing",
+    "transforms",
     "update_diagonal",
 ]
 
 if TYPE_CHECKING:
-    from pyg_univgnn import datasets, loader, nn, testing
+    from pyg_univgnn import datasets, loader, nn, testing, transforms
     from pyg_univgnn.distance.edit import edit_distance
     from pyg_univgnn.functional import cat, graph_norm, max_readout, update_diagonal
+    from pyg_univgnn.products import edge_product, product_at
     from pyg_univgnn.tensor import GraphTensor, einsum
 else:
 
     def __getattr__(name: str) -> object:
         # Imported on first use, so that Basis works without torch.
-        if name in ("datasets", "loader", "nn", "testing"):
+        if name in ("datasets", "loader", "nn", "testing", "transforms"):
             return import_module(f"pyg_univgnn.{name}")
         if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         import_module("pyg_univgnn.nn")  # Registers the operators that an exported program names.
         homes = {"GraphTensor": "tensor", "einsum": "tensor", "edit_distance": "distance.edit"}
+        homes |= {"edge_product": "products", "product_at": "products"}
         return getattr(import_module(f"pyg_univgnn.{homes.get(name, 'functional')}"), name)
 
     if "torch" in sys.modules:

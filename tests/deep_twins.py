@@ -24,7 +24,7 @@ def with_one(x):
     return torch.cat([x.new_ones(len(x), 1), x], dim=1)
 
 
-def kronecker_block(block, pairs, act, mask=None):
+def kronecker_block(block, pairs, act, mask=None, near=None):
     """Off the ``mask``, entries are read as zeros, and those of the result mean nothing."""
     n, eye = len(pairs), torch.eye(len(pairs))[..., None]
     mask = torch.ones(n, n, 1, dtype=torch.bool) if mask is None else mask
@@ -33,6 +33,9 @@ def kronecker_block(block, pairs, act, mask=None):
     for k, formula in [(3, "ikc,kjc->ijc"), (4, "ikc,ilc,kjc,ljc,klc->ijc")][: len(block.factors)]:
         factors = [act(dense(layer, scores)) * mask for layer in block.factors[str(k)]]
         product = torch.einsum(formula, *factors)
+        if block.product == "edges":
+            a, b = factors
+            product = torch.einsum(formula, a * near, b) + torch.einsum(formula, a, b * near)
         if block.norm == "graph":
             product = standard_scores(product / (int(mask.sum()) / n) ** ((k - 2) / 2), mask=mask)
         elif k == 4:
@@ -92,16 +95,17 @@ def kronecker_states(model, data, act, mask):
     pairs = along + against.transpose(0, 1) + eye * dense(model.embedding.nodes, with_one(data.x))
     if model.hops:
         pairs = pairs + hop_counts(model.lin_hops, data, model.hops)
+    near = within(data, 1) if model.hops else None
     first = nodes = act(dense(path.lin_in, with_one(data.x))) if path else data.x[:, :0]
     for t, block in enumerate(model.blocks if data.num_nodes else ()):
         if path:
             pairs = pairs + dense(path.lin_ends[t], nodes)
-        pairs = kronecker_block(block, pairs, act, mask)
+        pairs = kronecker_block(block, pairs, act, mask, near)
         if path:
             own = dense(path.lin_own[t], nodes)
             update = node_update(path.updates[t], own, read_rows(pairs, mask), data.x, act)
             nodes = 0.9 * gcn_matrix(data) @ nodes + 0.1 * first + update
-    if path and model.level in ("edge", "pair"):
+    if path and model.level in ("edge", "pair", "link"):
         pairs = pairs + ends(dense(path.lin_last, nodes))
     return pairs, nodes
 
@@ -120,6 +124,24 @@ def kronecker_gnn(model, data, act):
     if model.level == "pair" and model.hops:
         return out * mask
     return out[tuple(data.edge_index)] if model.level == "edge" else out
+
+
+def all_links(model, data, act):
+    """The answer for each pair of nodes."""
+    mask, head = within(data, model.hops) if model.hops else None, model.links
+    pairs, wide = kronecker_states(model, data, act, mask)
+    features, matrix = dense(head.likeness.lin, with_one(data.x)), gcn_matrix(data)
+    mixed = sum(s * matrix.matrix_power(t) for t, s in enumerate(head.likeness.shares)) @ features
+    directions = mixed / (mixed.square().sum(1, keepdim=True) + 1e-8).sqrt()
+    cosines, z = (directions @ directions.T)[..., None] * bool(data.x.size(1)), normalised(pairs)
+    rows = [z if mask is None else z * mask, wide[:, None] * wide, cosines]
+    if model.hops:
+        a, b = (act(dense(head.lin_factors, z)) * mask).chunk(2, dim=2)
+        rows.append(normalised(torch.einsum("ikc,kjc->ijc", a, b), 16))
+    nodes = dense(head.lin_ends, torch.cat([read_rows(pairs, mask), wide], dim=1))
+    hidden = act(dense(head.scorer.lin_pair, torch.cat(rows, dim=2)) + ends(nodes))
+    out = dense(head.scorer.lin_out, act(dense(head.scorer.lin_hidden, hidden)))
+    return out + 8 * data.x.size(1) / (data.x.size(1) + 16) * cosines
 
 
 def maxima(level, pairs, edge_index):

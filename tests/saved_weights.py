@@ -3,6 +3,7 @@
 python tests/saved_weights.py
 """
 
+from copy import deepcopy
 from pathlib import Path
 
 import torch
@@ -14,6 +15,7 @@ from pyg_univgnn import GraphTensor
 
 FOLDER = Path(__file__).parent / "saved"
 
+LINKS = ("link", 2), ("link", None)
 CASES = [
     ("EquivariantLinear", (6, 2), {}),
     ("EquivariantLinear", (6, 1), {"out_order": 3, "aggr": "sum", "basis": "orbit"}),
@@ -40,7 +42,7 @@ CASES = [
             (3, 2, 2),
             {"level": level, "edge_dim": 2, "hops": hops, "node_channels": 3},
         )
-        for level, hops in [("node", 2), ("graph", 1), ("edge", 2), ("graph", None)]
+        for level, hops in [("node", 2), ("graph", 1), ("edge", 2), ("graph", None), *LINKS]
     ),
     ("PPGN", (3, 3, 2, 2), {"edge_dim": 2}),
     ("IGN", (3, 2, 2, 2), {"level": "graph", "edge_dim": 2, "mlp_channels": (4, 3)}),
@@ -54,7 +56,10 @@ def construct(case):
 @torch.no_grad()
 def output(module, inputs):
     dtype = next(module.parameters()).dtype
-    if isinstance(module, MessagePassing):
+    if getattr(module, "level", None) == "link":
+        pairs = (inputs["batch"][:, None] == inputs["batch"]).nonzero().T
+        out = deepcopy(module).eval()(**inputs, edge_label_index=pairs)
+    elif isinstance(module, MessagePassing):
         out = apply(module, **inputs)
     else:
         out = module(GraphTensor.from_pyg(**inputs).to(dtype))

@@ -62,6 +62,16 @@ class UsersLocal(torch.nn.Module):
         return torch.cat([pairs.at(edge_index).flatten(), einsum("ij->", pairs).values.flatten()])
 
 
+class Links(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        options = {"level": "link", "edge_dim": 2, "hops": 2, "node_channels": 6}
+        self.gnn = KroneckerGNN(3, 4, 1, 2, **options).eval()  # It is asked for its own edges.
+
+    def forward(self, x, edge_index, edge_attr, batch):
+        return self.gnn(x, edge_index, None, edge_attr, batch, edge_label_index=edge_index.flip(0))
+
+
 MODULES = {
     "conv": partial(UniversalConv, 3, 4, order=3, edge_dim=2),
     "universal": partial(UniversalGNN, 3, 4, 2, order=3, level="graph", edge_dim=2),
@@ -75,6 +85,7 @@ MODULES = {
     "own": UsersOwn,
     "local": partial(KroneckerGNN, 3, 4, 1, 2, level="graph", edge_dim=2, hops=2, node_channels=6),
     "own-local": UsersLocal,
+    "links": Links,
 }
 every_module = pytest.mark.parametrize("name", MODULES)
 

@@ -111,6 +111,10 @@ class Reach(Census):
 
     So ``rows(3)`` counts the walks of two steps within the support. No connected pattern of k nodes
     occurs more than ``rows(k)`` times (Sidorenko 1994). Unless ``exact``, there may be more pairs.
+
+    Attributes:
+        near: The pairs that are at most a hop apart. If that is unknown, all pairs.
+        walks: The walks of two steps that begin with such a pair.
     """
 
     CHEAPER_LAYER = "lower the channels"
@@ -122,16 +126,20 @@ class Reach(Census):
         degree: int,
         exact: bool = True,
         graphs: int = 1,
+        near: tuple[int, int] | None = None,
     ) -> None:
         super().__init__(groups)
         self.hops, self.degree, self.exact, self._rows[0] = hops, degree, exact, graphs
+        self.near, self.walks = near or (self.rows(2), self.rows(3))
 
     def in_graphs(self, count: int) -> "Reach":
-        return Reach(self.groups, self.hops, self.degree, self.exact, count)
+        near = self.near, self.walks
+        return Reach(self.groups, self.hops, self.degree, self.exact, count, near)
 
     def times(self, copies: int) -> "Reach":
         groups = [(n, count * copies) for n, count in self.groups]
-        return Reach(groups, self.hops, self.degree, self.exact, self.num_graphs * copies)
+        near = self.near * copies, self.walks * copies
+        return Reach(groups, self.hops, self.degree, self.exact, self.num_graphs * copies, near)
 
     def rows(self, order: int) -> int:
         if order not in self._rows:

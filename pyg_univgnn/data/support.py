@@ -76,7 +76,7 @@ class Support:
 
     @cached_property
     def reach(self) -> Reach:
-        return count_reach(self.lengths, self.hops, largest(self.degree))
+        return count_reach(self.lengths, self.hops, self.degree)
 
     def to(self, device: torch.device) -> "Support":
         return Support(self.pairs.to(device), self.nodes.to(device), self.hops)
@@ -93,9 +93,10 @@ class Support:
         return Support, (self.pairs, self.nodes, self.hops)
 
 
-def count_reach(lengths: Tensor, hops: int, degree: int, exact: bool = True) -> Reach:
+def count_reach(lengths: Tensor, hops: int, degree: Tensor, exact: bool = True) -> Reach:
     counts = enumerate(torch.bincount(lengths).tolist())
-    return Reach([each for each in counts if each[1]], hops, degree, exact)
+    near = int(degree.sum()) + len(degree), int(((degree + 1) * lengths).sum())
+    return Reach([each for each in counts if each[1]], hops, largest(degree), exact, near=near)
 
 
 def largest(counts: Tensor) -> int:

@@ -8,10 +8,12 @@ from dataclasses import replace
 from math import comb
 
 from pyg_univgnn.algebra.basis import Basis
+from pyg_univgnn.algebra.cost import Reach
 from pyg_univgnn.algebra.equation import CLIQUES
 from pyg_univgnn.algebra.plan import max_steps, plan_hidden, plan_linear
 from pyg_univgnn.algebra.pricing import Pricer, Usage
 from pyg_univgnn.ops.admission import Price, price_of, priced
+from pyg_univgnn.ops.bridges import price_edge_product, price_overlaps
 from pyg_univgnn.ops.contract import price_contraction
 from pyg_univgnn.ops.einsum import price_dense_or_local
 from pyg_univgnn.ops.hidden import price_hidden
@@ -77,7 +79,12 @@ def kronecker_layer(pricer: Pricer, lifts: Sequence[Map], out_order: int, channe
 
 @priced
 def kronecker_block(
-    pricer: Pricer, channels: int, widths: Sequence[tuple[int, int]], act: str, drops: bool
+    pricer: Pricer,
+    channels: int,
+    widths: Sequence[tuple[int, int]],
+    act: str,
+    drops: bool,
+    product: str = "pairs",  # For a program that version 0.5 exported.
 ) -> Usage:
     state, nodes = pricer.size(2, channels), pricer.size(1, channels)
     factors = sum(pricer.size(2, (comb(k, 2) - 1) * width) for k, width in widths)
@@ -91,7 +98,10 @@ def kronecker_block(
     for k, width in widths:
         own = [width] * (comb(k, 2) - 1)
         alive = state if pricer.grad else pricer.narrow((k - 1) * state) + pricer.size(2, sum(own))
-        total += price_dense_or_local(pricer, CLIQUES[k], own).beside(alive)
+        if product == "edges" and isinstance(pricer.census, Reach):
+            total += price_edge_product(pricer, width).beside(alive)
+        else:
+            total += price_dense_or_local(pricer, CLIQUES[k], own).beside(alive)
     return total
 
 
@@ -159,6 +169,17 @@ def mlp(pricer: Pricer, widths: Sequence[int], work: int, rows: int) -> Usage:
     """``work`` is for each row."""
     widest, saved = (pricer.bytes(rows * total) for total in (max(widths), sum(widths[:-1])))
     return pricer.step(pricer.bytes(rows * widths[0]) + 2 * widest, saved, 2 * widest, rows * work)
+
+
+@priced
+def link_readout(pricer: Pricer, narrow: int, width: int, directions: int, _: int) -> Usage:
+    """Without the queries, which are answered a bounded number at a time."""
+    state, nodes = pricer.size(2, narrow), pricer.size(1, directions)
+    work, ends = 3 * pricer.census.rows(2) * directions, pricer.size(1, 3 * width + 4 * narrow)
+    total = pricer.step(4 * nodes, 6 * nodes, 3 * nodes, work)
+    if isinstance(pricer.census, Reach):
+        total += pricer.step(6 * state + nodes, 5 * state) + price_overlaps(pricer, narrow)
+    return total + Usage(held=ends + 2 * state) + _gcn_matrix(pricer)
 
 
 @priced

@@ -43,8 +43,9 @@ def _build(index: Tensor, num_nodes: int, hops: int, check: Callable[[Reach], No
     def check_so_far(degree: Tensor, lengths: Tensor) -> None:
         hub = largest(degree)
         if hops > 1 and hub:  # A node and its neighbours are all within two hops of each other.
-            check(Reach([(1, num_nodes - hub - 1), (hub + 1, hub + 1)], hops, hub, exact=False))
-        check(count_reach(lengths, hops, hub, exact=False))
+            groups = [(1, num_nodes - hub - 1), (hub + 1, hub + 1)]
+            check(Reach(groups, hops, hub, exact=False, near=(hub, hub**2)))
+        check(count_reach(lengths, hops, degree, exact=False))
 
     kernel = choose("support", Pricer(Reach([], hops, 0), 4, device=index.device.type))
     pairs, nodes = kernel.run(index, num_nodes, hops, check_so_far)

@@ -10,9 +10,9 @@ from torch.autograd import gradcheck, gradgradcheck
 from torch.utils._python_dispatch import TorchDispatchMode
 from traced import arguments, needs_compiler, quiet
 
-from pyg_univgnn import GraphTensor, backends, einsum, graph_norm
+from pyg_univgnn import GraphTensor, backends, edge_product, einsum, graph_norm
 from pyg_univgnn.nn import UniversalConv, UniversalLayer
-from pyg_univgnn.ops import contract, hidden, library, local, matmul, norm, triangles
+from pyg_univgnn.ops import bridges, contract, hidden, library, local, matmul, norm, triangles
 
 pytestmark = quiet
 REGISTERED = sorted(
@@ -29,7 +29,7 @@ COMPILED = [
     "scores",
     "scores_gradient",
 ]
-COMPILED += ["triangle_sums", "triangle_sums_gradient"]
+COMPILED += ["bridges", "triangle_sums", "triangle_sums_gradient"]
 CASES = [(name, "reference") for name in REGISTERED] + [(name, "numba") for name in COMPILED]
 
 
@@ -60,6 +60,7 @@ def calls(backend):
     with Calls() as log, patch.object(library, "is_traced", lambda: True):
         outputs = [graph_norm(x, 0.1), einsum("ik,kj->ij", x, x), *(each(x) for each in layers)]
         outputs += [einsum("ik,jk->ij", near, near), einsum("ij,ik,kj->i", near, near * 2, -near)]
+        outputs += [edge_product(near, near * 2)]
         if backend == "reference":
             outputs += [einsum("ik,il,kj,lj,kl->ij", *[x] * 5), einsum("ij->jkk", x)]
             # Maxima of nothing are infinite, and tied ones have no derivative.
@@ -93,7 +94,7 @@ def sample(name, backend, monkeypatch):
         chosen.add(kernel := choose(*case))
         return kernel
 
-    for module in (contract, hidden, local, norm, triangles):
+    for module in (bridges, contract, hidden, local, norm, triangles):
         monkeypatch.setattr(module, "choose", noting_choose)
     for args in seen[:: max(len(seen) // 2, 1)]:
         fixed = (

@@ -6,7 +6,17 @@ from pathlib import Path
 import pyg_univgnn
 
 ROOT = Path(pyg_univgnn.__file__).parent
-LAYERS = ["algebra", "data", "pointwise", "backends", "ops", "tensor", "functional", "nn"]
+LAYERS = [
+    "algebra",
+    "data",
+    "pointwise",
+    "backends",
+    "ops",
+    "tensor",
+    "functional",
+    "products",
+    "nn",
+]
 
 
 def imports():

@@ -2,9 +2,26 @@
 
 from importlib import import_module
 
-from pyg_univgnn.backends.numba import hidden, local_product, product, scores, support, triangles
+from pyg_univgnn.backends.numba import (
+    bridges,
+    hidden,
+    local_product,
+    product,
+    scores,
+    support,
+    triangles,
+)
 
-__all__ = ["hidden", "local_product", "product", "runs_on", "scores", "support", "triangles"]
+__all__ = [
+    "bridges",
+    "hidden",
+    "local_product",
+    "product",
+    "runs_on",
+    "scores",
+    "support",
+    "triangles",
+]
 
 
 def runs_on(device: str, itemsize: int) -> bool:

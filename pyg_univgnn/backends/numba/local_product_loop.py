@@ -115,3 +115,40 @@ def triangle_gradients(
         for j in second[first : first + length]:
             place[j] = j % SPARE * WIDTH
     sums[0] = weighted[0] = 0
+
+
+@cached
+@njit(nogil=True)
+def bridges(
+    sends: bool,
+    x: Any,
+    b: Any,
+    out: Any,
+    firsts: Any,
+    order: Any,
+    ends: Any,
+    pairs: Any,
+    nodes: Any,
+    start: int,
+    stop: int,
+) -> None:
+    """``out_m += x_ik b_jk``, or if it ``sends``, ``out_ik += x_m b_jk``, for i in the range.
+
+    The listed pairs come sorted: the t-th is number ``m = order[t]``, ``(firsts[t], ends[m])``.
+    """
+    width, second = out.shape[1], pairs[1]
+    row_of = np.full(nodes.shape[1], -1)
+    low, high = np.searchsorted(firsts, start), np.searchsorted(firsts, stop)
+    for t in range(low, high):
+        i, m = firsts[t], order[t]
+        first, last, j = nodes[0, i], nodes[0, i] + nodes[1, i], ends[m]
+        if t == low or i != firsts[t - 1]:
+            for ik in range(first, last):
+                row_of[np.uint64(second[ik])] = ik
+        for jk in range(nodes[0, j], nodes[0, j] + nodes[1, j]):
+            ik = row_of[np.uint64(second[np.uint64(jk)])]
+            if ik >= first:  # Smaller ones are left from earlier rows.
+                to, read = (ik * width, m * width) if sends else (m * width, ik * width)
+                for lane in range(0, width, WIDTH):
+                    term = load(x, read + lane) * load(b, jk * width + lane)
+                    store(out, to + lane, load(out, to + lane) + term)

@@ -1,6 +1,7 @@
 """Every kernel in torch's own operations: for any order, activation, dtype and device."""
 
 from pyg_univgnn.backends.reference import (
+    bridges,
     hidden,
     local_product,
     product,
@@ -9,4 +10,4 @@ from pyg_univgnn.backends.reference import (
     triangles,
 )
 
-__all__ = ["hidden", "local_product", "product", "scores", "support", "triangles"]
+__all__ = ["bridges", "hidden", "local_product", "product", "scores", "support", "triangles"]

@@ -20,6 +20,7 @@ from pyg_univgnn.nn.tensor_layer import TensorLayer
 from pyg_univgnn.nn.weights import GainLinear, reset_descendants
 from pyg_univgnn.ops.admission import Price
 from pyg_univgnn.pointwise import Activation, stock_name
+from pyg_univgnn.products import edge_product
 from pyg_univgnn.tensor import GraphTensor, einsum
 
 EPS = 0.02
@@ -51,6 +52,8 @@ class KroneckerBlock(TensorLayer):
         norm: ``"graph"`` for ``graph_norm``. With ``"pair"``, no statistic of a graph is used: each
             pair of :math:`X` has a layer norm, :math:`P^3` is the plain sum, and :math:`P^4` the
             sum over the length of its row.
+        product: ``"edges"`` takes :math:`P^3` from ``edge_product``, so that hubs cost less. It
+            needs a local tensor and order 3.
 
     >>> KroneckerBlock(16)(GraphTensor.from_list([torch.randn(3, 3, 16)]))
     GraphTensor(order=2, graphs=1, nodes=3, channels=16)
@@ -58,6 +61,7 @@ class KroneckerBlock(TensorLayer):
 
     in_order = out_order = 2
     norm = "graph"  # For a block that version 0.4 pickled.
+    product = "pairs"
     _width_option = "channels"
     _takes_local_pairs = True
 
@@ -69,6 +73,7 @@ class KroneckerBlock(TensorLayer):
         dropout: float = 0.0,
         act: str | Activation = "relu",
         norm: str = "graph",
+        product: str = "pairs",
     ) -> None:
         super().__init__()
         channels, order = check_count("channels", channels, 1), check_count("order", order)
@@ -76,6 +81,11 @@ class KroneckerBlock(TensorLayer):
         self.norm = check_choice("norm", norm, ("graph", "pair"))
         if order not in (3, 4):
             raise ValueError(f"order is {order}, expected 3 or 4; UniversalGNN takes any order")
+        self.product = check_choice("product", product, ("pairs", "edges"))
+        if order == 4 and product == "edges":
+            raise ValueError(
+                "product is 'edges', which order 4 does not have; pass product='pairs'"
+            )
         # Each further node multiplies a channel's work by n, so larger cliques get fewer.
         self._widths = widths = {k: -(-channels // 4 ** (k - 3)) for k in range(3, order + 1)}
         # With no norm of its own, a product of torch's small factors would start too faint.
@@ -130,7 +140,8 @@ class KroneckerBlock(TensorLayer):
 
     def _product(self, z: GraphTensor, k: int, eps: float) -> GraphTensor:
         maps = self.factors[str(k)].children()
-        product = einsum(CLIQUES[k], *[z.apply(partial(self._factor, lin)) for lin in maps])
+        multiply: Any = edge_product if self.product == "edges" else partial(einsum, CLIQUES[k])
+        product = multiply(*[z.apply(partial(self._factor, lin)) for lin in maps])
         if self.norm == "graph":
             product = graph_norm(product, eps, summed=k - 2)
         elif k > 3:
@@ -163,7 +174,8 @@ class KroneckerBlock(TensorLayer):
 
     def _price(self) -> Price:
         price = "kronecker_block", self.in_channels, self._cliques, stock_name(self.act)
-        return (*price, True) if self.training and self.dropout else (*price, False)
+        options = (True,) if self.training and self.dropout else (False,)
+        return (*price, *options, self.product)
 
 
 def _pair_norm(rows: Tensor, eps: float) -> Tensor:

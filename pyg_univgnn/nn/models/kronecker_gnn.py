@@ -8,18 +8,27 @@ import torch
 from torch import Tensor
 from torch.nn import Linear, ModuleList
 from torch.nn.functional import dropout
+from torch_geometric.typing import Adj
 
 from pyg_univgnn.algebra.options import check_count, check_dropout
+from pyg_univgnn.data.arguments import check_devices, check_tuples, id_bound
+from pyg_univgnn.data.links import warn_of_leak
 from pyg_univgnn.data.pyg_arguments import SparseBatch
+from pyg_univgnn.data.reading import tuples_in
+from pyg_univgnn.data.signals import split_signals
+from pyg_univgnn.data.tracing import is_traced, reading, traceable
 from pyg_univgnn.functional import cat
 from pyg_univgnn.nn.activation import find_activation
 from pyg_univgnn.nn.first_layers import HopEmbedding, hop_counts
 from pyg_univgnn.nn.lazy import Reader
 from pyg_univgnn.nn.models.kronecker_block import EPS, KroneckerBlock
+from pyg_univgnn.nn.models.link_readout import LinkReadout
 from pyg_univgnn.nn.models.pair_embedding import PairEmbedding
 from pyg_univgnn.nn.models.stack import StackedModel
 from pyg_univgnn.nn.models.wide_path import WidePath
 from pyg_univgnn.nn.node_path import normalise, on_graphs, read_rows
+from pyg_univgnn.nn.pyg_module import Features
+from pyg_univgnn.nn.tracing import refuse_proxy
 from pyg_univgnn.nn.weights import GainLinear
 from pyg_univgnn.ops.admission import Price
 from pyg_univgnn.pointwise import Activation
@@ -50,7 +59,8 @@ class KroneckerGNN(StackedModel):
         out_channels: Channels of the output; by default ``hidden_channels``.
         order: 3 has the power of the 3-WL test. 4 adds products over four nodes, and separates
             more. Work grows as :math:`n^{order}` and memory as :math:`n^2`.
-        level: As in :class:`UniversalGNN`.
+        level: As in :class:`UniversalGNN`, or ``"link"`` for a row for each column of
+            ``edge_label_index``, whether its nodes are near or far, joined or not.
         edge_dim: Channels of ``edge_attr``, if there is one; -1 as above.
         dropout: The probability of dropping an entry of a residual update, or of the last
             layer's input.
@@ -60,6 +70,8 @@ class KroneckerGNN(StackedModel):
         node_channels: Channels of a wide path on which node features pass as messages, or 0 for
             none. By default a dense model has none, and a local one twice ``hidden_channels``, but
             at least 64.
+        product: As in :class:`KroneckerBlock`. By default ``"edges"`` for a local model of links at
+            order 3, and otherwise ``"pairs"``.
 
     >>> model = KroneckerGNN(4, 32, 3, 2, order=4, level="graph")
     >>> model(torch.randn(4, 4), torch.tensor([[0, 1, 2], [1, 2, 3]])).shape
@@ -69,6 +81,8 @@ class KroneckerGNN(StackedModel):
     node_channels = 0  # For a model that version 0.4 pickled whole.
     _eps = UNSAVED_EPS  # For a model that version 0.3 pickled whole.
     _version = 2  # Torch saves it with the weights. It was 1 up to version 0.4.
+    _levels = *StackedModel._levels, "link"
+    _warned_of_leak = False
 
     def __init__(
         self,
@@ -84,6 +98,7 @@ class KroneckerGNN(StackedModel):
         act: str | Activation = "relu",
         hops: int | None = None,
         node_channels: int | None = None,
+        product: str | None = None,
     ) -> None:
         super().__init__(in_channels, hidden_channels, num_layers, out_channels, level, edge_dim)
         self.order, self.dropout = check_count("order", order), check_dropout(dropout)
@@ -94,22 +109,52 @@ class KroneckerGNN(StackedModel):
         self.node_channels = wide = check_count("node_channels", node_channels)
         self.embedding = PairEmbedding(self.in_channels, self.edge_dim or 0, width)
         norm = "graph" if hops is None else "pair"
+        if product is None:
+            product = "edges" if hops and level == "link" and order == 3 else "pairs"
+        if product == "edges" and hops is None:
+            raise ValueError("product is 'edges', which needs a local model; pass hops")
+        options: Any = {"dropout": dropout, "act": self.act, "norm": norm, "product": product}
         self.blocks = ModuleList(
-            KroneckerBlock(width, order=order, dropout=dropout, act=self.act, norm=norm)
-            for _ in range(num_layers)
+            KroneckerBlock(width, order=order, **options) for _ in range(num_layers)
         )
         if self.hops is not None:
             self.lin_hops = HopEmbedding(self.hops, width)
         if wide:
             channels, ends_in_pairs = (self.in_channels, wide, width), self._out_order == 2
             self.wide_path = WidePath(channels, num_layers, ends_in_pairs, self.dropout, self.act)
+        self._eps = EPS
+        if level == "link":
+            widths = self.in_channels, width, wide, self.out_channels
+            self.links = LinkReadout(widths, hops is not None, self.dropout, self.act)
+            return
         if not self._reads_wide_path:
             self.lin_nodes = Linear(2 * width + wide, 2 * width) if self._out_order < 2 else None
             # A sum over the nodes is large. A dense model keeps the draw of earlier versions.
             hidden: Any = partial(GainLinear, gain=0.2) if hops and level == "graph" else Linear
             self.lin_hidden = hidden(2 * width if self._out_order < 2 else width, 2 * width)
         self.lin_out = Linear(wide if self._reads_wide_path else 2 * width, self.out_channels)
-        self._eps = EPS
+
+    @traceable
+    def forward(
+        self,
+        x: Features,
+        edge_index: Adj,
+        edge_weight: Tensor | None = None,
+        edge_attr: Tensor | None = None,
+        batch: Tensor | None = None,
+        batch_size: int | None = None,
+        *,
+        edge_label_index: Tensor | None = None,
+    ) -> Tensor | GraphTensor:
+        refuse_proxy(self, edge_index)
+        given = edge_index, edge_weight, edge_attr, batch, batch_size
+        if self.level != "link":
+            if edge_label_index is not None:
+                raise TypeError(f"level is {self.level!r}, but only 'link' reads edge_label_index")
+            return super().forward(x, *given)
+        inputs, queries = reading(self._read_links)(edge_label_index, x, *given)
+        self._call_node_hooks(inputs, x, edge_index)
+        return split_signals(self.links(inputs, *self._states(inputs), queries), inputs.signals)
 
     def reset_parameters(self) -> None:
         super().reset_parameters()
@@ -134,6 +179,23 @@ class KroneckerGNN(StackedModel):
     @property
     def _needs_batch(self) -> bool:
         return self.hops is None or self.level == "graph"
+
+    def _read_links(self, queries: Any, x: Features, *given: Any) -> tuple[SparseBatch, Tensor]:
+        if queries is None:
+            raise TypeError("level is 'link', so pass the pairs to score as edge_label_index=")
+        inputs, queries = self._read(x, *given), check_tuples("edge_label_index", queries, 2)
+        check_devices("edge_index", inputs.edges.index, edge_label_index=queries)
+        if self.hops and x is None and inputs.is_unbatched and id_bound(queries) > len(inputs.x):
+            # The last nodes have lost their edges. A dense model's answers would change with n.
+            inputs = self._read(inputs.x.new_empty(id_bound(queries), 0), *given)
+        if inputs.signals:
+            count = inputs.signals.numel()
+            shifts = torch.arange(count, device=queries.device) * (inputs.x.size(0) // count)
+            queries = (queries.unsqueeze(1) + shifts.unsqueeze(1)).flatten(1)
+        queries = tuples_in(inputs.graphs, "edge_label_index", queries)
+        if self.training and not (is_traced() or self._warned_of_leak):
+            self._warned_of_leak = warn_of_leak(queries, inputs.edges.index)
+        return inputs, queries
 
     def _embed(self, inputs: SparseBatch) -> Tensor:
         pairs = self.embedding(inputs)
@@ -171,10 +233,11 @@ class KroneckerGNN(StackedModel):
 
     @property
     def _like(self) -> Tensor:
-        return self.lin_out.weight
+        return (self.links.scorer if self.level == "link" else self).lin_out.weight
 
     def _readers(self) -> list[Reader]:
         for_x = ["embedding.nodes", *(["wide_path.lin_in"] if self.node_channels else [])]
+        for_x += ["links.likeness.lin"] if self.level == "link" else []
         edges = Reader("embedding.edges", 1, x=False)
         return [*(Reader(name, 1, edge_attr=False) for name in for_x), edges]
 
@@ -184,6 +247,8 @@ class KroneckerGNN(StackedModel):
         )
         width, wide = self.hidden_channels, 2 * self.hidden_channels
         body = "kronecker_gnn", self.in_channels, width, blocks, self.hops or 0, self.node_channels
+        if self.level == "link":
+            return self._model_price(body, self.links.price(), embedded=wide)
         head = "mlp", (wide + self.node_channels, wide, self.out_channels), wide + self.out_channels
         parts = (part for name, part in self.named_children() if name not in _READOUT)
         return self._model_price(body, head, self._trains(input_grad, *parts), wide)

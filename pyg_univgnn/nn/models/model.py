@@ -19,7 +19,7 @@ from pyg_univgnn.ops.admission import Price
 from pyg_univgnn.ops.scatter import densify
 from pyg_univgnn.tensor import GraphTensor
 
-LEVEL_ORDERS = {"graph": 0, "node": 1, "edge": 2, "pair": 2}
+LEVEL_ORDERS = {"graph": 0, "node": 1, "edge": 2, "pair": 2, "link": 2}
 
 
 class Model(PyGModule):
@@ -28,13 +28,14 @@ class Model(PyGModule):
     out_channels: int
     supports_edge_weight: Final[bool] = True
     supports_edge_attr: Final[bool] = True
+    _levels: tuple[str, ...] = "graph", "node", "edge", "pair"
     _node_hooks: dict[int, Callable[..., Any]] | None = None
 
     def __init__(
         self, in_channels: int | tuple[int, int], level: str, edge_dim: int | None
     ) -> None:
         super().__init__(in_channels, edge_dim)
-        self.level = check_choice("level", level, LEVEL_ORDERS)
+        self.level = check_choice("level", level, self._levels)
 
     @traceable
     def forward(
@@ -47,8 +48,7 @@ class Model(PyGModule):
         batch_size: int | None = None,
     ) -> Tensor | GraphTensor:
         inputs = reading(self._read)(x, edge_index, edge_weight, edge_attr, batch, batch_size)
-        for hook in (self._node_hooks or {}).values():
-            hook(self, (x, edge_index), split_signals(self._node_states(inputs), inputs.signals))
+        self._call_node_hooks(inputs, x, edge_index)
         if self.level != "pair":
             return split_signals(self._rows(inputs), inputs.signals)
         if inputs.signals:
@@ -70,6 +70,10 @@ class Model(PyGModule):
         self._node_hooks[handle.id] = hook
         return handle
 
+    def _call_node_hooks(self, inputs: SparseBatch, *given: Any) -> None:
+        for hook in (self._node_hooks or {}).values():
+            hook(self, given, split_signals(self._node_states(inputs), inputs.signals))
+
     @property
     def _out_order(self) -> int:
         return LEVEL_ORDERS[self.level]
@@ -90,5 +94,5 @@ class Model(PyGModule):
         self, body: Price, head: Price, trains_body: bool = True, embedded: int = 0
     ) -> Price:
         widths = 1 + (self.edge_dim or 0), embedded, self.out_channels
-        out_order = None if self.level == "edge" else self._out_order
+        out_order = None if self.level in ("edge", "link") else self._out_order
         return "model", body, head, out_order, widths, trains_body

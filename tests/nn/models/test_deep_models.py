@@ -154,7 +154,7 @@ def test_the_output_is_as_wide_as_the_layers_by_default(model):
 @every_model
 @pytest.mark.parametrize(
     ("name", "value"),
-    [("hidden_channels", 0), ("num_layers", 0), ("out_channels", -1), ("level", "link")],
+    [("hidden_channels", 0), ("num_layers", 0), ("out_channels", -1), ("level", "links")],
 )
 def test_bad_counts_are_named(model, name, value):
     with pytest.raises(ValueError, match=f"^{name} is"):

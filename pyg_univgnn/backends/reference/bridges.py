@@ -1,0 +1,48 @@
+"""Sums over the nodes k that are near both ends of listed pairs. They are found a few at a time."""
+
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor
+
+from pyg_univgnn.algebra.pricing import INDEX_BYTES, Pricer
+from pyg_univgnn.backends.reference.support import expand
+from pyg_univgnn.data.support import Support
+
+ENTRIES = 2**20
+"""Candidates for k times channels, at one time."""
+
+SLOWNESS = 16
+"""Looking a candidate up takes as long as this many entries of work."""
+
+
+def run(support: Support, index: Tensor, x: Tensor, b: Tensor, sends: bool) -> Tensor:
+    out = b.new_zeros(len(b) if sends else index.size(1), b.size(1))
+    for listed, ik, jk in _bridges(support, index, _at_once(b.size(1))):
+        to, read = (ik, listed) if sends else (listed, ik)
+        out.index_add_(0, to, x.index_select(0, read) * b.index_select(0, jk))
+    return out
+
+
+def price(pricer: Pricer, listed: int, steps: int, channels: int) -> tuple[int, int]:
+    """The bytes of scratch memory, and the work. ``steps`` is the length of all the rows walked."""
+    candidates = min(steps, _at_once(channels) + pricer.census.largest)
+    ids = 12 * candidates + 8 * listed + pricer.census.rows(2)
+    return INDEX_BYTES * ids + pricer.bytes(3 * candidates * channels), steps * (
+        channels + SLOWNESS
+    )
+
+
+def _bridges(support: Support, index: Tensor, budget: int) -> Iterator[tuple[Tensor, ...]]:
+    """Columns (i, j) of ``index``, and the rows of (i, k) and (j, k). The shorter row is walked."""
+    keys, lengths = support.keys(support.index), support.lengths[index]
+    swapped = lengths[1] < lengths[0]
+    short, long = index.flip(0).where(swapped, index)
+    for listed, walked in expand(support.starts[short], support.lengths[short], budget):
+        found, inside = support.locate(torch.stack([long[listed], support.index[1][walked]]), keys)
+        listed, walked, found = listed[inside], walked[inside], found[inside]
+        yield listed, found.where(swapped[listed], walked), walked.where(swapped[listed], found)
+
+
+def _at_once(channels: int) -> int:
+    return max(ENTRIES // (channels + SLOWNESS), 1)

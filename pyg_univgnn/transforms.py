@@ -1,0 +1,103 @@
+"""Prepare a graph for a step of link prediction."""
+
+import torch
+from torch import Tensor
+from torch_geometric.data import Data
+from torch_geometric.transforms import BaseTransform
+from torch_geometric.utils import coalesce, is_undirected, negative_sampling, remove_self_loops
+
+from pyg_univgnn.data.arguments import check_index
+from pyg_univgnn.data.links import is_joined
+from pyg_univgnn.data.reading import warn
+
+
+class HideLinks(BaseTransform):  # type: ignore[misc]
+    """Removes the links that a step supervises from ``edge_index``, in both directions.
+
+    A model on pairs sees whether the pair that it is asked about is an edge, and would learn only
+    that. Call this anew for each step, or pass it as the ``transform`` of a ``LinkNeighborLoader``.
+    The links are ``edge_label_index``, with ``edge_label``; without them, the graph's edges.
+
+    Args:
+        share: Of the links, to draw at random and keep. The others stay in the graph.
+        negatives: For each kept link whose label is not 0, how many pairs to add with the label 0.
+            None of them is an edge or a link of this ``Data``.
+        directed: Whether to leave the reverse of a link in the graph. If not, the links of an
+            undirected graph are also turned at random: splits list them with the lower id first.
+
+    >>> ring = torch.stack([torch.arange(10), torch.arange(10).roll(1)])
+    >>> HideLinks(0.2, negatives=1)(Data(edge_index=ring, num_nodes=10))
+    Data(edge_index=[2, 8], num_nodes=10, edge_label_index=[2, 4], edge_label=[4])
+    """
+
+    def __init__(
+        self, share: float = 1.0, *, negatives: float = 0.0, directed: bool = False
+    ) -> None:
+        if not 0 < share <= 1:
+            raise ValueError(f"share is {share!r}, expected a number above 0 and at most 1")
+        if not negatives >= 0:
+            raise ValueError(f"negatives is {negatives!r}, expected a number of at least 0")
+        self.share, self.negatives, self.directed = share, negatives, directed
+
+    def forward(self, data: Data) -> Data:
+        self._check(data)
+        data.num_nodes = data.num_nodes  # Or it might be counted again from fewer edges.
+        is_symmetric = not self.directed and is_undirected(data.edge_index)
+        every, labels = _links(data, is_symmetric)
+        links, count = every, every.size(1)
+        if self.share < 1:
+            kept = torch.randperm(count, device=every.device)[: max(round(self.share * count), 1)]
+            links, labels = every[:, kept], labels[kept]
+        if is_symmetric:
+            links = links.where(torch.rand(links.size(1), device=links.device) < 0.5, links.flip(0))
+        visible = ~is_joined(data.edge_index, links, self.directed)
+        if self.negatives:
+            positives = len(labels.nonzero()[:, 0].unique())
+            drawn = self._draw(data, every, round(self.negatives * positives))
+            links = torch.cat([links, drawn], dim=1)
+            labels = torch.cat([labels, labels.new_zeros(drawn.size(1), *labels.shape[1:])])
+        # PyG would take labels that are as many as the edges for features of those.
+        of_links = {key: data.pop(key) for key, _ in list(data) if key.startswith("edge_label")}
+        of_links |= {"edge_label_index": links, "edge_label": labels}
+        return data.edge_subgraph(visible).update(of_links)
+
+    def __repr__(self) -> str:
+        return f"HideLinks({self.share}, negatives={self.negatives}, directed={self.directed})"
+
+    def _draw(self, data: Data, links: Tensor, count: int) -> Tensor:
+        known = torch.cat([data.edge_index, links], dim=1)
+        known = known if self.directed else torch.cat([known, known.flip(0)], dim=1)
+        drawn = negative_sampling(coalesce(known, num_nodes=data.num_nodes), data.num_nodes, count)
+        if drawn.size(1) < count / 2:
+            warn("the graph is so dense that HideLinks found under half of the negatives")
+        return drawn
+
+    def _check(self, data: Data) -> None:
+        if not isinstance(data, Data) or data.edge_index is None:
+            raise TypeError("data has no edge_index, expected a Data with one type of edge")
+        keys, changes_links = set(data.keys()), self.share < 1 or self.negatives
+        for key in sorted(keys - {"edge_label_index", "edge_label"}):
+            if key.endswith("label_index") or key == "src_index":
+                raise ValueError(f"data has {key}, expected its links in edge_label_index")
+            if key == "adj_t" or (changes_links and key.startswith("edge_label")):
+                raise ValueError(f"data has {key}, which would no longer fit; add it afterwards")
+        if self.negatives and "batch" in keys:
+            raise ValueError(
+                "data has a batch, and negatives could join two of its graphs. Make HideLinks the "
+                "data set's transform, or let the loader draw them"
+            )
+        if "edge_label_index" not in keys and "edge_label" in keys:
+            raise ValueError("data has edge_label, but no edge_label_index to say of which pairs")
+        if "edge_label_index" not in keys and self.share == 1:
+            raise ValueError(
+                "data has no edge_label_index, so all its edges would be hidden; pass a lower share"
+            )
+
+
+def _links(data: Data, is_symmetric: bool) -> tuple[Tensor, Tensor]:
+    if "edge_label_index" in data:
+        links = check_index("edge_label_index", data.edge_label_index, 2)
+    else:
+        links = coalesce(remove_self_loops(data.edge_index.long())[0], num_nodes=data.num_nodes)
+        links = links[:, links[0] < links[1]] if is_symmetric else links
+    return links, data.get("edge_label", torch.ones(links.size(1), device=links.device))
