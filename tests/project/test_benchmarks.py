@@ -6,7 +6,7 @@ from functools import partial
 import pytest
 import torch
 
-from benchmarks import cases, local
+from benchmarks import cases, links, local
 from benchmarks.contenders import packed, stored
 from benchmarks.measure import Figures, check_agreement, peak_growth
 from benchmarks.report import Result, target_row
@@ -66,6 +66,14 @@ def test_each_step_on_one_mesh_finds_its_pairs_again(monkeypatch):
     step = local.beside_gine(partial(local.mesh, 25))["ours"].step
     step()
     step()
+    assert hops.count(2) == 2
+
+
+def test_each_step_around_a_hub_finds_its_pairs_again(monkeypatch):
+    hops, search = [], support._build
+    monkeypatch.setattr(support, "_build", lambda *args: hops.append(args[2]) or search(*args))
+    step = links.around_hub(20, "edges").step
+    assert all(each.isfinite().all() for each in step() + step())
     assert hops.count(2) == 2
 
 

@@ -1,0 +1,91 @@
+"""Measure the scoring of links: beside SEAL on Cora, and as a hub grows. Needs Linux with glibc."""
+
+import argparse
+from functools import partial
+from pathlib import Path
+
+import torch
+from torch_geometric.data import Data
+from torch_geometric.datasets import Planetoid
+from torch_geometric.transforms import RandomLinkSplit
+from torch_geometric.utils import to_undirected
+
+from benchmarks.cases import Case, Contenders, faster
+from benchmarks.command import choose, options, run
+from benchmarks.contenders import forget_tables
+from benchmarks.local import ratio
+from benchmarks.measure import Contender
+from examples.links.seal import SEAL
+from examples.links.whole import Pairs
+from pyg_univgnn.nn import KroneckerGNN
+
+SETTINGS = {"hops": 2, "width": 16, "node_width": 64, "layers": 2, "dropout": 0.0}
+SETTINGS |= {"hide": 0.1, "feature_dropout": 0.5}
+
+
+def scoring(model: Pairs | SEAL, data: Data) -> Contender:
+    def step() -> list[torch.Tensor]:
+        forget_tables()
+        return [model.eval().score(data)]
+
+    return Contender(torch.no_grad()(step))
+
+
+def beside_seal(root: Path) -> Contenders:
+    """The example's models, on all the links that they train on, and random pairs."""
+    split = RandomLinkSplit(0.1, 0.2, True, add_negative_train_samples=False)
+    train = split(Planetoid(root / "Planetoid", "Cora")[0])[0]
+    others = torch.randint(train.num_nodes, (2, 10_000 - len(train.edge_label)), device="cpu")
+    asked = train.clone().update({"edge_label": torch.ones(10_000)})
+    asked.edge_label_index = torch.cat([train.edge_label_index, others], dim=1)
+    models = {"ours": Pairs(train, argparse.Namespace(**SETTINGS))}
+    models |= {f"SEAL, hops={h}": SEAL(train, argparse.Namespace(seal_hops=h)) for h in (1, 2)}
+    return {name: scoring(model, asked) for name, model in models.items()}
+
+
+def around_hub(degree: int, product: str) -> Contender:
+    star = torch.stack([torch.zeros(degree, dtype=torch.long), 1 + torch.arange(degree)])
+    edges, asked = to_undirected(star), torch.randint(1, degree, (2, 1000))
+    model = KroneckerGNN(0, 16, 2, 1, level="link", hops=2, product=product)
+
+    def step() -> list[torch.Tensor]:
+        forget_tables()
+        out = model(None, edges, edge_label_index=asked)
+        return list(torch.autograd.grad(out.sum(), list(model.parameters())))
+
+    return Contender(step)
+
+
+def hubs() -> Contenders:
+    return {
+        f"{product}, {degree}": around_hub(degree, product)
+        for product in ("edges", "pairs")
+        for degree in (150, 300, 600)
+    }
+
+
+def cases(root: Path) -> dict[str, Case]:
+    growth = [ratio("edges, 600", "edges, 300", "memory", "at most", 5)]
+    return {
+        "cora": Case(
+            "10,000 links on Cora, inference",
+            partial(beside_seal, root),
+            [faster(20, f"SEAL, hops={hops}") for hops in (1, 2)],
+        ),
+        "hub": Case("a step on a star, by product and degree", hubs, growth),
+    }
+
+
+def main() -> None:
+    parser = options("python -m benchmarks.links", __doc__, cases(Path()))
+    parser.add_argument("--root", type=Path, default="data", help="of Planetoid/")
+    args = parser.parse_args()
+    chosen = choose(parser, args, cases(args.root))
+    with torch.device(args.device):
+        for product in ("edges", "pairs"):  # Loads the libraries and the kernels.
+            around_hub(50, product).step()
+    run(chosen, args)
+
+
+if __name__ == "__main__":
+    main()
