@@ -19,6 +19,8 @@ from pyg_univgnn.data.tables import table
 class WithPresence(Linear):  # type: ignore[misc]
     """The first input says that a node or an edge is there. It weighs as much as all the others."""
 
+    __deepcopy__ = None  # PyG 2.6 would return a plain Linear.
+
     def __init__(self, features: int, out_channels: int, variance: float) -> None:
         self.variance = variance
         super().__init__(LAZY if features == LAZY else 1 + features, out_channels, bias=False)
@@ -35,6 +37,8 @@ class Affine(Linear):  # type: ignore[misc]
 
     The bias is the first column of ``weight``, as PyG's ``Linear`` needs at least one.
     """
+
+    __deepcopy__ = None  # As above.
 
     def __init__(self, features: int, widths: Sequence[int], gains: Sequence[float]) -> None:
         self.widths, self.gains = widths, gains

@@ -143,8 +143,7 @@ class KroneckerGNN(StackedModel):
         edge_attr: Tensor | None = None,
         batch: Tensor | None = None,
         batch_size: int | None = None,
-        *,
-        edge_label_index: Tensor | None = None,
+        edge_label_index: Tensor | None = None,  # If keyword-only, torch.fx would fail earlier.
     ) -> Tensor | GraphTensor:
         refuse_proxy(self, edge_index)
         given = edge_index, edge_weight, edge_attr, batch, batch_size
