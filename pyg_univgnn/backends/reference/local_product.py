@@ -34,7 +34,7 @@ def run(step: LocalStep, support: Support, operands: Sequence[Tensor]) -> Tensor
             return
         old, new = list(link if link[0] in tuples else link[::-1])
         ranges = support.starts[tuples[old]], support.lengths[tuples[old]]
-        for place, rows in expand(*ranges, _at_once(width)):
+        for place, rows in expand(*ranges, tuples_at_once(width)):
             longer = {name: each[place] for name, each in tuples.items()}
             longer[new] = support.index[1][rows]
             longer[link] = rows if link[0] == old else support.transposed[rows]
@@ -56,11 +56,11 @@ def run(step: LocalStep, support: Support, operands: Sequence[Tensor]) -> Tensor
 def price(pricer: Pricer, step: LocalStep, channels: int) -> tuple[int, int]:
     """The bytes of scratch memory, and the work."""
     letters, census = len(step.letters), pricer.census
-    tuples = min(census.rows(letters), _at_once(channels) + census.largest)
+    tuples = min(census.rows(letters), tuples_at_once(channels) + census.largest)
     ids = (letters + len(step.terms) + 4) * letters * tuples + census.rows(2)
     work = census.rows(letters) * (channels + SLOWNESS) * len(step.terms)
     return INDEX_BYTES * ids + pricer.bytes(3 * tuples * channels), work
 
 
-def _at_once(channels: int) -> int:
+def tuples_at_once(channels: int) -> int:
     return max(ENTRIES // (channels + SLOWNESS), 1)
