@@ -8,7 +8,6 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import GetAttrKey, register_pytree_node  # It has no public name.
 from torch_geometric.typing import Adj
 
 from pyg_univgnn.algebra.cost import Cost
@@ -16,8 +15,9 @@ from pyg_univgnn.algebra.limits import check_cost
 from pyg_univgnn.algebra.options import check_count
 from pyg_univgnn.algebra.pricing import Pricer
 from pyg_univgnn.data import arguments, hyperedges
-from pyg_univgnn.data.graphs import Graphs, Numbering
+from pyg_univgnn.data.graphs import Graphs
 from pyg_univgnn.data.pyg_arguments import check_incidences, check_pyg, check_set
+from pyg_univgnn.data.pytree import as_pytree
 from pyg_univgnn.data.reading import read_edges, tuples_in
 from pyg_univgnn.data.support import Support
 from pyg_univgnn.data.tracing import is_symbolic, reading, traceable, uncompiled
@@ -46,6 +46,7 @@ def _entrywise(function: Callable[[Any, Any], Tensor], reflected: bool = False) 
     return method
 
 
+@as_pytree
 @dataclass(frozen=True, eq=False)
 class GraphTensor:
     """A batch of dense order-k tensors, one for each graph, with channels last and no padding.
@@ -467,38 +468,3 @@ def _common_support(tensors: Sequence[GraphTensor], out_order: int) -> Support |
 def _same_pairs(supports: Sequence[Support]) -> bool:
     first, readable = supports[0], not is_symbolic()
     return all(each.pairs is first.pairs or (readable and each == first) for each in supports)
-
-
-def _flatten(tensor: GraphTensor) -> tuple[list[Any], Any]:
-    """The one leaf is ``values``. Only ``torch.export``, whose tensors are fake, also gets the
-    graphs' tables as leaves, since its program must compute those of its output.
-    """
-    graphs, support = tensor._graphs, tensor._support
-    if type(graphs.key) is Tensor:
-        return [tensor.values], (tensor.order, graphs, support)
-    local = [] if support is None else [support.pairs, support.nodes]
-    return [tensor.values, *graphs.numbering, *local], [tensor.order, tensor.hops]
-
-
-def _flatten_with_keys(tensor: GraphTensor) -> tuple[list[tuple[Any, Any]], Any]:
-    leaves, context = _flatten(tensor)
-    keys = map(GetAttrKey, ["values", *Numbering._fields, "local_pairs", "local_nodes"])
-    return list(zip(keys, leaves, strict=False)), context
-
-
-def _unflatten(leaves: Any, context: Any) -> GraphTensor:
-    values, *tables = leaves
-    if not tables:
-        return GraphTensor(context[0], values, *context[1:])
-    (order, hops), graphs = context, Graphs(Numbering(*tables[: len(Numbering._fields)]))
-    support = None if hops is None else Support(tables[-2], tables[-1], hops)
-    return GraphTensor(order, values, graphs, support)
-
-
-register_pytree_node(
-    GraphTensor,
-    _flatten,
-    _unflatten,
-    serialized_type_name="pyg_univgnn.GraphTensor",
-    flatten_with_keys_fn=_flatten_with_keys,
-)

@@ -29,11 +29,17 @@ def split_signals(rows: Tensor, signals: torch.Size) -> Tensor:
     return rows.unflatten(0, (*signals, rows.size(0) // signals.numel())) if signals else rows
 
 
+def repeat_ids(ids: Tensor, count: int, shift: int) -> Tensor:
+    """``count`` copies along the last axis, each ``shift`` above the one before."""
+    shifts = torch.arange(count, device=ids.device).unsqueeze(1) * shift
+    return (ids.unsqueeze(-2) + shifts).flatten(-2)
+
+
 @table
 def _copies(edges: Edges, count: int) -> Edges:
-    graphs, copy = edges.graphs, torch.arange(count, device=edges.index.device).unsqueeze(1)
-    batch = (graphs.batch + copy * graphs.batch_size).flatten()
-    index = (edges.index.unsqueeze(1) + copy * graphs.num_rows(1)).flatten(1)
+    graphs = edges.graphs
+    batch = repeat_ids(graphs.batch, count, graphs.batch_size)
+    index = repeat_ids(edges.index, count, graphs.num_rows(1))
     if is_traced():
         return read_edges("edge_index", index, batch, count * graphs.batch_size, None)
     return Edges(index, Graphs.number(batch, count * graphs.batch_size))

@@ -15,7 +15,7 @@ from pyg_univgnn.data.arguments import check_devices, check_tuples, id_bound
 from pyg_univgnn.data.links import warn_of_leak
 from pyg_univgnn.data.pyg_arguments import SparseBatch
 from pyg_univgnn.data.reading import tuples_in
-from pyg_univgnn.data.signals import split_signals
+from pyg_univgnn.data.signals import repeat_ids, split_signals
 from pyg_univgnn.data.tracing import is_traced, reading, traceable
 from pyg_univgnn.functional import cat
 from pyg_univgnn.nn.activation import find_activation
@@ -189,8 +189,7 @@ class KroneckerGNN(StackedModel):
             inputs = self._read(inputs.x.new_empty(id_bound(queries), 0), *given)
         if inputs.signals:
             count = inputs.signals.numel()
-            shifts = torch.arange(count, device=queries.device) * (inputs.x.size(0) // count)
-            queries = (queries.unsqueeze(1) + shifts.unsqueeze(1)).flatten(1)
+            queries = repeat_ids(queries, count, inputs.x.size(0) // count)
         queries = tuples_in(inputs.graphs, "edge_label_index", queries)
         if self.training and not (is_traced() or self._warned_of_leak):
             self._warned_of_leak = warn_of_leak(queries, inputs.edges.index)

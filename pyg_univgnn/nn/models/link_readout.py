@@ -52,7 +52,8 @@ class Likeness(Module):
 
     def forward(self, inputs: SparseBatch) -> Tensor:
         nodes, matrix = widen(self.lin(inputs.x)), gcn_matrix(inputs)
-        nodes = nodes if inputs.x.size(1) else nodes[:, :1] * 0  # There is nothing to compare.
+        if not inputs.x.size(1):  # Nothing to compare, but DDP needs a gradient for every weight.
+            nodes = nodes[:, :1] * 0
         total = self.shares[0] * nodes
         for step in range(1, 1 + STEPS):
             nodes = pass_messages(inputs, matrix, nodes)
