@@ -6,7 +6,7 @@ from torch_geometric.data import Data
 from torch_geometric.transforms import BaseTransform
 from torch_geometric.utils import coalesce, is_undirected, negative_sampling, remove_self_loops
 
-from pyg_univgnn.data.arguments import check_index
+from pyg_univgnn.data.arguments import check_index, check_tensor
 from pyg_univgnn.data.links import is_joined
 from pyg_univgnn.data.reading import warn
 
@@ -42,18 +42,20 @@ class HideLinks(BaseTransform):  # type: ignore[misc]
     def forward(self, data: Data) -> Data:
         self._check(data)
         data.num_nodes = data.num_nodes  # Or it might be counted again from fewer edges.
-        is_symmetric = not self.directed and is_undirected(data.edge_index)
-        every, labels = _links(data, is_symmetric)
+        index = check_index("edge_index", data.edge_index, 2)
+        edges = coalesce(index, num_nodes=data.num_nodes)
+        is_symmetric = not self.directed and is_undirected(edges)
+        every, labels = _links(data, edges, is_symmetric)
         links, count = every, every.size(1)
         if self.share < 1:
             kept = torch.randperm(count, device=every.device)[: max(round(self.share * count), 1)]
             links, labels = every[:, kept], labels[kept]
         if is_symmetric:
             links = links.where(torch.rand(links.size(1), device=links.device) < 0.5, links.flip(0))
-        visible = ~is_joined(data.edge_index, links, self.directed)
+        visible = ~is_joined(index, links, self.directed)
         if self.negatives:
             positives = len(labels.nonzero()[:, 0].unique())
-            drawn = self._draw(data, every, round(self.negatives * positives))
+            drawn = self._draw(torch.cat([edges, every], dim=1), data.num_nodes, positives)
             links = torch.cat([links, drawn], dim=1)
             labels = torch.cat([labels, labels.new_zeros(drawn.size(1), *labels.shape[1:])])
         # PyG would take labels that are as many as the edges for features of those.
@@ -64,10 +66,10 @@ class HideLinks(BaseTransform):  # type: ignore[misc]
     def __repr__(self) -> str:
         return f"HideLinks({self.share}, negatives={self.negatives}, directed={self.directed})"
 
-    def _draw(self, data: Data, links: Tensor, count: int) -> Tensor:
-        known = torch.cat([data.edge_index, links], dim=1)
+    def _draw(self, known: Tensor, num_nodes: int, positives: int) -> Tensor:
+        count = round(self.negatives * positives)
         known = known if self.directed else torch.cat([known, known.flip(0)], dim=1)
-        drawn = negative_sampling(coalesce(known, num_nodes=data.num_nodes), data.num_nodes, count)
+        drawn = negative_sampling(coalesce(known, num_nodes=num_nodes), num_nodes, count)
         if drawn.size(1) < count / 2:
             warn("the graph is so dense that HideLinks found under half of the negatives")
         return drawn
@@ -94,10 +96,16 @@ class HideLinks(BaseTransform):  # type: ignore[misc]
             )
 
 
-def _links(data: Data, is_symmetric: bool) -> tuple[Tensor, Tensor]:
+def _links(data: Data, edges: Tensor, is_symmetric: bool) -> tuple[Tensor, Tensor]:
     if "edge_label_index" in data:
         links = check_index("edge_label_index", data.edge_label_index, 2)
     else:
-        links = coalesce(remove_self_loops(data.edge_index.long())[0], num_nodes=data.num_nodes)
+        links = remove_self_loops(edges)[0]
         links = links[:, links[0] < links[1]] if is_symmetric else links
-    return links, data.get("edge_label", torch.ones(links.size(1), device=links.device))
+    labels = data.get("edge_label", torch.ones(links.size(1), device=links.device))
+    if check_tensor("edge_label", labels).shape[:1] != links.shape[1:]:
+        raise ValueError(
+            f"edge_label has shape {list(labels.shape)}, expected a row for each of the "
+            f"{links.size(1)} columns of edge_label_index"
+        )
+    return links, labels

@@ -153,13 +153,13 @@ def check_same_support(first: Support | None, other: Support | None) -> None:
         return
     if first.pairs is other.pairs:
         return
-    message = "the operands keep different local pairs, expected equal edge_index and hops"
+    message = "the operands keep different local pairs or distances, expected equal edges and hops"
     if not is_symbolic():
         if first != other:
             raise ValueError(message)
         return
     torch._check(first.num_rows(2) == other.num_rows(2))
-    torch._assert_async((first.index == other.index).all(), message)
+    torch._assert_async((first.pairs == other.pairs).all(), message)
 
 
 def common_width(widths: Sequence[int]) -> int:

@@ -84,7 +84,7 @@ class Support:
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Support) or self.pairs.device != other.pairs.device:
             return False
-        return self.pairs is other.pairs or self.index.equal(other.index)
+        return self.pairs is other.pairs or self.pairs.equal(other.pairs)
 
     def __hash__(self) -> int:
         return 0  # Its sizes may be symbols.

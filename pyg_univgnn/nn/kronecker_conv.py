@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 from torch.nn import Linear, Parameter
-from torch_geometric.typing import Adj
+from torch_geometric.typing import Adj, Size
 
 from pyg_univgnn.algebra.options import check_count
 from pyg_univgnn.data.precision import widen
@@ -90,9 +90,15 @@ class KroneckerConv(PyGModule):
         edge_index: Adj,
         edge_attr: Tensor | None = None,
         edge_weight: Tensor | None = None,  # If keyword-only, torch.fx would fail before `_read`.
+        size: Size = None,
     ) -> Tensor:
         """With no ``edge_dim``, a floating ``[E]`` in third place is the weight, as for GCN."""
         inputs = reading(self._read)(x, edge_index, edge_weight, edge_attr, None, None)
+        nodes = inputs.x.size(0) // inputs.signals.numel()
+        if any(each is not None and each != nodes for each in size or ()):
+            raise ValueError(
+                f"size is {size}, expected x's {nodes} nodes at both ends of the edges"
+            )
         own, ends, messages = self.lin_nodes(inputs.x).split(self._widths, dim=1)
         rows = node_path.compress(self._triangles(inputs, self._pairs(inputs, ends)))
         update = self.node_update(own, rows, node_path.size_of(inputs.x))

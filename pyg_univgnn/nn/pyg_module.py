@@ -3,9 +3,11 @@
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import replace
+from inspect import signature
 from typing import Any, NoReturn
 
 from torch import Tensor
+from torch_geometric.nn import MessagePassing
 from torch_geometric.typing import Adj
 
 from pyg_univgnn.algebra.cost import Census, Cost
@@ -72,6 +74,15 @@ class PyGModule(LazyWidths):
             f"{type(self).__name__} has no messages for a hook to see. In place of "
             f"to_hetero_with_bases use to_hetero, and in place of AttentionExplainer GNNExplainer"
         )
+
+    @MessagePassing.explain.setter  # type: ignore[untyped-decorator]
+    def explain(self, explain: bool | None) -> None:
+        if explain and "x_j" in signature(self.explain_message).parameters:
+            del self.explain_message  # The explainer's own, with which no later call would run.
+            raise TypeError(
+                f"{type(self).__name__} has no messages for GraphMaskExplainer; use GNNExplainer"
+            )
+        MessagePassing.explain.fset(self, explain)
 
     @property
     def _third_is_weight(self) -> bool:

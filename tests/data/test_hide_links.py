@@ -1,8 +1,11 @@
 """No supervised link stays in the graph, and nothing else leaves it."""
 
+import random
+
 import networkx as nx
 import pytest
 import torch
+from torch_geometric import EdgeIndex
 from torch_geometric.data import Batch, Data, HeteroData
 from torch_geometric.transforms import RandomLinkSplit
 from torch_geometric.utils import from_networkx
@@ -57,6 +60,34 @@ def test_the_order_of_a_pair_tells_nothing_unless_the_graph_is_directed():
     out = HideLinks(0.9)(graph(directed=True))
     assert pairs(out.edge_label_index) <= pairs(graph(directed=True).edge_index)
     assert not pairs(out.edge_label_index.flip(0)) & pairs(out.edge_index)
+
+
+@pytest.mark.parametrize("directed", [False, True])
+@pytest.mark.parametrize("split", [False, True])
+@pytest.mark.parametrize(
+    "form",
+    [EdgeIndex, torch.Tensor.int, lambda edges: torch.cat([edges, edges[:, :1]], dim=1)],
+    ids=["EdgeIndex", "int32", "repeat"],
+)
+def test_other_forms_of_the_edges_give_the_same_step(form, split, directed):
+    data, outs = graph(), []
+    if split:
+        data.edge_label_index = data.edge_index[:, data.edge_index[0] < data.edge_index[1]]
+    for edges in (data.edge_index, form(data.edge_index)):
+        random.seed(0)
+        torch.manual_seed(0)
+        hide = HideLinks(0.5, negatives=1, directed=directed)
+        outs.append(hide(data.clone().update({"edge_index": edges})))
+    assert outs[1].edge_label_index.equal(outs[0].edge_label_index)
+    assert pairs(outs[1].edge_index) == pairs(outs[0].edge_index)
+
+
+@pytest.mark.parametrize("count", [5, 20])
+def test_labels_must_fit_the_links(count):
+    data = graph()
+    data.edge_label_index, data.edge_label = data.edge_index[:, :10], torch.ones(count)
+    with pytest.raises(ValueError, match=r"edge_label has shape .* each of the 10 columns"):
+        HideLinks(0.5)(data)
 
 
 def test_negatives_of_a_dense_graph_and_beside_a_splits_own():

@@ -165,3 +165,12 @@ def test_trained_edge_weights_do_not_store_pairs_times_wide_channels(monkeypatch
         out.sum().backward(retain_graph=True)
     assert log.largest < 30 * 30 * 400 / 2
     assert_same_values_and_gradients([out], [right_output(conv, [graph])], [graph.edge_weight])
+
+
+@pytest.mark.parametrize("shape", [(5, 3), (2, 5, 3)])
+def test_the_size_of_gine_conv_must_be_that_of_x(shape):
+    conv, x, edges = KroneckerConv(3, 2), torch.randn(shape), path(5)
+    for size in (None, (5, 5), (None, 5)):
+        assert_close(conv(x, edges, size=size), conv(x, edges))
+    with pytest.raises(ValueError, match=r"size is \(5, 2\), expected x's 5 nodes"):
+        conv(x, edges, size=(5, 2))

@@ -22,7 +22,7 @@ from subjects import (
 from torch.testing import assert_close
 from torch_geometric.data import Batch, Data, HeteroData
 from torch_geometric.data.hypergraph_data import HyperGraphData
-from torch_geometric.explain import Explainer, GNNExplainer, PGExplainer
+from torch_geometric.explain import Explainer, GNNExplainer, GraphMaskExplainer, PGExplainer
 from torch_geometric.explain.algorithm.utils import clear_masks, set_masks
 from torch_geometric.nn import (
     HeteroConv,
@@ -292,3 +292,15 @@ def test_an_incidence_list_that_crosses_graphs_is_refused():
     data = Batch.from_data_list([HyperGraphData(torch.ones(3, 1), incidence)] * 2)
     with pytest.raises(ValueError, match=r"^edge_index.* one graph"):
         UniversalConv(1, 2)(data.x, data.edge_index, batch=data.batch)
+
+
+@node_level
+def test_graph_mask_is_refused_and_the_module_still_runs(kind):
+    module, data = build(kind), plain_graph(5)
+    before = module(data.x, data.edge_index)
+    config = {"mode": "multiclass_classification", "task_level": "node", "return_type": "raw"}
+    algorithm = GraphMaskExplainer(1, epochs=1, log=False)
+    explainer = Explainer(module, algorithm, "model", config, "attributes", "object")
+    with pytest.raises(TypeError, match="no messages for GraphMaskExplainer"):
+        explainer(data.x, data.edge_index, index=0)
+    assert_close(module(data.x, data.edge_index), before)

@@ -15,6 +15,7 @@ from pyg_univgnn import (
     GraphTensor,
     backends,
     cat,
+    edge_product,
     einsum,
     graph_norm,
     max_readout,
@@ -217,6 +218,14 @@ def test_separate_calls_copies_and_pytrees_are_on_the_same_pairs():
     slopes = torch.func.grad(lambda t: einsum("ij,ij->", t, t).values.sum())(x)
     assert_close((slopes - 2 * x).values, torch.zeros_like(x.values))
     assert repr(slopes) == "GraphTensor(order=2, graphs=2, nodes=14, channels=6, hops=2)"
+
+
+def test_equal_pairs_at_other_distances_are_refused():
+    triangle = torch.tensor([[0, 1, 2], [1, 2, 0]])
+    ring, path = (GraphTensor.from_pyg(None, e, hops=2) for e in (triangle, triangle[:, :2]))
+    assert ring.support()[0].equal(path.support()[0])
+    with pytest.raises(ValueError, match="different local pairs or distances"):
+        edge_product(ring, path)
 
 
 def test_what_cannot_work_says_so():
