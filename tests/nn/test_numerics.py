@@ -1,5 +1,8 @@
 """Half precision, second derivatives and repeatable bits, on PyG's arguments."""
 
+from copy import deepcopy
+from functools import cache
+
 import pytest
 import torch
 from helpers import assert_same_values_and_gradients, random_batch, random_graph
@@ -20,6 +23,18 @@ def test_parallel_edges_are_counted_in_single_precision(dtype):
     assert_close(tensor.values, torch.full((1, 1), 4096, dtype=dtype))
 
 
+@cache
+@torch.no_grad()
+def around_a_hub(kind, n):
+    """A module, a star and the exact output, which takes far longer than a test of it."""
+    module = construct(kind).double()
+    star = torch.stack([torch.arange(n), torch.zeros(n, dtype=torch.long)])
+    data = Data(torch.ones(n, 3).double(), torch.cat([star, star.flip(0)], dim=1))
+    # A local product in float64 lists its tuples, and on a star is slower than the definition.
+    is_local = kind.startswith("local")
+    return module, data, right_output(module, [data]) if is_local else run(module, data)
+
+
 @halves
 @pytest.mark.parametrize("mode", ["autocast", "cast"])
 @pytest.mark.parametrize(
@@ -31,12 +46,8 @@ def test_parallel_edges_are_counted_in_single_precision(dtype):
 )
 def test_long_sums_keep_their_accuracy(kind, n, mode, dtype):
     """A bfloat16 sum of ones stops at 256, and a float16 sum at 2048."""
-    module = construct(kind)
-    star = torch.stack([torch.arange(n), torch.zeros(n, dtype=torch.long)])
-    data = Data(torch.ones(n, 3).double(), torch.cat([star, star.flip(0)], dim=1))
-    # A local product in float64 lists its tuples, and on a star is slower than the definition.
-    is_local, module = kind.startswith("local"), module.double()
-    expected = right_output(module, [data]) if is_local else run(module, data)
+    module, data, expected = around_a_hub(kind, n)
+    module = deepcopy(module)
     with torch.autocast("cpu", dtype, enabled=mode == "autocast"):
         out = run(module.to(dtype if mode == "cast" else torch.float32), data)
     assert out.dtype == dtype
