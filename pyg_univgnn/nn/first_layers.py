@@ -65,6 +65,10 @@ class HopEmbedding(torch.nn.Linear):
     def reset_parameters(self) -> None:
         torch.nn.init.normal_(self.weight)
 
+    def forward(self, counts: Tensor) -> Tensor:
+        # In this layout, the weight's gradient is a product that the CPU does several times faster.
+        return counts @ self.weight.t().contiguous()
+
 
 def hop_counts(inputs: SparseBatch) -> Tensor:
     """One-hot, for each local pair. Equal supports may have been found with other ``hops``."""

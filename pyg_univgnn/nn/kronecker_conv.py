@@ -14,7 +14,7 @@ from pyg_univgnn.nn import node_path
 from pyg_univgnn.nn.activation import find_activation
 from pyg_univgnn.nn.first_layers import Affine, HopEmbedding, WithPresence, hop_counts
 from pyg_univgnn.nn.lazy import Reader
-from pyg_univgnn.nn.node_path import NodeUpdate, on_graphs
+from pyg_univgnn.nn.node_path import NodeUpdate, add_into, on_graphs
 from pyg_univgnn.nn.pyg_module import Features, PyGModule
 from pyg_univgnn.nn.weights import reset_descendants
 from pyg_univgnn.ops.admission import Price
@@ -103,14 +103,13 @@ class KroneckerConv(PyGModule):
         rows = node_path.compress(self._triangles(inputs, self._pairs(inputs, ends)))
         update = self.node_update(own, rows, node_path.size_of(inputs.x))
         out = node_path.pass_messages(inputs, node_path.gcn_matrix(inputs), messages)
-        out = out + update + self.bias
-        return split_signals(out.to(messages.dtype), inputs.signals)
+        return split_signals(add_into(out, update, self.bias), inputs.signals)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.in_channels}, {self.out_channels}, hops={self.hops})"
 
     def _pairs(self, inputs: SparseBatch, ends: Tensor) -> Tensor:
-        z = node_path.spread(inputs, ends) + self.lin_hops(hop_counts(inputs))
+        z = add_into(node_path.spread(inputs, ends), self.lin_hops(hop_counts(inputs)))
         edges = widen(self.lin_edges(inputs.edge_features()))
         add = Tensor.index_add if is_traced() else Tensor.index_add_  # vmap may batch only edges.
         return self.act(add(widen(z), 0, inputs.reverse_rows(), edges).to(z.dtype))

@@ -10,6 +10,7 @@ from pyg_univgnn.data.precision import widen
 from pyg_univgnn.data.pyg_arguments import SparseBatch
 from pyg_univgnn.data.support import Support
 from pyg_univgnn.data.tables import table
+from pyg_univgnn.data.tracing import is_traced
 from pyg_univgnn.functional import cat
 from pyg_univgnn.ops.scatter import on_diagonal, scatter
 from pyg_univgnn.pointwise import Activation
@@ -77,6 +78,13 @@ def pass_messages(inputs: SparseBatch, matrix: GraphTensor, nodes: Tensor) -> Te
 def spread(inputs: SparseBatch, nodes: Tensor, end: str = "j") -> Tensor:
     """To each pair (i, j), the channels of one of its nodes."""
     return einsum(f"{end}->ij", on_graphs(inputs, 1, nodes)).values
+
+
+def add_into(total: Tensor, *terms: Tensor) -> Tensor:
+    """Their sum, in the memory of a ``total`` that nothing else reads, and in its precision."""
+    for term in terms:  # vmap may batch only a term.
+        total = (total + term).to(total.dtype) if is_traced() else total.add_(term)
+    return total
 
 
 def read_rows(pairs: GraphTensor) -> GraphTensor:
