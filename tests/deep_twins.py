@@ -29,9 +29,10 @@ def kronecker_block(block, pairs, act, mask=None, near=None):
     n, eye = len(pairs), torch.eye(len(pairs))[..., None]
     mask = torch.ones(n, n, 1, dtype=torch.bool) if mask is None else mask
     scores = standard_scores(pairs, mask=mask) if block.norm == "graph" else normalised(pairs, 0.02)
-    hidden = dense(block.lin_pair, scores)
+    own, hidden = dense(block.lin_pair, scores), 0
     for k, formula in [(3, "ikc,kjc->ijc"), (4, "ikc,ilc,kjc,ljc,klc->ijc")][: len(block.factors)]:
-        factors = [act(dense(layer, scores)) * mask for layer in block.factors[str(k)]]
+        factors = [dense(layer, scores) for layer in block.factors[str(k)]]
+        factors = [(each if block.gated else act(each)) * mask for each in factors]
         product = torch.einsum(formula, *factors)
         if block.product == "edges":
             a, b = factors
@@ -41,7 +42,7 @@ def kronecker_block(block, pairs, act, mask=None, near=None):
         elif k == 4:
             product = product / mask.sum(1, keepdim=True)
         hidden = hidden + dense(block.lin_products[str(k)], product)
-    pairs = pairs + dense(block.lin_out, act(hidden))
+    pairs = pairs + dense(block.lin_out, act(own) * hidden if block.gated else act(own + hidden))
     nodes = normalised(pairs.diagonal().T)
     return pairs + eye * dense(block.node_out, act(dense(block.node_in, nodes)))
 
@@ -89,37 +90,79 @@ def kronecker_conv(conv, data, act):
     return gcn_matrix(data) @ messages + update + conv.bias
 
 
+def walks(data, steps):
+    sizes = adjacency(data.num_nodes, data.edge_index, data.edge_weight[:, None])[..., 0].abs()
+    step = sizes / (sizes.sum(1, keepdim=True) + (sizes == 0).all(1, keepdim=True))
+    return torch.stack([step.matrix_power(t + 1) for t in range(steps)], dim=2)
+
+
+def pair_features(model, data):
+    features, steps = model.features, model.walk_length
+    pairs = ends(dense(features.ends, with_one(data.x)))
+    if model.pair_dim:
+        pairs = pairs + dense(features.given, data.pair_attr)
+    if steps:
+        pairs = pairs + dense(features.walks, walks(data, steps))
+    if steps and not model.hops:
+        counts = distances(data.edge_index, data.num_nodes)[..., None] == torch.arange(steps + 1)
+        pairs = pairs + dense(features.hops, counts.double())
+    return pairs
+
+
 def kronecker_states(model, data, act, mask):
+    """Of the pairs and the wide path, after each layer."""
     eye, path = torch.eye(data.num_nodes)[..., None], getattr(model, "wide_path", None)
     along, against = edge_matrix(model.embedding.edges, data).split(model.hidden_channels, dim=2)
     pairs = along + against.transpose(0, 1) + eye * dense(model.embedding.nodes, with_one(data.x))
     if model.hops:
         pairs = pairs + hop_counts(model.lin_hops, data, model.hops)
-    near = within(data, 1) if model.hops else None
+    if model.pair_dim or model.walk_length:
+        pairs = pairs + pair_features(model, data)
+    states, near = [], within(data, 1) if model.hops else None
     first = nodes = act(dense(path.lin_in, with_one(data.x))) if path else data.x[:, :0]
-    for t, block in enumerate(model.blocks if data.num_nodes else ()):
+    for t, block in enumerate(model.blocks):
         if path:
             pairs = pairs + dense(path.lin_ends[t], nodes)
-        pairs = kronecker_block(block, pairs, act, mask, near)
+        pairs = kronecker_block(block, pairs, act, mask, near) if data.num_nodes else pairs
         if path:
             own = dense(path.lin_own[t], nodes)
             update = node_update(path.updates[t], own, read_rows(pairs, mask), data.x, act)
             nodes = 0.9 * gcn_matrix(data) @ nodes + 0.1 * first + update
+        states.append((pairs, nodes))
     if path and model.level in ("edge", "pair", "link"):
         pairs = pairs + ends(dense(path.lin_last, nodes))
-    return pairs, nodes
+    return [*states[:-1], (pairs, nodes)]
+
+
+def jump(model, layers):
+    if model.jk_mode == "lstm":
+        return model.jk([each.flatten(0, -2) for each in layers]).view_as(layers[0])
+    joined = {"cat": torch.cat(layers, dim=-1), "max": torch.stack(layers).amax(0)}
+    return joined.get(model.jk_mode, layers[-1])
+
+
+def pool(model, nodes):
+    if not hasattr(model, "readout"):
+        return nodes.sum(0)
+    ways = {
+        "SumAggregation": lambda: nodes.sum(0) / 4,
+        "MeanAggregation": lambda: 4 * nodes.sum(0) / max(len(nodes), 1),
+        "MaxAggregation": lambda: 4 * nodes.amax(0) if len(nodes) else nodes.sum(0),
+    }
+    return torch.cat([ways[type(aggr).__name__]() for aggr in model.readout.aggrs])
 
 
 def kronecker_gnn(model, data, act):
     mask = within(data, model.hops) if model.hops else None
-    pairs, nodes = kronecker_states(model, data, act, mask)
+    states = kronecker_states(model, data, act, mask)
     if model.level == "node" and model.node_channels:
-        return dense(model.lin_out, nodes)
+        return dense(model.lin_out, jump(model, [nodes for _, nodes in states]))
     if model.level in ("node", "graph"):
-        rows = act(dense(model.lin_nodes, torch.cat([read_rows(pairs, mask), nodes], dim=1)))
-        rows = rows.sum(0) if model.level == "graph" else rows
+        layers = [torch.cat([read_rows(pairs, mask), nodes], dim=1) for pairs, nodes in states]
+        rows = act(dense(model.lin_nodes, jump(model, layers)))
+        rows = pool(model, rows) if model.level == "graph" else rows
     else:
-        rows = normalised(pairs) if model.hops else pairs
+        rows = jump(model, [normalised(pairs) if model.hops else pairs for pairs, _ in states])
     out = dense(model.lin_out, act(dense(model.lin_hidden, rows)))
     if model.level == "pair" and model.hops:
         return out * mask
@@ -129,7 +172,7 @@ def kronecker_gnn(model, data, act):
 def all_links(model, data, act):
     """The answer for each pair of nodes."""
     mask, head = within(data, model.hops) if model.hops else None, model.links
-    pairs, wide = kronecker_states(model, data, act, mask)
+    pairs, wide = kronecker_states(model, data, act, mask)[-1]
     features, matrix = dense(head.likeness.lin, with_one(data.x)), gcn_matrix(data)
     mixed = sum(s * matrix.matrix_power(t) for t, s in enumerate(head.likeness.shares)) @ features
     directions = mixed / (mixed.square().sum(1, keepdim=True) + 1e-8).sqrt()

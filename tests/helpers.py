@@ -3,10 +3,12 @@
 import os
 import subprocess
 import sys
+import weakref
 
 import torch
 from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
 from torch_geometric.data import Batch, Data
 
 from pyg_univgnn.data.packing import Packing
@@ -104,6 +106,21 @@ class Observer(TorchDispatchMode):
         result = operation(*args, **(kwargs or {}))
         self.observe(operation, args, kwargs or {}, result)
         return result
+
+
+class LiveBytes(Observer):
+    """The most memory that the tensors made under it held at once."""
+
+    def __init__(self):
+        super().__init__()
+        self.live, self.peak = weakref.WeakKeyDictionary(), 0
+
+    def observe(self, operation, args, kwargs, result):
+        given = [t.untyped_storage() for t in tree_leaves((args, kwargs)) if torch.is_tensor(t)]
+        for tensor in filter(torch.is_tensor, tree_leaves(result)):
+            if (storage := tensor.untyped_storage()) not in given:  # Or it is a view.
+                self.live[storage] = storage.nbytes()
+        self.peak = max(self.peak, sum(self.live.values()))
 
 
 class OperationLog(Observer):

@@ -12,7 +12,7 @@ from pyg_univgnn.nn import IGN, PPGN, KroneckerConv, KroneckerGNN, UniversalConv
 
 NODE_LEVEL = ["conv-2", "conv-3", "node", "deep-3-node", "local-conv", "local-3-node"]
 DEEP = ["deep-4-graph", "deep-3-edge", "deep-4-pair", "ign-graph", "ppgn-graph"]
-LOCAL = ["local-4-graph", "local-3-edge", "local-3-pair", "wide-3-graph"]
+LOCAL = ["local-4-graph", "local-3-edge", "local-3-pair", "wide-3-graph", "local-all-graph"]
 KINDS = [*NODE_LEVEL, "graph", "edge", "pair", *DEEP, *LOCAL]
 DENSE = [kind for kind in KINDS if not kind.startswith("local")]
 TWINS = {
@@ -37,6 +37,10 @@ def construct(kind, in_channels=3, out_channels=3, edge_dim=None, width=4):
     options, (family, *_) = {"edge_dim": edge_dim, "act": "tanh"}, kind.split("-")
     if kind == "local-conv":
         return KroneckerConv(in_channels, out_channels, pair_channels=width, **options)
+    if kind == "local-all-graph":
+        options |= {"level": "graph", "hops": 2, "node_channels": 0, "walk_length": 3}
+        options |= {"gated": True, "jk": "cat", "readout": ["sum", "mean"], "ckpt_grad": True}
+        return KroneckerGNN(in_channels, width, 2, out_channels, **options)
     if family in ("deep", "local", "wide"):
         options |= {"order": int(kind.split("-")[1]), "level": level_of(kind)}
         options |= {"hops": 2} if family == "local" else {}
@@ -77,7 +81,7 @@ def _complete(graph):
         name: graph.get(name, torch.ones(shape, dtype=torch.float64))
         for name, shape in defaults.items()
     }
-    return Data(edge_index=graph.edge_index, **features)
+    return Data(edge_index=graph.edge_index, pair_attr=graph.get("pair_attr"), **features)
 
 
 def plain_graph(n, channels=3):

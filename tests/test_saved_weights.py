@@ -42,5 +42,5 @@ def test_old_deep_weights_keep_their_epsilon_until_they_are_reset():
 
 
 def test_every_public_module_has_saved_weights():
-    public = {name for name in nn.__all__ if isinstance(getattr(nn, name), type)}
+    public = {name for name in nn.__all__ if hasattr(getattr(nn, name), "state_dict")}
     assert {case["module"] for saved in RELEASES.values() for case in saved["cases"]} == public

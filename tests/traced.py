@@ -6,7 +6,7 @@ import pytest
 import torch
 from helpers import random_batch
 
-from pyg_univgnn import GraphTensor, cat, einsum, graph_norm, max_readout
+from pyg_univgnn import GraphTensor, cat, einsum, graph_norm, max_readout, pair_distances
 from pyg_univgnn.data.tracing import OLDEST_COMPILER
 from pyg_univgnn.nn import (
     IGN,
@@ -72,6 +72,22 @@ class Links(torch.nn.Module):
         return self.gnn(x, edge_index, None, edge_attr, batch, edge_label_index=edge_index.flip(0))
 
 
+class Molecules(torch.nn.Module):
+    """A dense model on distances and walks, and a local one that reads its first state."""
+
+    def __init__(self):
+        super().__init__()
+        options = {"gated": True, "walk_length": 3, "edge_dim": 2, "act": "silu"}
+        self.dense = KroneckerGNN(3, 4, 2, 1, pair_dim=1, norm="pair", jk="cat", **options)
+        options |= {"level": "graph", "readout": ["sum", "mean"], "ckpt_grad": True}
+        self.local = KroneckerGNN(1, 4, 1, 2, pair_dim=4, hops=1, node_channels=0, **options)
+
+    def forward(self, x, edge_index, edge_attr, batch):
+        given, apart = (edge_index, None, edge_attr, batch), pair_distances(x, batch)
+        nodes, states = self.dense(x, *given, pair_attr=apart, return_states=True)
+        return self.local(nodes, *given, pair_attr=states[0].pairs)
+
+
 MODULES = {
     "conv": partial(UniversalConv, 3, 4, order=3, edge_dim=2),
     "universal": partial(UniversalGNN, 3, 4, 2, order=3, level="graph", edge_dim=2),
@@ -86,6 +102,7 @@ MODULES = {
     "local": partial(KroneckerGNN, 3, 4, 1, 2, level="graph", edge_dim=2, hops=2, node_channels=6),
     "own-local": UsersLocal,
     "links": Links,
+    "molecules": Molecules,
 }
 every_module = pytest.mark.parametrize("name", MODULES)
 

@@ -129,11 +129,11 @@ def check_devices(name: str, first: Tensor, **others: Tensor | None) -> None:
             )
 
 
-def check_same_graphs(first: Graphs, other: Graphs) -> None:
+def check_same_graphs(first: Graphs, other: Graphs, names: str = "the operands") -> None:
     if first.batch is other.batch:
         return
     check_devices("the first operand", first.batch, another=other.batch)
-    message = "the operands are on different graphs, expected equal batch and batch_size"
+    message = f"{names} are on different graphs, expected equal batch and batch_size"
     if not is_symbolic():
         if first != other:
             raise ValueError(message)

@@ -40,6 +40,8 @@ class SparseBatch:
     """If not, ``edge_weight`` is all ones, and what is built from it can be kept for the batch."""
     is_unbatched: bool = False
     """Whether it is one graph only because nothing said otherwise."""
+    pair_attr: Tensor | None = None
+    """With a row for each pair that the module keeps."""
 
     @property
     def graphs(self) -> Graphs:

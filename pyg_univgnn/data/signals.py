@@ -1,5 +1,7 @@
 """Several signals on the same graphs, as one batch with a copy of the graphs for each."""
 
+from typing import NoReturn
+
 import torch
 from torch import Tensor
 
@@ -27,6 +29,13 @@ def copy_for_signals(inputs: SparseBatch) -> SparseBatch:
 def split_signals(rows: Tensor, signals: torch.Size) -> Tensor:
     """An output for those copies, with the leading axes of ``x``."""
     return rows.unflatten(0, (*signals, rows.size(0) // signals.numel())) if signals else rows
+
+
+def refuse_signals(option: str) -> NoReturn:
+    raise ValueError(
+        f"x has shape [..., N, C], but the GraphTensor of {option} has no axis for signals; "
+        f"call the model once for each"
+    )
 
 
 def repeat_ids(ids: Tensor, count: int, shift: int) -> Tensor:

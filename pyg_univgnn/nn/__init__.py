@@ -6,7 +6,7 @@ from pyg_univgnn.nn.kronecker_layer import KroneckerLayer
 from pyg_univgnn.nn.linear import EquivariantLinear
 from pyg_univgnn.nn.models.ign import IGN
 from pyg_univgnn.nn.models.kronecker_block import KroneckerBlock
-from pyg_univgnn.nn.models.kronecker_gnn import KroneckerGNN
+from pyg_univgnn.nn.models.kronecker_gnn import KroneckerGNN, LayerState
 from pyg_univgnn.nn.models.ppgn import PPGN
 from pyg_univgnn.nn.models.universal_gnn import UniversalGNN
 from pyg_univgnn.nn.universal_conv import UniversalConv
@@ -20,6 +20,7 @@ __all__ = [
     "KroneckerConv",
     "KroneckerGNN",
     "KroneckerLayer",
+    "LayerState",
     "UniversalConv",
     "UniversalGNN",
     "UniversalLayer",

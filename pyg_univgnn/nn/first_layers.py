@@ -57,7 +57,7 @@ class Affine(Linear):  # type: ignore[misc]
 
 
 class HopEmbedding(torch.nn.Linear):
-    """Of :func:`hop_counts`. A product has a faster gradient than a look-up in so few rows."""
+    """Of :func:`one_hot_hops`. A product has a faster gradient than a look-up in so few rows."""
 
     def __init__(self, hops: int, out_channels: int) -> None:
         super().__init__(hops + 1, out_channels, bias=False)
@@ -70,7 +70,7 @@ class HopEmbedding(torch.nn.Linear):
         return counts @ self.weight.t().contiguous()
 
 
-def hop_counts(inputs: SparseBatch) -> Tensor:
+def one_hot_hops(inputs: SparseBatch) -> Tensor:
     """One-hot, for each local pair. Equal supports may have been found with other ``hops``."""
     support = cast(Support, inputs.support)
     return _one_hot(inputs.edges, support, support.hops + 1, inputs.x.dtype)

@@ -12,7 +12,7 @@ from pyg_univgnn.data.signals import split_signals
 from pyg_univgnn.data.tracing import is_traced, reading, traceable
 from pyg_univgnn.nn import node_path
 from pyg_univgnn.nn.activation import find_activation
-from pyg_univgnn.nn.first_layers import Affine, HopEmbedding, WithPresence, hop_counts
+from pyg_univgnn.nn.first_layers import Affine, HopEmbedding, WithPresence, one_hot_hops
 from pyg_univgnn.nn.lazy import Reader
 from pyg_univgnn.nn.node_path import NodeUpdate, add_into, on_graphs
 from pyg_univgnn.nn.pyg_module import Features, PyGModule
@@ -109,7 +109,7 @@ class KroneckerConv(PyGModule):
         return f"{type(self).__name__}({self.in_channels}, {self.out_channels}, hops={self.hops})"
 
     def _pairs(self, inputs: SparseBatch, ends: Tensor) -> Tensor:
-        z = add_into(node_path.spread(inputs, ends), self.lin_hops(hop_counts(inputs)))
+        z = add_into(node_path.spread(inputs, ends), self.lin_hops(one_hot_hops(inputs)))
         edges = widen(self.lin_edges(inputs.edge_features()))
         add = Tensor.index_add if is_traced() else Tensor.index_add_  # vmap may batch only edges.
         return self.act(add(widen(z), 0, inputs.reverse_rows(), edges).to(z.dtype))

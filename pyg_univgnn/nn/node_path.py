@@ -47,6 +47,11 @@ def on_graphs(inputs: SparseBatch, order: int, values: Tensor) -> GraphTensor:
     return GraphTensor(order, values, inputs.graphs, inputs.support)
 
 
+def on_pairs_of(inputs: SparseBatch, pairs: GraphTensor) -> Tensor:
+    """Its entries at the pairs that a module keeps."""
+    return pairs.to_dense().values if inputs.support is None else pairs.at(inputs.support.index)
+
+
 def gcn_matrix(inputs: SparseBatch) -> GraphTensor:
     """Entry (i, j) weighs what j sends to i, as in ``GCNConv``. Weights may be negative."""
     if inputs.is_weighted:

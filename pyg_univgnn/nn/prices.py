@@ -85,12 +85,14 @@ def kronecker_block(
     act: str,
     drops: bool,
     product: str = "pairs",  # For a program that version 0.5 exported.
+    gated: bool = False,
 ) -> Usage:
     state, nodes = pricer.size(2, channels), pricer.size(1, channels)
     factors = sum(pricer.size(2, (comb(k, 2) - 1) * width) for k, width in widths)
     products = pricer.size(2, sum(width for _, width in widths))
     # A stock activation keeps its output alone, but others may keep their input too.
-    activated = (factors + state + 2 * nodes) * (1 if act else 2)
+    activated = (factors * (not gated) + state + 2 * nodes) * (1 if act else 2)
+    activated += (factors + 2 * state) * gated
     masks = state + nodes if drops else 0
     saved = state + products + activated + masks + 3 * nodes
     forward = 3 * state + pricer.narrow(2 * state) + masks + 4 * nodes
@@ -189,7 +191,13 @@ def dense_input(pricer: Pricer, channels: int, first_layer: Price) -> Usage:
 
 @priced
 def kronecker_gnn(
-    pricer: Pricer, in_channels: int, width: int, blocks: Sequence[Price], hops: int, wide: int
+    pricer: Pricer,
+    in_channels: int,
+    width: int,
+    blocks: Sequence[Price],
+    hops: int,
+    wide: int,
+    recomputes: bool = False,  # For a program that version 0.7 exported.
 ) -> Usage:
     features, work = pricer.size(1, in_channels), 3 * pricer.census.rows(2) * width
     total = pricer.step(2 * features, features, 2 * features, work) + pricer.layout(2)
@@ -203,7 +211,51 @@ def kronecker_gnn(
         layer = pricer.step(saved + pricer.size(2, 3 * width), saved, 3 * nodes, work)
         each = {block: usage.beside(3 * nodes) + layer for block, usage in each.items()}
         total += _gcn_matrix(pricer) + Usage(held=2 * nodes * pricer.grad)
+    if recomputes and pricer.grad:
+        each = {block: usage.released() for block, usage in each.items()}
+        kept = min(len(blocks), len(blocks) // 2 + 2)
+        total += Usage(held=kept * (pricer.size(2, width) + pricer.size(1, wide)))
     return sum(map(each.__getitem__, blocks), total)
+
+
+@priced
+def walk_features(pricer: Pricer, steps: int) -> Usage:
+    """On dense pairs, the hop counts take as much again."""
+    powers, turns = pricer.size(2, steps + 4), 1 if isinstance(pricer.census, Reach) else 2
+    product = price_dense_or_local(pricer, CLIQUES[3], [max(steps // 2, 1), 1])
+    total = product.beside(powers).times(turns * (steps - 1).bit_length())
+    return total + pricer.step(2 * powers, turns * powers, powers) + pricer.layout(2)
+
+
+@priced
+def with_features(pricer: Pricer, body: Price, width: int, pair_dim: int, steps: int) -> Usage:
+    read, states = pricer.size(2, pair_dim), pricer.size(2, 3 * width)
+    total = pricer.step(read + states, read, read + states, pricer.census.rows(2) * 2 * width)
+    if steps:
+        total += walk_features(pricer, steps).beside(states)
+    return total + price_of(pricer, body)
+
+
+@priced
+def with_states(pricer: Pricer, body: Price, channels: int) -> Usage:
+    """Those of all layers, kept to the end."""
+    return price_of(pricer, body) + Usage(held=pricer.size(2, channels))
+
+
+@priced
+def jumping(
+    pricer: Pricer, head: Price, mode: str, layers: int, channels: int, of_nodes: bool, rows: int
+) -> Usage:
+    """An LSTM has four gates, two states and two outputs, each as wide as all layers together."""
+    entries = (pricer.census.rows(1) if of_nodes else rows) * layers * channels
+    size, wide = pricer.bytes(entries), layers * (mode == "lstm")
+    joined = pricer.step(
+        (2 + (2 if pricer.itemsize == 4 else 5) * wide) * size,
+        (1 + 8 * wide) * size,
+        (1 + 7 * wide) * size,
+        entries,
+    )
+    return joined + price_of(pricer, (*head, rows))
 
 
 @priced

@@ -60,14 +60,17 @@ class PyGModule(LazyWidths):
         check_known(in_channels=self.in_channels, edge_dim=self.edge_dim)
         census = Census.of(sizes)
         edges = None if edge_index is None else check_edge_list(edge_index, census.rows(1))
-        if self.hops is not None:
-            if edges is None:
-                raise ValueError("edge_index is None, but the cost of local pairs depends on it")
-            tables = Request(("price_dense", 2, False), 4, channels=0)
-            reach = find_support(tables, "finding the pairs", edges, self.hops).reach
-            census = reach.in_graphs(census.num_graphs if self._takes_batch else 1)
-        index = None if edges is None else edges.index
-        return self._request(grad, 1).cost(census, self._like.device.type, index)
+        request, device = self._request(grad, 1), self._like.device.type
+        if self.hops is None:
+            return request.cost(census, device, None if edges is None else edges.index)
+        if edges is None:
+            raise ValueError("edge_index is None, but the cost of local pairs depends on it")
+        tables, costs = Request(("price_dense", 2, False), 4, channels=0), []
+        for hops, price in ({self.hops: request.price} | self._further_prices()).items():
+            reach = find_support(tables, "finding the pairs", edges, hops).reach
+            reach = reach.in_graphs(census.num_graphs if self._takes_batch else 1)
+            costs.append(request._replace(price=price).cost(reach, device, edges.index))
+        return Cost(max(each.memory for each in costs), max(each.work for each in costs))
 
     def register_message_forward_hook(self, hook: Any) -> NoReturn:
         raise TypeError(
@@ -98,6 +101,10 @@ class PyGModule(LazyWidths):
     def _price(self, input_grad: bool) -> Price:
         """From ``prices.py``. ``input_grad`` says that a backward pass goes all the way."""
 
+    def _further_prices(self) -> dict[int, Price]:
+        """Of what a local module computes on more than its own pairs, by their hops."""
+        return {}
+
     def _request(self, grad: bool | None, copies: int, *inputs: Tensor) -> Request:
         price = self._price(bool(grad) or any(each.requires_grad for each in inputs))
         grad = records_graph(self, *inputs) if grad is None else grad
@@ -111,8 +118,13 @@ class PyGModule(LazyWidths):
         edge_attr: Tensor | None,
         batch: Tensor | None,
         batch_size: int | None,
+        others: Sequence[Tensor] = (),
+        pair_outputs: int = 0,
     ) -> SparseBatch:
-        """One batch of all the signals in ``x``."""
+        """One batch of all the signals in ``x``.
+
+        The price is that of a call which reads ``others`` too, and returns so many more channels.
+        """
         refuse_proxy(self, edge_index)
         inputs = check_pyg(
             self,
@@ -129,11 +141,13 @@ class PyGModule(LazyWidths):
         check_widths(inputs, self.in_channels, self.edge_dim)
         if self.explain:
             inputs = self._mask_edges(inputs)
-        features = inputs.x, inputs.edge_weight, inputs.edge_attr
+        features = inputs.x, inputs.edge_weight, inputs.edge_attr, *others
+        request = self._request(None, inputs.signals.numel() if self.hops is None else 1, *features)
+        if pair_outputs:
+            request = Request(("with_states", request.price, pair_outputs), *request[1:])
         if self.hops is not None:
-            inputs, request = copy_for_signals(inputs), self._request(None, 1, *features)
+            inputs = copy_for_signals(inputs)
             return replace(inputs, support=find_support(request, self, inputs.edges, self.hops))
-        request = self._request(None, inputs.signals.numel(), *features)
         return copy_for_signals(inputs.on(admit(request, self, inputs.graphs, inputs.edges)))
 
     def _mask_edges(self, inputs: SparseBatch) -> SparseBatch:

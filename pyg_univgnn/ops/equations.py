@@ -95,7 +95,12 @@ def price_with_gradients(
 def _sum_channels(run: Callable[..., Tensor], operands: Sequence[Tensor], rows: int) -> Tensor:
     """Some at a time: weights on the pairs may multiply node features that are very wide."""
     width = width_of(operands)
-    if is_traced() or width <= (step := max(ENTRIES // max(rows, 1), 16)):
+    # The compiler traces a backward pass without saying so.
+    if (
+        is_traced()
+        or not isinstance(rows, int)
+        or width <= (step := max(ENTRIES // max(rows, 1), 16))
+    ):
         return run(*operands).sum(1, keepdim=True)
     parts = (
         [x if x.size(1) == 1 else x[:, first : first + step] for x in operands]

@@ -1,12 +1,9 @@
 """The size limit's estimate is from 1 to 2.5 times the most bytes that a call has allocated."""
 
-import weakref
 from functools import partial
 
 import pytest
-import torch
-from helpers import Observer
-from torch.utils._pytree import tree_leaves
+from helpers import LiveBytes
 
 from benchmarks.estimates import prepare
 from pyg_univgnn import set_limits
@@ -22,21 +19,6 @@ from pyg_univgnn.nn import (
     UniversalGNN,
     UniversalLayer,
 )
-
-
-class LiveBytes(Observer):
-    """The most memory that the tensors made under it held at once."""
-
-    def __init__(self):
-        super().__init__()
-        self.live, self.peak = weakref.WeakKeyDictionary(), 0
-
-    def observe(self, operation, args, kwargs, result):
-        given = [t.untyped_storage() for t in tree_leaves((args, kwargs)) if torch.is_tensor(t)]
-        for tensor in filter(torch.is_tensor, tree_leaves(result)):
-            if (storage := tensor.untyped_storage()) not in given:  # Or it is a view.
-                self.live[storage] = storage.nbytes()
-        self.peak = max(self.peak, sum(self.live.values()))
 
 
 def case(module, *channels, n, degree=4, **options):
@@ -84,6 +66,15 @@ def case(module, *channels, n, degree=4, **options):
         case(KroneckerGNN, 8, 16, 3, hops=2, n=2000, degree=2),
         case(KroneckerGNN, 8, 32, 2, hops=1, level="graph", node_channels=256, n=4000, degree=1),
         case(KroneckerGNN, 8, 24, 2, hops=2, level="pair", node_channels=0, n=1000, degree=3),
+        case(KroneckerGNN, 8, 16, 4, gated=True, norm="pair", act="silu", n=100),
+        case(KroneckerGNN, 8, 16, 8, ckpt_grad=True, n=100),
+        case(KroneckerGNN, 8, 16, 1, walk_length=24, n=100),
+        case(KroneckerGNN, 8, 16, 4, level="pair", jk="cat", n=100),
+        case(KroneckerGNN, 8, 16, 3, level="pair", jk="lstm", n=60),
+        case(KroneckerGNN, 8, 16, 6, level="graph", jk="max", n=100),
+        case(KroneckerGNN, 8, 16, 6, hops=2, ckpt_grad=True, gated=True, n=1000, degree=3),
+        case(KroneckerGNN, 8, 16, 2, hops=2, walk_length=4, node_channels=0, n=1000, degree=3),
+        case(KroneckerGNN, 8, 16, 1, hops=1, walk_length=6, node_channels=0, n=500, degree=2),
         case(KroneckerConv, 64, 64, n=2000, degree=2),
         case(KroneckerGNN, 8, 16, 2, 1, hops=2, level="link", n=1000, degree=3),
         case(KroneckerGNN, 8, 16, 1, 1, hops=1, level="link", n=2000, degree=1),

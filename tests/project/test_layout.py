@@ -15,6 +15,7 @@ LAYERS = [
     "tensor",
     "functional",
     "products",
+    "encodings",
     "nn",
 ]
 

@@ -133,6 +133,14 @@ def whole(module):
 
 
 @needs_compiler
+def test_gradients_reach_the_weights_of_edges():
+    module, given = MODULES["local"](), arguments([4, 6])
+    weight = torch.rand(20, requires_grad=True)
+    outputs = (each(**given, edge_weight=weight).sum() for each in (whole(module), module))
+    assert_same(*(torch.autograd.grad(out, weight) for out in outputs))
+
+
+@needs_compiler
 def test_compiled_code_checks_each_batch():
     compiled, given = whole(MODULES["ppgn"]()), arguments([4, 6])
     compiled(**given)

@@ -54,6 +54,8 @@ class KroneckerBlock(TensorLayer):
             sum over the length of its row.
         product: ``"edges"`` takes :math:`P^3` from ``edge_product``, so that hubs cost less. It
             needs a local tensor and order 3.
+        gated: Whether the factors are linear, and the MLP's hidden layer is
+            :math:`\rho(\mathrm{Linear}(Z))` times a linear map of the products. It learns faster.
 
     >>> KroneckerBlock(16)(GraphTensor.from_list([torch.randn(3, 3, 16)]))
     GraphTensor(order=2, graphs=1, nodes=3, channels=16)
@@ -62,6 +64,7 @@ class KroneckerBlock(TensorLayer):
     in_order = out_order = 2
     norm = "graph"  # For a block that version 0.4 pickled.
     product = "pairs"
+    gated = False
     _width_option = "channels"
     _takes_local_pairs = True
 
@@ -74,6 +77,7 @@ class KroneckerBlock(TensorLayer):
         act: str | Activation = "relu",
         norm: str = "graph",
         product: str = "pairs",
+        gated: bool = False,
     ) -> None:
         super().__init__()
         channels, order = check_count("channels", channels, 1), check_count("order", order)
@@ -82,6 +86,7 @@ class KroneckerBlock(TensorLayer):
         if order not in (3, 4):
             raise ValueError(f"order is {order}, expected 3 or 4; UniversalGNN takes any order")
         self.product = check_choice("product", product, ("pairs", "edges"))
+        self.gated = bool(gated)
         if order == 4 and product == "edges":
             raise ValueError(
                 "product is 'edges', which order 4 does not have; pass product='pairs'"
@@ -89,7 +94,7 @@ class KroneckerBlock(TensorLayer):
         # Each further node multiplies a channel's work by n, so larger cliques get fewer.
         self._widths = widths = {k: -(-channels // 4 ** (k - 3)) for k in range(3, order + 1)}
         # With no norm of its own, a product of torch's small factors would start too faint.
-        factor: Any = Linear if self.norm == "graph" else partial(GainLinear, gain=2)
+        factor: Any = Linear if self.norm == "graph" or gated else partial(GainLinear, gain=2)
         self.factors = ModuleDict(
             {
                 str(k): ModuleList(factor(channels, width) for _ in CLIQUES[k].split(","))
@@ -126,7 +131,7 @@ class KroneckerBlock(TensorLayer):
         return self._update(GraphTensor(2, x, _graphs, _support), eps).values
 
     def _update(self, x: GraphTensor, eps: float) -> GraphTensor:
-        x = x + self._hidden(x, eps).apply(lambda rows: self._drop(self.lin_out(self.act(rows))))
+        x = x + self._hidden(x, eps).apply(lambda rows: self._drop(self.lin_out(rows)))
         return update_diagonal(x, self._update_nodes, inplace=True)
 
     def _hidden(self, x: GraphTensor, eps: float) -> GraphTensor:
@@ -136,7 +141,9 @@ class KroneckerBlock(TensorLayer):
         terms = [
             self._product(z, k, eps).apply(self.lin_products[str(k)]) for k, _ in self._cliques
         ]
-        return reduce(operator.add, terms, z.apply(self.lin_pair))
+        if self.gated:
+            return reduce(operator.add, terms) * z.apply(self.lin_pair).apply(self.act)
+        return reduce(operator.add, terms, z.apply(self.lin_pair)).apply(self.act)
 
     def _product(self, z: GraphTensor, k: int, eps: float) -> GraphTensor:
         maps = self.factors[str(k)].children()
@@ -151,7 +158,7 @@ class KroneckerBlock(TensorLayer):
 
     def _factor(self, linear: Module, rows: Tensor) -> Tensor:
         """A product can pass the range of half precision, until it has been through its norm."""
-        return widen(self.act(linear(rows)))
+        return widen(linear(rows) if self.gated else self.act(linear(rows)))
 
     def _update_nodes(self, nodes: Tensor) -> Tensor:
         hidden = self.act(self.node_in(layer_norm(nodes, nodes.shape[1:])))
@@ -175,7 +182,7 @@ class KroneckerBlock(TensorLayer):
     def _price(self) -> Price:
         price = "kronecker_block", self.in_channels, self._cliques, stock_name(self.act)
         options = (True,) if self.training and self.dropout else (False,)
-        return (*price, *options, self.product)
+        return (*price, *options, self.product, self.gated)
 
 
 def _pair_norm(rows: Tensor, eps: float) -> Tensor:

@@ -1,47 +1,64 @@
 """The deep model: residual blocks of Kronecker products."""
 
-from collections.abc import Mapping
+from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
-import torch
 from torch import Tensor
-from torch.nn import Linear, ModuleList
+from torch.nn import Linear, Module, ModuleList
 from torch.nn.functional import dropout
+from torch_geometric.nn import JumpingKnowledge
 from torch_geometric.typing import Adj
 
-from pyg_univgnn.algebra.options import check_count, check_dropout
+from pyg_univgnn.algebra.options import check_choice, check_count, check_dropout
 from pyg_univgnn.data.arguments import check_devices, check_tuples, id_bound
 from pyg_univgnn.data.links import warn_of_leak
 from pyg_univgnn.data.pyg_arguments import SparseBatch
 from pyg_univgnn.data.reading import tuples_in
-from pyg_univgnn.data.signals import repeat_ids, split_signals
+from pyg_univgnn.data.signals import refuse_signals, repeat_ids
 from pyg_univgnn.data.tracing import is_traced, reading, traceable
 from pyg_univgnn.functional import cat
 from pyg_univgnn.nn.activation import find_activation
-from pyg_univgnn.nn.first_layers import HopEmbedding, hop_counts
+from pyg_univgnn.nn.first_layers import HopEmbedding, one_hot_hops
 from pyg_univgnn.nn.lazy import Reader
+from pyg_univgnn.nn.models import pair_attr as pair_input
 from pyg_univgnn.nn.models.kronecker_block import EPS, KroneckerBlock
 from pyg_univgnn.nn.models.link_readout import LinkReadout
-from pyg_univgnn.nn.models.pair_embedding import PairEmbedding
+from pyg_univgnn.nn.models.pair_embedding import PairEmbedding, PairFeatures, hops_for_walks
+from pyg_univgnn.nn.models.saved_eps import SavedEps
 from pyg_univgnn.nn.models.stack import StackedModel
 from pyg_univgnn.nn.models.wide_path import WidePath
 from pyg_univgnn.nn.node_path import normalise, on_graphs, read_rows
 from pyg_univgnn.nn.pyg_module import Features
+from pyg_univgnn.nn.readout import Choice, Readout
+from pyg_univgnn.nn.recompute import recomputed
 from pyg_univgnn.nn.tracing import refuse_proxy
 from pyg_univgnn.nn.weights import GainLinear
 from pyg_univgnn.ops.admission import Price
 from pyg_univgnn.pointwise import Activation
 from pyg_univgnn.tensor import GraphTensor, einsum
 
-UNSAVED_EPS = 1e-5
-"""That of version 0.3, which did not save it."""
+_READOUT = "jk", "lin_nodes", "readout", "lin_hidden", "lin_out"
 
-_EPS_KEY = "_extra_state"
-_READOUT = "lin_nodes", "lin_hidden", "lin_out"
+_State = tuple[Tensor, Tensor]
+"""The rows of the pairs, and of the wide path."""
 
 
-class KroneckerGNN(StackedModel):
+class LayerState(NamedTuple):
+    """What :class:`KroneckerGNN` holds after one layer.
+
+    Attributes:
+        nodes: ``[N, 2 * hidden_channels + node_channels]``: each node's diagonal entry, the pooled
+            entries of its row, and its channels of the wide path.
+        pairs: Of ``hidden_channels``.
+    """
+
+    nodes: Tensor
+    pairs: GraphTensor
+
+
+class KroneckerGNN(SavedEps, StackedModel):  # type: ignore[misc]
     """A deep network on pairs of nodes, from equation (3) of `"Universal Invariant and Equivariant
     Graph Neural Networks" <https://arxiv.org/abs/1905.04943>`_. It is called like PyG's ``GIN``.
 
@@ -72,15 +89,28 @@ class KroneckerGNN(StackedModel):
             at least 64.
         product: As in :class:`KroneckerBlock`. By default ``"edges"`` for a local model of links at
             order 3, and otherwise ``"pairs"``.
+        gated: As in :class:`KroneckerBlock`.
+        norm: The same. By default ``"graph"``, but a local model has only ``"pair"``.
+        pair_dim: Channels of ``pair_attr``, if there is one.
+        walk_length: Give each pair its :func:`walk_probabilities` of up to so many steps, and its
+            :func:`hop_counts`. A local model looks half as many hops far for them.
+        jk: As in PyG: ``"cat"``, ``"max"`` or ``"lstm"`` joins what the readout takes from each
+            layer. ``"last"`` is the same as ``None``.
+        readout: How ``level="graph"`` pools the nodes, which have twice ``hidden_channels``: one of
+            PyG's aggregations, its name, or a list of them.
+        ckpt_grad: Save memory by running the layers again in the backward pass.
 
     >>> model = KroneckerGNN(4, 32, 3, 2, order=4, level="graph")
     >>> model(torch.randn(4, 4), torch.tensor([[0, 1, 2], [1, 2, 3]])).shape
     torch.Size([1, 2])
     """
 
-    node_channels = 0  # For a model that version 0.4 pickled whole.
-    _eps = UNSAVED_EPS  # For a model that version 0.3 pickled whole.
-    _version = 2  # Torch saves it with the weights. It was 1 up to version 0.4.
+    # For a model that an earlier version pickled whole.
+    node_channels = walk_length = 0
+    pair_dim: int | None = None
+    jk_mode: str | None = None
+    ckpt_grad, _sums_nodes = False, True
+
     _levels = *StackedModel._levels, "link"
     _warned_of_leak = False
 
@@ -99,6 +129,13 @@ class KroneckerGNN(StackedModel):
         hops: int | None = None,
         node_channels: int | None = None,
         product: str | None = None,
+        gated: bool = False,
+        norm: str | None = None,
+        pair_dim: int | None = None,
+        walk_length: int = 0,
+        jk: str | None = None,
+        readout: Choice = "sum",
+        ckpt_grad: bool = False,
     ) -> None:
         super().__init__(in_channels, hidden_channels, num_layers, out_channels, level, edge_dim)
         self.order, self.dropout = check_count("order", order), check_dropout(dropout)
@@ -107,18 +144,33 @@ class KroneckerGNN(StackedModel):
         if node_channels is None:
             node_channels = 0 if hops is None else max(2 * width, 64)
         self.node_channels = wide = check_count("node_channels", node_channels)
+        self.pair_dim = None if pair_dim is None else check_count("pair_dim", pair_dim)
+        self.walk_length, self.ckpt_grad = check_count("walk_length", walk_length), bool(ckpt_grad)
+        self.jk_mode = (
+            None if jk is None else check_choice("jk", jk, ("last", "cat", "max", "lstm"))
+        )
+        self._sums_nodes = readout in ("sum", "add")
+        if level != "graph" and not self._sums_nodes:
+            raise ValueError(f"level is {level!r}, but only 'graph' has a readout")
+        if level == "link" and self._jumps:
+            raise ValueError(f"jk is {jk!r}, but level='link' reads the last layer alone")
+        if hops and norm not in (None, "pair"):
+            raise ValueError(f"norm is {norm!r}, but a local model has only 'pair'")
         self.embedding = PairEmbedding(self.in_channels, self.edge_dim or 0, width)
-        norm = "graph" if hops is None else "pair"
+        norm = ("graph" if hops is None else "pair") if norm is None else norm
         if product is None:
             product = "edges" if hops and level == "link" and order == 3 else "pairs"
         if product == "edges" and hops is None:
             raise ValueError("product is 'edges', which needs a local model; pass hops")
         options: Any = {"dropout": dropout, "act": self.act, "norm": norm, "product": product}
         self.blocks = ModuleList(
-            KroneckerBlock(width, order=order, **options) for _ in range(num_layers)
+            KroneckerBlock(width, order=order, gated=gated, **options) for _ in range(num_layers)
         )
         if self.hops is not None:
             self.lin_hops = HopEmbedding(self.hops, width)
+        if self._has_features:
+            counts = self.in_channels, self.pair_dim or 0, self.walk_length, width
+            self.features = PairFeatures(*counts, is_dense=hops is None)
         if wide:
             channels, ends_in_pairs = (self.in_channels, wide, width), self._out_order == 2
             self.wide_path = WidePath(channels, num_layers, ends_in_pairs, self.dropout, self.act)
@@ -126,45 +178,67 @@ class KroneckerGNN(StackedModel):
         if level == "link":
             widths = self.in_channels, width, wide, self.out_channels
             self.links = LinkReadout(widths, hops is not None, self.dropout, self.act)
-            return
+        else:
+            self._build_head(readout)
+
+    def _build_head(self, readout: Choice) -> None:
+        width, channels = 2 * self.hidden_channels, self._head_channels
+        if self._jumps:
+            self.jk = JumpingKnowledge(self.jk_mode, channels, self.num_layers)
+            channels *= self.num_layers if self.jk_mode == "cat" else 1
         if not self._reads_wide_path:
-            self.lin_nodes = Linear(2 * width + wide, 2 * width) if self._out_order < 2 else None
-            # A sum over the nodes is large. A dense model keeps the draw of earlier versions.
-            hidden: Any = partial(GainLinear, gain=0.2) if hops and level == "graph" else Linear
-            self.lin_hidden = hidden(2 * width if self._out_order < 2 else width, 2 * width)
-        self.lin_out = Linear(wide if self._reads_wide_path else 2 * width, self.out_channels)
+            self.lin_nodes = Linear(channels, width) if self._out_order < 2 else None
+            channels = width if self._out_order < 2 else channels
+            if not self._sums_nodes:
+                self.readout = Readout(readout, width)
+                channels = self.readout.out_channels
+            # A sum over the nodes is large. A dense model's keeps the draw of earlier versions.
+            is_damped = self.level == "graph" and (self.hops or not self._sums_nodes)
+            hidden: Any = partial(GainLinear, gain=0.2) if is_damped else Linear
+            self.lin_hidden, channels = hidden(channels, width), width
+        self.lin_out = Linear(channels, self.out_channels)
 
     @traceable
     def forward(
         self,
         x: Features,
-        edge_index: Adj,
+        edge_index: Adj | None = None,
         edge_weight: Tensor | None = None,
         edge_attr: Tensor | None = None,
         batch: Tensor | None = None,
         batch_size: int | None = None,
         edge_label_index: Tensor | None = None,  # If keyword-only, torch.fx would fail earlier.
-    ) -> Tensor | GraphTensor:
+        pair_attr: GraphTensor | None = None,
+        return_states: bool = False,
+    ) -> Any:
+        """PyG's arguments, and three more.
+
+        Args:
+            edge_label_index: The pairs ``[2, M]`` that ``level="link"`` scores.
+            pair_attr: Of order 2 and ``pair_dim`` channels, dense or local. It supplies ``batch``,
+                and a dense model then needs no ``edge_index``. A local model reads it at the pairs
+                within ``hops`` along ``edge_index``.
+            return_states: Return ``(output, states)``, with a :class:`LayerState` for each layer.
+        """
         refuse_proxy(self, edge_index)
-        given = edge_index, edge_weight, edge_attr, batch, batch_size
-        if self.level != "link":
-            if edge_label_index is not None:
-                raise TypeError(f"level is {self.level!r}, but only 'link' reads edge_label_index")
-            return super().forward(x, *given)
-        inputs, queries = reading(self._read_links)(edge_label_index, x, *given)
+        given = x, edge_index, edge_weight, edge_attr, batch, batch_size
+        read = reading(self._read_call)
+        inputs, queries = read(edge_label_index, pair_attr, return_states, *given)
         self._call_node_hooks(inputs, x, edge_index)
-        return split_signals(self.links(inputs, *self._states(inputs), queries), inputs.signals)
+        states = self._states(inputs, return_states or self._jumps)
+        if queries is None:
+            rows = inputs.graphs.spread(self._head(inputs, states), self._out_order)
+        else:
+            rows = self.links(inputs, on_graphs(inputs, 2, states[-1][0]), states[-1][1], queries)
+        out = self._at_callers_level(inputs, rows)
+        if not return_states:
+            return out
+        nodes = partial(self._at_nodes, inputs)
+        return out, [LayerState(nodes(each), on_graphs(inputs, 2, each[0])) for each in states]
 
     def reset_parameters(self) -> None:
         super().reset_parameters()
         self._eps = EPS
-
-    def get_extra_state(self) -> Tensor:
-        """Weights fit one epsilon, so it is saved with them. A buffer would be rounded by casts."""
-        return torch.tensor(self._eps, dtype=torch.float64, device="cpu")
-
-    def set_extra_state(self, state: Tensor) -> None:
-        self._eps = float(state)
 
     def extra_repr(self) -> str:
         hops = "" if self.hops is None else f"hops={self.hops}, "
@@ -176,58 +250,119 @@ class KroneckerGNN(StackedModel):
         return bool(self.node_channels) and self.level == "node"
 
     @property
+    def _head_channels(self) -> int:
+        """Those that the readout takes from one layer."""
+        if self._out_order == 2:
+            return self.hidden_channels
+        return self.node_channels + (0 if self._reads_wide_path else 2 * self.hidden_channels)
+
+    @property
     def _needs_batch(self) -> bool:
         return self.hops is None or self.level == "graph"
 
-    def _read_links(self, queries: Any, x: Features, *given: Any) -> tuple[SparseBatch, Tensor]:
-        if queries is None:
+    @property
+    def _jumps(self) -> bool:
+        return self.jk_mode not in (None, "last")
+
+    @property
+    def _has_features(self) -> bool:
+        return bool(self.pair_dim or self.walk_length)
+
+    def _read_call(
+        self, queries: Any, pair_attr: Any, return_states: bool, *arguments: Any
+    ) -> tuple[SparseBatch, Tensor | None]:
+        if queries is not None and self.level != "link":
+            raise TypeError(f"level is {self.level!r}, but only 'link' reads edge_label_index")
+        if queries is None and self.level == "link":
             raise TypeError("level is 'link', so pass the pairs to score as edge_label_index=")
-        inputs, queries = self._read(x, *given), check_tuples("edge_label_index", queries, 2)
-        check_devices("edge_index", inputs.edges.index, edge_label_index=queries)
-        if self.hops and x is None and inputs.is_unbatched and id_bound(queries) > len(inputs.x):
-            # The last nodes have lost their edges. A dense model's answers would change with n.
-            inputs = self._read(inputs.x.new_empty(id_bound(queries), 0), *given)
+        x, *given = pair_input.complete(pair_attr, self.pair_dim, self.hops, *arguments)
+        read = partial(
+            self._read,
+            others=() if pair_attr is None else (pair_attr.values,),
+            pair_outputs=self.num_layers * self.hidden_channels * (return_states > self._jumps),
+        )
+        inputs = read(x, *given)
+        if queries is not None:
+            queries = check_tuples("edge_label_index", queries, 2)
+            check_devices("edge_index", inputs.edges.index, edge_label_index=queries)
+            if (
+                self.hops
+                and x is None
+                and inputs.is_unbatched
+                and id_bound(queries) > len(inputs.x)
+            ):
+                # The last nodes have lost their edges. A dense model's answers would change with n.
+                inputs = read(inputs.x.new_empty(id_bound(queries), 0), *given)
+            queries = self._read_queries(inputs, queries)
+        if inputs.signals and (return_states or pair_attr is not None):
+            refuse_signals("return_states" if return_states else "pair_attr")
+        if pair_attr is not None:
+            inputs = replace(inputs, pair_attr=pair_input.rows(pair_attr, inputs))
+        return inputs, queries
+
+    def _read_queries(self, inputs: SparseBatch, queries: Tensor) -> Tensor:
         if inputs.signals:
             count = inputs.signals.numel()
             queries = repeat_ids(queries, count, inputs.x.size(0) // count)
         queries = tuples_in(inputs.graphs, "edge_label_index", queries)
         if self.training and not (is_traced() or self._warned_of_leak):
             self._warned_of_leak = warn_of_leak(queries, inputs.edges.index)
-        return inputs, queries
+        return queries
 
     def _embed(self, inputs: SparseBatch) -> Tensor:
         pairs = self.embedding(inputs)
-        return pairs if self.hops is None else pairs + self.lin_hops(hop_counts(inputs))
+        if self._has_features:
+            pairs = pairs + self.features(inputs)
+        return pairs if self.hops is None else pairs + self.lin_hops(one_hot_hops(inputs))
 
-    def _states(self, inputs: SparseBatch) -> tuple[GraphTensor, Tensor]:
-        """The last ones, of the pairs and of the wide path."""
+    def _states(self, inputs: SparseBatch, of_all_layers: bool) -> list[_State]:
         given = inputs.graphs, self._eps, *([] if self.hops is None else [inputs.support])
+        blocks = [partial(_call_block, block, given) for block in self.blocks]
         if self.node_channels:
-            pairs, nodes = self.wide_path(inputs, self._embed, self.blocks, given)
-            return on_graphs(inputs, 2, pairs), nodes
-        pairs = self._embed(inputs)
-        for block in self.blocks:
-            pairs = block(pairs, *given)
-        return on_graphs(inputs, 2, pairs), inputs.x[:, :0]
+            nodes, layers = self.wide_path(inputs, blocks)
+        else:
+            nodes, layers = inputs.x[:, :0], [partial(_on_pairs, block) for block in blocks]
+        state, states = [self._embed(inputs), nodes], []
+        del nodes
+        for layer in recomputed(layers, self, of_all_layers) if self.ckpt_grad else layers:
+            state = layer(state)
+            states += [(state[0], state[1])] * of_all_layers
+        return states or [(state[0], state[1])]
 
-    def _pool(self, wide: Tensor, pairs: GraphTensor, out_order: int) -> GraphTensor:
-        nodes = self._at_nodes(pairs, wide).apply(cast(Linear, self.lin_nodes)).apply(self.act)
-        return (nodes if out_order else einsum("i->", nodes)).to(pairs.values.dtype)
+    def _at_nodes(self, inputs: SparseBatch, state: _State) -> Tensor:
+        rows = read_rows(on_graphs(inputs, 2, state[0]))
+        return (cat([rows, rows.with_values(state[1])]) if self.node_channels else rows).values
 
-    def _at_nodes(self, pairs: GraphTensor, wide: Tensor) -> GraphTensor:
-        rows = read_rows(pairs)
-        return cat([rows, rows.with_values(wide)]) if self.node_channels else rows
+    def _for_head(self, inputs: SparseBatch, state: _State) -> Tensor:
+        if self._out_order < 2:
+            return state[1] if self._reads_wide_path else self._at_nodes(inputs, state)
+        rows = state[0].index_select(0, inputs.edge_rows()) if self.level == "edge" else state[0]
+        return rows if self.hops is None else normalise(rows)
+
+    def _head(self, inputs: SparseBatch, states: list[_State]) -> Tensor:
+        """Empty graphs share a row."""
+        read = partial(self._for_head, inputs)
+        rows = self.jk([read(each) for each in states]) if self._jumps else read(states[-1])
+        if not self._reads_wide_path:
+            if self._out_order < 2:
+                rows = self.act(cast(Linear, self.lin_nodes)(rows))
+                rows = (rows if self._out_order else self._pool(inputs, rows)).to(
+                    states[0][0].dtype
+                )
+            rows = self.act(self.lin_hidden(rows))
+        return self.lin_out(dropout(rows, self.dropout, self.training))
+
+    def _pool(self, inputs: SparseBatch, nodes: Tensor) -> Tensor:
+        graphs = inputs.graphs.compact()
+        if self._sums_nodes:
+            return einsum("i->", GraphTensor(1, nodes, graphs, inputs.support)).values
+        return self.readout(nodes, graphs.batch, graphs.batch_size)
 
     def _output(self, inputs: SparseBatch) -> Tensor:
-        pairs, hidden = self._states(inputs)
-        if not self._reads_wide_path:
-            rows = self._at_level(pairs, inputs, partial(self._pool, hidden))
-            is_unbounded = self.hops is not None and self._out_order == 2
-            hidden = self.act(self.lin_hidden(normalise(rows) if is_unbounded else rows))
-        return self.lin_out(dropout(hidden, self.dropout, self.training))
+        return self._head(inputs, self._states(inputs, self._jumps))
 
     def _node_states(self, inputs: SparseBatch) -> Tensor:
-        return self._at_nodes(*self._states(inputs)).values
+        return self._at_nodes(inputs, self._states(inputs, False)[0])
 
     @property
     def _like(self) -> Tensor:
@@ -236,58 +371,38 @@ class KroneckerGNN(StackedModel):
     def _readers(self) -> list[Reader]:
         for_x = ["embedding.nodes", *(["wide_path.lin_in"] if self.node_channels else [])]
         for_x += ["links.likeness.lin"] if self.level == "link" else []
+        for_x += ["features.ends"] if self._has_features else []
         edges = Reader("embedding.edges", 1, x=False)
         return [*(Reader(name, 1, edge_attr=False) for name in for_x), edges]
 
+    def _further_prices(self) -> dict[int, Price]:
+        hops = hops_for_walks(self.hops or 0, self.walk_length)
+        return {hops: ("walk_features", self.walk_length)} if hops != self.hops else {}
+
     def _price(self, input_grad: bool) -> Price:
+        width, wide = self.hidden_channels, 2 * self.hidden_channels
         blocks = tuple(
             each._price() for each in self.blocks.modules() if isinstance(each, KroneckerBlock)
         )
-        width, wide = self.hidden_channels, 2 * self.hidden_channels
-        body = "kronecker_gnn", self.in_channels, width, blocks, self.hops or 0, self.node_channels
+        body: Price = "kronecker_gnn", self.in_channels, width, blocks, self.hops or 0
+        body += self.node_channels, self.ckpt_grad
+        if self._has_features:
+            body = "with_features", body, width, self.pair_dim or 0, self.walk_length
         if self.level == "link":
             return self._model_price(body, self.links.price(), embedded=wide)
-        head = "mlp", (wide + self.node_channels, wide, self.out_channels), wide + self.out_channels
+        head: Price = "mlp", (wide + self.node_channels, wide, self.out_channels)
+        head += (wide + self.out_channels,)
+        if self._jumps:
+            body = "with_states", body, self.num_layers * width
+            layers = self.jk_mode, self.num_layers, self._head_channels
+            head = "jumping", head, *layers, self._out_order < 2
         parts = (part for name, part in self.named_children() if name not in _READOUT)
         return self._model_price(body, head, self._trains(input_grad, *parts), wide)
 
-    def _load_from_state_dict(
-        self,
-        state_dict: Mapping[str, Any],
-        prefix: str,
-        metadata: Mapping[str, Any],
-        strict: bool,
-        missing_keys: list[str],
-        unexpected_keys: list[str],
-        errors: list[str],
-    ) -> None:
-        key = prefix + _EPS_KEY
-        has_blocks = any(name.startswith(f"{prefix}blocks.") for name in state_dict)
-        # A dict that was built by hand has no version.
-        if key not in state_dict and has_blocks and metadata.get("version") == 1:
-            body = (name for name, _ in self.named_parameters() if not name.startswith("lin_out."))
-            if all(prefix + name in state_dict for name in body):
-                state_dict = {key: UNSAVED_EPS, **state_dict}
-            else:
-                errors.append(
-                    f"This is part of a state_dict of version 0.3 or 0.4, and does not say which "
-                    f"epsilon KroneckerGNN's norms had; {_how_to_add(key)}"
-                )
-        reports = missing_keys, unexpected_keys, errors
-        super()._load_from_state_dict(state_dict, prefix, metadata, strict, *reports)
-        if key in missing_keys:
-            missing_keys[missing_keys.index(key)] = _MissingEps(key)
+
+def _call_block(block: Module, given: tuple[Any, ...], pairs: Tensor) -> Tensor:
+    return block(pairs, *given)
 
 
-class _MissingEps(str):
-    """The key, explained in torch's error. Only torch knows whether a missing key is an error."""
-
-    def __format__(self, spec: str) -> str:
-        return (
-            f"{self!s} (the epsilon of KroneckerGNN's norms, which is not a parameter. Pass "
-            f"strict=False to keep this model's, or {_how_to_add(str(self))})"
-        )
-
-
-def _how_to_add(key: str) -> str:
-    return f"add {key!r}: {EPS} to the weights, or {UNSAVED_EPS} if version 0.3 trained them"
+def _on_pairs(block: Callable[[Tensor], Tensor], state: list[Tensor]) -> list[Tensor]:
+    return [block(state[0]), state[1]]

@@ -5,7 +5,6 @@ from functools import partial
 
 import torch
 from torch import Tensor
-from torch.func import functional_call
 from torch.nn import Linear, Module, Parameter
 from torch.nn.functional import dropout
 from torch.utils.checkpoint import checkpoint
@@ -15,6 +14,7 @@ from pyg_univgnn.data.pyg_arguments import SparseBatch
 from pyg_univgnn.data.tracing import is_traced
 from pyg_univgnn.nn.first_layers import Affine
 from pyg_univgnn.nn.node_path import compress, gcn_matrix, normalise, pass_messages, read_rows
+from pyg_univgnn.nn.recompute import with_present_weights
 from pyg_univgnn.nn.weights import GainLinear
 from pyg_univgnn.ops.admission import Price
 from pyg_univgnn.pointwise import Activation
@@ -118,7 +118,6 @@ class LinkReadout(Module):
         at_once = None if is_traced() else max(QUERIES, len(pairs.values) // PAIRS_PER_QUERY)
         if at_once is None or queries.size(1) <= at_once:
             return answer(self.scorer, queries)
-        # By the backward pass, a caller's functional_call will have put other weights in place.
-        call = partial(functional_call, self.scorer, dict(self.scorer.named_parameters()))
-        turn = partial(checkpoint, answer, lambda *args: call(args), use_reentrant=False)
+        scorer = with_present_weights(self.scorer, self.scorer)
+        turn = partial(checkpoint, answer, scorer, use_reentrant=False)
         return torch.cat([turn(part) for part in queries.split(at_once, dim=1)])

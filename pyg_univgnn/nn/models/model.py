@@ -49,14 +49,17 @@ class Model(PyGModule):
     ) -> Tensor | GraphTensor:
         inputs = reading(self._read)(x, edge_index, edge_weight, edge_attr, batch, batch_size)
         self._call_node_hooks(inputs, x, edge_index)
+        return self._at_callers_level(inputs, self._rows(inputs))
+
+    def _at_callers_level(self, inputs: SparseBatch, rows: Tensor) -> Tensor | GraphTensor:
         if self.level != "pair":
-            return split_signals(self._rows(inputs), inputs.signals)
+            return split_signals(rows, inputs.signals)
         if inputs.signals:
             raise ValueError(
                 "x has shape [..., N, C], but a GraphTensor has no axis for signals; "
                 "call the model once for each, or build it with level='edge'"
             )
-        return GraphTensor(2, self._rows(inputs), inputs.graphs, inputs.support)
+        return GraphTensor(2, rows, inputs.graphs, inputs.support)
 
     def register_forward_hook(self, hook: Callable[..., Any], **options: Any) -> RemovableHandle:
         """PyG's ``get_embeddings``, and so ``PGExplainer``, takes the output of every

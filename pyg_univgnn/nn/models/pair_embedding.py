@@ -1,4 +1,4 @@
-"""The first state of ``KroneckerGNN``, from the sparse input."""
+"""The first state of ``KroneckerGNN``."""
 
 import torch
 from torch import Tensor
@@ -6,8 +6,12 @@ from torch.nn.functional import pad
 
 from pyg_univgnn.data.precision import widen
 from pyg_univgnn.data.pyg_arguments import SparseBatch
-from pyg_univgnn.nn.first_layers import WithPresence
+from pyg_univgnn.encodings import hop_counts, walk_probabilities
+from pyg_univgnn.nn.first_layers import Affine, HopEmbedding, WithPresence
+from pyg_univgnn.nn.node_path import on_pairs_of, spread
+from pyg_univgnn.nn.weights import GainLinear
 from pyg_univgnn.ops.scatter import on_diagonal, scatter
+from pyg_univgnn.tensor import GraphTensor
 
 
 class PairEmbedding(torch.nn.Module):
@@ -27,6 +31,42 @@ class PairEmbedding(torch.nn.Module):
         values = widen(torch.cat([nodes, *self.edges(inputs.edge_features()).chunk(2, dim=1)]))
         rows = torch.cat([diagonal, inputs.edge_rows(), inputs.reverse_rows()])
         return scatter(inputs.num_rows(), rows, values).to(inputs.x.dtype)
+
+
+class PairFeatures(torch.nn.Module):
+    """Linear maps of ``pair_attr`` and of the walks, and of the two nodes that they are between."""
+
+    def __init__(
+        self, in_channels: int, pair_dim: int, steps: int, channels: int, is_dense: bool
+    ) -> None:
+        super().__init__()
+        self.steps, self.ends = steps, Affine(in_channels, [channels] * 2, [2] * 2)
+        # Probabilities are small, and the rest is mostly one-hot or a few radial functions.
+        self.given = GainLinear(pair_dim, channels, 6, bias=False) if pair_dim else None
+        self.walks = GainLinear(steps, channels, 7, bias=False) if steps else None
+        self.hops = HopEmbedding(steps, channels) if steps and is_dense else None
+
+    def forward(self, inputs: SparseBatch) -> Tensor:
+        sources, targets = self.ends(inputs.x).chunk(2, dim=1)
+        pairs = spread(inputs, sources, "i") + spread(inputs, targets, "j")
+        if self.given is not None:
+            pairs = pairs + self.given(inputs.pair_attr)
+        if self.walks is not None:
+            walks = walk_probabilities(self._adjacency(inputs, inputs.edge_weight), self.steps)
+            pairs = pairs + self.walks(on_pairs_of(inputs, walks))
+        if self.hops is not None:
+            pairs = pairs + self.hops(hop_counts(self._adjacency(inputs, None), self.steps).values)
+        return pairs
+
+    def _adjacency(self, inputs: SparseBatch, weight: Tensor | None) -> GraphTensor:
+        hops = None if inputs.support is None else hops_for_walks(inputs.support.hops, self.steps)
+        given = inputs.x.detach()[:, :0], inputs.edges.index, None, inputs.graphs.batch
+        return GraphTensor.from_pyg(*given, inputs.graphs.batch_size, edge_weight=weight, hops=hops)
+
+
+def hops_for_walks(hops: int, steps: int) -> int:
+    """As many as make them exact."""
+    return max(hops, -(-steps // 2))
 
 
 _Features = WithPresence  # The name in older pickles.

@@ -1,7 +1,7 @@
 """The node features of ``KroneckerGNN``, which message passing keeps wide."""
 
-from collections.abc import Callable, Iterable
-from typing import Any
+from collections.abc import Callable, Sequence
+from functools import partial
 
 from torch import Tensor
 from torch.nn import Linear, Module, ModuleList
@@ -11,6 +11,7 @@ from pyg_univgnn.data.pyg_arguments import SparseBatch
 from pyg_univgnn.nn import node_path
 from pyg_univgnn.nn.first_layers import Affine
 from pyg_univgnn.nn.node_path import NodeUpdate
+from pyg_univgnn.nn.recompute import Layer
 from pyg_univgnn.nn.weights import GainLinear
 from pyg_univgnn.pointwise import Activation
 
@@ -39,30 +40,27 @@ class WidePath(Module):
         self.updates = ModuleList(NodeUpdate(2 * narrow, wide, wide, act) for _ in layers)
 
     def forward(
-        self,
-        inputs: SparseBatch,
-        embed: Callable[[SparseBatch], Tensor],
-        blocks: Iterable[Module],
-        given: tuple[Any, ...],
-    ) -> tuple[Tensor, Tensor]:
-        """The last states of the pairs and of the nodes. ``given`` goes to each block.
-
-        It calls ``embed`` itself, as a caller would keep the first state alive.
-        """
+        self, inputs: SparseBatch, blocks: Sequence[Callable[[Tensor], Tensor]]
+    ) -> tuple[Tensor, list[Layer]]:
+        """The first state of the nodes, and for each block a layer on the pairs and the nodes."""
         matrix, size = node_path.gcn_matrix(inputs), node_path.size_of(inputs.x)
-        nodes = self._drop(self.act(self.lin_in(inputs.x)))
-        pairs, restart = embed(inputs), RESTART * nodes
-        layers = zip(blocks, self.lin_ends, self.lin_own, self.updates, strict=True)
-        for block, lin_ends, lin_own, update in layers:
-            pairs = pairs + node_path.spread(inputs, lin_ends(nodes))
-            pairs = block(pairs, *given)
+        first = self._drop(self.act(self.lin_in(inputs.x)))
+        restart = RESTART * first
+
+        def layer(place: int, state: list[Tensor]) -> list[Tensor]:
+            nodes = state.pop()
+            pairs = state.pop() + node_path.spread(inputs, self.lin_ends[place](nodes))
+            pairs = blocks[place](pairs)
             rows = node_path.read_rows(node_path.on_graphs(inputs, 2, pairs)).values
             passed = (1 - RESTART) * node_path.pass_messages(inputs, matrix, nodes)
-            nodes = passed + restart + self._drop(update(lin_own(nodes), rows, size))
-        if self.lin_last is not None:
-            for end, half in zip("ij", self.lin_last(nodes).chunk(2, dim=1), strict=True):
-                pairs = pairs + node_path.spread(inputs, half, end)
-        return pairs, nodes
+            own = self.lin_own[place](nodes)
+            nodes = passed + restart + self._drop(self.updates[place](own, rows, size))
+            if self.lin_last is not None and place == len(blocks) - 1:
+                for end, half in zip("ij", self.lin_last(nodes).chunk(2, dim=1), strict=True):
+                    pairs = pairs + node_path.spread(inputs, half, end)
+            return [pairs, nodes]
+
+        return first, [partial(layer, place) for place in range(len(blocks))]
 
     def _drop(self, values: Tensor) -> Tensor:
         return dropout(values, self.dropout, self.training)
