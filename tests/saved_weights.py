@@ -44,6 +44,14 @@ CASES = [
         )
         for level, hops in [("node", 2), ("graph", 1), ("edge", 2), ("graph", None), *LINKS]
     ),
+    *(
+        ("KroneckerGNN", (3, 2, 2), {"edge_dim": 2, "gated": True, "walk_length": 3} | options)
+        for options in [
+            {"level": "graph", "hops": 1, "node_channels": 0, "readout": ["sum", "mean"]},
+            {"norm": "pair", "pair_dim": 1, "jk": "cat"},
+            {"level": "edge", "jk": "lstm"},
+        ]
+    ),
     ("PPGN", (3, 3, 2, 2), {"edge_dim": 2}),
     ("IGN", (3, 2, 2, 2), {"level": "graph", "edge_dim": 2, "mlp_channels": (4, 3)}),
 ]
@@ -59,6 +67,8 @@ def output(module, inputs):
     if getattr(module, "level", None) == "link":
         pairs = (inputs["batch"][:, None] == inputs["batch"]).nonzero().T
         out = deepcopy(module).eval()(**inputs, edge_label_index=pairs)
+    elif getattr(module, "pair_dim", None):
+        out = module(**inputs, pair_attr=pyg_univgnn.pair_distances(inputs["x"], inputs["batch"]))
     elif isinstance(module, MessagePassing):
         out = apply(module, **inputs)
     else:

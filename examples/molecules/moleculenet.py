@@ -1,0 +1,150 @@
+"""Predict properties of MoleculeNet from SMILES, on scaffolds that training has not seen."""
+
+import argparse
+from collections import defaultdict
+from statistics import fmean
+
+import torch
+from rdkit.Chem.Scaffolds.MurckoScaffold import MurckoScaffoldSmiles
+from torch import Tensor
+from torch.nn import BatchNorm1d, Linear, Module, ModuleList
+from torch.nn.functional import binary_cross_entropy_with_logits, mse_loss, one_hot
+from torch.optim import Optimizer
+from torch_geometric.data import Data
+from torch_geometric.datasets import MoleculeNet
+from torch_geometric.loader import DataLoader
+from torch_geometric.nn import MLP, GINEConv, global_add_pool, global_mean_pool
+from torch_geometric.utils.smiles import e_map, x_map
+
+from pyg_univgnn.nn import KroneckerGNN
+
+ATOMS, BONDS = (sum(map(len, each.values())) for each in (x_map, e_map))
+
+
+def kronecker(width: int, layers: int, targets: int) -> Module:
+    pairs = {"hops": 3, "walk_length": 6, "node_channels": 0, "gated": True, "act": "silu"}
+    graphs = {"level": "graph", "readout": ["sum", "mean"]}
+    return KroneckerGNN(ATOMS, width, layers, targets, edge_dim=BONDS, **pairs, **graphs)
+
+
+class GINE(Module):
+    """The baseline, with the same two readouts."""
+
+    def __init__(self, width: int, layers: int, targets: int) -> None:
+        super().__init__()
+        self.embedding = Linear(ATOMS, width)
+        mlps = (MLP([width] * 3, norm=None) for _ in range(layers))
+        self.convs = ModuleList(GINEConv(mlp, edge_dim=BONDS) for mlp in mlps)
+        self.norms = ModuleList(BatchNorm1d(width) for _ in range(layers))
+        self.head = MLP([2 * width, width, targets], norm=None)
+
+    def forward(self, x: Tensor, edge_index: Tensor, edge_attr: Tensor, batch: Tensor) -> Tensor:
+        x = self.embedding(x)
+        for conv, norm in zip(self.convs, self.norms, strict=True):
+            x = x + norm(conv(x, edge_index, edge_attr)).relu()
+        return self.head(torch.cat([global_add_pool(x, batch) / 16, global_mean_pool(x, batch)], 1))
+
+
+def predict(model: Module, data: Data) -> Tensor:
+    return model(data.x, data.edge_index, edge_attr=data.edge_attr, batch=data.batch)
+
+
+def encode(data: Data) -> Data:
+    """PyG's ``from_smiles`` gives categories, which must not be read as numbers."""
+    atoms, bonds = (
+        torch.cat([one_hot(c, len(k)) for c, k in zip(ids.T, kinds.values(), strict=True)], 1)
+        for ids, kinds in ((data.x, x_map), (data.edge_attr, e_map))
+    )
+    return Data(atoms.float(), data.edge_index, bonds.float(), data.y)
+
+
+def split_by_scaffold(molecules: MoleculeNet) -> list[list[Data]]:
+    """80% to train, from the commonest scaffolds, then 10% to validate, and the rest to test."""
+    groups, (train, val, test) = defaultdict(list), ([], [], [])
+    for data in molecules:
+        groups[MurckoScaffoldSmiles(data.smiles)].append(encode(data))
+    for group in sorted(groups.values(), key=len, reverse=True):
+        in_train, in_val = (len(each) + len(group) for each in (train, train + val))
+        size = len(molecules)
+        (train if in_train <= 0.8 * size else val if in_val <= 0.9 * size else test).extend(group)
+    return [train, val, test]
+
+
+def make_optimizers(model: Module, args: argparse.Namespace) -> list[Optimizer]:
+    weights, decay = list(model.parameters()), {"weight_decay": args.weight_decay}
+    if args.optimizer == "adamw":
+        return [torch.optim.AdamW(weights, args.lr, fused=True, **decay)]
+    return [
+        torch.optim.Muon([each for each in weights if each.dim() == 2], args.lr, **decay),
+        torch.optim.AdamW([each for each in weights if each.dim() != 2], args.lr / 3, **decay),
+    ]
+
+
+def fit(model: Module, train: list[Data], is_binary: bool, args: argparse.Namespace) -> Module:
+    """A missing label is NaN."""
+    loader = DataLoader(
+        train, args.batch_size, shuffle=True, drop_last=len(train) > args.batch_size
+    )
+    optimizers, steps = make_optimizers(model, args), args.epochs * len(loader)
+    loss = binary_cross_entropy_with_logits if is_binary else mse_loss
+    for step, data in enumerate(data for _ in range(args.epochs) for data in loader):
+        out, done = predict(model, data.to(args.device)), (step + 0.5) / steps
+        model.zero_grad()
+        loss(out[data.y.isfinite()], data.y[data.y.isfinite()]).backward()
+        torch.nn.utils.clip_grad_norm_(model.parameters(), 1)
+        for each in optimizers:
+            each.param_groups[0]["lr"] = each.defaults["lr"] * min(20 * done, 1 - done)
+            each.step()
+    return model.eval()
+
+
+def roc_auc(out: Tensor, y: Tensor) -> Tensor:
+    return ((out[y == 1, None] - out[y == 0]).sign().mean() + 1) / 2
+
+
+def rmse(out: Tensor, y: Tensor) -> Tensor:
+    return (out - y).square().nanmean().sqrt()
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter
+    )
+    option = parser.add_argument
+    option("name", help="such as ESOL, Lipo or BBBP")
+    option("--root", default="data/MoleculeNet", help="where it is, or is downloaded to")
+    option("--model", choices=["kronecker", "gine"], default="kronecker", help="to train")
+    option("--width", type=int, default=32, help="channels")
+    option("--layers", type=int, default=4, help="of the model")
+    option("--epochs", type=int, default=30, help="for each seed")
+    option("--batch-size", type=int, default=32, help="molecules in a step")
+    option("--optimizer", choices=["muon", "adamw"], default="muon", help="Muon needs torch 2.9")
+    option("--lr", type=float, default=1e-2, help="the peak learning rate")
+    option("--weight-decay", type=float, default=1.0, help="decoupled, as in AdamW")
+    option("--seeds", type=int, nargs="+", default=[0, 1, 2], help="a run for each")
+    option("--device", default="cpu", help="such as cpu or cuda")
+    args = parser.parse_args()
+    train, *held_out = split_by_scaffold(MoleculeNet(args.root, args.name))
+    y = torch.cat([each.y for each in train])
+    is_binary, centre = set(y[y.isfinite()].tolist()) == {0, 1}, y.nanmean(0)
+    centre, unit = (0, 1) if is_binary else (centre, (y - centre).square().nanmean(0).sqrt())
+    train = [each.update({"y": (each.y - centre) / unit}) for each in train]
+    metric, scores = roc_auc if is_binary else rmse, defaultdict(list)
+    for seed in args.seeds:
+        torch.manual_seed(seed)
+        model = (kronecker if args.model == "kronecker" else GINE)(
+            args.width, args.layers, y.size(1)
+        )
+        model = fit(model.to(args.device), train, is_binary, args).requires_grad_(False)
+        for name, graphs in zip(("validation", "test"), held_out, strict=True):
+            outputs = [predict(model, each.to(args.device)) for each in DataLoader(graphs, 128)]
+            out, truth = torch.cat(outputs).cpu() * unit + centre, torch.cat([g.y for g in graphs])
+            scores[name].append(torch.stack(list(map(metric, out.T, truth.T))).nanmean().item())
+    for name, each in scores.items():
+        print(
+            f"{name} {metric.__name__}: {fmean(each):.3f} ({', '.join(f'{s:.3f}' for s in each)})"
+        )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,162 @@
+"""Predict the energies of QM7 from coordinates, within a time limit. Run it again to resume."""
+
+import argparse
+import gzip
+import json
+import time
+from copy import deepcopy
+from math import inf
+from pathlib import Path
+from zlib import crc32
+
+import torch
+from torch import Tensor
+from torch.nn import Module
+from torch.nn.functional import l1_loss, one_hot, smooth_l1_loss
+from torch.optim import Optimizer
+from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
+from torch_geometric.data import Data
+from torch_geometric.loader import DataLoader
+from torch_geometric.nn import SchNet, global_add_pool
+
+from pyg_univgnn import pair_distances
+from pyg_univgnn.nn import KroneckerGNN
+
+ELEMENTS, BELLS, CUTOFF = 18, 16, 6.0
+
+
+class Kronecker(Module):
+    """The energy is a sum over the atoms."""
+
+    def __init__(self, width: int, layers: int) -> None:
+        super().__init__()
+        options = {"pair_dim": BELLS, "gated": True, "norm": "pair", "act": "silu"}
+        self.gnn = KroneckerGNN(ELEMENTS, width, layers, 1, **options)
+
+    def forward(self, z: Tensor, pos: Tensor, batch: Tensor) -> Tensor:
+        pairs = pair_distances(pos, batch).apply(bells)
+        return global_add_pool(self.gnn(one_hot(z - 1, ELEMENTS), pair_attr=pairs), batch) / 4
+
+
+def bells(distances: Tensor) -> Tensor:
+    """Gaussians from 0.8 to 6 ångström, narrowest at the lengths of bonds."""
+    centres = torch.linspace(0.05, 0.67, BELLS, device=distances.device)
+    return (-(((-distances / 2).exp() - centres) / (centres[1] - centres[0])).square() / 2).exp()
+
+
+def schnet(width: int, layers: int) -> Module:
+    def neighbours(pos: Tensor, batch: Tensor) -> tuple[Tensor, Tensor]:
+        """PyG's own search needs a compiled extension."""
+        index = (batch[:, None] == batch).fill_diagonal_(False).nonzero().T
+        lengths = (pos[index[0]] - pos[index[1]]).norm(dim=1)
+        return index[:, lengths < CUTOFF], lengths[lengths < CUTOFF]
+
+    return SchNet(width, width, layers, cutoff=CUTOFF, interaction_graph=neighbours)
+
+
+def predict(model: Module, data: Data) -> Tensor:
+    return model(data.z, data.pos, data.batch)
+
+
+def load(file: Path, training: int) -> list[list[Data]]:
+    """The targets are what a linear fit to the elements leaves, in units of its error."""
+    with gzip.open(file, "rt", encoding="utf-8-sig") as lines:
+        rows = [json.loads(line) for line in lines if line.strip()]
+    if len(rows) < training + 2:
+        raise SystemExit(f"{file} has {len(rows)} molecules, too few to train on {training}")
+    rows = [rows[i] for i in torch.randperm(len(rows), generator=torch.Generator().manual_seed(0))]
+    counts = torch.stack([one_hot(torch.tensor(row["z"]) - 1, ELEMENTS).sum(0) for row in rows])
+    counts, y = counts.double(), torch.tensor([[row["y"]] for row in rows], dtype=torch.float64)
+    y = (y - counts @ counts[:training].pinverse() @ y[:training]).float()
+    unit, half = y[:training].std(), (len(rows) + training) // 2
+    graphs = [
+        Data(z=torch.tensor(row["z"]), pos=torch.tensor(row["pos"]), y=rest[None] / unit, unit=unit)
+        for row, rest in zip(rows, y, strict=True)
+    ]
+    return [graphs[:training], graphs[training:half], graphs[half:]]
+
+
+def make_optimizers(model: Module, args: argparse.Namespace) -> list[Optimizer]:
+    weights, decay = list(model.parameters()), {"weight_decay": args.weight_decay}
+    if args.optimizer == "adamw":
+        return [torch.optim.AdamW(weights, args.lr, fused=True, **decay)]
+    return [
+        torch.optim.Muon([each for each in weights if each.dim() == 2], args.lr, **decay),
+        torch.optim.AdamW([each for each in weights if each.dim() != 2], args.lr / 3, **decay),
+    ]
+
+
+def fit(model: Module, train: list[Data], val: list[Data], args: argparse.Namespace) -> None:
+    """Leave in the model the average of its recent weights that validates best."""
+    average = AveragedModel(model, multi_avg_fn=get_ema_multi_avg_fn(0.99), use_buffers=True)
+    optimizers, state = make_optimizers(model, args), {"epoch": 0, "spent": 0.0, "error": inf}
+    path = args.out / f"{args.model}-{crc32(repr(args).encode()):08x}.pt"
+    parts = [model, average, *optimizers]
+    if path.exists():
+        state = torch.load(path, args.device, weights_only=True)
+        for part, saved in zip(parts, state["parts"], strict=True):
+            part.load_state_dict(saved)
+    start, budget = time.monotonic() - state["spent"], 60 * args.minutes
+    while state["spent"] < budget:
+        torch.manual_seed(hash((args.seed, state["epoch"])))
+        for data in DataLoader(train, args.batch_size, shuffle=True):
+            if (done := (time.monotonic() - start) / budget) >= 1:
+                break
+            model.train().zero_grad()
+            out = predict(model, data.to(args.device))
+            (smooth_l1_loss(out, data.y) + 0.2 * l1_loss(out, data.y)).backward()
+            torch.nn.utils.clip_grad_norm_(model.parameters(), 1)
+            for each in optimizers:
+                each.param_groups[0]["lr"] = each.defaults["lr"] * min(20 * done, 1 - done)
+                each.step()
+            average.update_parameters(model)
+        if (error := evaluate(average, val, args)) < state["error"]:
+            state.update(error=error, best=deepcopy(average.module.state_dict()))
+        state.update(epoch=state["epoch"] + 1, spent=time.monotonic() - start)
+        torch.save(state | {"parts": [each.state_dict() for each in parts]}, f"{path}.new")
+        Path(f"{path}.new").replace(path)
+        print(f"epoch {state['epoch']}, {state['spent'] / 60:.1f} minutes: {error:.4f}", flush=True)
+    model.load_state_dict(state["best"])
+
+
+@torch.no_grad()
+def evaluate(model: Module, graphs: list[Data], args: argparse.Namespace) -> float:
+    batches = (data.to(args.device) for data in DataLoader(graphs, 128))
+    errors = [(predict(model.eval(), data) - data.y).flatten() * data.unit for data in batches]
+    return torch.cat(errors).abs().mean().item()
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter
+    )
+    option = parser.add_argument
+    option("file", type=Path, help="gzipped JSON, a molecule a line: z, pos and y")
+    option("--training", type=int, default=5000, help="molecules; the rest validate and test")
+    option("--model", choices=["kronecker", "schnet"], default="kronecker", help="to train")
+    option("--width", type=int, default=32, help="channels")
+    option("--layers", type=int, default=4, help="of the model")
+    option("--minutes", type=float, default=30, help="for training and validation")
+    option("--batch-size", type=int, default=32, help="molecules in a step")
+    option("--optimizer", choices=["muon", "adamw"], default="muon", help="Muon needs torch 2.9")
+    option("--lr", type=float, default=1e-2, help="the peak learning rate")
+    option("--weight-decay", type=float, default=0.1, help="decoupled, as in AdamW")
+    option("--seed", type=int, default=0, help="for the weights and the batches")
+    option("--device", default="cpu", help="such as cpu or cuda")
+    option("--out", type=Path, default=Path("runs/qm7"), help="for checkpoints to resume from")
+    args = parser.parse_args()
+    args.out.mkdir(parents=True, exist_ok=True)
+    torch.set_flush_denormal(True)
+    train, val, test = load(args.file, args.training)
+    torch.manual_seed(args.seed)
+    model = (Kronecker if args.model == "kronecker" else schnet)(args.width, args.layers).to(
+        args.device
+    )
+    fit(model, train, val, args)
+    print(f"parameters: {sum(each.numel() for each in model.parameters()):,}")
+    print(f"validation MAE: {evaluate(model, val, args):.4f}")
+    print(f"test MAE: {evaluate(model, test, args):.4f}")
+
+
+if __name__ == "__main__":
+    main()

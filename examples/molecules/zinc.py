@@ -1,0 +1,148 @@
+"""Predict the penalised logP of ZINC-12k within a time limit. Run it again to resume."""
+
+import argparse
+import time
+from copy import deepcopy
+from math import inf
+from pathlib import Path
+from zlib import crc32
+
+import torch
+from torch import Tensor
+from torch.nn import BatchNorm1d, Linear, Module, ModuleList
+from torch.nn.functional import l1_loss, one_hot, smooth_l1_loss
+from torch.optim import Optimizer
+from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
+from torch_geometric.data import Data
+from torch_geometric.datasets import ZINC
+from torch_geometric.loader import DataLoader
+from torch_geometric.nn import MLP, GINEConv, global_add_pool, global_mean_pool
+
+from pyg_univgnn.nn import KroneckerGNN
+
+ATOMS, BONDS = 28, 3
+
+
+def kronecker(width: int, layers: int) -> Module:
+    pairs = {"hops": 3, "walk_length": 8, "node_channels": 0, "gated": True, "act": "silu"}
+    graphs = {"level": "graph", "readout": ["sum", "mean"]}
+    return KroneckerGNN(ATOMS, width, layers, 1, edge_dim=BONDS, **pairs, **graphs)
+
+
+class GINE(Module):
+    """The baseline, with the same two readouts."""
+
+    def __init__(self, width: int, layers: int) -> None:
+        super().__init__()
+        self.embedding, self.head = Linear(ATOMS, width), MLP([2 * width, width, 1], norm=None)
+        mlps = (MLP([width] * 3, norm=None) for _ in range(layers))
+        self.convs = ModuleList(GINEConv(mlp, edge_dim=BONDS) for mlp in mlps)
+        self.norms = ModuleList(BatchNorm1d(width) for _ in range(layers))
+
+    def forward(self, x: Tensor, edge_index: Tensor, edge_attr: Tensor, batch: Tensor) -> Tensor:
+        x = self.embedding(x)
+        for conv, norm in zip(self.convs, self.norms, strict=True):
+            x = x + norm(conv(x, edge_index, edge_attr)).relu()
+        return self.head(torch.cat([global_add_pool(x, batch) / 16, global_mean_pool(x, batch)], 1))
+
+
+def predict(model: Module, data: Data) -> Tensor:
+    return model(data.x, data.edge_index, edge_attr=data.edge_attr, batch=data.batch)
+
+
+def load(root: str) -> list[list[Data]]:
+    """The targets are standardised, and ``unit`` takes an error back to their scale."""
+    splits = [list(ZINC(root, subset=True, split=split)) for split in ("train", "val", "test")]
+    unit, centre = torch.std_mean(torch.cat([each.y for each in splits[0]]))
+
+    def encode(data: Data) -> Data:
+        atoms, bonds = one_hot(data.x[:, 0], ATOMS), one_hot(data.edge_attr - 1, BONDS)
+        y = (data.y.view(1, 1) - centre) / unit
+        return Data(atoms.float(), data.edge_index, bonds.float(), y, unit=unit)
+
+    return [list(map(encode, split)) for split in splits]
+
+
+def make_optimizers(model: Module, args: argparse.Namespace) -> list[Optimizer]:
+    weights, decay = list(model.parameters()), {"weight_decay": args.weight_decay}
+    if args.optimizer == "adamw":
+        return [torch.optim.AdamW(weights, args.lr, fused=True, **decay)]
+    return [
+        torch.optim.Muon([each for each in weights if each.dim() == 2], args.lr, **decay),
+        torch.optim.AdamW([each for each in weights if each.dim() != 2], args.lr / 3, **decay),
+    ]
+
+
+def fit(model: Module, train: list[Data], val: list[Data], args: argparse.Namespace) -> None:
+    """Leave in the model the average of its recent weights that validates best."""
+    average = AveragedModel(model, multi_avg_fn=get_ema_multi_avg_fn(0.99), use_buffers=True)
+    optimizers, state = make_optimizers(model, args), {"epoch": 0, "spent": 0.0, "error": inf}
+    path = args.out / f"{args.model}-{crc32(repr(args).encode()):08x}.pt"
+    parts = [model, average, *optimizers]
+    if path.exists():
+        state = torch.load(path, args.device, weights_only=True)
+        for part, saved in zip(parts, state["parts"], strict=True):
+            part.load_state_dict(saved)
+    start, budget = time.monotonic() - state["spent"], 60 * args.minutes
+    while state["spent"] < budget:
+        torch.manual_seed(hash((args.seed, state["epoch"])))
+        for data in DataLoader(train, args.batch_size, shuffle=True):
+            if (done := (time.monotonic() - start) / budget) >= 1:
+                break
+            model.train().zero_grad()
+            out = predict(model, data.to(args.device))
+            (smooth_l1_loss(out, data.y) + 0.2 * l1_loss(out, data.y)).backward()
+            torch.nn.utils.clip_grad_norm_(model.parameters(), 1)
+            for each in optimizers:
+                each.param_groups[0]["lr"] = each.defaults["lr"] * min(20 * done, 1 - done)
+                each.step()
+            average.update_parameters(model)
+        if (error := evaluate(average, val, args)) < state["error"]:
+            state.update(error=error, best=deepcopy(average.module.state_dict()))
+        state.update(epoch=state["epoch"] + 1, spent=time.monotonic() - start)
+        torch.save(state | {"parts": [each.state_dict() for each in parts]}, f"{path}.new")
+        Path(f"{path}.new").replace(path)
+        print(f"epoch {state['epoch']}, {state['spent'] / 60:.1f} minutes: {error:.4f}", flush=True)
+    model.load_state_dict(state["best"])
+
+
+@torch.no_grad()
+def evaluate(model: Module, graphs: list[Data], args: argparse.Namespace) -> float:
+    batches = (data.to(args.device) for data in DataLoader(graphs, 128))
+    errors = [(predict(model.eval(), data) - data.y).flatten() * data.unit for data in batches]
+    return torch.cat(errors).abs().mean().item()
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter
+    )
+    option = parser.add_argument
+    option("--root", default="data/ZINC", help="where it is, or is downloaded to")
+    option("--model", choices=["kronecker", "gine"], default="kronecker", help="to train")
+    option("--width", type=int, default=32, help="channels")
+    option("--layers", type=int, default=6, help="of the model")
+    option("--minutes", type=float, default=60, help="for training and validation")
+    option("--batch-size", type=int, default=64, help="molecules in a step")
+    option("--optimizer", choices=["muon", "adamw"], default="muon", help="Muon needs torch 2.9")
+    option("--lr", type=float, default=3e-3, help="the peak learning rate")
+    option("--weight-decay", type=float, default=0.1, help="decoupled, as in AdamW")
+    option("--seed", type=int, default=0, help="for the weights and the batches")
+    option("--device", default="cpu", help="such as cpu or cuda")
+    option("--out", type=Path, default=Path("runs/zinc"), help="for checkpoints to resume from")
+    args = parser.parse_args()
+    args.out.mkdir(parents=True, exist_ok=True)
+    torch.set_flush_denormal(True)
+    train, val, test = load(args.root)
+    torch.manual_seed(args.seed)
+    model = (kronecker if args.model == "kronecker" else GINE)(args.width, args.layers).to(
+        args.device
+    )
+    fit(model, train, val, args)
+    print(f"parameters: {sum(each.numel() for each in model.parameters()):,}")
+    print(f"validation MAE: {evaluate(model, val, args):.4f}")
+    print(f"test MAE: {evaluate(model, test, args):.4f}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,134 @@
+"""The examples on molecules, at a small scale and on made-up targets."""
+
+import gzip
+import json
+import re
+import sys
+from itertools import count
+from types import SimpleNamespace
+
+import pytest
+import torch
+from molecules import angles, moleculenet, qm7, zinc
+from torch.testing import assert_close
+from torch_geometric.data import Data
+from torch_geometric.utils import from_smiles
+
+pytestmark = pytest.mark.slow
+SMALL = "--width 8 --layers 2 --batch-size 8 --lr 0.02 --weight-decay 0"
+SMALL += "" if hasattr(torch.optim, "Muon") else " --optimizer adamw"
+RINGS = "C1CC1", "C1CCC1", "C1CCCC1", "C1CCCCC1", "c1ccccc1", "c1ccncc1", "C1CCOC1", "C1CCNC1"
+
+
+@pytest.fixture
+def run(monkeypatch, capsys):
+    monkeypatch.setattr(torch, "set_flush_denormal", lambda _: None)  # It would outlast the test.
+
+    def run(script, options="", *paths):
+        if hasattr(script, "time"):  # A step takes a second.
+            monkeypatch.setattr(script, "time", SimpleNamespace(monotonic=count().__next__))
+        monkeypatch.setattr(sys, "argv", ["script", *options.split(), *map(str, paths)])
+        script.main()
+        return capsys.readouterr().out
+
+    return run
+
+
+def figure(report, name):
+    return float(re.search(rf"^{name}: ([\d.]+)", report, re.MULTILINE)[1])
+
+
+def chain(n):
+    """Its target is its number of atoms of one kind."""
+    x, bonds = torch.randint(2, (n, 1)), torch.stack([torch.arange(n - 1), torch.arange(1, n)])
+    return Data(x, torch.cat([bonds, bonds.flip(0)], 1), torch.ones(2 * n - 2).long(), x.sum(0) / 1)
+
+
+@pytest.fixture
+def chains(monkeypatch):
+    molecules = [chain(3 + place % 6) for place in range(48)]
+    monkeypatch.setattr(zinc, "ZINC", lambda *_, **__: molecules)
+    return torch.cat([each.y for each in molecules]).std()
+
+
+@pytest.mark.parametrize("model", ["kronecker", "gine"])
+def test_zinc_learns_and_a_finished_run_is_not_trained_again(model, run, chains, tmp_path):
+    first, again = (
+        run(zinc, f"{SMALL} --model {model} --minutes 5 --out", tmp_path) for _ in range(2)
+    )
+    assert figure(first, "test MAE") < chains / 2
+    assert again == first[first.index("parameters") :]
+
+
+def test_an_interrupted_run_goes_on_from_its_last_epoch(run, chains, tmp_path, monkeypatch):
+    options, evaluate, calls = f"{SMALL} --minutes 0.5 --out", zinc.evaluate, count(1)
+    with monkeypatch.context() as patch:
+        patch.setattr(zinc, "evaluate", lambda *a: evaluate(*a) if next(calls) < 3 else sys.exit())
+        with pytest.raises(SystemExit):
+            run(zinc, options, tmp_path)
+    epochs = re.findall(r"epoch (\d+), ([\d.]+)", run(zinc, options, tmp_path))
+    assert [number for number, _ in epochs] == ["1", "2", "3", "4", "5"]
+    assert epochs[-1][1] == "0.5"
+
+
+@pytest.mark.parametrize("model", ["kronecker", "schnet"])
+def test_qm7_learns_from_distances(model, run, tmp_path):
+    lengths = 1 + torch.rand(60)
+    rows = [{"z": [6, 8], "pos": [[0, 0, 0], [r, 0, 0]], "y": r - 100} for r in lengths.tolist()]
+    with gzip.open(tmp_path / "molecules.gz", "wt") as file:
+        file.write("\n".join(map(json.dumps, rows)))
+    options = f"{SMALL} --model {model} --training 40 --minutes 5 --out"
+    report = run(qm7, options, tmp_path, tmp_path / "molecules.gz")
+    assert figure(report, "test MAE") < lengths.std() / 2
+
+
+def test_the_forces_of_the_qm7_model_turn_with_the_molecule_and_fit_its_energy():
+    model, z, batch = (
+        qm7.Kronecker(8, 2).double(),
+        torch.tensor([6, 1, 1, 8, 7]),
+        torch.arange(5) // 3,
+    )
+    pos = torch.randn(5, 3, dtype=torch.float64, requires_grad=True)
+    turn = torch.linalg.qr(torch.randn(3, 3, dtype=torch.float64)).Q
+    energies = [model(z, each, batch) for each in (pos, pos @ turn)]
+    assert_close(*energies)
+    assert_close(*(torch.autograd.grad(each.sum(), pos) for each in energies))
+    assert torch.autograd.gradcheck(lambda pos: model(z, pos, batch), [pos], atol=1e-8, rtol=1e-5)
+
+
+def test_only_the_product_tells_the_octahedra_apart(run):
+    rows = {name: gaps for name, *gaps in map(str.split, run(angles).splitlines()[1:])}
+    assert max(map(float, [*rows["SchNet"], rows["KroneckerGNN"][1]])) < 1e-12
+    assert float(rows["KroneckerGNN"][0]) > 1e-5
+
+
+def labelled(label):
+    sides = "", "O", "OCC(O)", "CCC", "OCC(O)C(O)"
+    smiles = [f"{side}{a}{b}" for a in RINGS for b in RINGS[:3] for side in sides]
+    return [from_smiles(each).update({"y": torch.tensor([label(each)])}) for each in smiles]
+
+
+def test_no_scaffold_is_in_two_splits():
+    molecules = labelled(lambda _: [0.0])
+    for place, each in enumerate(molecules):
+        each.y += place
+    splits = [[int(each.y) for each in part] for part in moleculenet.split_by_scaffold(molecules)]
+    assert sorted(place for part in splits for place in part) == list(range(120))
+    assert [len(part) for part in splits] == [95, 10, 15]
+    assert sum(len({place // 5 for place in part}) for part in splits) == 24
+
+
+@pytest.mark.parametrize("model", ["kronecker", "gine"])
+def test_moleculenet_learns_numbers_and_classes_with_missing_labels(model, run, monkeypatch):
+    options = f"any {SMALL} --model {model} --epochs 8 --seeds 0"
+    counts = labelled(lambda smiles: [10.0 + smiles.count("O")])
+    monkeypatch.setattr(moleculenet, "MoleculeNet", lambda *_: counts)
+    assert figure(run(moleculenet, options), "test rmse") < 0.6
+    classes = labelled(lambda s: [float("O" in s), float("N" in s) if len(s) % 2 else torch.nan])
+    monkeypatch.setattr(moleculenet, "MoleculeNet", lambda *_: classes)
+    assert figure(run(moleculenet, options), "test roc_auc") > 0.9
+
+
+def test_roc_auc_counts_a_tie_as_half():
+    out, y = torch.tensor([1.0, 1, 3, 0, 9]), torch.tensor([1, 0, 1, 0, torch.nan])
+    assert moleculenet.roc_auc(out, y) == 3.5 / 4
