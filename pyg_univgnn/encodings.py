@@ -13,6 +13,9 @@ from pyg_univgnn.data.tracing import traceable
 from pyg_univgnn.functional import cat
 from pyg_univgnn.tensor import GraphTensor, check_operands, einsum
 
+LEAST_TOTAL = 1e-12
+"""Of the weights out of a node. Below it, a walk fades, and so gradients stay accurate."""
+
 
 @traceable
 def pair_distances(
@@ -55,7 +58,7 @@ def walk_probabilities(adjacency: GraphTensor, steps: int) -> GraphTensor:
     """In channel t, the probability that a random walk from i is at j after t + 1 steps.
 
     A step follows an edge in proportion to the size of its weight, and a walk ends at a node with
-    no edge out.
+    no edge out. It fades where the weights out add up to less than 1e-12.
 
     Args:
         adjacency: The edges in one channel, as from ``GraphTensor.from_pyg(None, edge_index)``.
@@ -74,8 +77,10 @@ def walk_probabilities(adjacency: GraphTensor, steps: int) -> GraphTensor:
             f"build it with hops={-(-steps // 2)}"
         )
     sizes = adjacency.apply(widen).apply(torch.abs)
-    totals = einsum("ij->i", sizes).apply(lambda total: total.where(total != 0, 1))
-    step = sizes / einsum("i->ij", totals)
+    # The gradient of a share is the difference of two terms as large as 1 / total.
+    exact = sizes.to(torch.float64) if sizes.values.requires_grad else sizes
+    totals = einsum("ij->i", exact).apply(lambda total: total.clamp(min=LEAST_TOTAL))
+    step = (exact / einsum("i->ij", totals)).to(sizes.values.dtype)
     return _powers(step, steps, _product).to(adjacency.values.dtype)
 
 

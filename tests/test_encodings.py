@@ -60,6 +60,16 @@ def test_walks_are_powers_of_the_transition_matrix(steps, hops):
     assert_same_values_and_gradients(*joined, [data.edge_weight])
 
 
+@pytest.mark.parametrize("small", [1e-5, 1e-9, 1e-11])
+def test_the_weight_of_a_nodes_only_edge_has_no_gradient_however_small(small):
+    weight = torch.tensor([small, 1, 1, 1], requires_grad=True)
+    path = GraphTensor.from_pyg(
+        None, torch.tensor([[0, 1, 1, 2], [1, 0, 2, 1]]), edge_weight=weight
+    )
+    (walk_probabilities(path, 3).values * torch.randn(9, 3)).sum().backward()
+    assert weight.grad[0].abs() < 1e-3 < weight.grad[1].abs()
+
+
 @pytest.mark.parametrize("hops", [None, 2, 3])
 @pytest.mark.parametrize("most", [1, 2, 5])
 def test_hop_counts_are_shortest_paths(most, hops):

@@ -1,13 +1,13 @@
 """PyG's aggregations, over the nodes of each graph."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from copy import deepcopy
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import torch
 from torch import Tensor
 from torch.nn import Module, ModuleList
-from torch_geometric.nn import Aggregation, SumAggregation
+from torch_geometric.nn import Aggregation, MultiAggregation, SumAggregation
 from torch_geometric.nn.resolver import aggregation_resolver
 
 from pyg_univgnn.data.precision import widen
@@ -23,9 +23,8 @@ class Readout(Module):
 
     def __init__(self, choice: Choice, in_channels: int) -> None:
         super().__init__()
-        choices = choice if isinstance(choice, list | tuple) and choice else [choice]
         try:
-            self.aggrs = ModuleList(map(aggregation_resolver, choices))
+            self.aggrs = ModuleList(_parts(choice))
             self.out_channels = self._width(in_channels)
         except Exception as error:
             raise ValueError(
@@ -47,3 +46,14 @@ class Readout(Module):
         """No attribute gives it for all of them. A copy runs, as a call may change a module."""
         nodes = next(self.parameters(), torch.empty(0)).new_zeros(2, in_channels)
         return int(deepcopy(self).eval()(nodes, nodes[:, 0].long(), 1).size(1))
+
+
+def _parts(choice: Any) -> Iterator[Aggregation]:
+    if isinstance(choice, list | tuple) and choice:
+        yield from (part for each in choice for part in _parts(each))
+    elif isinstance(choice, MultiAggregation) and choice.mode == "cat":
+        yield from _parts(list(choice.aggrs))
+    elif isinstance(aggr := aggregation_resolver(choice), Aggregation):
+        yield aggr
+    else:
+        raise TypeError(f"it is a {type(aggr).__name__}")

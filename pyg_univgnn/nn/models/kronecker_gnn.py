@@ -223,9 +223,11 @@ class KroneckerGNN(SavedEps, StackedModel):  # type: ignore[misc]
         refuse_proxy(self, edge_index)
         given = x, edge_index, edge_weight, edge_attr, batch, batch_size
         read = reading(self._read_call)
-        inputs, queries = read(edge_label_index, pair_attr, return_states, *given)
+        inputs, queries = read(edge_label_index, pair_attr, bool(return_states), *given)
         self._call_node_hooks(inputs, x, edge_index)
-        states = self._states(inputs, return_states or self._jumps)
+        if queries is None and not return_states:
+            return self._at_callers_level(inputs, self._rows(inputs))
+        states = self._states(inputs, return_states)
         if queries is None:
             rows = inputs.graphs.spread(self._head(inputs, states), self._out_order)
         else:

@@ -34,7 +34,7 @@ def complete(
         x = pair_attr.values.new_empty(nodes, 0)
     # One graph is left unsaid, so that edges which look collated still give their warning.
     if is_traced() or graphs.batch_size != 1:
-        batch_size = graphs.batch_size if batch is None or batch_size is None else batch_size
+        batch_size = graphs.batch_size if batch_size is None else batch_size
         batch = graphs.batch if batch is None else batch
     edge_index = graphs.batch.new_empty(2, 0) if edge_index is None else edge_index
     return x, edge_index, *on_edges, batch, batch_size
@@ -42,7 +42,11 @@ def complete(
 
 def rows(pair_attr: GraphTensor, inputs: SparseBatch) -> Tensor:
     check_devices("edge_index", inputs.edges.index, pair_attr=pair_attr.values)
-    check_same_graphs(inputs.graphs, pair_attr._graphs, "pair_attr and the nodes")
+    check_same_graphs(
+        inputs.graphs,
+        pair_attr._graphs,
+        "the nodes and pair_attr, which may have been built without batch,",
+    )
     is_cut_off = inputs.support is not None and not (is_traced() or inputs.edges.index.size(1))
     if is_cut_off and len(pair_attr.values) > len(inputs.x):
         warn(

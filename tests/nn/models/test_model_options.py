@@ -47,6 +47,7 @@ def assert_equals_twin(model):
         {"walk_length": 1},
         {"walk_length": 5, "level": "edge"},
         {"level": "graph", "readout": "mean"},
+        {"level": "graph", "readout": aggr.MultiAggregation(["sum", "mean"])},
         {"level": "graph", "readout": ["sum", aggr.MaxAggregation()]},
     ],
     ids=str,

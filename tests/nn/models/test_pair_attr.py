@@ -121,6 +121,7 @@ def test_a_local_model_says_that_it_needs_edges():
         ({"pair_dim": None}, {}, "^pair_attr has 5 channels.*pair_dim=5"),
         ({}, {"batch": torch.tensor([0, 0, 1])}, "pair_attr"),
         ({}, {"batch": torch.tensor([0, 0, 0]), "batch_size": 2}, "pair_attr"),
+        ({}, {"pair_attr": features([1, 2]), "batch_size": 3}, "pair_attr"),
         ({}, {"x": torch.ones(4, 3)}, "pair_attr"),
         ({}, {"x": torch.ones(2, 3, 3)}, "pair_attr has no axis for signals"),
     ],
