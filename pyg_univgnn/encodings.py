@@ -13,9 +13,6 @@ from pyg_univgnn.data.tracing import traceable
 from pyg_univgnn.functional import cat
 from pyg_univgnn.tensor import GraphTensor, check_operands, einsum
 
-LEAST_TOTAL = 1e-12
-"""Of the weights out of a node. Below it, a walk fades, and so gradients stay accurate."""
-
 
 @traceable
 def pair_distances(
@@ -79,7 +76,7 @@ def walk_probabilities(adjacency: GraphTensor, steps: int) -> GraphTensor:
     sizes = adjacency.apply(widen).apply(torch.abs)
     # The gradient of a share is the difference of two terms as large as 1 / total.
     exact = sizes.to(torch.float64) if sizes.values.requires_grad else sizes
-    totals = einsum("ij->i", exact).apply(lambda total: total.clamp(min=LEAST_TOTAL))
+    totals = einsum("ij->i", exact).apply(lambda total: total.clamp(min=1e-12))
     step = (exact / einsum("i->ij", totals)).to(sizes.values.dtype)
     return _powers(step, steps, _product).to(adjacency.values.dtype)
 

@@ -220,11 +220,13 @@ def kronecker_gnn(
 
 @priced
 def walk_features(pricer: Pricer, steps: int) -> Usage:
-    """On dense pairs, the hop counts take as much again."""
+    """On dense pairs, the hop counts take as much again. If the edges' weights need a gradient,
+    which is rare, each operator checks its own part of that.
+    """
     powers, turns = pricer.size(2, steps + 4), 1 if isinstance(pricer.census, Reach) else 2
-    product = price_dense_or_local(pricer, CLIQUES[3], [max(steps // 2, 1), 1])
+    product = price_dense_or_local(replace(pricer, grad=False), CLIQUES[3], [max(steps // 2, 1), 1])
     total = product.beside(powers).times(turns * (steps - 1).bit_length())
-    return total + pricer.step(2 * powers, turns * powers, powers) + pricer.layout(2)
+    return total + pricer.step(2 * powers, turns * pricer.size(2, steps)) + pricer.layout(2)
 
 
 @priced
