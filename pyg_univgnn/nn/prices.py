@@ -223,19 +223,22 @@ def walk_features(pricer: Pricer, steps: int) -> Usage:
     """On dense pairs, the hop counts take as much again. If the edges' weights need a gradient,
     which is rare, each operator checks its own part of that.
     """
-    powers, turns = pricer.size(2, steps + 4), 1 if isinstance(pricer.census, Reach) else 2
-    product = price_dense_or_local(replace(pricer, grad=False), CLIQUES[3], [max(steps // 2, 1), 1])
-    total = product.beside(powers).times(turns * (steps - 1).bit_length())
-    return total + pricer.step(2 * powers, turns * pricer.size(2, steps)) + pricer.layout(2)
+    pricer, powers = replace(pricer, grad=False), pricer.size(2, steps + 4)
+    turns = (steps - 1).bit_length() * (1 if isinstance(pricer.census, Reach) else 2)
+    product = price_dense_or_local(pricer, CLIQUES[3], [max(steps // 2, 1), 1])
+    return product.beside(powers).times(turns) + pricer.step(2 * powers) + pricer.layout(2)
 
 
 @priced
 def with_features(pricer: Pricer, body: Price, width: int, pair_dim: int, steps: int) -> Usage:
-    read, states = pricer.size(2, pair_dim), pricer.size(2, 3 * width)
-    total = pricer.step(read + states, read, read + states, pricer.census.rows(2) * 2 * width)
-    if steps:
-        total += walk_features(pricer, steps).beside(states)
-    return total + price_of(pricer, body)
+    encodings = steps * (1 if isinstance(pricer.census, Reach) else 2)
+    read, state = pricer.size(2, pair_dim + encodings), pricer.size(2, width)
+    total = pricer.step(read + 3 * state, read, 2 * state, pricer.census.rows(2) * 2 * width)
+    total += price_of(pricer, body)
+    if steps:  # They come first, when nothing else is held yet.
+        walks = walk_features(pricer, steps).beside(2 * state + read)
+        total += replace(walks, scratch=max(walks.scratch - total.held, 0))
+    return total
 
 
 @priced
