@@ -31,10 +31,10 @@ def split_signals(rows: Tensor, signals: torch.Size) -> Tensor:
     return rows.unflatten(0, (*signals, rows.size(0) // signals.numel())) if signals else rows
 
 
-def refuse_signals(option: str) -> NoReturn:
+def refuse_signals(option: str, otherwise: str = "") -> NoReturn:
     raise ValueError(
         f"x has shape [..., N, C], but the GraphTensor of {option} has no axis for signals; "
-        f"call the model once for each"
+        f"call the model once for each{otherwise}"
     )
 
 

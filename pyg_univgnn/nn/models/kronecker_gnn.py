@@ -3,46 +3,36 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 from torch import Tensor
-from torch.nn import Linear, Module, ModuleList
-from torch.nn.functional import dropout
-from torch_geometric.nn import JumpingKnowledge
+from torch.nn import Module, ModuleList
 from torch_geometric.typing import Adj
 
 from pyg_univgnn.algebra.options import check_choice, check_count, check_dropout
 from pyg_univgnn.data.arguments import check_devices, check_tuples, id_bound
 from pyg_univgnn.data.links import warn_of_leak
 from pyg_univgnn.data.pyg_arguments import SparseBatch
-from pyg_univgnn.data.reading import tuples_in
-from pyg_univgnn.data.signals import refuse_signals, repeat_ids
+from pyg_univgnn.data.signals import refuse_signals
 from pyg_univgnn.data.tracing import is_traced, reading, traceable
-from pyg_univgnn.functional import cat
 from pyg_univgnn.nn.activation import find_activation
 from pyg_univgnn.nn.first_layers import HopEmbedding, one_hot_hops
 from pyg_univgnn.nn.lazy import Reader
 from pyg_univgnn.nn.models import pair_attr as pair_input
 from pyg_univgnn.nn.models.kronecker_block import EPS, KroneckerBlock
-from pyg_univgnn.nn.models.link_readout import LinkReadout
+from pyg_univgnn.nn.models.kronecker_head import HEAD_PARTS, KroneckerHead, State
+from pyg_univgnn.nn.models.link_readout import LinkReadout, queries_in
 from pyg_univgnn.nn.models.pair_embedding import PairEmbedding, PairFeatures, hops_for_walks
 from pyg_univgnn.nn.models.saved_eps import SavedEps
-from pyg_univgnn.nn.models.stack import StackedModel
 from pyg_univgnn.nn.models.wide_path import WidePath
-from pyg_univgnn.nn.node_path import normalise, on_graphs, read_rows
+from pyg_univgnn.nn.node_path import on_graphs
 from pyg_univgnn.nn.pyg_module import Features
-from pyg_univgnn.nn.readout import Choice, Readout
+from pyg_univgnn.nn.readout import Choice
 from pyg_univgnn.nn.recompute import recomputed
 from pyg_univgnn.nn.tracing import refuse_proxy
-from pyg_univgnn.nn.weights import GainLinear
 from pyg_univgnn.ops.admission import Price
 from pyg_univgnn.pointwise import Activation
-from pyg_univgnn.tensor import GraphTensor, einsum
-
-_READOUT = "jk", "lin_nodes", "readout", "lin_hidden", "lin_out"
-
-_State = tuple[Tensor, Tensor]
-"""The rows of the pairs, and of the wide path."""
+from pyg_univgnn.tensor import GraphTensor
 
 
 class LayerState(NamedTuple):
@@ -58,7 +48,7 @@ class LayerState(NamedTuple):
     pairs: GraphTensor
 
 
-class KroneckerGNN(SavedEps, StackedModel):  # type: ignore[misc]
+class KroneckerGNN(SavedEps, KroneckerHead):  # type: ignore[misc]
     """A deep network on pairs of nodes, from equation (3) of `"Universal Invariant and Equivariant
     Graph Neural Networks" <https://arxiv.org/abs/1905.04943>`_. It is called like PyG's ``GIN``.
 
@@ -106,12 +96,10 @@ class KroneckerGNN(SavedEps, StackedModel):  # type: ignore[misc]
     """
 
     # For a model that an earlier version pickled whole.
-    node_channels = walk_length = 0
+    walk_length, ckpt_grad = 0, False
     pair_dim: int | None = None
-    jk_mode: str | None = None
-    ckpt_grad, _sums_nodes = False, True
 
-    _levels = *StackedModel._levels, "link"
+    _levels = *KroneckerHead._levels, "link"
     _warned_of_leak = False
 
     def __init__(
@@ -181,23 +169,6 @@ class KroneckerGNN(SavedEps, StackedModel):  # type: ignore[misc]
         else:
             self._build_head(readout)
 
-    def _build_head(self, readout: Choice) -> None:
-        width, channels = 2 * self.hidden_channels, self._head_channels
-        if self._jumps:
-            self.jk = JumpingKnowledge(self.jk_mode, channels, self.num_layers)
-            channels *= self.num_layers if self.jk_mode == "cat" else 1
-        if not self._reads_wide_path:
-            self.lin_nodes = Linear(channels, width) if self._out_order < 2 else None
-            channels = width if self._out_order < 2 else channels
-            if not self._sums_nodes:
-                self.readout = Readout(readout, width)
-                channels = self.readout.out_channels
-            # A sum over the nodes is large. A dense model's keeps the draw of earlier versions.
-            is_damped = self.level == "graph" and (self.hops or not self._sums_nodes)
-            hidden: Any = partial(GainLinear, gain=0.2) if is_damped else Linear
-            self.lin_hidden, channels = hidden(channels, width), width
-        self.lin_out = Linear(channels, self.out_channels)
-
     @traceable
     def forward(
         self,
@@ -247,24 +218,8 @@ class KroneckerGNN(SavedEps, StackedModel):  # type: ignore[misc]
         return f"order={self.order}, {hops}{super().extra_repr()}"
 
     @property
-    def _reads_wide_path(self) -> bool:
-        """And nothing else: an MLP on the pairs would bypass the bound on what they add to it."""
-        return bool(self.node_channels) and self.level == "node"
-
-    @property
-    def _head_channels(self) -> int:
-        """Those that the readout takes from one layer."""
-        if self._out_order == 2:
-            return self.hidden_channels
-        return self.node_channels + (0 if self._reads_wide_path else 2 * self.hidden_channels)
-
-    @property
     def _needs_batch(self) -> bool:
         return self.hops is None or self.level == "graph"
-
-    @property
-    def _jumps(self) -> bool:
-        return self.jk_mode not in (None, "last")
 
     @property
     def _has_features(self) -> bool:
@@ -295,21 +250,14 @@ class KroneckerGNN(SavedEps, StackedModel):  # type: ignore[misc]
             ):
                 # The last nodes have lost their edges. A dense model's answers would change with n.
                 inputs = read(inputs.x.new_empty(id_bound(queries), 0), *given)
-            queries = self._read_queries(inputs, queries)
+            queries = queries_in(inputs, queries)
+            if self.training and not (is_traced() or self._warned_of_leak):
+                self._warned_of_leak = warn_of_leak(queries, inputs.edges.index)
         if inputs.signals and (return_states or pair_attr is not None):
             refuse_signals("return_states" if return_states else "pair_attr")
         if pair_attr is not None:
             inputs = replace(inputs, pair_attr=pair_input.rows(pair_attr, inputs))
         return inputs, queries
-
-    def _read_queries(self, inputs: SparseBatch, queries: Tensor) -> Tensor:
-        if inputs.signals:
-            count = inputs.signals.numel()
-            queries = repeat_ids(queries, count, inputs.x.size(0) // count)
-        queries = tuples_in(inputs.graphs, "edge_label_index", queries)
-        if self.training and not (is_traced() or self._warned_of_leak):
-            self._warned_of_leak = warn_of_leak(queries, inputs.edges.index)
-        return queries
 
     def _embed(self, inputs: SparseBatch) -> Tensor:
         pairs = self.embedding(inputs)
@@ -317,11 +265,11 @@ class KroneckerGNN(SavedEps, StackedModel):  # type: ignore[misc]
             pairs = pairs + self.features(inputs)
         return pairs if self.hops is None else pairs + self.lin_hops(one_hot_hops(inputs))
 
-    def _states(self, inputs: SparseBatch, of_all_layers: bool) -> list[_State]:
+    def _states(self, inputs: SparseBatch, of_all_layers: bool) -> list[State]:
         given = inputs.graphs, self._eps, *([] if self.hops is None else [inputs.support])
         blocks = [partial(_call_block, block, given) for block in self.blocks]
         if self.node_channels:
-            nodes, layers = self.wide_path(inputs, blocks)
+            nodes, layers = self.wide_path.unroll(inputs, blocks)
         else:
             nodes, layers = inputs.x[:, :0], [partial(_on_pairs, block) for block in blocks]
         state, states = [self._embed(inputs), nodes], []
@@ -330,35 +278,6 @@ class KroneckerGNN(SavedEps, StackedModel):  # type: ignore[misc]
             state = layer(state)
             states += [(state[0], state[1])] * of_all_layers
         return states or [(state[0], state[1])]
-
-    def _at_nodes(self, inputs: SparseBatch, state: _State) -> Tensor:
-        rows = read_rows(on_graphs(inputs, 2, state[0]))
-        return (cat([rows, rows.with_values(state[1])]) if self.node_channels else rows).values
-
-    def _for_head(self, inputs: SparseBatch, state: _State) -> Tensor:
-        if self._out_order < 2:
-            return state[1] if self._reads_wide_path else self._at_nodes(inputs, state)
-        rows = state[0].index_select(0, inputs.edge_rows()) if self.level == "edge" else state[0]
-        return rows if self.hops is None else normalise(rows)
-
-    def _head(self, inputs: SparseBatch, states: list[_State]) -> Tensor:
-        """Empty graphs share a row."""
-        read = partial(self._for_head, inputs)
-        rows = self.jk([read(each) for each in states]) if self._jumps else read(states[-1])
-        if not self._reads_wide_path:
-            if self._out_order < 2:
-                rows = self.act(cast(Linear, self.lin_nodes)(rows))
-                rows = (rows if self._out_order else self._pool(inputs, rows)).to(
-                    states[0][0].dtype
-                )
-            rows = self.act(self.lin_hidden(rows))
-        return self.lin_out(dropout(rows, self.dropout, self.training))
-
-    def _pool(self, inputs: SparseBatch, nodes: Tensor) -> Tensor:
-        graphs = inputs.graphs.compact()
-        if self._sums_nodes:
-            return einsum("i->", GraphTensor(1, nodes, graphs, inputs.support)).values
-        return self.readout(nodes, graphs.batch, graphs.batch_size)
 
     def _output(self, inputs: SparseBatch) -> Tensor:
         return self._head(inputs, self._states(inputs, self._jumps))
@@ -392,14 +311,10 @@ class KroneckerGNN(SavedEps, StackedModel):  # type: ignore[misc]
             body = "with_features", body, width, self.pair_dim or 0, self.walk_length
         if self.level == "link":
             return self._model_price(body, self.links.price(), embedded=wide)
-        head: Price = "mlp", (wide + self.node_channels, wide, self.out_channels)
-        head += (wide + self.out_channels,)
         if self._jumps:
             body = "with_states", body, self.num_layers * width
-            layers = self.jk_mode, self.num_layers, self._head_channels
-            head = "jumping", head, *layers, self._out_order < 2
-        parts = (part for name, part in self.named_children() if name not in _READOUT)
-        return self._model_price(body, head, self._trains(input_grad, *parts), wide)
+        parts = (part for name, part in self.named_children() if name not in HEAD_PARTS)
+        return self._model_price(body, self._head_price(), self._trains(input_grad, *parts), wide)
 
 
 def _call_block(block: Module, given: tuple[Any, ...], pairs: Tensor) -> Tensor:

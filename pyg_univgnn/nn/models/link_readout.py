@@ -11,6 +11,8 @@ from torch.utils.checkpoint import checkpoint
 
 from pyg_univgnn.data.precision import widen
 from pyg_univgnn.data.pyg_arguments import SparseBatch
+from pyg_univgnn.data.reading import tuples_in
+from pyg_univgnn.data.signals import repeat_ids
 from pyg_univgnn.data.tracing import is_traced
 from pyg_univgnn.nn.first_layers import Affine
 from pyg_univgnn.nn.node_path import compress, gcn_matrix, normalise, pass_messages, read_rows
@@ -121,3 +123,11 @@ class LinkReadout(Module):
         scorer = with_present_weights(self.scorer, self.scorer)
         turn = partial(checkpoint, answer, scorer, use_reentrant=False)
         return torch.cat([turn(part) for part in queries.split(at_once, dim=1)])
+
+
+def queries_in(inputs: SparseBatch, queries: Tensor) -> Tensor:
+    """Checked against the graphs, with a copy for each signal."""
+    if inputs.signals:
+        count = inputs.signals.numel()
+        queries = repeat_ids(queries, count, inputs.x.size(0) // count)
+    return tuples_in(inputs.graphs, "edge_label_index", queries)

@@ -12,7 +12,7 @@ from torch_geometric.utils import get_embeddings
 
 from pyg_univgnn.algebra.options import check_choice
 from pyg_univgnn.data.pyg_arguments import SparseBatch
-from pyg_univgnn.data.signals import split_signals
+from pyg_univgnn.data.signals import refuse_signals, split_signals
 from pyg_univgnn.data.tracing import reading, traceable
 from pyg_univgnn.nn.pyg_module import Features, PyGModule
 from pyg_univgnn.ops.admission import Price
@@ -55,10 +55,7 @@ class Model(PyGModule):
         if self.level != "pair":
             return split_signals(rows, inputs.signals)
         if inputs.signals:
-            raise ValueError(
-                "x has shape [..., N, C], but a GraphTensor has no axis for signals; "
-                "call the model once for each, or build it with level='edge'"
-            )
+            refuse_signals("level='pair'", ", or build it with level='edge'")
         return GraphTensor(2, rows, inputs.graphs, inputs.support)
 
     def register_forward_hook(self, hook: Callable[..., Any], **options: Any) -> RemovableHandle:

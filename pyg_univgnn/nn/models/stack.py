@@ -64,11 +64,10 @@ class StackedModel(Model):
             return pool(
                 GraphTensor(2, pairs.values, graphs, inputs.support), self._out_order
             ).values
-        return (
-            pairs.values.index_select(0, inputs.edge_rows())
-            if self.level == "edge"
-            else pairs.values
-        )
+        return self._at_edges_or_pairs(pairs.values, inputs)
+
+    def _at_edges_or_pairs(self, pairs: Tensor, inputs: SparseBatch) -> Tensor:
+        return pairs.index_select(0, inputs.edge_rows()) if self.level == "edge" else pairs
 
     def _trains(self, input_grad: bool, *body: Module) -> bool:
         """If only the readout is trained, no state of the pairs is kept unless it reads them."""

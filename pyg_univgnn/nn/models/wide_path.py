@@ -39,7 +39,7 @@ class WidePath(Module):
         self.lin_own = ModuleList(Linear(wide, wide) for _ in layers)
         self.updates = ModuleList(NodeUpdate(2 * narrow, wide, wide, act) for _ in layers)
 
-    def forward(
+    def unroll(
         self, inputs: SparseBatch, blocks: Sequence[Callable[[Tensor], Tensor]]
     ) -> tuple[Tensor, list[Layer]]:
         """The first state of the nodes, and for each block a layer on the pairs and the nodes."""

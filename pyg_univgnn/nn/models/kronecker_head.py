@@ -1,0 +1,104 @@
+"""From the states of ``KroneckerGNN`` to its output."""
+
+from functools import partial
+from typing import Any, cast
+
+from torch import Tensor
+from torch.nn import Linear
+from torch.nn.functional import dropout
+from torch_geometric.nn import JumpingKnowledge
+
+from pyg_univgnn.data.pyg_arguments import SparseBatch
+from pyg_univgnn.functional import cat
+from pyg_univgnn.nn.models.stack import StackedModel
+from pyg_univgnn.nn.node_path import normalise, on_graphs, read_rows
+from pyg_univgnn.nn.readout import Choice, Readout
+from pyg_univgnn.nn.weights import GainLinear
+from pyg_univgnn.ops.admission import Price
+from pyg_univgnn.pointwise import Activation
+from pyg_univgnn.tensor import GraphTensor, einsum
+
+HEAD_PARTS = "jk", "lin_nodes", "readout", "lin_hidden", "lin_out"
+
+State = tuple[Tensor, Tensor]
+"""The rows of the pairs, and of the wide path."""
+
+
+class KroneckerHead(StackedModel):
+    """A base and not a child, so that the weights keep the names under which they were saved."""
+
+    act: Activation
+    dropout: float
+
+    # For a model that an earlier version pickled whole.
+    node_channels, _sums_nodes = 0, True
+    jk_mode: str | None = None
+
+    def _build_head(self, readout: Choice) -> None:
+        width, channels = 2 * self.hidden_channels, self._head_channels
+        if self._jumps:
+            self.jk = JumpingKnowledge(self.jk_mode, channels, self.num_layers)
+            channels *= self.num_layers if self.jk_mode == "cat" else 1
+        if not self._reads_wide_path:
+            self.lin_nodes = Linear(channels, width) if self._out_order < 2 else None
+            channels = width if self._out_order < 2 else channels
+            if not self._sums_nodes:
+                self.readout = Readout(readout, width)
+                channels = self.readout.out_channels
+            # A sum over the nodes is large. A dense model's keeps the draw of earlier versions.
+            is_damped = self.level == "graph" and (self.hops or not self._sums_nodes)
+            hidden: Any = partial(GainLinear, gain=0.2) if is_damped else Linear
+            self.lin_hidden, channels = hidden(channels, width), width
+        self.lin_out = Linear(channels, self.out_channels)
+
+    @property
+    def _reads_wide_path(self) -> bool:
+        """And nothing else: an MLP on the pairs would bypass the bound on what they add to it."""
+        return bool(self.node_channels) and self.level == "node"
+
+    @property
+    def _head_channels(self) -> int:
+        """Those that the readout takes from one layer."""
+        if self._out_order == 2:
+            return self.hidden_channels
+        return self.node_channels + (0 if self._reads_wide_path else 2 * self.hidden_channels)
+
+    @property
+    def _jumps(self) -> bool:
+        return self.jk_mode not in (None, "last")
+
+    def _at_nodes(self, inputs: SparseBatch, state: State) -> Tensor:
+        rows = read_rows(on_graphs(inputs, 2, state[0]))
+        return (cat([rows, rows.with_values(state[1])]) if self.node_channels else rows).values
+
+    def _for_head(self, inputs: SparseBatch, state: State) -> Tensor:
+        if self._out_order < 2:
+            return state[1] if self._reads_wide_path else self._at_nodes(inputs, state)
+        rows = self._at_edges_or_pairs(state[0], inputs)
+        return rows if self.hops is None else normalise(rows)
+
+    def _head(self, inputs: SparseBatch, states: list[State]) -> Tensor:
+        """Empty graphs share a row."""
+        read = partial(self._for_head, inputs)
+        rows = self.jk([read(each) for each in states]) if self._jumps else read(states[-1])
+        if not self._reads_wide_path:
+            if self._out_order < 2:
+                rows = self.act(cast(Linear, self.lin_nodes)(rows))
+                rows = (rows if self._out_order else self._pool(inputs, rows)).to(
+                    states[0][0].dtype
+                )
+            rows = self.act(self.lin_hidden(rows))
+        return self.lin_out(dropout(rows, self.dropout, self.training))
+
+    def _pool(self, inputs: SparseBatch, nodes: Tensor) -> Tensor:
+        graphs = inputs.graphs.compact()
+        if self._sums_nodes:
+            return einsum("i->", GraphTensor(1, nodes, graphs, inputs.support)).values
+        return self.readout(nodes, graphs.batch, graphs.batch_size)
+
+    def _head_price(self) -> Price:
+        wide = 2 * self.hidden_channels
+        widths = wide + self.node_channels, wide, self.out_channels
+        head: Price = "mlp", widths, wide + self.out_channels
+        layers = self.jk_mode, self.num_layers, self._head_channels
+        return ("jumping", head, *layers, self._out_order < 2) if self._jumps else head
