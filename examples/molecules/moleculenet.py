@@ -59,11 +59,11 @@ def encode(data: Data) -> Data:
 
 
 def split_by_scaffold(molecules: MoleculeNet) -> list[list[Data]]:
-    """80% to train, from the commonest scaffolds, then 10% to validate, and the rest to test."""
+    """As in DeepChem: the commonest scaffolds train (80%), and of equals the last in the file."""
     groups, (train, val, test) = defaultdict(list), ([], [], [])
     for data in molecules:
         groups[MurckoScaffoldSmiles(data.smiles)].append(encode(data))
-    for group in sorted(groups.values(), key=len, reverse=True):
+    for group in reversed(sorted(groups.values(), key=len)):
         in_train, in_val = (len(each) + len(group) for each in (train, train + val))
         size = len(molecules)
         (train if in_train <= 0.8 * size else val if in_val <= 0.9 * size else test).extend(group)
@@ -82,9 +82,7 @@ def make_optimizers(model: Module, args: argparse.Namespace) -> list[Optimizer]:
 
 def fit(model: Module, train: list[Data], is_binary: bool, args: argparse.Namespace) -> Module:
     """A missing label is NaN."""
-    loader = DataLoader(
-        train, args.batch_size, shuffle=True, drop_last=len(train) > args.batch_size
-    )
+    loader = DataLoader(train, min(args.batch_size, len(train)), shuffle=True, drop_last=True)
     optimizers, steps = make_optimizers(model, args), args.epochs * len(loader)
     loss = binary_cross_entropy_with_logits if is_binary else mse_loss
     for step, data in enumerate(data for _ in range(args.epochs) for data in loader):
@@ -128,22 +126,22 @@ def main() -> None:
     y = torch.cat([each.y for each in train])
     is_binary, centre = set(y[y.isfinite()].tolist()) == {0, 1}, y.nanmean(0)
     centre, unit = (0, 1) if is_binary else (centre, (y - centre).square().nanmean(0).sqrt())
+    for y_held in (torch.cat([each.y for each in graphs]) for graphs in held_out):
+        if is_binary and not ((y_held == 0).any(0) & (y_held == 1).any(0)).any():
+            raise SystemExit("the split holds out molecules of one class only, so there is no AUC")
     train = [each.update({"y": (each.y - centre) / unit}) for each in train]
     metric, scores = roc_auc if is_binary else rmse, defaultdict(list)
+    build = kronecker if args.model == "kronecker" else GINE
     for seed in args.seeds:
         torch.manual_seed(seed)
-        model = (kronecker if args.model == "kronecker" else GINE)(
-            args.width, args.layers, y.size(1)
-        )
-        model = fit(model.to(args.device), train, is_binary, args).requires_grad_(False)
+        model = build(args.width, args.layers, y.size(1)).to(args.device)
+        model = fit(model, train, is_binary, args).requires_grad_(False)
         for name, graphs in zip(("validation", "test"), held_out, strict=True):
             outputs = [predict(model, each.to(args.device)) for each in DataLoader(graphs, 128)]
             out, truth = torch.cat(outputs).cpu() * unit + centre, torch.cat([g.y for g in graphs])
             scores[name].append(torch.stack(list(map(metric, out.T, truth.T))).nanmean().item())
     for name, each in scores.items():
-        print(
-            f"{name} {metric.__name__}: {fmean(each):.3f} ({', '.join(f'{s:.3f}' for s in each)})"
-        )
+        print(f"{name} {metric.__name__}: {fmean(each):.3f}", [round(score, 3) for score in each])
 
 
 if __name__ == "__main__":

@@ -116,6 +116,14 @@ def test_no_scaffold_is_in_two_splits():
     assert sorted(place for part in splits for place in part) == list(range(120))
     assert [len(part) for part in splits] == [95, 10, 15]
     assert sum(len({place // 5 for place in part}) for part in splits) == 24
+    assert max(splits[2]) < min(splits[1]) and max(splits[1]) < min(splits[0])
+
+
+def test_a_split_of_one_class_is_refused(run, monkeypatch):
+    molecules = labelled(lambda smiles: [float("n" in smiles)])
+    monkeypatch.setattr(moleculenet, "MoleculeNet", lambda *_: molecules)
+    with pytest.raises(SystemExit, match="one class only"):
+        run(moleculenet, f"any {SMALL}")
 
 
 @pytest.mark.parametrize("model", ["kronecker", "gine"])
