@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from torch.nn import Linear, ReLU, Sequential
 
@@ -157,6 +157,21 @@ def deep_models(batch_sizes: Sequence[Sequence[int]]) -> Contenders:
     }
 
 
+def recomputed(sizes: Sequence[int], **options: Any) -> Contenders:
+    ours, plain = (KroneckerGNN(8, 32, 8, 1, ckpt_grad=on, **options) for on in (True, False))
+    plain.load_state_dict(ours.state_dict())
+    fresh_batches(ours, [sparse_batch([3], 8)]).step()  # torch imports much for a first checkpoint.
+    batches = [sparse_batch(sizes, 8)]
+    return {"ours": fresh_batches(ours, batches), "stored": fresh_batches(plain, batches)}
+
+
+RECOMPUTED = [
+    Target(
+        "ours / stored", "memory", lambda mb: mb["ours"] / mb["stored"], "at most", lambda _: 1 / 3
+    )
+]
+
+
 def ppgn_block(sizes: Sequence[int], width: int) -> Contenders:
     ours, users = PPGN(1, width, 2).blocks[1], UsersBlock(width)
     users.load_state_dict(ours.state_dict())
@@ -229,6 +244,14 @@ CASES = {
         partial(deep_models, [molecules(32, seed) for seed in range(4)]),
     ),
     "deep-single": Case("four blocks, one graph of 100", partial(deep_models, [[100]])),
+    "recomputed-molecules": Case(
+        "eight gated blocks, recomputed, 3 hops, 256 molecules",
+        partial(recomputed, molecules(256), hops=3, gated=True, node_channels=0),
+        RECOMPUTED,
+    ),
+    "recomputed-single": Case(
+        "eight blocks, recomputed, one graph of 300", partial(recomputed, [300]), RECOMPUTED
+    ),
     "block": Case(
         "PPGN's block, 32 molecules, 32 channels",
         partial(ppgn_block, molecules(32), 32),

@@ -35,7 +35,7 @@ def target_row(result: Result, target: Target) -> str:
     spread = f" ({_number(min(figures))} to {_number(max(figures))})" if len(figures) > 1 else ""
     return (
         f"| {result.case.title} | {target.text} | {_number(figure)}{spread} "
-        f"| {target.relation} {round(bound, 1):,g} | {'met' if met else '**missed**'} |"
+        f"| {target.relation} {round(bound, 2):,g} | {'met' if met else '**missed**'} |"
     )
 
 

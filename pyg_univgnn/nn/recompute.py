@@ -1,5 +1,7 @@
 """Save memory by running layers again in the backward pass."""
 
+import ctypes
+import platform
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -15,6 +17,11 @@ from pyg_univgnn.data.tracing import is_symbolic, is_traced
 Layer = Callable[[list[Tensor]], list[Tensor]]
 """From one state to the next. It may empty its list, to free the tensors as soon as it can."""
 
+_TRIM_FROM = 2**20
+"""Bytes of a state. Below that, little can be given back."""
+
+_malloc_trim = ctypes.CDLL(None).malloc_trim if platform.libc_ver()[0] == "glibc" else None
+
 
 def recomputed(layers: Sequence[Layer], owner: Module, each_state: bool) -> list[Layer]:
     """The same steps, which keep only their inputs. ``owner`` has their weights.
@@ -26,9 +33,8 @@ def recomputed(layers: Sequence[Layer], owner: Module, each_state: bool) -> list
         return [partial(_checkpointed, layer) for layer in layers]
     if is_traced() or not torch.is_grad_enabled():  # torch.func allows no checkpoint.
         return list(layers)
-    steps: list[Layer] = [
-        partial(_checkpointed, with_present_weights(owner, layer)) for layer in layers
-    ]
+    bound = (with_present_weights(owner, partial(_after_trim, layer)) for layer in layers)
+    steps: list[Layer] = [partial(_checkpointed, layer) for layer in bound]
     if each_state or (half := len(steps) // 2) < 2:
         return steps
     return [partial(_checkpointed, partial(_in_turn, steps[:half])), *steps[half:]]
@@ -52,6 +58,15 @@ class _Bound(Module):
 
 def _checkpointed(layer: Layer, state: list[Tensor]) -> list[Tensor]:
     return checkpoint(lambda *tensors: layer(list(tensors)), *state, use_reentrant=False)
+
+
+def _after_trim(layer: Layer, state: list[Tensor]) -> list[Tensor]:
+    """Small blocks get between the freed tensors of the last layer, and glibc then neither reuses
+    those nor gives them back. The process would keep three quarters of what it takes to store all.
+    """
+    if _malloc_trim is not None and state[0].is_cpu and state[0].nbytes >= _TRIM_FROM:
+        _malloc_trim(0)
+    return layer(state)
 
 
 def _in_turn(layers: Sequence[Layer], state: list[Tensor]) -> list[Tensor]:

@@ -116,7 +116,12 @@ def test_no_scaffold_is_in_two_splits():
     assert sorted(place for part in splits for place in part) == list(range(120))
     assert [len(part) for part in splits] == [95, 10, 15]
     assert sum(len({place // 5 for place in part}) for part in splits) == 24
-    assert max(splits[2]) < min(splits[1]) and max(splits[1]) < min(splits[0])
+
+
+def test_of_scaffolds_that_are_equally_common_the_first_are_held_out():
+    rings = [from_smiles(f"C1C{'C' * n}C1").update({"y": torch.tensor(n)}) for n in range(10)]
+    _, val, test = moleculenet.split_by_scaffold(rings)
+    assert [int(each.y) for each in val + test] == [1, 0]
 
 
 def test_a_split_of_one_class_is_refused(run, monkeypatch):
@@ -128,7 +133,8 @@ def test_a_split_of_one_class_is_refused(run, monkeypatch):
 
 @pytest.mark.parametrize("model", ["kronecker", "gine"])
 def test_moleculenet_learns_numbers_and_classes_with_missing_labels(model, run, monkeypatch):
-    options = f"any {SMALL} --model {model} --epochs 8 --seeds 0"
+    # All of 8 ReLUs in GINE's head may die.
+    options = f"any {SMALL} --width 16 --model {model} --epochs 8 --seeds 0"
     counts = labelled(lambda smiles: [10.0 + smiles.count("O")])
     monkeypatch.setattr(moleculenet, "MoleculeNet", lambda *_: counts)
     assert figure(run(moleculenet, options), "test rmse") < 0.6

@@ -21,7 +21,7 @@ from torch_geometric.nn import aggr
 from benchmarks.estimates import prepare
 from pyg_univgnn import set_limits
 from pyg_univgnn.backends import memory
-from pyg_univgnn.nn import KroneckerGNN
+from pyg_univgnn.nn import KroneckerGNN, recompute
 
 SIZES = 7, 0, 1, 4
 SHAPES = [{}, {"hops": 2}, {"hops": 1, "node_channels": 0}, {"node_channels": 3}]
@@ -144,6 +144,14 @@ def test_recomputing_eight_blocks_takes_a_third_of_the_memory(options, monkeypat
             step()
         peaks.append(allocated.peak)
     assert peaks[1] < peaks[0] / 3
+
+
+@pytest.mark.parametrize(("n", "is_on", "calls"), [(91, True, 4), (90, True, 0), (91, False, 0)])
+def test_freed_memory_is_given_back_before_each_large_layer(n, is_on, calls, monkeypatch):
+    monkeypatch.setattr(recompute, "_malloc_trim", (trims := []).append)
+    model = KroneckerGNN(1, 32, 2, ckpt_grad=is_on)
+    model(torch.ones(n, 1), torch.tensor([[0], [1]])).sum().backward()
+    assert len(trims) == calls
 
 
 @pytest.mark.parametrize(
