@@ -135,11 +135,11 @@ def main() -> None:
     option("--training", type=int, default=5000, help="molecules; the rest validate and test")
     option("--model", choices=["kronecker", "schnet"], default="kronecker", help="to train")
     option("--width", type=int, default=32, help="channels")
-    option("--layers", type=int, default=4, help="of the model")
+    option("--layers", type=int, default=6, help="of the model")
     option("--minutes", type=float, default=30, help="for training and validation")
     option("--batch-size", type=int, default=32, help="molecules in a step")
     option("--optimizer", choices=["muon", "adamw"], default="muon", help="Muon needs torch 2.9")
-    option("--lr", type=float, default=1e-2, help="the peak learning rate")
+    option("--lr", type=float, default=5e-3, help="the peak learning rate")
     option("--weight-decay", type=float, default=0.1, help="decoupled, as in AdamW")
     option("--seed", type=int, default=0, help="for the weights and the batches")
     option("--device", default="cpu", help="such as cpu or cuda")
@@ -149,9 +149,8 @@ def main() -> None:
     torch.set_flush_denormal(True)
     train, val, test = load(args.file, args.training)
     torch.manual_seed(args.seed)
-    model = (Kronecker if args.model == "kronecker" else schnet)(args.width, args.layers).to(
-        args.device
-    )
+    build = Kronecker if args.model == "kronecker" else schnet
+    model = build(args.width, args.layers).to(args.device)
     fit(model, train, val, args)
     print(f"parameters: {sum(each.numel() for each in model.parameters()):,}")
     print(f"validation MAE: {evaluate(model, val, args):.4f}")

@@ -135,9 +135,8 @@ def main() -> None:
     torch.set_flush_denormal(True)
     train, val, test = load(args.root)
     torch.manual_seed(args.seed)
-    model = (kronecker if args.model == "kronecker" else GINE)(args.width, args.layers).to(
-        args.device
-    )
+    build = kronecker if args.model == "kronecker" else GINE
+    model = build(args.width, args.layers).to(args.device)
     fit(model, train, val, args)
     print(f"parameters: {sum(each.numel() for each in model.parameters()):,}")
     print(f"validation MAE: {evaluate(model, val, args):.4f}")
