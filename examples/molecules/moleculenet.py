@@ -22,7 +22,7 @@ ATOMS, BONDS = (sum(map(len, each.values())) for each in (x_map, e_map))
 
 
 def kronecker(width: int, layers: int, targets: int) -> Module:
-    pairs = {"hops": 3, "walk_length": 6, "node_channels": 0, "gated": True, "act": "silu"}
+    pairs = {"hops": 2, "walk_length": 4, "gated": True, "act": "silu"}
     graphs = {"level": "graph", "readout": ["sum", "mean"]}
     return KroneckerGNN(ATOMS, width, layers, targets, edge_dim=BONDS, **pairs, **graphs)
 
@@ -70,8 +70,9 @@ def split_by_scaffold(molecules: MoleculeNet) -> list[list[Data]]:
     return [train, val, test]
 
 
-def make_optimizers(model: Module, args: argparse.Namespace) -> list[Optimizer]:
-    weights, decay = list(model.parameters()), {"weight_decay": args.weight_decay}
+def make_optimizers(model: Module, steps: int, args: argparse.Namespace) -> list[Optimizer]:
+    weights, fitting = list(model.parameters()), min(0.5, 6 / (args.lr * steps))
+    decay = {"weight_decay": fitting if args.weight_decay is None else args.weight_decay}
     if args.optimizer == "adamw":
         return [torch.optim.AdamW(weights, args.lr, fused=True, **decay)]
     return [
@@ -83,7 +84,7 @@ def make_optimizers(model: Module, args: argparse.Namespace) -> list[Optimizer]:
 def fit(model: Module, train: list[Data], is_binary: bool, args: argparse.Namespace) -> Module:
     """A missing label is NaN."""
     loader = DataLoader(train, min(args.batch_size, len(train)), shuffle=True, drop_last=True)
-    optimizers, steps = make_optimizers(model, args), args.epochs * len(loader)
+    optimizers = make_optimizers(model, steps := args.epochs * len(loader), args)
     loss = binary_cross_entropy_with_logits if is_binary else mse_loss
     for step, data in enumerate(data for _ in range(args.epochs) for data in loader):
         out, done = predict(model, data.to(args.device)), (step + 0.5) / steps
@@ -113,12 +114,12 @@ def main() -> None:
     option("--root", default="data/MoleculeNet", help="where it is, or is downloaded to")
     option("--model", choices=["kronecker", "gine"], default="kronecker", help="to train")
     option("--width", type=int, default=32, help="channels")
-    option("--layers", type=int, default=4, help="of the model")
+    option("--layers", type=int, default=3, help="of the model")
     option("--epochs", type=int, default=30, help="for each seed")
     option("--batch-size", type=int, default=32, help="molecules in a step")
     option("--optimizer", choices=["muon", "adamw"], default="muon", help="Muon needs torch 2.9")
     option("--lr", type=float, default=1e-2, help="the peak learning rate")
-    option("--weight-decay", type=float, default=1.0, help="decoupled, as in AdamW")
+    option("--weight-decay", type=float, help="as in AdamW; None gives less to more steps")
     option("--seeds", type=int, nargs="+", default=[0, 1, 2], help="a run for each")
     option("--device", default="cpu", help="such as cpu or cuda")
     args = parser.parse_args()
