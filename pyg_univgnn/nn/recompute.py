@@ -1,7 +1,7 @@
 """Save memory by running layers again in the backward pass."""
 
 import ctypes
-import platform
+import sys
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -20,7 +20,7 @@ Layer = Callable[[list[Tensor]], list[Tensor]]
 _TRIM_FROM = 2**20
 """Bytes of a state. Below that, little can be given back."""
 
-_malloc_trim = ctypes.CDLL(None).malloc_trim if platform.libc_ver()[0] == "glibc" else None
+_malloc_trim = getattr(ctypes.CDLL(None), "malloc_trim", None) if sys.platform == "linux" else None
 
 
 def recomputed(layers: Sequence[Layer], owner: Module, each_state: bool) -> list[Layer]:
