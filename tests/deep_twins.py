@@ -24,7 +24,7 @@ def with_one(x):
     return torch.cat([x.new_ones(len(x), 1), x], dim=1)
 
 
-def kronecker_block(block, pairs, act, mask=None, near=None):
+def kronecker_block(block, pairs, act, mask=None, near=None, weight=1):
     """Off the ``mask``, entries are read as zeros, and those of the result mean nothing."""
     n, eye = len(pairs), torch.eye(len(pairs))[..., None]
     mask = torch.ones(n, n, 1, dtype=torch.bool) if mask is None else mask
@@ -32,13 +32,15 @@ def kronecker_block(block, pairs, act, mask=None, near=None):
     own, hidden = dense(block.lin_pair, scores), 0
     for k, formula in [(3, "ikc,kjc->ijc"), (4, "ikc,ilc,kjc,ljc,klc->ijc")][: len(block.factors)]:
         factors = [dense(layer, scores) for layer in block.factors[str(k)]]
-        factors = [(each if block.gated else act(each)) * mask for each in factors]
+        factors = [(each if block.gated else act(each)) * mask * weight for each in factors]
         product = torch.einsum(formula, *factors)
         if block.product == "edges":
             a, b = factors
             product = torch.einsum(formula, a * near, b) + torch.einsum(formula, a, b * near)
         if block.norm == "graph":
             product = standard_scores(product / (int(mask.sum()) / n) ** ((k - 2) / 2), mask=mask)
+        elif block.norm == "layer":
+            product = normalised(product, 0.02)
         elif k == 4:
             product = product / mask.sum(1, keepdim=True)
         hidden = hidden + dense(block.lin_products[str(k)], product)
@@ -66,6 +68,13 @@ def read_rows(pairs, mask):
         return torch.cat([pairs.diagonal().T, pairs.mean(1)], dim=1)
     sums = (pairs * mask).sum(1) / mask.sum(1).double().sqrt()
     return normalised(torch.cat([pairs.diagonal().T, sums], dim=1))
+
+
+def model_rows(model, data, pairs, mask):
+    if model.blocks[0].norm != "layer":
+        return read_rows(pairs, mask)
+    terms = pairs * data.get("pair_weight", 1) * (1 if mask is None else mask)
+    return torch.cat([pairs.diagonal().T, terms.sum(1) / 4], dim=1)
 
 
 def gcn_matrix(data):
@@ -123,10 +132,11 @@ def kronecker_states(model, data, act, mask):
     for t, block in enumerate(model.blocks):
         if path:
             pairs = pairs + dense(path.lin_ends[t], nodes)
-        pairs = kronecker_block(block, pairs, act, mask, near) if data.num_nodes else pairs
+        if data.num_nodes:
+            pairs = kronecker_block(block, pairs, act, mask, near, data.get("pair_weight", 1))
         if path:
-            own = dense(path.lin_own[t], nodes)
-            update = node_update(path.updates[t], own, read_rows(pairs, mask), data.x, act)
+            own, rows = dense(path.lin_own[t], nodes), model_rows(model, data, pairs, mask)
+            update = node_update(path.updates[t], own, rows, data.x, act)
             nodes = 0.9 * gcn_matrix(data) @ nodes + 0.1 * first + update
         states.append((pairs, nodes))
     if path and model.level in ("edge", "pair", "link"):
@@ -158,7 +168,9 @@ def kronecker_gnn(model, data, act):
     if model.level == "node" and model.node_channels:
         return dense(model.lin_out, jump(model, [nodes for _, nodes in states]))
     if model.level in ("node", "graph"):
-        layers = [torch.cat([read_rows(pairs, mask), nodes], dim=1) for pairs, nodes in states]
+        layers = [
+            torch.cat([model_rows(model, data, pairs, mask), nodes], 1) for pairs, nodes in states
+        ]
         rows = act(dense(model.lin_nodes, jump(model, layers)))
         rows = pool(model, rows) if model.level == "graph" else rows
     else:

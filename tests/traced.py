@@ -80,12 +80,13 @@ class Molecules(torch.nn.Module):
         options = {"gated": True, "walk_length": 3, "edge_dim": 2, "act": "silu"}
         self.dense = KroneckerGNN(3, 4, 2, 1, pair_dim=1, norm="pair", jk="cat", **options)
         options |= {"level": "graph", "readout": ["sum", "mean"], "ckpt_grad": True}
-        self.local = KroneckerGNN(1, 4, 1, 2, pair_dim=4, hops=1, node_channels=0, **options)
+        options |= {"hops": 1, "node_channels": 0, "norm": "layer"}
+        self.local = KroneckerGNN(1, 4, 1, 2, pair_dim=4, **options)
 
     def forward(self, x, edge_index, edge_attr, batch):
         given, apart = (edge_index, None, edge_attr, batch), pair_distances(x, batch)
         nodes, states = self.dense(x, *given, pair_attr=apart, return_states=True)
-        return self.local(nodes, *given, pair_attr=states[0].pairs)
+        return self.local(nodes, *given, pair_attr=states[0].pairs, pair_weight=1 / (1 + apart))
 
 
 MODULES = {

@@ -22,7 +22,7 @@ from torch_geometric.nn import SchNet, global_add_pool
 from pyg_univgnn import pair_distances
 from pyg_univgnn.nn import KroneckerGNN
 
-ELEMENTS, BELLS, CUTOFF = 18, 16, 6.0
+ELEMENTS, BELLS, CUTOFF = 18, 32, 6.0
 
 
 class Kronecker(Module):
@@ -30,12 +30,14 @@ class Kronecker(Module):
 
     def __init__(self, width: int, layers: int) -> None:
         super().__init__()
-        options = {"pair_dim": BELLS, "gated": True, "norm": "pair", "act": "silu"}
+        options = {"pair_dim": BELLS, "gated": True, "norm": "layer", "act": "silu"}
         self.gnn = KroneckerGNN(ELEMENTS, width, layers, 1, **options)
 
     def forward(self, z: Tensor, pos: Tensor, batch: Tensor) -> Tensor:
-        pairs = pair_distances(pos, batch).apply(bells)
-        return global_add_pool(self.gnn(one_hot(z - 1, ELEMENTS), pair_attr=pairs), batch) / 4
+        x, distances = one_hot(z - 1, ELEMENTS), pair_distances(pos, batch)
+        nearness = distances.apply(lambda r: 1.5 * (-(r / 3).square()).exp())
+        atoms = self.gnn(x, pair_attr=distances.apply(bells), pair_weight=nearness)
+        return global_add_pool(atoms, batch) / 4
 
 
 def bells(distances: Tensor) -> Tensor:

@@ -42,6 +42,8 @@ class SparseBatch:
     """Whether it is one graph only because nothing said otherwise."""
     pair_attr: Tensor | None = None
     """With a row for each pair that the module keeps."""
+    pair_weight: Tensor | None = None
+    """The same, in one column."""
 
     @property
     def graphs(self) -> Graphs:

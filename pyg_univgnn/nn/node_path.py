@@ -19,6 +19,9 @@ from pyg_univgnn.tensor import GraphTensor, einsum
 KNEE = 4
 """Of :func:`compress`. At first, most sums of a molecule are below it."""
 
+ROW_SCALE = 4
+"""Of :func:`sum_rows`: about the total weight of an atom's neighbours."""
+
 
 class NodeUpdate(Module):
     """What the pairs add to a node: an MLP of its own features and of its row, with a bound.
@@ -99,6 +102,16 @@ def read_rows(pairs: GraphTensor) -> GraphTensor:
     wide, lengths = pairs.apply(widen), pairs._local_pairs.lengths.unsqueeze(1)
     sums = einsum("ij->i", wide).apply(lambda rows: rows / lengths.to(rows.dtype).sqrt())
     return cat([einsum("ii->i", wide), sums]).apply(normalise).to(pairs.values.dtype)
+
+
+def sum_rows(pairs: GraphTensor, weight: Tensor | None) -> GraphTensor:
+    """Each node's diagonal entry and its row's sum, in which a pair of no weight has no part."""
+    terms = (
+        pairs.apply(widen) if weight is None else pairs.with_values(pairs.values * widen(weight))
+    )
+    return cat(
+        [einsum("ii->i", pairs), (einsum("ij->i", terms) / ROW_SCALE).to(pairs.values.dtype)]
+    )
 
 
 def normalise(rows: Tensor) -> Tensor:

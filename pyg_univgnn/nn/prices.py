@@ -86,6 +86,7 @@ def kronecker_block(
     drops: bool,
     product: str = "pairs",  # For a program that version 0.5 exported.
     gated: bool = False,
+    layer_norms: bool = False,
 ) -> Usage:
     state, nodes = pricer.size(2, channels), pricer.size(1, channels)
     factors = sum(pricer.size(2, (comb(k, 2) - 1) * width) for k, width in widths)
@@ -93,6 +94,8 @@ def kronecker_block(
     # A stock activation keeps its output alone, but others may keep their input too.
     activated = (factors * (not gated) + state + 2 * nodes) * (1 if act else 2)
     activated += (factors + 2 * state) * gated
+    # The products before their norm, and the factors before a weight that needs a gradient.
+    activated += (products + factors * gated) * layer_norms
     masks = state + nodes if drops else 0
     saved = state + products + activated + masks + 3 * nodes
     forward = 3 * state + pricer.narrow(2 * state) + masks + 4 * nodes

@@ -67,6 +67,7 @@ def case(module, *channels, n, degree=4, **options):
         case(KroneckerGNN, 8, 32, 2, hops=1, level="graph", node_channels=256, n=4000, degree=1),
         case(KroneckerGNN, 8, 24, 2, hops=2, level="pair", node_channels=0, n=1000, degree=3),
         case(KroneckerGNN, 8, 16, 4, gated=True, norm="pair", act="silu", n=100),
+        case(KroneckerGNN, 8, 16, 4, gated=True, norm="layer", act="silu", n=100),
         case(KroneckerGNN, 8, 16, 8, ckpt_grad=True, n=100),
         case(KroneckerGNN, 8, 16, 1, walk_length=24, n=100),
         case(KroneckerGNN, 8, 16, 4, level="pair", jk="cat", n=100),

@@ -51,7 +51,7 @@ class KroneckerBlock(TensorLayer):
         act: :math:`\rho`: a name that PyG resolves, ``"cos"``, or a callable.
         norm: ``"graph"`` for ``graph_norm``. With ``"pair"``, no statistic of a graph is used: each
             pair of :math:`X` has a layer norm, :math:`P^3` is the plain sum, and :math:`P^4` the
-            sum over the length of its row.
+            sum over the length of its row. With ``"layer"``, the products have that layer norm too.
         product: ``"edges"`` takes :math:`P^3` from ``edge_product``, so that hubs cost less. It
             needs a local tensor and order 3.
         gated: Whether the factors are linear, and the MLP's hidden layer is
@@ -82,7 +82,7 @@ class KroneckerBlock(TensorLayer):
         super().__init__()
         channels, order = check_count("channels", channels, 1), check_count("order", order)
         self.dropout, self.act = check_dropout(dropout), find_activation(act)
-        self.norm = check_choice("norm", norm, ("graph", "pair"))
+        self.norm = check_choice("norm", norm, ("graph", "pair", "layer"))
         if order not in (3, 4):
             raise ValueError(f"order is {order}, expected 3 or 4; UniversalGNN takes any order")
         self.product = check_choice("product", product, ("pairs", "edges"))
@@ -123,42 +123,47 @@ class KroneckerBlock(TensorLayer):
         _graphs: Graphs | None = None,
         eps: float = EPS,
         _support: Support | None = None,
+        _weight: Tensor | None = None,
     ) -> Any:
         """``x`` is a ``GraphTensor``, and so is the result."""
         if _graphs is None:
-            return self._update(x, eps)
+            return self._update(x, eps, _weight)
         # KroneckerGNN passes plain rows, which backward hooks and reentrant checkpoints can follow.
-        return self._update(GraphTensor(2, x, _graphs, _support), eps).values
+        return self._update(GraphTensor(2, x, _graphs, _support), eps, _weight).values
 
-    def _update(self, x: GraphTensor, eps: float) -> GraphTensor:
-        x = x + self._hidden(x, eps).apply(lambda rows: self._drop(self.lin_out(rows)))
+    def _update(self, x: GraphTensor, eps: float, weight: Tensor | None) -> GraphTensor:
+        x = x + self._hidden(x, eps, weight).apply(lambda rows: self._drop(self.lin_out(rows)))
         return update_diagonal(x, self._update_nodes, inplace=True)
 
-    def _hidden(self, x: GraphTensor, eps: float) -> GraphTensor:
+    def _hidden(self, x: GraphTensor, eps: float, weight: Tensor | None) -> GraphTensor:
         """The products come first, so that inference holds at most five states at once."""
         z = self._admit(x)
         z = graph_norm(z, eps) if self.norm == "graph" else z.apply(partial(_pair_norm, eps=eps))
         terms = [
-            self._product(z, k, eps).apply(self.lin_products[str(k)]) for k, _ in self._cliques
+            self._product(z, k, eps, weight).apply(self.lin_products[str(k)])
+            for k, _ in self._cliques
         ]
         if self.gated:
             return reduce(operator.add, terms) * z.apply(self.lin_pair).apply(self.act)
         return reduce(operator.add, terms, z.apply(self.lin_pair)).apply(self.act)
 
-    def _product(self, z: GraphTensor, k: int, eps: float) -> GraphTensor:
+    def _product(self, z: GraphTensor, k: int, eps: float, weight: Tensor | None) -> GraphTensor:
         maps = self.factors[str(k)].children()
         multiply: Any = edge_product if self.product == "edges" else partial(einsum, CLIQUES[k])
-        product = multiply(*[z.apply(partial(self._factor, lin)) for lin in maps])
+        product = multiply(*[z.apply(partial(self._factor, lin, weight)) for lin in maps])
         if self.norm == "graph":
             product = graph_norm(product, eps, summed=k - 2)
+        elif self.norm == "layer":
+            product = product.apply(partial(_pair_norm, eps=eps))
         elif k > 3:
             ones = product.with_values(product.values.new_ones(product.values.size(0), 1))
             product = product / einsum("ik->ij", ones)
         return product.to(z.values.dtype)
 
-    def _factor(self, linear: Module, rows: Tensor) -> Tensor:
+    def _factor(self, linear: Module, weight: Tensor | None, rows: Tensor) -> Tensor:
         """A product can pass the range of half precision, until it has been through its norm."""
-        return widen(linear(rows) if self.gated else self.act(linear(rows)))
+        factor = widen(linear(rows) if self.gated else self.act(linear(rows)))
+        return factor if weight is None else factor * weight
 
     def _update_nodes(self, nodes: Tensor) -> Tensor:
         hidden = self.act(self.node_in(layer_norm(nodes, nodes.shape[1:])))
@@ -182,7 +187,7 @@ class KroneckerBlock(TensorLayer):
     def _price(self) -> Price:
         price = "kronecker_block", self.in_channels, self._cliques, stock_name(self.act)
         options = (True,) if self.training and self.dropout else (False,)
-        return (*price, *options, self.product, self.gated)
+        return (*price, *options, self.product, self.gated, self.norm == "layer")
 
 
 def _pair_norm(rows: Tensor, eps: float) -> Tensor:

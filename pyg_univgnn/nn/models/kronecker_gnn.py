@@ -80,7 +80,8 @@ class KroneckerGNN(SavedEps, KroneckerHead):  # type: ignore[misc]
         product: As in :class:`KroneckerBlock`. By default ``"edges"`` for a local model of links at
             order 3, and otherwise ``"pairs"``.
         gated: As in :class:`KroneckerBlock`.
-        norm: The same. By default ``"graph"``, but a local model has only ``"pair"``.
+        norm: The same. By default ``"graph"``, or for a local model, which does not have that,
+            ``"pair"``. With ``"layer"``, a node reads its row's sum.
         pair_dim: Channels of ``pair_attr``, if there is one.
         walk_length: Give each pair its :func:`walk_probabilities` of up to so many steps, and its
             :func:`hop_counts`. A local model looks half as many hops far for them.
@@ -142,8 +143,9 @@ class KroneckerGNN(SavedEps, KroneckerHead):  # type: ignore[misc]
             raise ValueError(f"level is {level!r}, but only 'graph' has a readout")
         if level == "link" and self._jumps:
             raise ValueError(f"jk is {jk!r}, but level='link' reads the last layer alone")
-        if hops and norm not in (None, "pair"):
-            raise ValueError(f"norm is {norm!r}, but a local model has only 'pair'")
+        if hops and norm not in (None, "pair", "layer"):
+            raise ValueError(f"norm is {norm!r}, but a local model has only 'pair' and 'layer'")
+        self._sums_rows = norm == "layer"
         self.embedding = PairEmbedding(self.in_channels, self.edge_dim or 0, width)
         norm = ("graph" if hops is None else "pair") if norm is None else norm
         if product is None:
@@ -181,8 +183,9 @@ class KroneckerGNN(SavedEps, KroneckerHead):  # type: ignore[misc]
         edge_label_index: Tensor | None = None,  # If keyword-only, torch.fx would fail earlier.
         pair_attr: GraphTensor | None = None,
         return_states: bool = False,
+        pair_weight: GraphTensor | None = None,
     ) -> Any:
-        """PyG's arguments, and three more.
+        """PyG's arguments, and four more.
 
         Args:
             edge_label_index: The pairs ``[2, M]`` that ``level="link"`` scores.
@@ -190,11 +193,15 @@ class KroneckerGNN(SavedEps, KroneckerHead):  # type: ignore[misc]
                 and a dense model then needs no ``edge_index``. A local model reads it at the pairs
                 within ``hops`` along ``edge_index``.
             return_states: Return ``(output, states)``, with a :class:`LayerState` for each layer.
+            pair_weight: Like ``pair_attr``, of one channel. It scales each pair in the factors of
+                the products and in the sums of rows. It needs ``norm="layer"``.
         """
         refuse_proxy(self, edge_index)
         given = x, edge_index, edge_weight, edge_attr, batch, batch_size
         read = reading(self._read_call)
-        inputs, queries = read(edge_label_index, pair_attr, bool(return_states), *given)
+        inputs, queries = read(
+            edge_label_index, pair_attr, pair_weight, bool(return_states), *given
+        )
         self._call_node_hooks(inputs, x, edge_index)
         if queries is None and not return_states:
             return self._at_callers_level(inputs, self._rows(inputs))
@@ -226,16 +233,20 @@ class KroneckerGNN(SavedEps, KroneckerHead):  # type: ignore[misc]
         return bool(self.pair_dim or self.walk_length)
 
     def _read_call(
-        self, queries: Any, pair_attr: Any, return_states: bool, *arguments: Any
+        self, queries: Any, pair_attr: Any, pair_weight: Any, return_states: bool, *arguments: Any
     ) -> tuple[SparseBatch, Tensor | None]:
         if queries is not None and self.level != "link":
             raise TypeError(f"level is {self.level!r}, but only 'link' reads edge_label_index")
         if queries is None and self.level == "link":
             raise TypeError("level is 'link', so pass the pairs to score as edge_label_index=")
         x, *given = pair_input.complete(pair_attr, self.pair_dim, self.hops, *arguments)
+        if pair_weight is not None:
+            pair_input.check_weight(pair_weight, self._sums_rows, self.level)
+        named = {"pair_attr": pair_attr, "pair_weight": pair_weight}
+        on_pairs = {name: pairs for name, pairs in named.items() if pairs is not None}
         read = partial(
             self._read,
-            others=() if pair_attr is None else (pair_attr.values,),
+            others=tuple(pairs.values for pairs in on_pairs.values()),
             pair_outputs=self.num_layers * self.hidden_channels * (return_states > self._jumps),
         )
         inputs = read(x, *given)
@@ -253,10 +264,11 @@ class KroneckerGNN(SavedEps, KroneckerHead):  # type: ignore[misc]
             queries = queries_in(inputs, queries)
             if self.training and not (is_traced() or self._warned_of_leak):
                 self._warned_of_leak = warn_of_leak(queries, inputs.edges.index)
-        if inputs.signals and (return_states or pair_attr is not None):
-            refuse_signals("return_states" if return_states else "pair_attr")
-        if pair_attr is not None:
-            inputs = replace(inputs, pair_attr=pair_input.rows(pair_attr, inputs))
+        if inputs.signals and return_states:
+            refuse_signals("return_states")
+        for name, pairs in on_pairs.items():
+            rows: Any = {name: pair_input.rows(name, pairs, inputs)}
+            inputs = replace(inputs, **rows)
         return inputs, queries
 
     def _embed(self, inputs: SparseBatch) -> Tensor:
@@ -266,10 +278,12 @@ class KroneckerGNN(SavedEps, KroneckerHead):  # type: ignore[misc]
         return pairs if self.hops is None else pairs + self.lin_hops(one_hot_hops(inputs))
 
     def _states(self, inputs: SparseBatch, of_all_layers: bool) -> list[State]:
-        given = inputs.graphs, self._eps, *([] if self.hops is None else [inputs.support])
+        given: tuple[Any, ...] = inputs.graphs, self._eps, inputs.support, inputs.pair_weight
+        while given[-1] is None:  # A block written for an earlier version takes fewer.
+            given = given[:-1]
         blocks = [partial(_call_block, block, given) for block in self.blocks]
         if self.node_channels:
-            nodes, layers = self.wide_path.unroll(inputs, blocks)
+            nodes, layers = self.wide_path.unroll(inputs, blocks, partial(self._read_rows, inputs))
         else:
             nodes, layers = inputs.x[:, :0], [partial(_on_pairs, block) for block in blocks]
         state, states = [self._embed(inputs), nodes], []

@@ -11,7 +11,7 @@ from torch_geometric.nn import JumpingKnowledge
 from pyg_univgnn.data.pyg_arguments import SparseBatch
 from pyg_univgnn.functional import cat
 from pyg_univgnn.nn.models.stack import StackedModel
-from pyg_univgnn.nn.node_path import normalise, on_graphs, read_rows
+from pyg_univgnn.nn.node_path import normalise, on_graphs, read_rows, sum_rows
 from pyg_univgnn.nn.readout import Choice, Readout
 from pyg_univgnn.nn.weights import GainLinear
 from pyg_univgnn.ops.admission import Price
@@ -31,7 +31,7 @@ class KroneckerHead(StackedModel):
     dropout: float
 
     # For a model that an earlier version pickled whole.
-    node_channels, _sums_nodes = 0, True
+    node_channels, _sums_nodes, _sums_rows = 0, True, False
     jk_mode: str | None = None
 
     def _build_head(self, readout: Choice) -> None:
@@ -67,8 +67,12 @@ class KroneckerHead(StackedModel):
     def _jumps(self) -> bool:
         return self.jk_mode not in (None, "last")
 
+    def _read_rows(self, inputs: SparseBatch, values: Tensor) -> GraphTensor:
+        pairs = on_graphs(inputs, 2, values)
+        return sum_rows(pairs, inputs.pair_weight) if self._sums_rows else read_rows(pairs)
+
     def _at_nodes(self, inputs: SparseBatch, state: State) -> Tensor:
-        rows = read_rows(on_graphs(inputs, 2, state[0]))
+        rows = self._read_rows(inputs, state[0])
         return (cat([rows, rows.with_values(state[1])]) if self.node_channels else rows).values
 
     def _for_head(self, inputs: SparseBatch, state: State) -> Tensor:

@@ -1,4 +1,4 @@
-"""The checks of a model's argument ``pair_attr``."""
+"""The checks of a model's arguments ``pair_attr`` and ``pair_weight``."""
 
 from typing import Any
 
@@ -7,6 +7,7 @@ from torch import Tensor
 from pyg_univgnn.data.arguments import check_devices, check_same_graphs, check_width
 from pyg_univgnn.data.pyg_arguments import SparseBatch
 from pyg_univgnn.data.reading import warn
+from pyg_univgnn.data.signals import refuse_signals
 from pyg_univgnn.data.tracing import is_traced
 from pyg_univgnn.nn.node_path import on_pairs_of
 from pyg_univgnn.tensor import GraphTensor, check_operands
@@ -25,7 +26,8 @@ def complete(
         )
     if pair_attr is None:
         return given
-    _check(pair_attr, pair_dim or 0)
+    _check("pair_attr", pair_attr)
+    check_width("pair_attr", pair_attr.values, "pair_dim", pair_dim or 0)
     graphs = pair_attr._graphs
     nodes = graphs.num_rows(1)
     if isinstance(x, Tensor) and x.dim() == 2 and x.size(0) != nodes:
@@ -40,29 +42,40 @@ def complete(
     return x, edge_index, *on_edges, batch, batch_size
 
 
-def rows(pair_attr: GraphTensor, inputs: SparseBatch) -> Tensor:
-    check_devices("edge_index", inputs.edges.index, pair_attr=pair_attr.values)
+def check_weight(pair_weight: Any, has_layer_norms: bool, level: str) -> None:
+    _check("pair_weight", pair_weight)
+    if (channels := pair_weight.values.size(1)) != 1:
+        raise ValueError(f"pair_weight has {channels} channels, expected 1")
+    if not has_layer_norms:
+        raise TypeError("pair_weight needs norm='layer', as the others count pairs of no weight")
+    if level == "link":
+        raise TypeError("level is 'link', which takes no pair_weight")
+
+
+def rows(name: str, pairs: GraphTensor, inputs: SparseBatch) -> Tensor:
+    if inputs.signals:
+        refuse_signals(name)
+    check_devices("edge_index", inputs.edges.index, **{name: pairs.values})
     check_same_graphs(
         inputs.graphs,
-        pair_attr._graphs,
-        "the nodes and pair_attr, which may have been built without batch,",
+        pairs._graphs,
+        f"the nodes and {name}, which may have been built without batch,",
     )
     is_cut_off = inputs.support is not None and not (is_traced() or inputs.edges.index.size(1))
-    if is_cut_off and len(pair_attr.values) > len(inputs.x):
+    if is_cut_off and len(pairs.values) > len(inputs.x):
         warn(
-            "edge_index is empty, so a model with hops reads only the diagonal of pair_attr. "
+            f"edge_index is empty, so a model with hops reads only the diagonal of {name}. "
             "Join the pairs that it should keep by edges, or build it without hops."
         )
-    return on_pairs_of(inputs, pair_attr).to(inputs.x.dtype)
+    return on_pairs_of(inputs, pairs).to(inputs.x.dtype)
 
 
-def _check(pair_attr: Any, pair_dim: int) -> None:
-    if not isinstance(pair_attr, GraphTensor):
+def _check(name: str, pairs: Any) -> None:
+    if not isinstance(pairs, GraphTensor):
         raise TypeError(
-            f"pair_attr is a {type(pair_attr).__name__}, expected a GraphTensor; build one with "
+            f"{name} is a {type(pairs).__name__}, expected a GraphTensor; build one with "
             f"pair_distances, or with GraphTensor.from_list, from_padded or from_sparse"
         )
-    check_operands([pair_attr])
-    if pair_attr.order != 2:
-        raise ValueError(f"pair_attr has order {pair_attr.order}, expected 2")
-    check_width("pair_attr", pair_attr.values, "pair_dim", pair_dim)
+    check_operands([pairs])
+    if pairs.order != 2:
+        raise ValueError(f"{name} has order {pairs.order}, expected 2")

@@ -14,6 +14,7 @@ from pyg_univgnn.nn.node_path import NodeUpdate
 from pyg_univgnn.nn.recompute import Layer
 from pyg_univgnn.nn.weights import GainLinear
 from pyg_univgnn.pointwise import Activation
+from pyg_univgnn.tensor import GraphTensor
 
 RESTART = 0.1
 """The share of a node's first state that comes back in each layer, as in APPNP."""
@@ -40,7 +41,10 @@ class WidePath(Module):
         self.updates = ModuleList(NodeUpdate(2 * narrow, wide, wide, act) for _ in layers)
 
     def unroll(
-        self, inputs: SparseBatch, blocks: Sequence[Callable[[Tensor], Tensor]]
+        self,
+        inputs: SparseBatch,
+        blocks: Sequence[Callable[[Tensor], Tensor]],
+        read_rows: Callable[[Tensor], GraphTensor],
     ) -> tuple[Tensor, list[Layer]]:
         """The first state of the nodes, and for each block a layer on the pairs and the nodes."""
         matrix, size = node_path.gcn_matrix(inputs), node_path.size_of(inputs.x)
@@ -51,7 +55,7 @@ class WidePath(Module):
             nodes = state.pop()
             pairs = state.pop() + node_path.spread(inputs, self.lin_ends[place](nodes))
             pairs = blocks[place](pairs)
-            rows = node_path.read_rows(node_path.on_graphs(inputs, 2, pairs)).values
+            rows = read_rows(pairs).values
             passed = (1 - RESTART) * node_path.pass_messages(inputs, matrix, nodes)
             own = self.lin_own[place](nodes)
             nodes = passed + restart + self._drop(self.updates[place](own, rows, size))

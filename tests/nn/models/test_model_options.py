@@ -44,6 +44,7 @@ def assert_equals_twin(model):
     [
         {"gated": True},
         {"gated": True, "order": 4, "norm": "pair"},
+        {"norm": "layer", "level": "graph"},
         {"walk_length": 1},
         {"walk_length": 5, "level": "edge"},
         {"level": "graph", "readout": "mean"},
