@@ -5,7 +5,7 @@ import gzip
 import json
 import time
 from copy import deepcopy
-from math import inf
+from math import inf, isfinite
 from pathlib import Path
 from zlib import crc32
 
@@ -66,6 +66,11 @@ def load(file: Path, training: int) -> list[list[Data]]:
         rows = [json.loads(line) for line in lines if line.strip()]
     if len(rows) < training + 2:
         raise SystemExit(f"{file} has {len(rows)} molecules, too few to train on {training}")
+    for number, row in enumerate(rows, 1):
+        if len(row["z"]) != len(row["pos"]) or max(row["z"]) > ELEMENTS or not isfinite(row["y"]):
+            raise SystemExit(
+                f"molecule {number} needs a finite y, and a pos for each z ≤ {ELEMENTS}"
+            )
     rows = [rows[i] for i in torch.randperm(len(rows), generator=torch.Generator().manual_seed(0))]
     counts = torch.stack([one_hot(torch.tensor(row["z"]) - 1, ELEMENTS).sum(0) for row in rows])
     counts, y = counts.double(), torch.tensor([[row["y"]] for row in rows], dtype=torch.float64)
@@ -92,7 +97,7 @@ def fit(model: Module, train: list[Data], val: list[Data], args: argparse.Namesp
     """Leave in the model the average of its recent weights that validates best."""
     average = AveragedModel(model, multi_avg_fn=get_ema_multi_avg_fn(0.99), use_buffers=True)
     optimizers, state = make_optimizers(model, args), {"epoch": 0, "spent": 0.0, "error": inf}
-    path = args.out / f"{args.model}-{crc32(repr(args).encode()):08x}.pt"
+    path = args.out / f"{args.model}-{crc32(repr(args).encode() + args.file.read_bytes()):08x}.pt"
     parts = [model, average, *optimizers]
     if path.exists():
         state = torch.load(path, args.device, weights_only=True)
@@ -133,7 +138,7 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter
     )
     option = parser.add_argument
-    option("file", type=Path, help="gzipped JSON, a molecule a line: z, pos and y")
+    option("file", type=Path, help="gzipped JSON, a molecule a line: z, pos in ångström, y")
     option("--training", type=int, default=5000, help="molecules; the rest validate and test")
     option("--model", choices=["kronecker", "schnet"], default="kronecker", help="to train")
     option("--width", type=int, default=32, help="channels")

@@ -71,15 +71,34 @@ def test_an_interrupted_run_goes_on_from_its_last_epoch(run, chains, tmp_path, m
     assert epochs[-1][1] == "0.5"
 
 
+def diatomics(folder, lengths, **changes):
+    rows = [{"z": [6, 8], "pos": [[0, 0, 0], [r, 0, 0]], "y": r - 100} for r in lengths.tolist()]
+    rows[2] |= changes
+    with gzip.open(folder / "molecules.gz", "wt") as file:
+        file.write("\n".join(map(json.dumps, rows)))
+    return folder / "molecules.gz"
+
+
 @pytest.mark.parametrize("model", ["kronecker", "schnet"])
 def test_qm7_learns_from_distances(model, run, tmp_path):
-    lengths = 1 + torch.rand(60)
-    rows = [{"z": [6, 8], "pos": [[0, 0, 0], [r, 0, 0]], "y": r - 100} for r in lengths.tolist()]
-    with gzip.open(tmp_path / "molecules.gz", "wt") as file:
-        file.write("\n".join(map(json.dumps, rows)))
-    options = f"{SMALL} --model {model} --training 40 --minutes 5 --out"
-    report = run(qm7, options, tmp_path, tmp_path / "molecules.gz")
+    lengths, options = (
+        1 + torch.rand(60),
+        f"{SMALL} --model {model} --training 40 --minutes 5 --out",
+    )
+    report = run(qm7, options, tmp_path, diatomics(tmp_path, lengths))
     assert figure(report, "test MAE") < lengths.std() / 2
+
+
+def test_qm7_starts_anew_when_its_file_has_changed(run, tmp_path):
+    options = f"{SMALL} --training 8 --minutes 0.05 --out"
+    for _ in range(2):
+        assert "epoch 1," in run(qm7, options, tmp_path, diatomics(tmp_path, 1 + torch.rand(10)))
+
+
+@pytest.mark.parametrize("changes", [{"y": torch.nan}, {"z": [6]}, {"z": [6, 35]}], ids=str)
+def test_qm7_names_a_molecule_that_it_cannot_use(changes, tmp_path):
+    with pytest.raises(SystemExit, match="molecule 3 needs"):
+        qm7.load(diatomics(tmp_path, torch.ones(10), **changes), 8)
 
 
 def test_the_forces_of_the_qm7_model_turn_with_the_molecule_and_fit_its_energy():

@@ -193,8 +193,8 @@ class KroneckerGNN(SavedEps, KroneckerHead):  # type: ignore[misc]
                 and a dense model then needs no ``edge_index``. A local model reads it at the pairs
                 within ``hops`` along ``edge_index``.
             return_states: Return ``(output, states)``, with a :class:`LayerState` for each layer.
-            pair_weight: Like ``pair_attr``, of one channel. It scales each pair in the factors of
-                the products and in the sums of rows. It needs ``norm="layer"``.
+            pair_weight: Of order 2 and one channel. It scales each pair, the diagonal too, in the
+                factors of the products and in the sums of rows. It needs ``norm="layer"``.
         """
         refuse_proxy(self, edge_index)
         given = x, edge_index, edge_weight, edge_attr, batch, batch_size

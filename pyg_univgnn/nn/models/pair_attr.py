@@ -10,7 +10,7 @@ from pyg_univgnn.data.reading import warn
 from pyg_univgnn.data.signals import refuse_signals
 from pyg_univgnn.data.tracing import is_traced
 from pyg_univgnn.nn.node_path import on_pairs_of
-from pyg_univgnn.tensor import GraphTensor, check_operands
+from pyg_univgnn.tensor import GraphTensor, check_operands, einsum
 
 
 def complete(
@@ -50,6 +50,11 @@ def check_weight(pair_weight: Any, has_layer_norms: bool, level: str) -> None:
         raise TypeError("pair_weight needs norm='layer', as the others count pairs of no weight")
     if level == "link":
         raise TypeError("level is 'link', which takes no pair_weight")
+    if not is_traced() and len(own := einsum("ii->i", pair_weight).values) and not own.any():
+        warn(
+            "pair_weight is 0 on the whole diagonal, through which a node's state enters the "
+            "products. Give each node's pair with itself a weight, such as 1."
+        )
 
 
 def rows(name: str, pairs: GraphTensor, inputs: SparseBatch) -> Tensor:
@@ -59,7 +64,7 @@ def rows(name: str, pairs: GraphTensor, inputs: SparseBatch) -> Tensor:
     check_same_graphs(
         inputs.graphs,
         pairs._graphs,
-        f"the nodes and {name}, which may have been built without batch,",
+        f"the nodes and {name}, of which one may have been given no batch,",
     )
     is_cut_off = inputs.support is not None and not (is_traced() or inputs.edges.index.size(1))
     if is_cut_off and len(pairs.values) > len(inputs.x):

@@ -49,8 +49,15 @@ def test_weights_of_one_are_no_weights():
     assert_close(call(model, data, pair_weight=ones(5, 5, 1)), call(model, data))
 
 
+def test_weights_on_the_edges_alone_are_warned_of():
+    edge_index = torch.tensor([[0, 1], [1, 0]])
+    weight = GraphTensor.from_sparse(edge_index, torch.ones(2), torch.zeros(2, dtype=torch.long))
+    with pytest.warns(UserWarning, match="0 on the whole diagonal"):
+        build()(torch.ones(2, 3), edge_index, pair_weight=weight)
+
+
 @pytest.mark.parametrize("options", [{}, {"order": 4}, {"node_channels": 3}], ids=str)
-def test_parts_with_no_weight_between_them_do_not_see_each_other(options):
+def test_parts_with_no_weight_or_edge_between_them_do_not_see_each_other(options):
     model, x = build(pair_dim=2, **options), torch.randn(7, 3, dtype=torch.float64)
     (attr,), (weight,) = (random_dense([7], 2, channels) for channels in (2, 1))
     is_first = torch.arange(7) < 4
@@ -78,7 +85,11 @@ def test_with_weights_that_end_at_a_cutoff_one_hop_has_no_jump_there(order):
     def jump(fade):
         return (energy_and_forces(2 - 1e-6, fade) - energy_and_forces(2 + 1e-6, fade)).abs().max()
 
-    assert jump(lambda r: (r * torch.pi / 4).cos().square()) < 1e-3 < jump(torch.ones_like) / 10
+    assert (
+        jump(lambda r: (r.clamp(max=2) * torch.pi / 4).cos().square())
+        < 1e-3
+        < jump(torch.ones_like) / 10
+    )
 
 
 @pytest.mark.parametrize(
@@ -92,7 +103,7 @@ def test_with_weights_that_end_at_a_cutoff_one_hop_has_no_jump_there(order):
         ({}, {"pair_weight": ones(4, 4, 1)}, "the nodes and pair_weight"),
         (
             {},
-            {"pair_weight": pair_distances(torch.eye(3), torch.arange(3))},
+            {"pair_weight": GraphTensor.from_list([torch.ones(1, 1, 1)] * 3)},
             "the nodes and pair_weight",
         ),
         ({}, {"x": torch.ones(2, 3, 3)}, "pair_weight has no axis for signals"),
