@@ -2,6 +2,7 @@
 
 import argparse
 from collections import defaultdict
+from functools import partial
 from statistics import fmean
 
 import torch
@@ -21,8 +22,8 @@ from pyg_univgnn.nn import KroneckerGNN
 ATOMS, BONDS = (sum(map(len, each.values())) for each in (x_map, e_map))
 
 
-def kronecker(width: int, layers: int, targets: int) -> Module:
-    pairs = {"hops": 2, "walk_length": 4, "gated": True, "act": "silu"}
+def kronecker(width: int, layers: int, targets: int, norm: str) -> Module:
+    pairs = {"hops": 2, "walk_length": 4, "gated": True, "act": "silu", "norm": norm}
     graphs = {"level": "graph", "readout": ["sum", "mean"]}
     return KroneckerGNN(ATOMS, width, layers, targets, edge_dim=BONDS, **pairs, **graphs)
 
@@ -115,6 +116,7 @@ def main() -> None:
     option("--model", choices=["kronecker", "gine"], default="kronecker", help="to train")
     option("--width", type=int, default=32, help="channels")
     option("--layers", type=int, default=3, help="of the model")
+    option("--norm", choices=["pair", "layer"], default="pair", help="of KroneckerGNN")
     option("--epochs", type=int, default=30, help="for each seed")
     option("--batch-size", type=int, default=32, help="molecules in a step")
     option("--optimizer", choices=["muon", "adamw"], default="muon", help="Muon needs torch 2.9")
@@ -132,7 +134,7 @@ def main() -> None:
             raise SystemExit("the split holds out molecules of one class only, so there is no AUC")
     train = [each.update({"y": (each.y - centre) / unit}) for each in train]
     metric, scores = roc_auc if is_binary else rmse, defaultdict(list)
-    build = kronecker if args.model == "kronecker" else GINE
+    build = partial(kronecker, norm=args.norm) if args.model == "kronecker" else GINE
     for seed in args.seeds:
         torch.manual_seed(seed)
         model = build(args.width, args.layers, y.size(1)).to(args.device)

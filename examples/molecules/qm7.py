@@ -22,7 +22,7 @@ from torch_geometric.nn import SchNet, global_add_pool
 from pyg_univgnn import pair_distances
 from pyg_univgnn.nn import KroneckerGNN
 
-ELEMENTS, BELLS, CUTOFF = 18, 32, 6.0
+ELEMENTS, BELLS, CUTOFF = 18, 32, 4.0
 
 
 class Kronecker(Module):
@@ -141,8 +141,8 @@ def main() -> None:
     option("file", type=Path, help="gzipped JSON, a molecule a line: z, pos in ångström, y")
     option("--training", type=int, default=5000, help="molecules; the rest validate and test")
     option("--model", choices=["kronecker", "schnet"], default="kronecker", help="to train")
-    option("--width", type=int, default=32, help="channels")
-    option("--layers", type=int, default=6, help="of the model")
+    option("--width", type=int, default=48, help="channels")
+    option("--layers", type=int, default=4, help="of the model")
     option("--minutes", type=float, default=30, help="for training and validation")
     option("--batch-size", type=int, default=32, help="molecules in a step")
     option("--optimizer", choices=["muon", "adamw"], default="muon", help="Muon needs torch 2.9")
