@@ -147,7 +147,7 @@ def main() -> None:
     option("--batch-size", type=int, default=32, help="molecules in a step")
     option("--optimizer", choices=["muon", "adamw"], default="muon", help="Muon needs torch 2.9")
     option("--lr", type=float, default=5e-3, help="the peak learning rate")
-    option("--weight-decay", type=float, default=0.1, help="decoupled, as in AdamW")
+    option("--weight-decay", type=float, default=0.03, help="decoupled, as in AdamW")
     option("--seed", type=int, default=0, help="for the weights and the batches")
     option("--device", default="cpu", help="such as cpu or cuda")
     option("--out", type=Path, default=Path("runs/qm7"), help="for checkpoints to resume from")
