@@ -1,6 +1,7 @@
 """Universal invariant and equivariant graph networks of any order, for PyTorch Geometric."""
 
 import sys
+from contextlib import AbstractContextManager, ExitStack
 from importlib import import_module
 from typing import TYPE_CHECKING
 
@@ -25,12 +26,34 @@ __all__ = [
     "nn",
     "pair_distances",
     "product_at",
+    "set_backend",
     "set_limits",
     "testing",
     "transforms",
     "update_diagonal",
     "walk_probabilities",
 ]
+
+
+def set_backend(name: str) -> AbstractContextManager[object]:
+    """Choose the kernels that run the operators, for the whole process.
+
+    In a ``with`` statement, the earlier choice returns at its end. Results differ by rounding.
+
+    Args:
+        name: ``"auto"``, at first: compiled loops on a CPU, and torch's operations elsewhere.
+            ``"torch"``: only torch's operations. ``"triton"``: Triton's kernels on CUDA, where
+            there is one for the case, and otherwise as ``"auto"``. They have not run on a device.
+
+    >>> with set_backend("torch"):
+    ...     pass  # A forward and a backward pass.
+    """
+    from pyg_univgnn.backends import select
+
+    restore = ExitStack()
+    restore.callback(select, select(name))
+    return restore
+
 
 if TYPE_CHECKING:
     from pyg_univgnn import datasets, loader, nn, testing, transforms

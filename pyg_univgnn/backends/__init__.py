@@ -1,26 +1,57 @@
 """How each operator runs, and the one place that chooses.
 
-A back end is a package with ``runs_on(device, itemsize)``, and a module for each kernel that it has
-among those of ``reference``, which is plain torch and runs everything. Such a module says which
-cases it ``accepts``, and has the functions of its namesake there.
+A back end is a package with ``runs_on(device, itemsize)``, and a module for each kernel it has.
+Such a module says which cases it ``accepts``, and has the functions of its namesake, if any, in
+``reference``, which is plain torch and runs every case.
 """
 
+from importlib import import_module
 from typing import Any
 
 from torch import Tensor
 
+from pyg_univgnn.algebra.options import check_choice
 from pyg_univgnn.algebra.pricing import Pricer
-from pyg_univgnn.backends import numba, reference
+from pyg_univgnn.backends import numba, reference, triton
 
 FASTER: list[Any] = [numba]
-"""Tried in turn before ``reference``."""
+"""Tried in turn before ``reference``, by default."""
+
+_selected = "auto"
+"""For the whole process, since autograd runs a device's backward pass in a thread of its own."""
+
+
+def selected() -> str:
+    """Prices depend on it, so a cache of them has it in its key."""
+    return _selected
+
+
+def select(name: str) -> str:
+    """Change the back ends that are tried, and return the earlier choice."""
+    global _selected
+    if check_choice("backend", name, ("auto", "torch", "triton")) == "triton":
+        try:
+            import_module("triton.language")
+        except ImportError as error:
+            raise ImportError(
+                "the backend 'triton' needs Triton; pip install 'pyg_univgnn[triton]'"
+            ) from error
+    earlier, _selected = _selected, name
+    return earlier
+
+
+def faster(kernel: str, site: Tensor | Pricer, *case: object) -> Any:
+    """The module that runs this case in place of torch's own operations, or None."""
+    if _selected == "torch":
+        return None
+    device = site.device.type if isinstance(site, Tensor) else site.device
+    for backend in FASTER if _selected == "auto" else (triton, *FASTER):
+        module = getattr(backend, kernel, None)
+        if module and module.accepts(*case) and backend.runs_on(device, site.itemsize):
+            return module
+    return None
 
 
 def choose(kernel: str, site: Tensor | Pricer, *case: object) -> Any:
     """The module that runs this case, on a tensor's device and in its precision."""
-    device = site.device.type if isinstance(site, Tensor) else site.device
-    for backend in FASTER:
-        module = getattr(backend, kernel, None)
-        if module and module.accepts(*case) and backend.runs_on(device, site.itemsize):
-            return module
-    return getattr(reference, kernel)
+    return faster(kernel, site, *case) or getattr(reference, kernel)

@@ -3,6 +3,8 @@
 import ast
 from pathlib import Path
 
+import pytest
+
 import pyg_univgnn
 
 ROOT = Path(pyg_univgnn.__file__).parent
@@ -36,9 +38,10 @@ def test_each_folder_imports_only_those_before_it():
 
 def test_layers_reach_the_back_ends_only_through_operators():
     users = {source[0] for source, target in imports() if target[0] == "backends"}
-    assert users == {"backends", "ops"}
+    assert users == {"backends", "ops", "__init__"}  # The last is for set_backend.
 
 
-def test_nothing_outside_the_back_ends_names_a_faster_one():
-    users = {source[0] for source, target in imports() if target[:2] == ("backends", "numba")}
+@pytest.mark.parametrize("name", ["numba", "triton"])
+def test_nothing_outside_the_back_ends_names_a_faster_one(name):
+    users = {source[0] for source, target in imports() if target[:2] == ("backends", name)}
     assert users == {"backends"}

@@ -1,0 +1,9 @@
+"""GPU kernels in float32. Only the ``*_kernel`` modules import Triton, on first use."""
+
+import os
+
+
+def runs_on(device: str, itemsize: int) -> bool:
+    """Narrower numbers are widened before they reach a kernel."""
+    interpreted = device == "cpu" and os.environ.get("TRITON_INTERPRET") == "1"
+    return itemsize <= 4 and (device == "cuda" or interpreted)
