@@ -10,6 +10,7 @@ from torch import Tensor
 from pyg_univgnn.algebra.cost import Census, Cost, Reach
 from pyg_univgnn.algebra.limits import check_cost, is_far_below_limits
 from pyg_univgnn.algebra.pricing import Pricer, Usage
+from pyg_univgnn.backends import selected
 from pyg_univgnn.data.graphs import Edges, Graphs, Numbering
 from pyg_univgnn.data.layout import Layout
 from pyg_univgnn.data.support import Support
@@ -89,7 +90,8 @@ def check_reach(
     request: Request, what: object, graphs: int, edges: int, device: str, reach: Reach
 ) -> None:
     sizes = reach.largest, reach.rows(1), edges, graphs
-    if not is_far_below_limits(_local_bound(request, device, *map(int.bit_length, sizes))):
+    bound = _local_bound(request, device, selected(), *map(int.bit_length, sizes))
+    if not is_far_below_limits(bound):
         reach = reach.in_graphs(graphs)
         check_cost(_cost(request, reach, device, edges, lambda steps: 0), what, reach)
 
@@ -99,13 +101,14 @@ def _check(
 ) -> None:
     """An exact price takes as long as a small layer, so it is for batches near a limit."""
     sizes = layout.census.largest, count, 0 if edges is None else edges.size(1)
-    if not is_far_below_limits(_bound(request, layout.device, *map(int.bit_length, sizes))):
+    bound = _bound(request, layout.device, selected(), *map(int.bit_length, sizes))
+    if not is_far_below_limits(bound):
         census = Census(layout.groups, merged=count - layout.num_rows(0))
         check_cost(request.cost(census, layout.device, edges), what, census.times(request.copies))
 
 
 @lru_cache(maxsize=4096)
-def _bound(request: Request, device: str, *powers: int) -> Cost:
+def _bound(request: Request, device: str, backend: str, *powers: int) -> Cost:
     """An upper bound: sizes are rounded up to powers of two, every graph is as large as the
     largest, and any sequence of edges counts as a walk.
     """
@@ -116,7 +119,7 @@ def _bound(request: Request, device: str, *powers: int) -> Cost:
 
 
 @lru_cache(maxsize=4096)
-def _local_bound(request: Request, device: str, *powers: int) -> Cost:
+def _local_bound(request: Request, device: str, backend: str, *powers: int) -> Cost:
     length, nodes, edges, graphs = (2**power for power in powers)
     reach = Reach([(length, nodes)], 0, 0, graphs=graphs)
     return _cost(request, reach, device, edges, lambda steps: 0)
