@@ -53,19 +53,20 @@ def test_second_derivatives(order):
 @pytest.mark.parametrize("seed", range(4))
 @pytest.mark.parametrize("channels", [1, 16, 35])
 @pytest.mark.parametrize("threads", [1, 5])
-def test_the_compiled_product_equals_its_twin(threads, channels, seed, monkeypatch):
+@pytest.mark.parametrize(("order", "loop"), [(3, "triangles"), (4, "cliques")])
+def test_the_compiled_product_equals_its_twin(order, loop, threads, channels, seed, monkeypatch):
     torch.manual_seed(seed)
     monkeypatch.setattr(shares, "ENTRIES_PER_THREAD", 1)
     monkeypatch.setattr(torch, "get_num_threads", lambda: threads)
-    calls, run = [], product_loop.run
-    monkeypatch.setattr(product_loop, "run", lambda *arguments: calls.append(run(*arguments)))
-    case = random_case(3, [*SIZES, 11], channels, torch.float32)
+    calls, run = [], getattr(product_loop, loop)
+    monkeypatch.setattr(product_loop, loop, lambda *arguments: calls.append(run(*arguments)))
+    case = random_case(order, [*SIZES, 8, 11], channels, torch.float32)
     assert_same_values_and_gradients([clique_product(*case)], [by_definition(*case)], case[2], 1e-5)
-    assert len(calls) == 3 * threads
+    assert len(calls) == (len(case[1]) + 1) * threads
 
 
 def test_large_graphs_go_to_blas(monkeypatch):
-    monkeypatch.setattr(product_loop, "run", None)
+    monkeypatch.setattr(product_loop, "triangles", None)
     case = random_case(3, [3, product.MAX_NODES + 1], 2, torch.float32)
     assert_close(clique_product(*case), by_definition(*case), rtol=1e-4, atol=1e-4)
 

@@ -4,22 +4,13 @@ The cube is given, and pooled, as six *planes* of n x n entries. The loop copies
 into scratch memory, for sixteen channels at a time, and runs along each fibre ``(i, j, :)``.
 """
 
-from math import log
 from typing import Any
 
-import numpy as np
 from numba import njit
-from numpy.polynomial import Chebyshev, Polynomial
 
+from pyg_univgnn.backends.numba.activations import sigmoid
 from pyg_univgnn.backends.numba.caching import cached
-from pyg_univgnn.backends.numba.lanes import (
-    clamp,
-    fill,
-    load,
-    low_bits_as_exponent,
-    store,
-    where_at_most,
-)
+from pyg_univgnn.backends.numba.lanes import fill, inner, load, outer, store, where_at_most
 from pyg_univgnn.backends.numba.planes import (
     BLOCK,
     COLUMN,
@@ -39,40 +30,19 @@ from pyg_univgnn.backends.numba.planes import (
 Place = tuple[int, int, int, int, int]
 """A row of a plane: the graph, its size, the plane, the row's node and the first channel."""
 
-_LN2 = log(2)
-_EXP = tuple(Chebyshev.interpolate(np.exp, 5, [-_LN2 / 2, _LN2 / 2]).convert(kind=Polynomial).coef)
-_ROUNDER = 1.5 * 2**23 + 127
-"""Adding it rounds to an integer, and leaves that, biased as an exponent, in the lowest bits."""
 
-# The caller owns every array, so counting references to them would only cost time.
-_inner = njit(_nrt=False, forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True)
-_outer = njit(_nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True)
-
-
-@_inner
-def _sigmoid(z: Any) -> Any:
-    # Past these bounds the result rounds to 1, and exp overflows to give 0.
-    z = clamp(z, fill(-89), fill(87))
-    rounded = fill(_ROUNDER) - z * fill(1 / _LN2)
-    rest = (fill(_ROUNDER) - rounded) * fill(_LN2) - z
-    series = fill(_EXP[5]) * rest + fill(_EXP[4])
-    series = (series * rest + fill(_EXP[3])) * rest + fill(_EXP[2])
-    series = (series * rest + fill(_EXP[1])) * rest + fill(_EXP[0])
-    return fill(1) / (series * low_bits_as_exponent(rounded) + fill(1))
-
-
-@_inner
+@inner
 def _add(array: Any, start: int, value: Any) -> None:
     store(array, start, load(array, start) + value)
 
 
-@_inner
+@inner
 def _clear(array: Any, length: int) -> None:
     for start in range(0, length, WIDTH):
         store(array, start, fill(0))
 
 
-@_inner
+@inner
 def _node(forms: Forms, place: Place, way: int, node: int) -> int:
     """Where the form that makes up a plane in one way holds a node's entry."""
     graph, _, plane, _, channel = place
@@ -81,7 +51,7 @@ def _node(forms: Forms, place: Place, way: int, node: int) -> int:
     return (row * count + forms.columns[plane, way]) * channels + channel
 
 
-@_inner
+@inner
 def _pair(forms: Forms, place: Place, v: int) -> int:
     graph, n, plane, u, channel = place
     _, count, channels = forms.pairs.shape
@@ -89,13 +59,13 @@ def _pair(forms: Forms, place: Place, v: int) -> int:
     return (row * count + forms.columns[plane, ENTRY]) * channels + channel
 
 
-@_inner
+@inner
 def _scale(forms: Forms, place: Place) -> Any:
     _, n, plane, _, _ = place
     return fill(1) / fill(n if forms.mean and plane in (IJ, IK, JK) else 1)
 
 
-@_outer
+@outer
 def _read(forms: Forms, place: Place, row: Any) -> None:
     """Broadcast the forms to one row of a plane."""
     _, n, plane, u, _ = place
@@ -113,7 +83,7 @@ def _read(forms: Forms, place: Place, row: Any) -> None:
             _add(row, v * WIDTH, scale * load(forms.pairs, _pair(forms, place, v)))
 
 
-@_outer
+@outer
 def _write(forms: Forms, place: Place, row: Any) -> None:
     """Pool one row of a plane: add to ``forms.nodes``, and overwrite in ``forms.pairs``."""
     _, n, plane, u, _ = place
@@ -133,15 +103,15 @@ def _write(forms: Forms, place: Place, row: Any) -> None:
             store(forms.pairs, _pair(forms, place, v), scale * load(row, v * WIDTH))
 
 
-@_inner
+@inner
 def _entry(relu: bool, backward: bool, z: Any, grad: Any) -> Any:
     if relu:
         return where_at_most(z, fill(0), fill(0), grad if backward else z)
-    value = _sigmoid(z)
+    value = sigmoid(z)
     return grad * (fill(1) - value) * value if backward else value
 
 
-@_inner
+@inner
 def _patch(planes: Any, along: int, n: int, i: int, j: int) -> tuple[Any, Any]:
     """Add the fibre's entries of the diagonals k = i and k = j to the row that runs along it."""
     before = load(planes, along + i * WIDTH), load(planes, along + j * WIDTH)
@@ -150,13 +120,13 @@ def _patch(planes: Any, along: int, n: int, i: int, j: int) -> tuple[Any, Any]:
     return before
 
 
-@_inner
+@inner
 def _restore(planes: Any, along: int, i: int, j: int, before: tuple[Any, Any]) -> None:
     store(planes, along + i * WIDTH, before[0])
     store(planes, along + j * WIDTH, before[1])
 
 
-@_inner
+@inner
 def _fibre(relu: bool, backward: bool, rows: Any, jk: Any, n: int, i: int, j: int) -> None:
     """Activate and pool ``(i, j, :)``. Patching the diagonals in leaves one loop with no branch."""
     (z, grad, sums), (jk_z, jk_grad, jk_sums) = rows, jk
@@ -187,13 +157,13 @@ def _fibre(relu: bool, backward: bool, rows: Any, jk: Any, n: int, i: int, j: in
         _restore(grad, along, i, j, grad_before)
 
 
-@_inner
+@inner
 def _add_plane(planes: Any, n: int, target: int, source: int) -> None:
     for k in range(n):
         _add(planes, (target * n + k) * WIDTH, load(planes, (source * n + k) * WIDTH))
 
 
-@_outer
+@outer
 def _block(relu: bool, backward: bool, rows: Any, jk: Any, n: int, first: int, stop: int) -> None:
     """All the fibres of a range of i."""
     planes = jk[0], jk[1], jk[2]

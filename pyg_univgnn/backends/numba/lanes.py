@@ -8,12 +8,17 @@ from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
-from numba import types
+from numba import njit, types
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 from pyg_univgnn.backends.numba.planes import WIDTH
 
-_FLOATS, _INTEGERS = ir.VectorType(ir.FloatType(), WIDTH), ir.VectorType(ir.IntType(32), WIDTH)
+FLOATS, _INTEGERS = ir.VectorType(ir.FloatType(), WIDTH), ir.VectorType(ir.IntType(32), WIDTH)
+
+# The caller owns every array, so counting references to them would only cost time.
+_OPTIONS: Any = {"_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+inner, outer = njit(forceinline=True, **_OPTIONS), njit(**_OPTIONS)
+"""Compile a part of a loop: into its callers, or once for all of them."""
 
 
 class _Lanes(types.Type):
@@ -27,17 +32,29 @@ lanes = _Lanes()
 @register_model(_Lanes)
 class _LanesModel(models.PrimitiveModel):
     def __init__(self, manager: Any, numba_type: Any) -> None:
-        super().__init__(manager, numba_type, _FLOATS)
+        super().__init__(manager, numba_type, FLOATS)
+
+
+def pointer(builder: Any, address: Any) -> Any:
+    return builder.inttoptr(address, ir.FloatType().as_pointer())
+
+
+def spread(builder: Any, scalar: Any) -> Any:
+    first = builder.insert_element(FLOATS(ir.Undefined), scalar, ir.IntType(32)(0))
+    return builder.shuffle_vector(first, first, _INTEGERS([0] * WIDTH))
 
 
 def _address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-    data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
-    return builder.bitcast(builder.gep(data, [arguments[1]]), _FLOATS.as_pointer())
+    if isinstance(signature.args[0], types.Integer):
+        data = pointer(builder, arguments[0])
+    else:
+        data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
+    return builder.bitcast(builder.gep(data, [arguments[1]]), FLOATS.as_pointer())
 
 
 @intrinsic
 def load(_: Any, array: Any, start: Any) -> Any:
-    """``array.flat[start : start + WIDTH]`` of a contiguous array, unchecked."""
+    """``array.flat[start : start + WIDTH]`` of a contiguous array or an address, unchecked."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return builder.load(_address(context, builder, signature, arguments), align=4)
@@ -56,8 +73,7 @@ def store(_: Any, array: Any, start: Any, value: Any) -> Any:
 @intrinsic
 def fill(_: Any, scalar: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        first = builder.insert_element(_FLOATS(ir.Undefined), arguments[0], ir.IntType(32)(0))
-        return builder.shuffle_vector(first, first, _INTEGERS([0] * WIDTH))
+        return spread(builder, arguments[0])
 
     return lanes(types.float32), emit
 
@@ -90,7 +106,7 @@ def low_bits_as_exponent(_: Any, value: Any) -> Any:
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         bits = builder.shl(builder.bitcast(arguments[0], _INTEGERS), _INTEGERS([23] * WIDTH))
-        return builder.bitcast(bits, _FLOATS)
+        return builder.bitcast(bits, FLOATS)
 
     return lanes(lanes), emit
 

@@ -1,9 +1,10 @@
-"""Hand torch's tensors to the compiled matrix product."""
+"""Hand torch's tensors to the compiled products over cliques."""
 
 from collections.abc import Sequence
-from functools import partial
+from functools import cache, partial
 from importlib import import_module
 
+import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
@@ -19,26 +20,42 @@ from pyg_univgnn.data.layout import Layout
 MAX_NODES = 160
 """Beyond this a factor leaves the cache, and BLAS gains more than moving the channels costs it."""
 
+_LOOPS = {((0, 2), (1, 2)): "triangles", ((0, 2), (0, 3), (1, 2), (1, 3), (2, 3)): "cliques"}
+"""By the axes of their factors."""
+
 
 def accepts(step: Contraction, census: Census) -> bool:
-    """The product of two matrices, either of them transposed or not."""
-    sides = sorted(sorted(each.axes) for each in step.operands)
-    return step.rank == 2 and sides == [[0, 2], [1, 2]] and census.largest <= MAX_NODES
+    """All the other sides of a clique of 3 or 4 nodes, each transposed or not."""
+    return step.rank == 2 and _sides(step) in _LOOPS and census.largest <= MAX_NODES
 
 
 def run(step: Contraction, layout: Layout, operands: Sequence[Tensor]) -> Tensor:
-    rows, channels = operands[0].shape
+    (rows, channels), sides = operands[0].shape, _sides(step)
     missing, factors = -channels % WIDTH, {}
     for (_, axes), values in zip(step.operands, operands, strict=True):
-        values = pad(values.detach(), (0, missing)) if missing else values.detach()
-        factors[min(axes)] = values.contiguous().numpy(), axes[0] == 2
-    out = empty(rows, channels + missing)
-    loop = import_module("pyg_univgnn.backends.numba.product_loop").run
-    loop = partial(loop, *factors[0], *factors[1], out.numpy(), first_rows(layout))
-    run_together([partial(loop, spans) for spans in divide(layout, out.size(1))])
+        values = pad(values.detach(), (0, missing)) if missing else values
+        factors[min(axes), max(axes)] = values.contiguous(), axes[0] > axes[1]
+    given = tuple((factors[side][0].data_ptr(), factors[side][1]) for side in sides)
+    out = empty(rows, width := channels + missing)
+    loop = getattr(import_module("pyg_univgnn.backends.numba.product_loop"), _LOOPS[sides])
+    loop = partial(loop, given, out.data_ptr(), width, first_rows(layout))
+    shares = divide(layout, width * layout.census.largest ** (step.indices - 3))
+    rooms = [empty(_room(step, layout.census)) for _ in shares]
+    run_together([partial(loop, s, room.data_ptr()) for s, room in zip(shares, rooms, strict=True)])
     return out[:, :channels]
 
 
 def price(pricer: Pricer, step: Contraction, channels: int) -> int:
-    """The bytes of the padded copies."""
-    return pricer.size(2, 3 * (channels + -channels % WIDTH)) if channels % WIDTH else 0
+    """The bytes of the padded copies, and of the threads' scratch memory."""
+    copies = (len(step.operands) + 1) * (channels + -channels % WIDTH) * bool(channels % WIDTH)
+    rooms = torch.get_num_threads() * _room(step, pricer.census)
+    return pricer.size(2, copies) + pricer.bytes(rooms)
+
+
+@cache
+def _sides(step: Contraction) -> tuple[tuple[int, ...], ...]:
+    return tuple(sorted(tuple(sorted(each.axes)) for each in step.operands))
+
+
+def _room(step: Contraction, census: Census) -> int:
+    return 3 * WIDTH * census.largest**2 if step.indices > 3 else 0

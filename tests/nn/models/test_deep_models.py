@@ -38,7 +38,7 @@ def test_equals_its_twin(family, level):
 @pytest.mark.parametrize("order", [3, 4])
 def test_the_compiled_loops_equal_the_twin(order, monkeypatch):
     ran = Counter()
-    for module, name in (product_loop, "run"), (scores_loop, "forward"), (scores_loop, "backward"):
+    for module, name in (product_loop, "triangles"), (scores_loop, "forward"), (scores_loop, "backward"):
         loop = getattr(module, name)
         monkeypatch.setattr(module, name, lambda *a, n=name, f=loop: ran.update([n]) or f(*a))
     model = KroneckerGNN(3, 64, 2, 2, order=order, edge_dim=2, act="tanh")

@@ -1,0 +1,26 @@
+"""Activations of lanes, inside a compiled loop."""
+
+from math import log
+from typing import Any
+
+import numpy as np
+from numpy.polynomial import Chebyshev, Polynomial
+
+from pyg_univgnn.backends.numba.lanes import clamp, fill, inner, low_bits_as_exponent
+
+_LN2 = log(2)
+_EXP = tuple(Chebyshev.interpolate(np.exp, 5, [-_LN2 / 2, _LN2 / 2]).convert(kind=Polynomial).coef)
+_ROUNDER = 1.5 * 2**23 + 127
+"""Adding it rounds to an integer, and leaves that, biased as an exponent, in the lowest bits."""
+
+
+@inner
+def sigmoid(z: Any) -> Any:
+    # Past these bounds the result rounds to 1, and exp overflows to give 0.
+    z = clamp(z, fill(-89), fill(87))
+    rounded = fill(_ROUNDER) - z * fill(1 / _LN2)
+    rest = (fill(_ROUNDER) - rounded) * fill(_LN2) - z
+    series = fill(_EXP[5]) * rest + fill(_EXP[4])
+    series = (series * rest + fill(_EXP[3])) * rest + fill(_EXP[2])
+    series = (series * rest + fill(_EXP[1])) * rest + fill(_EXP[0])
+    return fill(1) / (series * low_bits_as_exponent(rounded) + fill(1))
