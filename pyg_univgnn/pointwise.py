@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from pyg_univgnn.data.precision import widen
 from pyg_univgnn.data.tracing import is_exporting, is_traced
 
 Activation = Callable[[Tensor], Tensor]
@@ -42,14 +43,25 @@ _pinned: dict[str, Activation] = {}
 """Those that traced code names, which can hold only the string, or that take no weak reference."""
 
 
+def has_hooks(function: object) -> bool:
+    """Whether it is a module whose call does more than its class's ``forward``."""
+    return isinstance(function, torch.nn.Module) and bool(
+        function._forward_hooks
+        or function._forward_pre_hooks
+        or function._backward_hooks
+        or function._backward_pre_hooks
+        or "forward" in vars(function)
+    )
+
+
+def has_global_hooks() -> bool:
+    kinds = "forward", "forward_pre", "backward", "backward_pre"
+    return any(getattr(torch.nn.modules.module, f"_global_{kind}_hooks") for kind in kinds)
+
+
 def stock_name(act: Activation) -> str:
     """Empty for any other function. A subclass or a hook may compute something else."""
-    if isinstance(act, torch.nn.Module) and (
-        act._forward_hooks
-        or act._forward_pre_hooks
-        or act._backward_hooks
-        or act._backward_pre_hooks
-    ):
+    if has_hooks(act):
         return ""
     if isinstance(act, OnCopy):
         return stock_name(act.act)
@@ -57,6 +69,15 @@ def stock_name(act: Activation) -> str:
         if any(act is each or type(act) is each for each in spellings):
             return name
     return ""
+
+
+def row_norm(rows: Tensor, eps: float) -> Tensor:
+    """A layer norm with no weights, in the dtype of its input."""
+    if not is_traced():
+        return functional.layer_norm(rows, rows.shape[1:], eps=eps).to(rows.dtype)
+    # For layer_norm, the compiler would trace the model again with a constant eps.
+    centred = widen(rows) - widen(rows).mean(1, keepdim=True)
+    return (centred * (centred.square().mean(1, keepdim=True) + eps).rsqrt()).to(rows.dtype)
 
 
 def key_of(act: Activation) -> str:

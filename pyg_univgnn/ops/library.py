@@ -79,10 +79,10 @@ def define(
     registered = register(schema, checked_kernel, shape)
     torch.library.register_autograd(qualified, backward, setup_context=setup_context)
     # torch.func cannot use that gradient, so its dispatch key gets an autograd.Function.
-    transformed = _function(name, backward, lambda *args: registered(*args), setup_context, vmap)
+    transformed = eager_function(name, backward, lambda *args: registered(*args), setup_context, vmap)
     torch.library.impl(qualified, "FuncTorchDynamicLayerFrontMode", transformed)
     # Torch's dispatcher would add a third to the time of a layer on small graphs.
-    direct = _function(name, backward, forward)
+    direct = eager_function(name, backward, forward)
 
     def call(*args: Any) -> Any:
         if is_traced():
@@ -92,7 +92,7 @@ def define(
         tracked = False
         for each in args:
             if isinstance(each, Tensor):
-                if not _is_plain(each):
+                if not is_plain(each):
                     return registered(*args)
                 tracked |= each.requires_grad
         if tracked and torch.is_grad_enabled():
@@ -103,7 +103,7 @@ def define(
     return call
 
 
-def _is_plain(tensor: Tensor) -> bool:
+def is_plain(tensor: Tensor) -> bool:
     """False for a subclass, and for the gradients of ``vectorize=True``, which have no memory."""
     try:
         return type(tensor) in (Tensor, torch.nn.Parameter) and tensor.data_ptr() >= 0
@@ -127,7 +127,8 @@ def _refuse_forward_mode(*_: Any) -> None:
     raise NotImplementedError(_NO_FORWARD_MODE)
 
 
-def _function(name: str, *methods: Callable[..., Any]) -> Callable[..., Any]:
+def eager_function(name: str, *methods: Callable[..., Any]) -> Callable[..., Any]:
+    """An ``autograd.Function`` that refuses forward mode. ``backward`` is its first method."""
     named = zip(("backward", "forward", "setup_context", "vmap"), methods, strict=False)
     body = {key: staticmethod(each) for key, each in (*named, ("jvp", _refuse_forward_mode))}
     function: Any = type(name.title().replace("_", ""), (torch.autograd.Function,), body)

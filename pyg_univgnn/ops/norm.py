@@ -14,9 +14,10 @@ from pyg_univgnn.ops.library import define
 from pyg_univgnn.ops.twins import pull_back
 
 
-def standardise(packing: Packing, order: int, values: Tensor, eps: Tensor) -> Tensor:
-    """``(values - mean) / sqrt(variance + eps)``, with ``eps [B, 1]`` in the layout's order."""
-    return _scores(values, eps, packing.key, order)[0]
+def standardise(packing: Packing, order: int, values: Tensor, eps: float, summed: int) -> Tensor:
+    """``(values - mean) / sqrt(variance + eps * n**summed)``."""
+    terms = packing.graph_size(0).clamp(min=1).to(values.dtype).pow(summed).unsqueeze(1)
+    return _scores(values, eps * terms, packing.key, order)[0]
 
 
 def _run(values: Tensor, eps: Tensor, sizes: Tensor, order: int) -> tuple[Tensor, Tensor]:

@@ -13,7 +13,7 @@ EPS = 0.1
 
 
 def ours(packing, values):
-    return standardise(packing, 2, values, EPS * packing.key.clamp(min=1).unsqueeze(1).to(values))
+    return standardise(packing, 2, values, EPS, summed=1)
 
 
 def by_definition(packing, values):

@@ -15,6 +15,7 @@ LAYERS = [
     "backends",
     "ops",
     "tensor",
+    "fusion",
     "functional",
     "products",
     "encodings",

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.polynomial import Chebyshev, Polynomial
 
-from pyg_univgnn.backends.numba.lanes import clamp, fill, inner, low_bits_as_exponent
+from pyg_univgnn.backends.numba.lanes import clamp, fill, inner, low_bits_as_exponent, where_at_most
 
 _LN2 = log(2)
 _EXP = tuple(Chebyshev.interpolate(np.exp, 5, [-_LN2 / 2, _LN2 / 2]).convert(kind=Polynomial).coef)
@@ -24,3 +24,12 @@ def sigmoid(z: Any) -> Any:
     series = (series * rest + fill(_EXP[3])) * rest + fill(_EXP[2])
     series = (series * rest + fill(_EXP[1])) * rest + fill(_EXP[0])
     return fill(1) / (series * low_bits_as_exponent(rounded) + fill(1))
+
+
+@inner
+def tanh(z: Any) -> Any:
+    """Its series near zero, where the sigmoid would lose the relative precision."""
+    square = z * z
+    series = (fill(62 / 2835) * square - fill(17 / 315)) * square + fill(2 / 15)
+    series = (series * square - fill(1 / 3)) * square * z + z
+    return where_at_most(square, fill(0.09), series, fill(2) * sigmoid(z + z) - fill(1))

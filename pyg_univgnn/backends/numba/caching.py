@@ -10,7 +10,7 @@ from typing import Any
 
 from numba.core.errors import NumbaError
 
-_SHARED = "activations", "lanes", "matrices", "planes"
+_SHARED = "activations", "lanes", "matrices", "moments", "planes", "schedule"
 
 
 def cached(loop: Any) -> Any:

@@ -9,6 +9,7 @@ from typing import Any
 
 from llvmlite import ir
 from numba import njit, types
+from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 from pyg_univgnn.backends.numba.planes import WIDTH
@@ -107,6 +108,29 @@ def low_bits_as_exponent(_: Any, value: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         bits = builder.shl(builder.bitcast(arguments[0], _INTEGERS), _INTEGERS([23] * WIDTH))
         return builder.bitcast(bits, FLOATS)
+
+    return lanes(lanes), emit
+
+
+@intrinsic
+def root(_: Any, value: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        kind, name = ir.FunctionType(FLOATS, [FLOATS]), f"llvm.sqrt.v{WIDTH}f32"
+        return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), arguments)
+
+    return lanes(lanes), emit
+
+
+@intrinsic
+def sum_of_lanes(_: Any, value: Any) -> Any:
+    """In every lane."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        (total,) = arguments
+        for bit in range(WIDTH.bit_length() - 1):
+            partners = _INTEGERS([lane ^ (1 << bit) for lane in range(WIDTH)])
+            total = builder.fadd(total, builder.shuffle_vector(total, total, partners))
+        return total
 
     return lanes(lanes), emit
 

@@ -45,9 +45,6 @@ def _tiled(height: int, width: int, of_scalars: bool) -> Any:
         rows, columns = span(top, height, m), span(left, width, n)
         places = list(product(rows, columns))
         sums = [cgutils.alloca_once(builder, FLOATS, zfill=True) for _ in places]
-        with builder.if_then(cgutils.is_not_null(builder, plus[0])):
-            for total, place in zip(sums, places, strict=True):
-                builder.store(builder.load(entry(plus, *place), align=4), total)
         with cgutils.for_range(builder, count) as loop:
             rights = [builder.load(entry(b, j, loop.index), align=4) for j in columns]
             for place, i in enumerate(rows):
@@ -57,6 +54,11 @@ def _tiled(height: int, width: int, of_scalars: bool) -> Any:
                 for total, right in zip(sums[place * width :], rights, strict=False):
                     term = builder.fmul(factor, right, flags=["contract"])
                     builder.store(builder.fadd(builder.load(total), term, flags=["contract"]), total)
+        # Added last, since short sums round less.
+        with builder.if_then(cgutils.is_not_null(builder, plus[0])):
+            for total, place in zip(sums, places, strict=True):
+                term = builder.load(entry(plus, *place), align=4)
+                builder.store(builder.fadd(builder.load(total), term), total)
         for total, place in zip(sums, places, strict=True):
             builder.store(builder.load(total), entry(out, *place), align=4)
 

@@ -3,17 +3,14 @@
 from functools import partial
 from importlib import import_module
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
 from pyg_univgnn.backends.memory import empty
 from pyg_univgnn.backends.numba.planes import WIDTH
-from pyg_univgnn.backends.numba.shares import first_rows
+from pyg_univgnn.backends.numba.shares import whole_graphs
 from pyg_univgnn.backends.numba.threads import run_together
 from pyg_univgnn.data.layout import Layout
-from pyg_univgnn.data.tables import table
 
 ENTRIES_PER_THREAD = 2**17
 
@@ -39,13 +36,4 @@ def _run(name: str, layout: Layout, *tensors: Tensor) -> None:
     loop = getattr(import_module("pyg_univgnn.backends.numba.scores_loop"), name)
     arrays = [tensor.detach().contiguous().numpy() for tensor in tensors]
     threads = min(torch.get_num_threads(), 1 + tensors[0].numel() // ENTRIES_PER_THREAD)
-    run_together([partial(loop, *arrays, graphs) for graphs in _divide(layout, threads)])
-
-
-@table
-def _divide(layout: Layout, threads: int) -> list[NDArray[np.int64]]:
-    """Runs of whole graphs, none empty, with about as many entries each."""
-    sizes = layout.sizes.numpy()
-    graphs = np.stack([np.arange(len(sizes)), sizes, first_rows(layout)[:, 1]], axis=1)[sizes > 0]
-    cuts = graphs[:, 2].searchsorted(np.arange(1, threads) * layout.num_rows(2) / threads)
-    return [share for share in np.split(graphs.astype(np.int64), cuts) if len(share)]
+    run_together([partial(loop, *arrays, graphs) for graphs in whole_graphs(layout, threads)])

@@ -1,4 +1,4 @@
-"""How a compiled loop's n³ work is shared among threads."""
+"""How a compiled loop's work is shared among threads."""
 
 from itertools import pairwise
 
@@ -32,6 +32,15 @@ def divide(layout: Layout, width: int) -> list[NDArray[np.int64]]:
 def first_rows(layout: Layout) -> NDArray[np.int64]:
     rows = layout.sizes.numpy()[:, None] ** [1, 2]
     return rows.cumsum(0) - rows
+
+
+@table
+def whole_graphs(layout: Layout, threads: int) -> list[NDArray[np.int64]]:
+    """Runs with about as many pairs each, as rows of ``(graph, n, first row, last row + 1)``."""
+    sizes, firsts = layout.sizes.numpy(), first_rows(layout)[:, 1]
+    graphs = np.stack([np.arange(len(sizes)), sizes, firsts, firsts + sizes**2], axis=1)[sizes > 0]
+    cuts = graphs[:, 2].searchsorted(np.arange(1, threads) * layout.num_rows(2) / threads)
+    return [share for share in np.split(graphs.astype(np.int64), cuts) if len(share)]
 
 
 @table

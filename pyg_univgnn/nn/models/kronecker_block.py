@@ -1,9 +1,11 @@
 """The residual block of ``KroneckerGNN``."""
 
 import operator
+from collections.abc import Sequence
 from functools import partial, reduce
 from typing import Any
 
+import torch
 from torch import Tensor
 from torch.nn import Linear, Module, ModuleDict, ModuleList
 from torch.nn.functional import dropout, layer_norm
@@ -13,13 +15,14 @@ from pyg_univgnn.algebra.options import check_choice, check_count, check_dropout
 from pyg_univgnn.data.graphs import Graphs
 from pyg_univgnn.data.precision import widen
 from pyg_univgnn.data.support import Support
-from pyg_univgnn.data.tracing import is_traced, traceable
+from pyg_univgnn.data.tracing import traceable
 from pyg_univgnn.functional import graph_norm, update_diagonal
+from pyg_univgnn.fusion import fused
 from pyg_univgnn.nn.activation import find_activation
 from pyg_univgnn.nn.tensor_layer import TensorLayer
 from pyg_univgnn.nn.weights import GainLinear, reset_descendants
 from pyg_univgnn.ops.admission import Price
-from pyg_univgnn.pointwise import Activation, stock_name
+from pyg_univgnn.pointwise import Activation, row_norm, stock_name
 from pyg_univgnn.products import edge_product
 from pyg_univgnn.tensor import GraphTensor, einsum
 
@@ -132,38 +135,66 @@ class KroneckerBlock(TensorLayer):
         return self._update(GraphTensor(2, x, _graphs, _support), eps, _weight).values
 
     def _update(self, x: GraphTensor, eps: float, weight: Tensor | None) -> GraphTensor:
-        x = x + self._hidden(x, eps, weight).apply(lambda rows: self._drop(self.lin_out(rows)))
-        return update_diagonal(x, self._update_nodes, inplace=True)
+        return update_diagonal(self._update_pairs(x, eps, weight), self._update_nodes, inplace=True)
 
-    def _hidden(self, x: GraphTensor, eps: float, weight: Tensor | None) -> GraphTensor:
-        """The products come first, so that inference holds at most five states at once."""
-        z = self._admit(x)
-        z = graph_norm(z, eps) if self.norm == "graph" else z.apply(partial(_pair_norm, eps=eps))
-        terms = [
-            self._product(z, k, eps, weight).apply(self.lin_products[str(k)])
-            for k, _ in self._cliques
-        ]
-        if self.gated:
-            return reduce(operator.add, terms) * z.apply(self.lin_pair).apply(self.act)
-        return reduce(operator.add, terms, z.apply(self.lin_pair)).apply(self.act)
+    def _update_pairs(self, x: GraphTensor, eps: float, weight: Tensor | None) -> GraphTensor:
+        x, own, *rest = fused(partial(self._before_products, eps), self._admit(x))
+        # Rebinding lets inference free the factors.
+        rest = [self._product(k, weight, rest) for k, _ in self._cliques]
+        drops = self.training and self.dropout > 0
+        after = partial(self._after_products, eps, x.values.dtype)
+        if drops:
+            return x + fused(partial(after, None), own, *rest)[0].apply(self._drop)
+        return fused(after, x, own, *rest)[0]
 
-    def _product(self, z: GraphTensor, k: int, eps: float, weight: Tensor | None) -> GraphTensor:
-        maps = self.factors[str(k)].children()
-        multiply: Any = edge_product if self.product == "edges" else partial(einsum, CLIQUES[k])
-        product = multiply(*[z.apply(partial(self._factor, lin, weight)) for lin in maps])
-        if self.norm == "graph":
-            product = graph_norm(product, eps, summed=k - 2)
-        elif self.norm == "layer":
-            product = product.apply(partial(_pair_norm, eps=eps))
-        elif k > 3:
+    def _before_products(self, eps: float, x: GraphTensor) -> list[GraphTensor]:
+        """``x`` is handed on, so that its two gradients are added within the same pass."""
+        z = graph_norm(x, eps) if self.norm == "graph" else x.apply(partial(row_norm, eps=eps))
+        maps = [each for k, _ in self._cliques for each in self.factors[str(k)].children()]
+        factors = [self._factor(z, linear) for linear in maps]
+        return [x, z.apply(self.lin_pair), *factors]
+
+    def _factor(self, z: GraphTensor, linear: Module) -> GraphTensor:
+        """A product can pass the range of half precision, until it has been through its norm."""
+        return (z.apply(linear) if self.gated else z.apply(linear).apply(self.act)).apply(widen)
+
+    def _product(self, k: int, weight: Tensor | None, factors: list[GraphTensor]) -> GraphTensor:
+        """It takes its own from the front of ``factors``."""
+        own = [factors.pop(0) for _ in CLIQUES[k].split(",")]
+        for place in range(0 if weight is None else len(own)):
+            own[place] = own[place].with_values(own[place].values * weight)
+        product = edge_product(*own) if self.product == "edges" else einsum(CLIQUES[k], *own)
+        if self.norm == "pair" and k > 3:
             ones = product.with_values(product.values.new_ones(product.values.size(0), 1))
             product = product / einsum("ik->ij", ones)
-        return product.to(z.values.dtype)
+        return product
 
-    def _factor(self, linear: Module, weight: Tensor | None, rows: Tensor) -> Tensor:
-        """A product can pass the range of half precision, until it has been through its norm."""
-        factor = widen(linear(rows) if self.gated else self.act(linear(rows)))
-        return factor if weight is None else factor * weight
+    def _after_products(
+        self,
+        eps: float,
+        dtype: torch.dtype,
+        x: GraphTensor | None,
+        own: GraphTensor,
+        *products: GraphTensor,
+    ) -> list[GraphTensor]:
+        update = self._hidden(eps, dtype, own, products).apply(self.lin_out)
+        return [update if x is None else x + update]
+
+    def _hidden(
+        self, eps: float, dtype: torch.dtype, own: GraphTensor, products: Sequence[GraphTensor]
+    ) -> GraphTensor:
+        terms = (
+            self._normed(product, k, eps).to(dtype).apply(self.lin_products[str(k)])
+            for (k, _), product in zip(self._cliques, products, strict=True)
+        )
+        if self.gated:
+            return reduce(operator.add, terms) * own.apply(self.act)
+        return reduce(operator.add, terms, own).apply(self.act)
+
+    def _normed(self, product: GraphTensor, k: int, eps: float) -> GraphTensor:
+        if self.norm == "graph":
+            return graph_norm(product, eps, summed=k - 2)
+        return product.apply(partial(row_norm, eps=eps)) if self.norm == "layer" else product
 
     def _update_nodes(self, nodes: Tensor) -> Tensor:
         hidden = self.act(self.node_in(layer_norm(nodes, nodes.shape[1:])))
@@ -188,11 +219,3 @@ class KroneckerBlock(TensorLayer):
         price = "kronecker_block", self.in_channels, self._cliques, stock_name(self.act)
         options = (True,) if self.training and self.dropout else (False,)
         return (*price, *options, self.product, self.gated, self.norm == "layer")
-
-
-def _pair_norm(rows: Tensor, eps: float) -> Tensor:
-    if not is_traced():
-        return layer_norm(rows, rows.shape[1:], eps=eps).to(rows.dtype)
-    # For layer_norm, the compiler would trace the model again with a constant eps.
-    centred = widen(rows) - widen(rows).mean(1, keepdim=True)
-    return (centred * (centred.square().mean(1, keepdim=True) + eps).rsqrt()).to(rows.dtype)

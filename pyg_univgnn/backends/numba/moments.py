@@ -1,0 +1,58 @@
+"""Standard scores of a group of vectors, and their gradient, inside a compiled loop."""
+
+from typing import Any
+
+from pyg_univgnn.backends.numba.lanes import fill, inner, load, root, store, sum_of_lanes
+from pyg_univgnn.backends.numba.planes import WIDTH
+
+Group = tuple[int, int, int, int, bool]
+"""Its first float, its runs, their vectors, the floats between those, and whether lanes are pooled.
+
+Each run is summed first, since short sums round less.
+"""
+
+
+@inner
+def _mean(total: Any, group: Group) -> Any:
+    _, runs, length, _, pools = group
+    share = fill(1) / fill(runs * length * (WIDTH if pools else 1))
+    return (sum_of_lanes(total) if pools else total) * share
+
+
+@inner
+def _means(a: Any, b: Any, group: Group, shift: Any) -> tuple[Any, Any]:
+    """Of a and of a b, after ``shift`` is taken from each."""
+    first, runs, length, step, _ = group
+    total = products = fill(0)
+    for run in range(runs):
+        part = part_of_products = fill(0)
+        for place in range(run * length, (run + 1) * length):
+            left = load(a, first + place * step) - shift
+            right = load(b, first + place * step) - shift
+            part, part_of_products = part + left, part_of_products + left * right
+        total, products = total + part, products + part_of_products
+    return _mean(total, group), _mean(products, group)
+
+
+@inner
+def moments(values: Any, group: Group, eps: float) -> tuple[Any, Any]:
+    """The mean, and one over the root of the variance plus ``eps``."""
+    mean = _means(values, values, group, fill(0))[0]
+    return mean, fill(1) / root(_means(values, values, group, mean)[1] + fill(eps))
+
+
+@inner
+def write_scores(out: Any, values: Any, group: Group, mean: Any, scale: Any) -> None:
+    first, runs, length, step, _ = group
+    for place in range(runs * length):
+        entry = first + place * step
+        store(out, entry, (load(values, entry) - mean) * scale)
+
+
+@inner
+def pull_scores_back(out: Any, grad: Any, scores: Any, group: Group, scale: Any) -> None:
+    first, runs, length, step, _ = group
+    shift, stretch = _means(grad, scores, group, fill(0))
+    for place in range(runs * length):
+        entry = first + place * step
+        store(out, entry, (load(grad, entry) - shift - load(scores, entry) * stretch) * scale)

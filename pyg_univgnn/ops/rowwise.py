@@ -1,0 +1,75 @@
+"""Run a row-wise program in one pass, and its gradient in another.
+
+It is no registered operator: traced code and other devices run the steps one by one.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from pyg_univgnn.algebra.rowwise import KEPT, Program, derive
+from pyg_univgnn.backends import faster
+from pyg_univgnn.data.packing import Packing
+from pyg_univgnn.ops.library import eager_function, is_plain
+from pyg_univgnn.ops.norm import standardise
+from pyg_univgnn.ops.twins import pull_back
+from pyg_univgnn.pointwise import row_norm
+
+
+def has_kernel(rows: Tensor) -> bool:
+    """Whether some programs on these rows have one."""
+    return rows.dtype == torch.float32 and bool(faster("rowwise", rows, Program((), ()), None))
+
+
+def run_rowwise(
+    program: Program, packing: Packing | None, arguments: Sequence[Tensor]
+) -> tuple[Tensor, ...] | None:
+    """None if no kernel takes it. ``packing`` has the graphs of the pairs that a norm reads."""
+    kernel = faster("rowwise", arguments[0], program, packing and packing.census)
+    return kernel and _rowwise((kernel, program, packing), *arguments)
+
+
+def _forward(ctx: Any, call: Any, *arguments: Tensor) -> tuple[Tensor, ...]:
+    kernel, program, packing = ctx.call = call
+    results = kernel.run(program, packing and packing.layout, arguments)
+    is_kept = (program.steps[each].operation in KEPT for each in program.results)
+    kept = (out if keeps else None for out, keeps in zip(results, is_kept, strict=True))
+    ctx.save_for_backward(*arguments, *kept)
+    return tuple(results)
+
+
+def _backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
+    (kernel, program, packing), needs, saved = ctx.call, ctx.needs_input_grad[1:], ctx.saved_tensors
+    if torch.is_grad_enabled() or not all(map(is_plain, grads)):
+        return None, *pull_back(partial(_one_by_one, program, packing), saved[: len(needs)], grads)
+    found = iter(kernel.run(derive(program, needs), packing and packing.layout, [*saved, *grads]))
+    return None, *(next(found) if need else None for need in needs)
+
+
+_IN_TORCH: dict[str, Callable[..., Tensor]] = {
+    "transpose": lambda weight: weight,
+    "matmul": functional.linear,
+    "silu": functional.silu,
+}
+
+
+def _one_by_one(program: Program, packing: Any, *arguments: Tensor) -> list[Tensor]:
+    values: list[Tensor] = []
+    for step in program.steps:
+        name, given = step.operation, [values[each] for each in step.reads]
+        if step.is_argument:
+            values.append(arguments[step.number])
+        elif name == "row_norm":
+            values.append(row_norm(given[0], step.eps))
+        elif name == "graph_norm":
+            values.append(standardise(packing, 2, given[0], step.eps, step.number))
+        else:
+            values.append((_IN_TORCH.get(name) or getattr(torch, name))(*given))
+    return [values[each] for each in program.results]
+
+
+_rowwise = eager_function("rowwise", _backward, _forward)
