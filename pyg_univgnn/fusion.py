@@ -36,7 +36,9 @@ def fused(
             if torch.is_autocast_enabled(like.values.device.type) or has_global_hooks():
                 raise _NotFusable
             record = _Record(like)
-            outs: Any = function(*(StandIn(record, record.given("rows", t.values)) for t in tensors))
+            outs: Any = function(
+                *(StandIn(record, record.given("rows", t.values)) for t in tensors)
+            )
             program = Program(tuple(record.steps), tuple(each.place for each in outs))
             if results := run_rowwise(program, record.graphs, record.arguments):
                 return [like._with(each) for each in results]

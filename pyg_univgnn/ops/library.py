@@ -79,7 +79,9 @@ def define(
     registered = register(schema, checked_kernel, shape)
     torch.library.register_autograd(qualified, backward, setup_context=setup_context)
     # torch.func cannot use that gradient, so its dispatch key gets an autograd.Function.
-    transformed = eager_function(name, backward, lambda *args: registered(*args), setup_context, vmap)
+    transformed = eager_function(
+        name, backward, lambda *args: registered(*args), setup_context, vmap
+    )
     torch.library.impl(qualified, "FuncTorchDynamicLayerFrontMode", transformed)
     # Torch's dispatcher would add a third to the time of a layer on small graphs.
     direct = eager_function(name, backward, forward)

@@ -53,7 +53,9 @@ def _tiled(height: int, width: int, of_scalars: bool) -> Any:
                 factor = spread(builder, factor) if of_scalars else factor
                 for total, right in zip(sums[place * width :], rights, strict=False):
                     term = builder.fmul(factor, right, flags=["contract"])
-                    builder.store(builder.fadd(builder.load(total), term, flags=["contract"]), total)
+                    builder.store(
+                        builder.fadd(builder.load(total), term, flags=["contract"]), total
+                    )
         # Added last, since short sums round less.
         with builder.if_then(cgutils.is_not_null(builder, plus[0])):
             for total, place in zip(sums, places, strict=True):

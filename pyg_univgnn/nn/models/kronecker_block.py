@@ -130,6 +130,9 @@ class KroneckerBlock(TensorLayer):
     ) -> Any:
         """``x`` is a ``GraphTensor``, and so is the result."""
         if _graphs is None:
+            self._check(x)
+            if self.norm == "graph" and torch.is_grad_enabled():
+                x = x.apply(torch.clone)  # The backward pass reads it, and its owner may change it.
             return self._update(x, eps, _weight)
         # KroneckerGNN passes plain rows, which backward hooks and reentrant checkpoints can follow.
         return self._update(GraphTensor(2, x, _graphs, _support), eps, _weight).values

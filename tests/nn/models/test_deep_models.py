@@ -38,15 +38,17 @@ def test_equals_its_twin(family, level):
 @pytest.mark.parametrize("order", [3, 4])
 def test_the_compiled_loops_equal_the_twin(order, monkeypatch):
     ran = Counter()
-    for module, name in (product_loop, "triangles"), (scores_loop, "forward"), (scores_loop, "backward"):
+    loops = {"triangles": product_loop, "cliques": product_loop}
+    for name, module in (loops | {"forward": scores_loop, "backward": scores_loop}).items():
         loop = getattr(module, name)
         monkeypatch.setattr(module, name, lambda *a, n=name, f=loop: ran.update([n]) or f(*a))
-    model = KroneckerGNN(3, 64, 2, 2, order=order, edge_dim=2, act="tanh")
+    model = KroneckerGNN(3, 64, 2, 2, order=order, edge_dim=2, act=lambda x: x.tanh())  # Unfused.
     graphs = [random_graph(n) for n in (7, 0, 1, 4)]
     out = run(model, Batch.from_data_list(graphs))
     actual = [out, *torch.autograd.grad(out.square().sum(), list(model.parameters()))]
-    # In each of two blocks: a product and its two gradients, and a norm for each order from 2.
-    assert ran == {"run": 6, "forward": 2 * (order - 1), "backward": 2 * (order - 1)}
+    # In each of two blocks: each product and its gradients, and a norm for each order from 2.
+    norms = 2 * (order - 1)
+    assert ran == Counter(triangles=6, cliques=12 * (order - 3), forward=norms, backward=norms)
     out = right_output(model.double(), graphs)
     expected = [out, *torch.autograd.grad(out.square().sum(), list(model.parameters()))]
     assert_close(actual, expected, rtol=1e-3, atol=1e-4, check_dtype=False)

@@ -1,0 +1,205 @@
+"""Fused steps in single precision equal the same steps, one by one, in double precision."""
+
+import random
+from copy import deepcopy
+from functools import partial
+
+import pytest
+import torch
+from helpers import random_batch, random_dense
+from torch.nn import Linear, ModuleList
+from torch.nn.utils import parametrizations, prune
+from torch.testing import assert_close
+
+from pyg_univgnn import GraphTensor
+from pyg_univgnn.backends.numba import rowwise, rowwise_loop
+from pyg_univgnn.functional import graph_norm
+from pyg_univgnn.fusion import fused
+from pyg_univgnn.nn import KroneckerBlock, KroneckerGNN
+from pyg_univgnn.pointwise import row_norm
+
+SIZES = [9, 0, 1, 12, 9, 2]
+ACTIVATIONS = torch.relu, torch.sigmoid, torch.tanh, torch.nn.functional.silu
+
+
+@pytest.fixture
+def passes(monkeypatch):
+    calls, run = [], rowwise_loop.run
+    monkeypatch.setattr(rowwise_loop, "run", lambda *arguments: calls.append(run(*arguments)))
+    return calls
+
+
+def pairs(channels, sizes=SIZES):
+    x = GraphTensor.from_list(random_dense(sizes, 2, channels)).to(torch.float32)
+    return x.with_values(x.values.detach().requires_grad_())
+
+
+def assert_near(actual, expected):
+    for found, right in zip(actual, expected, strict=True):
+        assert_close(found.double(), right, rtol=0, atol=1e-4 * (1 + right.abs().max().item()))
+
+
+def random_steps(seed, linears, x, y):
+    """Values are read several times, and some results are read by later steps."""
+    choose, values = random.Random(seed).choice, [x, y, x * y]
+    for up, down in zip(linears[::2], linears[1::2], strict=True):
+        norm = choose([partial(graph_norm, eps=0.1, summed=choose([0, 1, 2])), None, None])
+        z = norm(values[-1]) if norm else values[-1].apply(partial(row_norm, eps=0.1))
+        z = z.apply(up).apply(choose(ACTIVATIONS)).apply(down)
+        values.append(choose([z + choose(values), z * choose(values), z + z]))
+        values.append(values[-1].apply(choose(ACTIVATIONS)))
+    return [values[-1], choose(values[:-1])]
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+@pytest.mark.parametrize("seed", range(20))
+def test_random_programs(seed, threads, passes, monkeypatch):
+    monkeypatch.setattr(rowwise, "ENTRIES_PER_THREAD", 1)
+    monkeypatch.setattr(torch, "get_num_threads", lambda: threads)
+    choose = random.Random(seed).choice
+    width, linears = choose([16, 32, 48]), ModuleList()
+    for hidden in (choose([16, 32, 80]) for _ in range(1 + seed % 3)):
+        linears.extend([Linear(width, hidden, choose([True, False])), Linear(hidden, width)])
+    given = pairs(width), pairs(width)
+    leaves = [each.values for each in given] + list(linears.parameters())
+    trained = [place for place in range(len(leaves)) if place == seed % 2 or choose([0, 1, 1])]
+    for place, leaf in enumerate(leaves):
+        leaf.requires_grad_(place in trained)
+    wide, wide_linears = [each.to(torch.float64) for each in given], deepcopy(linears).double()
+    wide_leaves = [each.values for each in wide] + list(wide_linears.parameters())
+    directions, found = [torch.randn_like(leaves[0]) for _ in range(2)], []
+    for outs, own in (
+        (fused(partial(random_steps, seed, linears), *given), leaves),
+        (random_steps(seed, wide_linears, *wide), wide_leaves),
+    ):
+        loss = sum((out.values * d).sum() for out, d in zip(outs, directions, strict=True))
+        found.append(
+            [o.values for o in outs] + [*torch.autograd.grad(loss, [own[t] for t in trained])]
+        )
+    assert_near(*found)
+    assert len(passes) >= 2 + 2 * (threads > 1)
+
+
+@pytest.mark.parametrize("act", ACTIVATIONS)
+def test_activations_keep_their_relative_precision(act, passes):
+    sizes = torch.logspace(-30, 1.9, 16 * 64)
+    special = torch.tensor([0, 1e4, -1e4, torch.nan]).repeat(4)
+    x = GraphTensor.from_set(torch.cat([sizes, -sizes, special]).view(-1, 16))
+    (out,) = fused(lambda t: [t.apply(act)], x)
+    assert_close(out.values.double(), act(x.values.double()), rtol=2e-6, atol=1e-37, equal_nan=True)
+    assert passes
+
+
+def values_and_gradients(module, *given, **options):
+    out = module(*given, **options)
+    out = getattr(out, "values", None) if isinstance(out, GraphTensor) else out
+    return [out, *torch.autograd.grad(out.square().sum(), list(module.parameters()))]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"order": 4, "act": "tanh"},
+        {"hops": 2},
+        {"hops": 2, "order": 4, "act": "sigmoid"},
+        {"hops": 3, "norm": "layer", "gated": True, "act": "silu"},
+        {"ckpt_grad": True, "gated": True},
+    ],
+    ids=str,
+)
+def test_models(options, passes):
+    model, data = KroneckerGNN(3, 64, 2, 2, edge_dim=2, **options), random_batch([7, 0, 1, 5])
+    found = []
+    for dtype in torch.float32, torch.float64:
+        given = data.x.to(dtype), data.edge_index, None, data.edge_attr.to(dtype), data.batch
+        found.append(values_and_gradients(model.to(dtype), *given))
+    assert_near(*found)
+    assert len(passes) >= 8
+
+
+def test_dropout_draws_as_it_does_unfused(passes):
+    block, x, found = KroneckerBlock(16, dropout=0.5), pairs(16), []
+    for _ in range(2):
+        torch.manual_seed(0)
+        found.append(values_and_gradients(block, x))
+        block.lin_out.register_forward_hook(lambda *_: None)
+    assert_near(found[0], [each.double() for each in found[1]])
+    assert passes
+
+
+@pytest.mark.parametrize("options", [{}, {"norm": "layer", "gated": True, "act": "silu"}], ids=str)
+def test_second_and_vectorised_derivatives(options):
+    block, x, found = KroneckerBlock(16, **options), pairs(16, [3, 2]), []
+    directions = torch.randn(2, *x.values.shape)
+    for dtype in torch.float32, torch.float64:
+        values = x.values.to(dtype)
+        out = block.to(dtype)(x.with_values(values)).values
+        several = torch.autograd.grad(
+            out, values, directions.to(dtype), retain_graph=True, is_grads_batched=True
+        )
+        (grad,) = torch.autograd.grad(out.square().sum(), values, create_graph=True)
+        found.append([*several, *torch.autograd.grad(grad.square().sum(), block.parameters())])
+    assert_near(*found)
+
+
+class Doubling(Linear):
+    def forward(self, rows):
+        return 2 * super().forward(rows)
+
+
+CHANGES = {
+    "hook": lambda lin: lin.register_forward_hook(lambda _, __, out: 2 * out),
+    "pre-hook": lambda lin: lin.register_forward_pre_hook(lambda _, given: 2 * given[0]),
+    "backward hook": lambda lin: lin.register_full_backward_hook(lambda _, g, __: (2 * g[0],)),
+    "global hook": lambda lin: torch.nn.modules.module.register_module_forward_hook(
+        lambda module, _, out: 2 * out if module is lin else out
+    ),
+    "subclass": lambda lin: setattr(lin, "__class__", Doubling),
+    "patched": lambda lin: setattr(lin, "forward", lambda rows: 2 * Linear.forward(lin, rows)),
+    "pruned": lambda lin: prune.l1_unstructured(lin, "weight", 0.5),
+    "parametrised": lambda lin: parametrizations.weight_norm(lin),
+}
+
+
+@pytest.mark.parametrize("change", CHANGES)
+def test_a_changed_linear_is_called(change, passes):
+    linear, x = Linear(16, 16), pairs(16)
+    handle = CHANGES[change](linear)
+    try:
+        outs = fused(lambda t: [t.apply(linear)], x)[0].values, linear(x.values)
+    finally:
+        getattr(handle, "remove", lambda: None)()
+    assert_close(*[(out, torch.autograd.grad(out.sum(), x.values)) for out in outs])
+    assert not passes
+
+
+def test_a_linear_of_another_shape_or_dtype_raises_torchs_error():
+    for linear, fault in (Linear(32, 16), "shapes"), (Linear(16, 16).double(), "dtype"):
+        with pytest.raises(RuntimeError, match=fault):
+            fused(lambda t, linear=linear: [t.apply(linear)], pairs(16))
+
+
+def test_a_nan_stays_in_its_graph(passes):
+    graphs = [torch.randn(n, n, 16) for n in (3, 3, 4)]
+    graphs[1][0, 1, 5] = torch.nan
+    outs = KroneckerBlock(16)(GraphTensor.from_list(graphs)).to_list()
+    assert [out.isnan().any().item() for out in outs] == [False, True, False]
+    assert passes
+
+
+@pytest.mark.parametrize("sizes", [[0], [0, 0]])
+@pytest.mark.parametrize("norm", ["graph", "pair"])
+def test_no_entries_give_zero_gradients(sizes, norm):
+    found = values_and_gradients(KroneckerBlock(16, norm=norm), pairs(16, sizes))
+    assert found[0].shape == (0, 16)
+    assert not any(each.any() for each in found[1:])
+
+
+def test_the_input_of_a_block_may_be_overwritten_afterwards():
+    block, x = KroneckerBlock(16), pairs(16)
+    expected = torch.autograd.grad(block(x).values.sum(), x.values)
+    copy = x.with_values(x.values.clone())
+    out = block(copy)
+    copy.values.zero_()
+    assert_close(torch.autograd.grad(out.values.sum(), x.values), expected)
