@@ -1,63 +1,67 @@
-"""Time our contenders beside those of an earlier commit, interleaved in one process."""
+"""Our contenders as an earlier commit ran them, to be timed in the same process."""
 
 import re
 import subprocess
 import sys
 import tarfile
-from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from importlib import import_module
 from io import BytesIO
 from pathlib import Path
-from statistics import median
 from tempfile import TemporaryDirectory
 
 import torch
 
-from benchmarks.cases import Case
-from benchmarks.measure import take_turn
+from benchmarks.cases import Contenders
 
 FOLDERS = "pyg_univgnn", "benchmarks", "examples"
-OURS = "ours", "KroneckerGNN", "PPGN", "IGN"
+
+Earlier = Callable[[str, Contenders], Contenders]
+"""From a case's name and its contenders, their counterparts."""
 
 
 @contextmanager
-def cases_of(commit: str) -> Iterator[Mapping[str, Case]]:
-    """That commit's cases on its own package, imported under other names."""
+def earlier_version(commit: str) -> Iterator[Earlier]:
+    """That commit's package and cases, imported under other names."""
     command = ["git", "archive", commit, *FOLDERS]
-    root = Path(__file__).parents[1]
-    archive = subprocess.check_output(command, cwd=root)
-    with TemporaryDirectory() as folder, tarfile.open(fileobj=BytesIO(archive)) as files:
+    archive = subprocess.run(command, cwd=Path(__file__).parents[1], capture_output=True)
+    if archive.returncode:
+        raise SystemExit(f"cannot read the commit {commit!r}: {archive.stderr.decode().strip()}")
+    with TemporaryDirectory() as folder, tarfile.open(fileobj=BytesIO(archive.stdout)) as files:
         for member in files:
             if member.name.endswith(".py"):
                 path = Path(folder, _renamed(member.name))
                 path.parent.mkdir(parents=True, exist_ok=True)
                 path.write_text(_renamed(files.extractfile(member).read().decode()), "utf-8")
         sys.path.append(folder)
-        yield import_module("benchmarks_then.cases").CASES
+        try:
+            yield partial(counterparts, "pyg_univgnn_then", "benchmarks_then")
+        finally:
+            sys.path.remove(folder)
 
 
-def rows_beside(now: Case, then: Case, rounds: int, device: str) -> Iterator[str]:
-    contenders = {}
-    for when, case in ("now", now), ("then", then):
+def counterparts(package: str, benchmarks: str, case: str, contenders: Contenders) -> Contenders:
+    """Today's models are rebuilt in that package. The rest come from its case of the same name."""
+    ours = {name: each for name, each in contenders.items() if each.role == "ours"}
+    cases, found = import_module(f"{benchmarks}.cases").CASES, {}
+    if case in cases and not all(each.rebuild for each in ours.values()):
         torch.manual_seed(0)
-        with torch.device(device):
-            ours = {name: each for name, each in case.build().items() if name.startswith(OURS)}
-        contenders |= {(name, when): each for name, each in ours.items()}
-    for contender in contenders.values():
-        contender.step()  # Compiles its kernels.
-    # The second of a pair finds the allocator warmed up for it, so they take turns to be first.
-    seconds = defaultdict(list)
-    for turn in range(rounds):
-        ordered = sorted(contenders, key=lambda key: (key[0], (key[1] == "now") == turn % 2))
-        for key in ordered:
-            seconds[key].append(take_turn(contenders[key].step, device))
-    for name in ours:
-        new, old = seconds[name, "now"], seconds[name, "then"]
-        ratio = median(a / b for a, b in zip(new, old, strict=True))
-        times = f"{1000 * median(new):.3g} | {1000 * median(old):.3g}"
-        yield f"| {now.title} | {name} | {times} | {ratio:.2f} |"
+        built = cases[case].build()
+        found = {
+            name: ours[name]._replace(step=built[name].step, comparable=None)
+            for name in ours
+            if name in built
+        }
+    for name, each in ours.items():
+        if each.rebuild and (rebuilt := each.rebuild(import_module(f"{package}.nn"))):
+            found[name] = rebuilt
+    version = ".".join(import_module(package).__version__.split(".")[:2])
+    return {
+        f"{name}, version {version}": each._replace(role="earlier", of=(name,))
+        for name, each in found.items()
+    }
 
 
 def _renamed(text: str) -> str:

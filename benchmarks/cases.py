@@ -2,18 +2,30 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from types import ModuleType
 from typing import Any, Literal, NamedTuple
 
-from torch.nn import Linear, ReLU, Sequential
+from torch import Tensor
+from torch.nn import Linear, Module, ReLU, Sequential
 
 from benchmarks import padded
-from benchmarks.contenders import fresh_batches, packed, pelican, row_wise, sigmoid_pass, stored
+from benchmarks.basis_tensors import stored_entries
+from benchmarks.contenders import (
+    HAS_PELICAN,
+    deep_contenders,
+    fresh_batches,
+    packed,
+    paper,
+    pelican,
+    row_wise,
+    stored,
+)
+from benchmarks.floors import Product, matrix_products, record_products, sigmoid_pass
 from benchmarks.measure import Contender
 from benchmarks.users_block import UsersBlock
 from benchmarks.workloads import MEDIUM, PAPER, dense_graphs, molecules, proteins, sparse_batch
 from examples.networks import ConvNet
 from pyg_univgnn.nn import (
-    IGN,
     PPGN,
     EquivariantLinear,
     KroneckerGNN,
@@ -25,6 +37,9 @@ from pyg_univgnn.nn import (
 Contenders = dict[str, Contender]
 Formula = Callable[[Mapping[str, float]], float]
 
+PAPER_ENTRIES = 2**28
+"""The paper's method runs where its basis tensors take at most a gigabyte."""
+
 
 class Target(NamedTuple):
     """A figure and its bound, from each contender's seconds in one round or from its peak MB."""
@@ -34,6 +49,8 @@ class Target(NamedTuple):
     figure: Formula
     relation: Literal["at most", "at least"]
     bound: Formula
+    device: str | None = None
+    """The only type of device on which it counts."""
 
 
 class Case(NamedTuple):
@@ -71,22 +88,41 @@ GROWTH = [
 ]
 
 
+def _same_function(
+    layer: EquivariantLinear | UniversalLayer, graphs: Sequence[Tensor]
+) -> Contenders:
+    contenders = {"ours": packed(layer, graphs), "padded": stored(layer, graphs)}
+    if stored_entries(layer, list(map(len, graphs))) <= PAPER_ENTRIES:
+        contenders["paper"] = paper(layer, graphs)
+    return contenders
+
+
+def _on_pairs(sizes: Sequence[int], width: int, layers: int) -> Contender:
+    """The floor of a model that has no ``Linear`` on its pairs: one product in each layer."""
+    return matrix_products([Product(sum(n**2 for n in sizes), width, width)] * layers)
+
+
+def _named(name: str, contenders: Contenders) -> Contenders:
+    """So that several of ours, each with its floor and peers, can share a case."""
+    return {
+        name if key == "ours" else f"{key} of {name}": each._replace(of=(name,))
+        for key, each in contenders.items()
+    }
+
+
 def linear(sizes: Sequence[int], channels: int) -> Contenders:
     layer, graphs = EquivariantLinear(channels, channels), dense_graphs(sizes, channels)
     return {
-        "ours": packed(layer, graphs),
-        "padded": stored(layer, graphs),
-        "pelican-lite": pelican(layer, graphs),
+        **_same_function(layer, graphs),
+        **({"pelican-lite": pelican(layer, graphs)} if HAS_PELICAN else {}),
         "Linear": row_wise(Linear(channels, channels), sizes, channels),
     }
 
 
 def hidden(sizes: Sequence[int], out_order: int = 0, act: str = "sigmoid") -> Contenders:
     layer = UniversalLayer(4, 32, 4, order=3, out_order=out_order, act=act)
-    graphs = dense_graphs(sizes, 4)
     return {
-        "ours": packed(layer, graphs),
-        "padded": stored(layer, graphs),
+        **_same_function(layer, dense_graphs(sizes, 4)),
         "sigmoid pass": sigmoid_pass(32 * sum(n**3 for n in sizes)),
     }
 
@@ -100,7 +136,8 @@ def single(n: int, order: int, width: int) -> Contenders:
 
 def kronecker(n: int, width: int) -> Contenders:
     layer = KroneckerLayer(width, width, width, orders=(2, 2), out_order=2)
-    return {"ours": packed(layer, dense_graphs([n], width))}
+    floor = row_wise(Linear(width, width), [n], width)
+    return {"ours": packed(layer, dense_graphs([n], width)), "Linear": floor}
 
 
 def _ours(order: int, sizes: Sequence[int]) -> Contender:
@@ -116,53 +153,74 @@ def tenfold(order: int) -> Contenders:
         "ours": _ours(order, sizes),
         "ours, 10x": _ours(order, sizes * 10),
         "Linear + ReLU": row_wise(plain, sizes, width),
-        "Linear + ReLU, 10x": row_wise(plain, sizes * 10, width),
+        "Linear + ReLU, 10x": row_wise(plain, sizes * 10, width)._replace(of=("ours, 10x",)),
     }
 
 
 def outlier(order: int) -> Contenders:
     small = molecules(64)
-    parts = {"ours": [*small, 200], "small alone": small, "large alone": [200]}
-    return {name: _ours(order, sizes) for name, sizes in parts.items()}
+    return {
+        "ours": _ours(order, [*small, 200]),
+        "small alone": _ours(order, small)._replace(role="floor"),
+        "large alone": _ours(order, [200])._replace(role="floor"),
+    }
 
 
 def paper_model(draw: Callable[[int], Sequence[int]], order: int) -> Contenders:
     model = UniversalGNN(8, 32, 1, order=order, level="graph")
     batches = [sparse_batch(draw(seed), 8) for seed in range(4)]
+    peer = fresh_batches(model, batches, partial(padded.graph_model, model))
     return {
         "ours": fresh_batches(model, batches),
-        "padded": fresh_batches(model, batches, partial(padded.graph_model, model)),
+        "padded": peer._replace(role="peer"),
+        "sigmoid pass": sigmoid_pass(32 * sum(n**order for seed in range(4) for n in draw(seed))),
     }
 
 
 def conv_model(draw: Callable[[int], Sequence[int]]) -> Contenders:
     batches = [sparse_batch(draw(seed), 8) for seed in range(4)]
-    orders = {"ours, order 2": 2, "ours, order 3": 3, "GINConv": None}
+    ours = {"ours, order 2": 2, "ours, order 3": 3}
+
+    def step(order: int | None) -> Callable[[], list[Tensor]]:
+        return fresh_batches(ConvNet(8, 32, 1, order, "graph"), batches).step
+
+    floor = _on_pairs([n for seed in range(4) for n in draw(seed)], 32, 3)
     return {
-        name: Contender(fresh_batches(ConvNet(8, 32, 1, order, "graph"), batches).step)
-        for name, order in orders.items()
+        **{name: Contender(step(order)) for name, order in ours.items()},
+        "GINConv": Contender(step(None), role="peer", of=tuple(ours)),
+        "matrix products": floor._replace(of=tuple(ours)),
     }
 
 
 def deep_models(batch_sizes: Sequence[Sequence[int]]) -> Contenders:
     batches = [sparse_batch(sizes, 8) for sizes in batch_sizes]
+
+    def make(model: str, nn: ModuleType, **options: int) -> Module:
+        return getattr(nn, model)(8, 32, 4, 1, level="graph", **options)
+
     models = {
-        **{f"KroneckerGNN, order {k}": partial(KroneckerGNN, order=k) for k in (3, 4)},
-        "PPGN": PPGN,
-        "IGN": IGN,
+        f"KroneckerGNN, order {k}": deep_contenders(
+            partial(make, "KroneckerGNN", order=k), batches, True
+        )
+        for k in (3, 4)
     }
-    return {
-        name: Contender(fresh_batches(model(8, 32, 4, 1, level="graph"), batches).step)
-        for name, model in models.items()
-    }
+    models["PPGN"] = deep_contenders(partial(make, "PPGN"), batches)
+    models["IGN"] = deep_contenders(partial(make, "IGN"), batches)
+    models["IGN"]["matrix products"] = _on_pairs([n for each in batch_sizes for n in each], 32, 4)
+    return {key: each for name in models for key, each in _named(name, models[name]).items()}
 
 
 def recomputed(sizes: Sequence[int], **options: Any) -> Contenders:
     ours, plain = (KroneckerGNN(8, 32, 8, 1, ckpt_grad=on, **options) for on in (True, False))
     plain.load_state_dict(ours.state_dict())
-    fresh_batches(ours, [sparse_batch([3], 8)]).step()  # torch imports much for a first checkpoint.
     batches = [sparse_batch(sizes, 8)]
-    return {"ours": fresh_batches(ours, batches), "stored": fresh_batches(plain, batches)}
+    floor = matrix_products(record_products(plain, fresh_batches(plain, batches).step))
+    fresh_batches(ours, [sparse_batch([3], 8)]).step()  # torch imports much for a first checkpoint.
+    return {
+        "ours": fresh_batches(ours, batches),
+        "stored": fresh_batches(plain, batches)._replace(role="peer"),
+        "matrix products": floor,
+    }
 
 
 RECOMPUTED = [
@@ -176,7 +234,11 @@ def ppgn_block(sizes: Sequence[int], width: int) -> Contenders:
     ours, users = PPGN(1, width, 2).blocks[1], UsersBlock(width)
     users.load_state_dict(ours.state_dict())
     graphs = dense_graphs(sizes, width)
-    return {"ours": packed(ours, graphs), "a user's": packed(users, graphs)}
+    return {
+        "ours": packed(ours, graphs),
+        "a user's": packed(users, graphs)._replace(role="peer"),
+        "matrix products": matrix_products(record_products(users, packed(users, graphs).step)),
+    }
 
 
 CASES = {
@@ -196,14 +258,17 @@ CASES = {
         f"hidden-{level}": Case(
             f"order 3, 8 graphs of 50 to 90, {level} outputs",
             partial(hidden, MEDIUM, out_order),
-            [at_most(4, "sigmoid pass")],
+            [at_most(bound, "sigmoid pass")],
         )
-        for out_order, level in enumerate(["graph", "node", "pair"])
+        for out_order, (level, bound) in enumerate([("graph", 4), ("node", 2.2), ("pair", 3.5)])
     },
     "hidden-relu": Case(
         "order 3, the same 8, ReLU, node outputs", partial(hidden, MEDIUM, 1, "relu")
     ),
     "hidden-molecules": Case("order 3, 100 molecules", partial(hidden, molecules(100))),
+    "hidden-tiny": Case(
+        "order 3, 32 graphs of 5 and 10 nodes, node outputs", partial(hidden, PAPER, 1)
+    ),
     "single-3": Case("order 3, one graph of 260", partial(single, 260, 3, 32), [under(600)]),
     "single-4": Case(
         "order 4, one graph of 76, width 16", partial(single, 76, 4, 16), [under(600)]

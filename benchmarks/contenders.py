@@ -1,15 +1,21 @@
-"""One forward and backward pass of our layers, of their rivals, and of the floors."""
+"""One forward and backward pass of our layers and models, and of their rivals."""
 
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from importlib.util import find_spec
+from types import ModuleType
 
 import torch
 from torch import Tensor
-from torch.nn import Module
-from torch_geometric.data import Batch
+from torch.nn import Module, ModuleList
+from torch_geometric.data import Batch, Data
 
 from benchmarks import padded
+from benchmarks.basis_tensors import StoredBases
+from benchmarks.floors import matrix_products, record_products
 from benchmarks.measure import Contender
-from pyg_univgnn import Basis, GraphTensor
+from benchmarks.padded_kronecker import kronecker_gnn
+from pyg_univgnn import Basis, GraphTensor, nn
 from pyg_univgnn.nn import EquivariantLinear, UniversalLayer
 
 PELICAN_OPERATORS = (
@@ -18,8 +24,20 @@ PELICAN_OPERATORS = (
 )
 """In the order of pelican-lite's weights."""
 
-IN_CACHE_ENTRIES = 2**20
-"""The fastest for each entry, of the powers of two up to it, and so the hardest floor."""
+HAS_PELICAN = find_spec("pelican") is not None
+
+
+class Convs(Module):
+    """Nothing but the layers and their ReLUs, so that nothing else hides their cost."""
+
+    def __init__(self, convs: Iterable[Module]) -> None:
+        super().__init__()
+        self.convs = ModuleList(convs)
+
+    def forward(self, x: Tensor, edge_index: Tensor, edge_attr: Tensor) -> Tensor:
+        for conv in self.convs:
+            x = conv(x, edge_index, edge_attr).relu()
+        return x
 
 
 def packed(layer: Module, graphs: Sequence[Tensor]) -> Contender:
@@ -45,8 +63,21 @@ def stored(layer: EquivariantLinear | UniversalLayer, graphs: Sequence[Tensor]) 
             return padded.universal(layer, x, mask)
         return padded.masked(padded.linear(layer, x, mask, layer.bias), mask)
 
-    step = _step(forward, [x, *layer.parameters()])
-    return Contender(step, lambda result: [_rows(each, sizes) for each in result[:2]] + result[2:])
+    def comparable(result: list[Tensor]) -> list[Tensor]:
+        return [_rows(each, sizes) for each in result[:2]] + result[2:]
+
+    return Contender(_step(forward, [x, *layer.parameters()]), comparable, "peer")
+
+
+def paper(layer: EquivariantLinear | UniversalLayer, graphs: Sequence[Tensor]) -> Contender:
+    sizes, bases = list(map(len, graphs)), StoredBases(layer)
+    x = _rows(graphs, sizes).requires_grad_()
+
+    def forward() -> Tensor:
+        parts = x.split([n * n for n in sizes])
+        return bases([part.view(n, n, -1) for part, n in zip(parts, sizes, strict=True)])
+
+    return Contender(_step(forward, [x, *layer.parameters()]), list, "peer")
 
 
 def pelican(layer: EquivariantLinear, graphs: Sequence[Tensor]) -> Contender:
@@ -63,25 +94,13 @@ def pelican(layer: EquivariantLinear, graphs: Sequence[Tensor]) -> Contender:
     pairs = (batch.unsqueeze(1) == batch).nonzero().T.contiguous()
     x = _rows(graphs, list(map(len, graphs))).requires_grad_()
     step = _step(lambda: peer(x, pairs, batch), [x, *peer.parameters()])
-    return Contender(step, lambda result: result[:2])
+    return Contender(step, lambda result: result[:2], "peer")
 
 
 def row_wise(module: Module, sizes: Iterable[int], channels: int) -> Contender:
     """A plain module on as many rows as the graphs have pairs of nodes."""
     x = torch.randn(sum(n**2 for n in sizes), channels, requires_grad=True)
-    return Contender(_step(lambda: module(x), [x, *module.parameters()]))
-
-
-def sigmoid_pass(entries: int) -> Contender:
-    """``torch.sigmoid``, forward only, on one buffer that stays in the cache."""
-    source, target = torch.randn(2, IN_CACHE_ENTRIES)
-
-    def step() -> list[Tensor]:
-        for _ in range(entries // IN_CACHE_ENTRIES):
-            torch.sigmoid(source, out=target)
-        return [target]
-
-    return Contender(step)
+    return Contender(_step(lambda: module(x), [x, *module.parameters()]), role="floor")
 
 
 def fresh_batches(
@@ -91,13 +110,57 @@ def fresh_batches(
 ) -> Contender:
     """Only the latest batch's tables are kept, so each of several batches builds its own."""
     forward = forward or (lambda data: model(data.x, data.edge_index, batch=data.batch))
-    steps = [_step(lambda data=data: forward(data), list(model.parameters())) for data in batches]
+    weights = [weight for _, weight in sorted(model.named_parameters())]
+    steps = [_step(partial(forward, data), weights) for data in batches]
     return Contender(lambda: [tensor for step in steps for tensor in step()], list)
+
+
+def on_edges(model: Module, data: Batch) -> Tensor:
+    graphs = {} if isinstance(model, Convs) else {"batch": data.batch}
+    return model(data.x, data.edge_index, edge_attr=data.edge_attr, **graphs)
+
+
+def deep_contenders(
+    make: Callable[[ModuleType], Module], batches: Sequence[Batch], has_padded_twin: bool = False
+) -> dict[str, Contender]:
+    """The model that ``make`` builds from ``pyg_univgnn.nn``, with its floor and its peer."""
+    model = make(nn)
+
+    def contender(model: Module, forward: Callable[[Module, Batch], Tensor]) -> Contender:
+        # Loading the kernels would count as memory. It also displaces any batch's tables.
+        fresh_batches(model, [_path_like(batches[0])], partial(forward, model)).step()
+        return fresh_batches(model, batches, partial(forward, model))
+
+    def rebuild(earlier: ModuleType) -> Contender | None:
+        try:
+            other = make(earlier)
+        except (AttributeError, TypeError):  # That version lacks the model or an option.
+            return None
+        other.load_state_dict(model.state_dict())
+        return contender(other, on_edges)
+
+    products = [
+        p for data in batches for p in record_products(model, partial(on_edges, model, data))
+    ]
+    contenders = {
+        "ours": contender(model, on_edges)._replace(rebuild=rebuild),
+        "matrix products": matrix_products(products),
+    }
+    if has_padded_twin:
+        contenders["padded"] = contender(model, kronecker_gnn)._replace(role="peer")
+    return contenders
 
 
 def forget_tables() -> None:
     """Only the latest batch's are kept, so those of a single node displace them."""
     GraphTensor.from_pyg(None, torch.zeros(2, 1, dtype=torch.long), hops=1)
+
+
+def _path_like(data: Batch) -> Batch:
+    """Three nodes, with the features and the device of that batch."""
+    edges = data.edge_index.new_tensor([[0, 1, 1, 2], [1, 0, 2, 1]])
+    edge_attr = None if data.edge_attr is None else data.edge_attr[[0] * 4]
+    return Batch.from_data_list([Data(data.x[[0] * 3], edges, edge_attr)])
 
 
 def _step(forward: Callable[[], Tensor], leaves: Sequence[Tensor]) -> Callable[[], list[Tensor]]:

@@ -8,14 +8,13 @@ from pathlib import Path
 
 import torch
 from torch import Tensor
-from torch.nn import ModuleList
 from torch_geometric.data import Batch, Data
 from torch_geometric.datasets import ZINC, Planetoid
 from torch_geometric.utils import from_smiles, to_undirected
 
 from benchmarks.cases import Case, Contenders, Target, at_most, faster, under
 from benchmarks.command import choose, options, run
-from benchmarks.contenders import forget_tables, fresh_batches
+from benchmarks.contenders import Convs, forget_tables, fresh_batches, on_edges
 from benchmarks.measure import Contender
 from examples.deep.convs import make_conv
 from pyg_univgnn.nn import KroneckerGNN
@@ -25,17 +24,8 @@ WIDTH, EDGE_DIM, LAYERS = 64, 3, 4
 Source = Callable[[], Sequence[Data]]
 
 
-class Convs(torch.nn.Module):
-    """Nothing but the layers and their ReLUs, so that nothing else hides their cost."""
-
-    def __init__(self, hops: int | None) -> None:
-        super().__init__()
-        self.convs = ModuleList(make_conv(WIDTH, EDGE_DIM, hops) for _ in range(LAYERS))
-
-    def forward(self, x: Tensor, edge_index: Tensor, edge_attr: Tensor) -> Tensor:
-        for conv in self.convs:
-            x = conv(x, edge_index, edge_attr).relu()
-        return x
+def convs(hops: int | None) -> Convs:
+    return Convs(make_conv(WIDTH, EDGE_DIM, hops) for _ in range(LAYERS))
 
 
 def mesh(nodes: int) -> list[Data]:
@@ -68,10 +58,9 @@ def batches_of(source: Source, size: int) -> list[Batch]:
 
 def contender(model: torch.nn.Module, batches: Sequence[Batch], trains: bool = True) -> Contender:
     def forward(data: Batch) -> Tensor:
-        extra = {"batch": data.batch} if isinstance(model, KroneckerGNN) else {}
         if len(batches) == 1:
             forget_tables()
-        return model(data.x, data.edge_index, edge_attr=data.edge_attr, **extra)
+        return on_edges(model, data)
 
     if trains:
         return Contender(fresh_batches(model, batches, forward).step)
@@ -84,7 +73,7 @@ def deep(hops: int | None, width: int = 32) -> KroneckerGNN:
 
 def beside_gine(source: Source, size: int = 1, trains: bool = True) -> Contenders:
     batches = batches_of(source, size)
-    models = {"ours": Convs(2), "KroneckerGNN": deep(2, 16), "GINEConv": Convs(None)}
+    models = {"ours": convs(2), "KroneckerGNN": deep(2, 16), "GINEConv": convs(None)}
     return {name: contender(model, batches, trains) for name, model in models.items()}
 
 
@@ -98,7 +87,7 @@ def tenfold(nodes: int) -> Contenders:
         "": batches_of(partial(mesh, nodes), 1),
         ", 10x": batches_of(partial(mesh, 10 * nodes), 1),
     }
-    models = {"ours": Convs(2), "KroneckerGNN": deep(2, 16), "GINEConv": Convs(None)}
+    models = {"ours": convs(2), "KroneckerGNN": deep(2, 16), "GINEConv": convs(None)}
     return {name + size: contender(models[name], sizes[size]) for name in models for size in sizes}
 
 

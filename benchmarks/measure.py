@@ -3,11 +3,12 @@
 import ctypes
 import gc
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from statistics import median
 from time import perf_counter
-from typing import NamedTuple
+from types import ModuleType
+from typing import Literal, NamedTuple
 
 import torch
 from torch import Tensor
@@ -24,6 +25,11 @@ class Contender(NamedTuple):
     """A forward and backward pass, which returns the output and the gradients."""
     comparable: Callable[[list[Tensor]], list[Tensor]] | None = None
     """Lays that result out as the first contender does, less any other weights. None for floors."""
+    role: Literal["ours", "floor", "peer", "earlier"] = "ours"
+    of: Sequence[str] = ("ours",)
+    """Whose floor, peer or earlier version it is. Several floors of one contender add up."""
+    rebuild: Callable[[ModuleType], "Contender | None"] | None = None
+    """The same, from another version's ``nn``, if that has it."""
 
 
 class Figures(NamedTuple):
@@ -33,20 +39,29 @@ class Figures(NamedTuple):
 
 
 def measure(contenders: Mapping[str, Contender], rounds: int, device: str) -> dict[str, Figures]:
+    for contender in contenders.values():
+        if contender.role == "earlier":
+            contender.step()  # Compiles its kernels.
     # Memory comes first, so that it includes the index tables of a new batch.
     peaks = {name: peak_growth(each.step, device) for name, each in contenders.items()}
     check_agreement(contenders)
     seconds: dict[str, list[float]] = {name: [] for name in contenders}
-    for _ in range(rounds):
-        for name, contender in contenders.items():
-            seconds[name].append(take_turn(contender.step, device))
+    for turn in range(rounds):
+        # A contender finds the allocator as the last one left it, so the order alternates.
+        for name in list(contenders)[:: -1 if turn % 2 else 1]:
+            seconds[name].append(take_turn(contenders[name].step, device))
     return {name: Figures(seconds[name], peaks[name]) for name in contenders}
 
 
 def check_agreement(contenders: Mapping[str, Contender]) -> None:
-    results = {name: lay_out(step()) for name, (step, lay_out) in contenders.items() if lay_out}
-    for name, result in list(results.items())[1:]:
-        for actual, expected in zip(result, next(iter(results.values())), strict=False):
+    """Each is compared with the first that has the same ``of``."""
+    firsts: dict[Sequence[str], list[Tensor]] = {}
+    for name, each in contenders.items():
+        if each.comparable is None:
+            continue
+        result = each.comparable(each.step())
+        first = firsts.setdefault(tuple(each.of), result)
+        for actual, expected in zip(result, first, strict=False) if first is not result else ():
             torch.testing.assert_close(
                 actual,
                 expected,
@@ -78,10 +93,17 @@ def _resident_peak() -> int:
 
 def take_turn(step: Callable[[], object], device: str) -> float:
     seconds: list[float] = []
+    _synchronize(device)  # Or the first step would pay for work that others have queued.
     while sum(seconds) < TURN_SECONDS:
         start = perf_counter()
         step()
-        if torch.device(device).type == "cuda":
-            torch.cuda.synchronize(device)
+        _synchronize(device)
         seconds.append(perf_counter() - start)
     return median(seconds)
+
+
+def _synchronize(device: str) -> None:
+    if (kind := torch.device(device).type) == "cuda":
+        torch.cuda.synchronize(device)
+    elif kind != "cpu":
+        getattr(torch, kind).synchronize()

@@ -31,6 +31,19 @@ def proteins(count: int, seed: int = 0) -> list[int]:
     return sizes.round().clip(4, 620).astype(int).tolist()
 
 
+def synthetic_molecules(sizes: Sequence[int], seed: int = 0) -> list[Data]:
+    """Branched chains with rings of five or six, in ZINC's format and with about its bonds."""
+    rng, graphs = np.random.default_rng(seed), []
+    for n in sizes:
+        bonds = {(max(i - 1 - (rng.random() < 0.3), 0), i) for i in range(1, n)}
+        bonds |= {(i - int(rng.integers(5, 7)), i) for i in range(6, n, 7)}
+        ends = torch.tensor(sorted(bonds), dtype=torch.long).view(-1, 2).T
+        kinds = torch.tensor(rng.integers(1, 4, len(bonds)))
+        atoms = torch.tensor(rng.integers(0, 28, (n, 1)))
+        graphs.append(Data(atoms, torch.cat([ends, ends.flip(0)], dim=1), kinds.repeat(2)))
+    return graphs
+
+
 def dense_graphs(sizes: Sequence[int], channels: int) -> list[Tensor]:
     return [torch.randn(n, n, channels) for n in sizes]
 

@@ -1,0 +1,78 @@
+"""The work that no way of computing a layer or a model can avoid."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
+
+import torch
+import torch_geometric
+from torch import Tensor
+from torch.nn import Module
+
+from benchmarks.measure import Contender
+
+IN_CACHE_ENTRIES = 2**20
+"""The fastest for each entry, of the powers of two up to it, and so the hardest floor."""
+
+LAUNCH_ENTRIES = 2**25
+"""Off the CPU, a small buffer would time the launches, and make the floor easy."""
+
+
+class Product(NamedTuple):
+    """One call of a ``Linear``."""
+
+    rows: int
+    in_channels: int
+    out_channels: int
+    input_grad: bool = True
+
+
+def sigmoid_pass(entries: int) -> Contender:
+    """``torch.sigmoid``, forward only, on one buffer that stays in a CPU's cache."""
+    length = min(entries, IN_CACHE_ENTRIES if torch.empty(0).is_cpu else LAUNCH_ENTRIES)
+    source, target = torch.randn(2, length)
+    passes, rest = divmod(entries, length)
+    buffers = [(source, target)] * passes + [(source[:rest], target[:rest])] * (rest > 0)
+    return Contender(lambda: [torch.sigmoid(x, out=out) for x, out in buffers], role="floor")
+
+
+def record_products(model: Module, run: Callable[[], object]) -> list[Product]:
+    """Hooks can take a model off its fastest path, so none outlives the call."""
+    kinds = torch.nn.Linear, torch_geometric.nn.Linear
+    linears = {each: name for name, each in model.named_modules() if isinstance(each, kinds)}
+    products, unseen = [], dict(linears)
+
+    def record(linear: Module, inputs: tuple[Tensor, ...], out: Tensor) -> None:
+        unseen.pop(linear, None)
+        x = inputs[0]
+        products.append(Product(x.shape[:-1].numel(), x.size(-1), out.size(-1), x.requires_grad))
+
+    hooks = [linear.register_forward_hook(record) for linear in linears]
+    try:
+        run()
+    finally:
+        for hook in hooks:
+            hook.remove()
+    if unseen:
+        raise RuntimeError(f"no hook saw {', '.join(unseen.values())}, so the floor would be low")
+    return products
+
+
+def matrix_products(products: Sequence[Product]) -> Contender:
+    """Forward and backward, with no bias, in buffers that are allocated once and shared."""
+    entries = max(max(rows, a, b) * max(a, b) for rows, a, b, _ in products)
+    inputs, weights, grads, results = torch.randn(4, entries)
+
+    def operands(rows: int, a: int, b: int, input_grad: bool) -> Iterable[tuple[Tensor, Tensor]]:
+        x, weight, grad = _matrix(inputs, rows, a), _matrix(weights, b, a), _matrix(grads, rows, b)
+        return [(x, weight.T), (grad.T, x), (grad, weight)][: 2 + input_grad]
+
+    calls = [
+        (left, right, _matrix(results, left.size(0), right.size(1)))
+        for product in products
+        for left, right in operands(*product)
+    ]
+    return Contender(lambda: [torch.mm(a, b, out=out) for a, b, out in calls], role="floor")
+
+
+def _matrix(buffer: Tensor, rows: int, columns: int) -> Tensor:
+    return buffer[: rows * columns].view(rows, columns)
