@@ -28,7 +28,7 @@ def scoring(model: Pairs | SEAL, data: Data) -> Contender:
         forget_tables()
         return [model.eval().score(data)]
 
-    return Contender(torch.no_grad()(step))
+    return Contender(torch.no_grad()(step), role="peer" if isinstance(model, SEAL) else "ours")
 
 
 def beside_seal(root: Path) -> Contenders:

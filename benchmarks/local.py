@@ -74,12 +74,16 @@ def deep(hops: int | None, width: int = 32) -> KroneckerGNN:
 def beside_gine(source: Source, size: int = 1, trains: bool = True) -> Contenders:
     batches = batches_of(source, size)
     models = {"ours": convs(2), "KroneckerGNN": deep(2, 16), "GINEConv": convs(None)}
-    return {name: contender(model, batches, trains) for name, model in models.items()}
+    found = {name: contender(model, batches, trains) for name, model in models.items()}
+    return found | {
+        "GINEConv": found["GINEConv"]._replace(role="peer", of=("ours", "KroneckerGNN"))
+    }
 
 
 def beside_dense(source: Source, size: int) -> Contenders:
     batches = batches_of(source, size)
-    return {"ours": contender(deep(3), batches), "dense": contender(deep(None), batches)}
+    ours, dense = (contender(deep(hops), batches) for hops in (3, None))
+    return {"ours": ours, "dense": dense._replace(role="peer")}
 
 
 def tenfold(nodes: int) -> Contenders:

@@ -43,7 +43,7 @@ def ratio_rows(result: Result) -> Iterator[str]:
     """Each of ours over its floor, and over its fastest peer."""
     for name, figures in result.figures.items():
         floors, peers = result.named("floor", name), result.named("peer", name)
-        cells = ["none", ""] + ["none", "", ""]
+        cells = ["none", "", "none", "", ""]
         if floors:
             cells[:2] = " + ".join(floors), _spread(result.ratios(name, floors))
         if peers:

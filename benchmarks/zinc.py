@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache, partial
+from math import inf
 from pathlib import Path
 from types import ModuleType
 
@@ -68,8 +69,8 @@ def convs(batches: Callable[[], Sequence[Batch]], width: int = 64) -> Contenders
 
 
 def _beyond_floor(seconds: Mapping[str, float]) -> float:
-    floor = seconds["matrix products"]
-    return (seconds["ours"] - floor) / (seconds[VERSION_4] - floor)
+    now, then = (seconds[name] - seconds["matrix products"] for name in ("ours", VERSION_4))
+    return now / then if then > 0 else inf  # A stall in the floor's turn must not meet the target.
 
 
 DENSE = [

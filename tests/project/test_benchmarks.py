@@ -2,26 +2,190 @@
 
 import sys
 from functools import partial
+from types import SimpleNamespace
 
 import pytest
 import torch
+from torch.utils.flop_counter import FlopCounterMode
 
-from benchmarks import cases, links, local
-from benchmarks.contenders import packed, stored
-from benchmarks.measure import Figures, check_agreement, peak_growth
-from benchmarks.report import Result, target_row
-from benchmarks.workloads import dense_graphs
-from pyg_univgnn.nn import EquivariantLinear
+from benchmarks import cases, command, floors, links, local, measure, zinc
+from benchmarks.basis_tensors import StoredBases, stored_entries
+from benchmarks.beside import counterparts
+from benchmarks.contenders import deep_contenders, packed, paper, stored
+from benchmarks.measure import Contender, Figures, check_agreement, peak_growth
+from benchmarks.report import Result, beside_rows, ratio_rows, target_row
+from benchmarks.workloads import dense_graphs, synthetic_molecules
+from examples.molecules import zinc as example
+from pyg_univgnn import backends, set_backend
+from pyg_univgnn.nn import EquivariantLinear, UniversalLayer
 from pyg_univgnn.ops import support
 
 SIZES = [5, 1, 3]
 
 
+def molecules():
+    graphs = partial(synthetic_molecules, [9, 1, 14, 2, 7, 7])
+    return zinc.batches_of(graphs, 3, 2)
+
+
 @pytest.mark.parametrize("out_order", [0, 1, 2])
-def test_the_padded_layer_agrees(out_order):
+def test_the_padded_layer_and_the_papers_agree(out_order):
     contenders = cases.hidden(SIZES, out_order)
-    assert contenders["padded"].comparable is not None
+    assert contenders["padded"].comparable and contenders["paper"].comparable
     check_agreement(contenders)
+
+
+@pytest.mark.parametrize("out_order", [0, 1, 2])
+@pytest.mark.parametrize("order", [None, 1, 2, 3])
+def test_stored_basis_tensors_compute_our_function(order, out_order):
+    if order is None:
+        layer = EquivariantLinear(2, 3, out_order=out_order).double()
+    else:
+        layer = UniversalLayer(2, 4, 3, order=order, out_order=out_order).double()
+    for weight in layer.parameters():
+        torch.nn.init.normal_(weight)
+    graphs = [each.double() for each in dense_graphs([3, 1, 4, 3], 2)]
+    ours, theirs = packed(layer, graphs), paper(layer, graphs)
+    torch.testing.assert_close(theirs.step(), ours.comparable(ours.step()))
+
+
+def test_the_papers_method_runs_only_where_its_tensors_fit():
+    bases = StoredBases(layer := UniversalLayer(1, 2, 1, order=3, out_order=1))
+    bases(dense_graphs([3, 2, 3], 1))
+    held = sum(each.numel() for (in_order, *_), each in bases.bases.items() if in_order)
+    assert stored_entries(layer, [3, 2, 3]) == held
+    assert "paper" not in cases.hidden([30])
+
+
+@pytest.mark.parametrize("options", [{}, {"order": 4}, {"hops": 3}, zinc.RECOMMENDED], ids=str)
+def test_the_padded_model_computes_our_function(options):
+    def make(nn):
+        model = nn.KroneckerGNN(28, 8, 2, 2, edge_dim=3, level="graph", **options)
+        for weight in model.parameters():
+            weight.data += 0.1 * torch.randn_like(weight)
+        return model.double()
+
+    batches = [each.apply(torch.Tensor.double, "x", "edge_attr") for each in molecules()]
+    contenders = deep_contenders(make, batches, has_padded_twin=True)
+    torch.testing.assert_close(contenders["padded"].step(), contenders["ours"].step())
+
+
+def test_the_recommended_case_is_the_examples_model():
+    ours = zinc.kronecker(molecules, 8, 2, **zinc.RECOMMENDED)["ours"]
+    theirs = ours.rebuild(SimpleNamespace(KroneckerGNN=lambda *_, **__: example.kronecker(8, 2)))
+    torch.testing.assert_close(theirs.step(), ours.step())
+
+
+def flops(step):
+    with FlopCounterMode(display=False) as counter:
+        step()
+    return counter.get_total_flops()
+
+
+def test_the_floor_does_the_products_of_a_training_step_and_leaves_no_hook():
+    model = torch.nn.Sequential(torch.nn.Linear(3, 9), torch.nn.ReLU(), torch.nn.Linear(9, 2))
+    x = torch.randn(2, 2, 3)
+    products = floors.record_products(model, lambda: model(x))
+    assert flops(floors.matrix_products(products).step) == flops(lambda: model(x).sum().backward())
+    assert products == [(4, 3, 9, False), (4, 9, 2, True)]
+    with pytest.raises(RuntimeError, match="no hook saw 2"):
+        floors.record_products(model, lambda: model[0](x))
+    assert not any(each._forward_hooks for each in model.modules())
+
+
+def test_the_floor_of_a_dense_model_counts_every_linear_on_every_batch():
+    width, layers, batches = 8, 2, molecules()
+    nodes, edges = sum(b.num_nodes for b in batches), sum(b.num_edges for b in batches)
+    pairs = sum(int(b.ptr.diff().square().sum()) for b in batches)
+    embedding = nodes * 29 * width + edges * 4 * 2 * width
+    blocks = layers * (5 * pairs + 4 * nodes) * width**2
+    head = (nodes + 6) * 4 * width**2 + 6 * 2 * width
+    floor = zinc.kronecker(molecules, width, layers)["matrix products"]
+    assert flops(floor.step) == 2 * (2 * embedding + 3 * (blocks + head))
+
+
+@pytest.mark.parametrize("entries", [5, 2**20, 2**21 + 7])
+def test_a_sigmoid_pass_covers_every_entry(entries):
+    assert sum(map(len, floors.sigmoid_pass(entries).step())) == entries
+
+
+@pytest.mark.parametrize("build", [zinc.convs, partial(zinc.kronecker, width=8, hops=3)])
+def test_each_batch_of_each_step_finds_its_pairs_again(build, monkeypatch):
+    step, found, search = build(molecules)["ours"].step, [], support._build
+    monkeypatch.setattr(support, "_build", lambda *args: found.append(args) or search(*args))
+    step()
+    step()
+    assert len(found) == 4
+
+
+def test_another_version_gets_our_weights_if_it_has_the_model():
+    contenders = zinc.kronecker(molecules, 8, 1)
+    (name, then), *others = counterparts("pyg_univgnn", "benchmarks", "", contenders).items()
+    assert name.startswith("ours, version ") and then.role == "earlier" and not others
+    torch.testing.assert_close(then.step(), contenders["ours"].step())
+    assert contenders["ours"].rebuild(SimpleNamespace()) is None
+
+
+def test_titles_say_which_molecules_are_used(tmp_path):
+    assert "synthetic molecules" in zinc.zinc_cases(tmp_path)["zinc-dense-32"].title
+    assert not list(tmp_path.iterdir())
+    (tmp_path / "ZINC/raw").mkdir(parents=True)
+    (tmp_path / "ZINC/raw/train.pickle").touch()
+    assert "ZINC" in zinc.zinc_cases(tmp_path)["zinc-dense-32"].title
+
+
+def test_ratios_are_to_the_sum_of_the_floors_and_to_the_fastest_peer():
+    times = {"ours": 12, "a": 1, "b": 2, "slow": 48, "fast": 24, "other's": 1, "then": 8}
+    figures = {name: Figures([t, 2 * t], 100 * t) for name, t in times.items()}
+    roles = dict.fromkeys("ab", ("floor", ["ours"])) | {"then": ("earlier", ["ours"])}
+    roles |= dict.fromkeys(["slow", "fast"], ("peer", ["ours"])) | {"other's": ("peer", ["x"])}
+    result = Result(cases.Case("work", dict), figures, roles)
+    assert list(ratio_rows(result)) == [
+        "| work | ours | a + b | 4.00 (4.00 to 4.00) | fast | 0.50 (0.50 to 0.50) | 0.50 |"
+    ]
+    assert list(beside_rows(result)) == ["| work | ours | 18,000 | 12,000 | 1.50 (1.50 to 1.50) |"]
+
+
+@pytest.mark.parametrize(
+    ("then", "ending"),
+    [
+        (7, "| 0.40 | at most 0.5 | met |"),
+        (5, "| 0.67 | at most 0.5 | **missed** |"),
+        (1, "| inf | at most 0.5 | **missed** |"),
+        (None, "did not run | at most 0.5 | not measured |"),
+    ],
+)
+def test_time_beyond_the_floor_is_compared_with_version_4(then, ending):
+    times = {"ours": 4, "matrix products": 2, zinc.VERSION_4: then}
+    figures = {name: Figures([t], 0) for name, t in times.items() if t}
+    assert target_row(Result(cases.Case("work", dict), figures), zinc.DENSE[0]).endswith(ending)
+
+
+def test_turns_alternate_and_wait_for_the_device(monkeypatch):
+    events = []
+    monkeypatch.setattr(measure, "TURN_SECONDS", 1e-12)
+    monkeypatch.setattr(measure, "peak_growth", lambda *_: 0)
+    monkeypatch.setattr(torch.cuda, "synchronize", lambda _: events.append("."))
+    measure.measure({name: Contender(partial(events.append, name)) for name in "ab"}, 2, "cuda")
+    assert "".join(events) == ".a..b..b..a."
+
+
+@pytest.mark.parametrize("has_cuda", [False, True])
+def test_cuda_is_the_default_where_it_is(has_cuda, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: has_cuda)
+    assert command.options("", "", {}).parse_args([]).device == ("cuda" if has_cuda else "cpu")
+
+
+def test_flags_choose_the_cases_and_the_back_end(tmp_path, capsys):
+    known = zinc.zinc_cases(tmp_path)
+    parser = command.options("", "", known)
+    with set_backend("auto"):
+        args = parser.parse_args(["zinc-dense", "--backend", "torch"])
+        assert set(command.choose(parser, args, known)) == {"zinc-dense-32", "zinc-dense-128"}
+        assert backends.selected() == "torch"
+        with pytest.raises(SystemExit):
+            command.choose(parser, parser.parse_args(["--backend", "fast"]), known)
+    assert "'fast'" in capsys.readouterr().err
 
 
 def test_a_rival_with_one_other_weight_is_rejected():
