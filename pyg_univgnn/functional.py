@@ -9,7 +9,6 @@ from pyg_univgnn.algebra.options import check_count
 from pyg_univgnn.data.arguments import check_features
 from pyg_univgnn.data.precision import widen
 from pyg_univgnn.data.tracing import is_traced, traceable
-from pyg_univgnn.fusion import StandIn
 from pyg_univgnn.ops.maxima import split_maxima
 from pyg_univgnn.ops.norm import standardise
 from pyg_univgnn.tensor import GraphTensor, check_alike, check_operands, einsum
@@ -36,12 +35,10 @@ def graph_norm(x: GraphTensor, eps: float = 1e-5, *, summed: int = 0) -> GraphTe
     >>> graph_norm(GraphTensor.from_set(torch.tensor([1.0, 5.0]))).values.flatten()
     tensor([-1.0000,  1.0000])
     """
+    _check_order(x, "graph_norm")
     if isinstance(eps, Tensor) or not eps >= 0:
         raise ValueError(f"eps is {eps!r}, expected a number of at least 0")
     summed = check_count("summed", summed)
-    if isinstance(x, StandIn):
-        return x.graph_norm(eps, summed)
-    _check_order(x, "graph_norm")
     if x._local_pairs is not None:
         return _local_norm(x.apply(widen), eps, summed).to(x.values.dtype)
     graphs, values = x._graphs, widen(x._packed())

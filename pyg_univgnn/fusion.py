@@ -1,6 +1,6 @@
-"""Run norms, ``Linear``s, activations and sums on each entry's channels in one pass.
+"""Run norms, ``Linear``s, activations and sums on the rows of some matrices in one pass.
 
-A function of ``GraphTensor``s is first called with stand-ins, which record its steps.
+A function of the matrices is first called with stand-ins, which record its steps.
 """
 
 from collections.abc import Callable, Sequence
@@ -11,38 +11,75 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.nn import Linear, SiLU
-from torch.nn.functional import silu
+from torch.nn.functional import linear, silu
 from torch.nn.utils.parametrize import is_parametrized
 
 from pyg_univgnn.algebra.rowwise import Program, Step
 from pyg_univgnn.data.precision import widen
 from pyg_univgnn.data.tracing import is_traced
+from pyg_univgnn.functional import graph_norm
 from pyg_univgnn.ops.library import is_plain
 from pyg_univgnn.ops.rowwise import has_kernel, run_rowwise
 from pyg_univgnn.pointwise import has_global_hooks, has_hooks, row_norm, stock_name
 from pyg_univgnn.tensor import GraphTensor
 
 
-def fused(
-    function: Callable[..., Sequence[GraphTensor]], *tensors: GraphTensor
-) -> Sequence[GraphTensor]:
-    """``function(*tensors)``, for tensors with the same rows, which must all reach a result.
+def fused(function: Callable[..., Sequence[Tensor]], *matrices: Tensor) -> Sequence[Tensor]:
+    """``function(*matrices)``, each of which must reach a result.
 
-    It may use what a :class:`StandIn` has, and must have no other effect, as it may be run twice.
+    It may use ``+``, ``*``, ``to`` and :func:`through`, and must do nothing else: it can run twice.
     """
-    like = tensors[0]
-    if not is_traced() and has_kernel(like.values):
+    if _may_fuse(matrices[0]):
         with suppress(_NotFusable):
-            if torch.is_autocast_enabled(like.values.device.type) or has_global_hooks():
-                raise _NotFusable
-            record = _Record(like)
-            outs: Any = function(
-                *(StandIn(record, record.given("rows", t.values)) for t in tensors)
-            )
+            record = _Record(matrices[0])
+            outs: Any = function(*[_StandIn(record, record.given("rows", m)) for m in matrices])
             program = Program(tuple(record.steps), tuple(each.place for each in outs))
             if results := run_rowwise(program, record.graphs, record.arguments):
-                return [like._with(each) for each in results]
-    return function(*tensors)
+                return results
+    return function(*matrices)
+
+
+def through(rows: Any, *functions: Callable[[Tensor], Tensor]) -> Tensor:
+    """Apply each in turn. A user's function or hook never sees a stand-in."""
+    for function in functions:
+        rows = rows.apply(function) if isinstance(rows, _StandIn) else function(rows)
+    return rows
+
+
+def chain(rows: Tensor, *functions: Callable[[Tensor], Tensor]) -> Tensor:
+    """:func:`through`, fused."""
+    return fused(lambda x: [through(x, *functions)], rows)[0]
+
+
+def can_fuse(like: Tensor, *functions: object) -> bool:
+    """Whether these would be recorded, with weights like this one."""
+    return _may_fuse(like) and all(map(_name_of, functions))
+
+
+def norm_of_graphs(rows: Tensor, like: GraphTensor, eps: float, summed: int = 0) -> Tensor:
+    """``graph_norm`` of other values of ``like``."""
+    return graph_norm(like.with_values(rows), eps, summed=summed).values
+
+
+def _may_fuse(like: Tensor) -> bool:
+    if is_traced() or not has_kernel(like):
+        return False
+    return not (torch.is_autocast_enabled(like.device.type) or has_global_hooks())
+
+
+_PARTIALS = ("matmul", linear), ("row_norm", row_norm), ("graph_norm", norm_of_graphs)
+
+
+def _name_of(function: Any) -> str:
+    """Empty for a function that a kernel might compute differently, or not at all."""
+    if isinstance(function, partial):
+        name = next((name for name, known in _PARTIALS if function.func is known), "")
+        return "" if function.args else name
+    if has_hooks(function):
+        return ""
+    if getattr(type(function), "forward", None) is Linear.forward:
+        return "" if is_parametrized(function) else "matmul"  # Reading its weight may change it.
+    return "silu" if function is silu or type(function) is SiLU else stock_name(function)
 
 
 class _NotFusable(Exception):
@@ -50,7 +87,7 @@ class _NotFusable(Exception):
 
 
 class _Record:
-    def __init__(self, like: GraphTensor) -> None:
+    def __init__(self, like: Tensor) -> None:
         self.like = like
         self.graphs: Any = None
         self.steps: list[Step] = []
@@ -61,66 +98,60 @@ class _Record:
         return len(self.steps) - 1
 
     def given(self, kind: str, tensor: Tensor) -> int:
-        like = self.like.values
-        if not is_plain(tensor) or (tensor.dtype, tensor.device) != (like.dtype, like.device):
+        like = self.like
+        if not is_plain(tensor) or tensor.dtype != like.dtype or tensor.device != like.device:
             raise _NotFusable
-        if kind == "rows" and tensor.shape[:-1] != like.shape[:1]:
+        if not tensor.dim() or (kind == "rows" and tensor.shape[:-1] != like.shape[:1]):
             raise _NotFusable
         self.arguments.append(tensor)
         return self.add(Step(kind, tensor.size(-1), (), len(self.arguments) - 1))
 
 
-class StandIn:
-    """For a ``GraphTensor``. What a kernel might compute differently, or not at all, it refuses."""
-
+class _StandIn:
     def __init__(self, record: _Record, place: int) -> None:
         self.record, self.place, self.width = record, place, record.steps[place].width
+        self.dtype = record.like.dtype
 
-    def apply(self, function: Any) -> "StandIn":
+    def apply(self, function: Any) -> "_StandIn":
         if function is widen:
             return self
-        if isinstance(function, partial) and function.func is row_norm:
-            return self._then("row_norm", eps=function.keywords["eps"])
-        if has_hooks(function):
+        if not (name := _name_of(function)):
             raise _NotFusable
-        if getattr(type(function), "forward", None) is Linear.forward:
-            return self._linear(function)
-        name = "silu" if function is silu or type(function) is SiLU else stock_name(function)
-        if not name:
+        options = function.keywords if isinstance(function, partial) else {}
+        if name == "matmul":
+            return self._linear(**options or {"weight": function.weight, "bias": function.bias})
+        if name == "graph_norm":
+            like = options["like"]
+            if like.order != 2 or like._local_pairs is not None or not options["eps"] >= 0:
+                raise _NotFusable
+            like._with(self.record.like)._check_rows()
+            self.record.graphs = like._graphs
+        if isinstance(eps := options.get("eps", 0.0), Tensor):
             raise _NotFusable
-        return self._then(name)
+        return self._then(name, number=options.get("summed", 0), eps=eps)
 
-    def graph_norm(self, eps: float, summed: int) -> "StandIn":
-        like = self.record.like
-        if like.order != 2 or like._local_pairs is not None:
-            raise _NotFusable
-        self.record.graphs = like._graphs
-        return self._then("graph_norm", number=summed, eps=eps)
-
-    def to(self, dtype: torch.dtype) -> "StandIn":
-        if dtype != self.record.like.values.dtype:
+    def to(self, dtype: torch.dtype) -> "_StandIn":
+        if dtype != self.dtype:
             raise _NotFusable
         return self
 
-    def __add__(self, other: "StandIn") -> "StandIn":
+    def __add__(self, other: "_StandIn") -> "_StandIn":
         return self._then("add", other)
 
-    def __mul__(self, other: "StandIn") -> "StandIn":
+    def __mul__(self, other: "_StandIn") -> "_StandIn":
         return self._then("mul", other)
 
-    def _then(self, operation: str, *others: "StandIn", **options: Any) -> "StandIn":
+    def _then(self, operation: str, *others: "_StandIn", **options: Any) -> "_StandIn":
         if any(each.width != self.width for each in others):
             raise _NotFusable
-        step = Step(operation, self.width, (self.place, *(o.place for o in others)), **options)
-        return StandIn(self.record, self.record.add(step))
+        step = Step(operation, self.width, (self.place, *[o.place for o in others]), **options)
+        return _StandIn(self.record, self.record.add(step))
 
-    def _linear(self, linear: Linear) -> "StandIn":
-        if is_parametrized(linear):  # Reading its weight may change it.
-            raise _NotFusable
-        record, weight, bias = self.record, linear.weight, linear.bias
+    def _linear(self, weight: Tensor, bias: Tensor | None = None) -> "_StandIn":
+        record = self.record
         place, width = record.given("weight", weight), weight.size(0)
         if weight.shape[1:] != (self.width,) or (bias is not None and bias.shape != (width,)):
             raise _NotFusable
         reads = [self.place, record.add(Step("transpose", width, (place,)))]
         reads += [] if bias is None else [record.given("weight", bias)]
-        return StandIn(record, record.add(Step("matmul", width, tuple(reads))))
+        return _StandIn(record, record.add(Step("matmul", width, tuple(reads))))

@@ -10,6 +10,9 @@ from typing import NamedTuple
 KEPT = "relu", "sigmoid", "tanh"
 """The activations whose gradient reads their result. That of ``silu`` reads its input."""
 
+Shapes = tuple[tuple[int, ...], ...]
+"""Of a program's weights, and of one row of each other argument."""
+
 
 class Step(NamedTuple):
     operation: str
@@ -29,6 +32,13 @@ class Step(NamedTuple):
 class Program(NamedTuple):
     steps: tuple[Step, ...]
     results: tuple[int, ...]
+
+
+@cache
+def shapes_of(program: Program) -> Shapes:
+    steps = program.steps
+    matrices = ((s.width, steps[s.reads[0]].width) for s in steps if s.operation == "transpose")
+    return *matrices, *((each.width,) for each in steps if each.is_argument)
 
 
 @cache

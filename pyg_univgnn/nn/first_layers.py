@@ -1,6 +1,7 @@
 """Linear maps of what a batch comes with. The width of features may be lazy or zero."""
 
 from collections.abc import Sequence
+from functools import partial
 from math import sqrt
 from typing import cast
 
@@ -14,6 +15,7 @@ from pyg_univgnn.data.graphs import Edges
 from pyg_univgnn.data.pyg_arguments import SparseBatch
 from pyg_univgnn.data.support import Support
 from pyg_univgnn.data.tables import table
+from pyg_univgnn.fusion import chain
 
 
 class WithPresence(Linear):  # type: ignore[misc]
@@ -53,7 +55,7 @@ class Affine(Linear):  # type: ignore[misc]
 
     def forward(self, x: Tensor) -> Tensor:
         bias, weight = self.weight.split([1, x.size(1)], dim=1)
-        return linear(x, weight, bias.squeeze(1))
+        return chain(x, partial(linear, weight=weight, bias=bias.squeeze(1)))
 
 
 class HopEmbedding(torch.nn.Linear):

@@ -10,6 +10,7 @@ from pyg_univgnn.data.precision import widen
 from pyg_univgnn.data.pyg_arguments import SparseBatch
 from pyg_univgnn.data.signals import split_signals
 from pyg_univgnn.data.tracing import is_traced, reading, traceable
+from pyg_univgnn.fusion import fused, through
 from pyg_univgnn.nn import node_path
 from pyg_univgnn.nn.activation import find_activation
 from pyg_univgnn.nn.first_layers import Affine, HopEmbedding, WithPresence, one_hot_hops
@@ -112,11 +113,15 @@ class KroneckerConv(PyGModule):
         z = add_into(node_path.spread(inputs, ends), self.lin_hops(one_hot_hops(inputs)))
         edges = widen(self.lin_edges(inputs.edge_features()))
         add = Tensor.index_add if is_traced() else Tensor.index_add_  # vmap may batch only edges.
-        return self.act(add(widen(z), 0, inputs.reverse_rows(), edges).to(z.dtype))
+        return add(widen(z), 0, inputs.reverse_rows(), edges).to(z.dtype)
+
+    def _factors(self, z: Tensor) -> list[Tensor]:
+        z = through(z, self.act)
+        return [through(z, widen), through(z, self.lin_factor)]
 
     def _triangles(self, inputs: SparseBatch, z: Tensor) -> Tensor:
         """In at least single precision, as the sums at a hub can pass the range of half."""
-        pairs, factor = (on_graphs(inputs, 2, each) for each in (widen(z), self.lin_factor(z)))
+        pairs, factor = (on_graphs(inputs, 2, each) for each in fused(self._factors, z))
         return einsum("ij,ik,kj->i", pairs, pairs, factor).values
 
     @property

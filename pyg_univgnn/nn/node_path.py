@@ -12,6 +12,7 @@ from pyg_univgnn.data.support import Support
 from pyg_univgnn.data.tables import table
 from pyg_univgnn.data.tracing import is_traced
 from pyg_univgnn.functional import cat
+from pyg_univgnn.fusion import fused, through
 from pyg_univgnn.ops.scatter import on_diagonal, scatter
 from pyg_univgnn.pointwise import Activation
 from pyg_univgnn.tensor import GraphTensor, einsum
@@ -36,8 +37,12 @@ class NodeUpdate(Module):
         self.lin_out = Linear(width, out_channels)
 
     def forward(self, own: Tensor, rows: Tensor, size: Tensor) -> Tensor:
-        hidden = self.act(own + self.lin_pairs(rows.to(own.dtype)))
-        return (self.lin_out(hidden).tanh() * size).to(own.dtype)
+        size = size.expand(-1, self.lin_out.out_features)
+        return fused(self._update, own, rows.to(own.dtype), size)[0].to(own.dtype)
+
+    def _update(self, own: Tensor, rows: Tensor, size: Tensor) -> list[Tensor]:
+        hidden = own + through(rows, self.lin_pairs)
+        return [through(hidden, self.act, self.lin_out, torch.tanh) * size]
 
 
 def size_of(x: Tensor) -> Tensor:

@@ -12,6 +12,7 @@ from pyg_univgnn.algebra.cost import Reach
 from pyg_univgnn.algebra.equation import CLIQUES
 from pyg_univgnn.algebra.plan import max_steps, plan_hidden, plan_linear
 from pyg_univgnn.algebra.pricing import Pricer, Usage
+from pyg_univgnn.backends import faster
 from pyg_univgnn.ops.admission import Price, price_of, priced
 from pyg_univgnn.ops.bridges import price_edge_product, price_overlaps
 from pyg_univgnn.ops.contract import price_contraction
@@ -87,7 +88,9 @@ def kronecker_block(
     product: str = "pairs",  # For a program that version 0.5 exported.
     gated: bool = False,
     layer_norms: bool = False,
+    fusable: str = "",
 ) -> Usage:
+    """``fusable`` is the norm of a block whose parts could be fused."""
     state, nodes = pricer.size(2, channels), pricer.size(1, channels)
     factors = sum(pricer.size(2, (comb(k, 2) - 1) * width) for k, width in widths)
     products = pricer.size(2, sum(width for _, width in widths))
@@ -96,6 +99,11 @@ def kronecker_block(
     activated += (factors + 2 * state) * gated
     # The products before their norm, and the factors before a weight that needs a gradient.
     activated += (products + factors * gated) * layer_norms
+    shapes = (2 * channels, channels), *((width, channels) for _, width in widths)
+    census = pricer.census if fusable == "graph" else None
+    if fusable and not isinstance(census, Reach) and faster("rowwise", pricer, shapes, census):
+        # Only the arguments are kept, and the factors before a weight.
+        activated = factors * (1 + layer_norms) + state
     masks = state + nodes if drops else 0
     saved = state + products + activated + masks + 3 * nodes
     forward = 3 * state + pricer.narrow(2 * state) + masks + 4 * nodes

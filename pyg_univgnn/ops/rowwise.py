@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from pyg_univgnn.algebra.rowwise import KEPT, Program, derive
+from pyg_univgnn.algebra.rowwise import KEPT, Program, derive, shapes_of
 from pyg_univgnn.backends import faster
 from pyg_univgnn.data.packing import Packing
 from pyg_univgnn.ops.library import eager_function, is_plain
@@ -22,14 +22,15 @@ from pyg_univgnn.pointwise import row_norm
 
 def has_kernel(rows: Tensor) -> bool:
     """Whether some programs on these rows have one."""
-    return rows.dtype == torch.float32 and bool(faster("rowwise", rows, Program((), ()), None))
+    return rows.dtype == torch.float32 and bool(faster("rowwise", rows, (), None))
 
 
 def run_rowwise(
     program: Program, packing: Packing | None, arguments: Sequence[Tensor]
 ) -> tuple[Tensor, ...] | None:
     """None if no kernel takes it. ``packing`` has the graphs of the pairs that a norm reads."""
-    kernel = faster("rowwise", arguments[0], program, packing and packing.census)
+    census = None if packing is None else packing.layout.census
+    kernel = faster("rowwise", arguments[0], shapes_of(program), census)
     return kernel and _rowwise((kernel, program, packing), *arguments)
 
 

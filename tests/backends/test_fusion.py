@@ -13,9 +13,8 @@ from torch.testing import assert_close
 
 from pyg_univgnn import GraphTensor
 from pyg_univgnn.backends.numba import rowwise, rowwise_loop
-from pyg_univgnn.functional import graph_norm
-from pyg_univgnn.fusion import fused
-from pyg_univgnn.nn import KroneckerBlock, KroneckerGNN
+from pyg_univgnn.fusion import chain, fused, norm_of_graphs, through
+from pyg_univgnn.nn import KroneckerBlock, KroneckerConv, KroneckerGNN
 from pyg_univgnn.pointwise import row_norm
 
 SIZES = [9, 0, 1, 12, 9, 2]
@@ -39,15 +38,15 @@ def assert_near(actual, expected):
         assert_close(found.double(), right, rtol=0, atol=1e-4 * (1 + right.abs().max().item()))
 
 
-def random_steps(seed, linears, x, y):
+def random_steps(seed, linears, like, x, y):
     """Values are read several times, and some results are read by later steps."""
     choose, values = random.Random(seed).choice, [x, y, x * y]
     for up, down in zip(linears[::2], linears[1::2], strict=True):
-        norm = choose([partial(graph_norm, eps=0.1, summed=choose([0, 1, 2])), None, None])
-        z = norm(values[-1]) if norm else values[-1].apply(partial(row_norm, eps=0.1))
-        z = z.apply(up).apply(choose(ACTIVATIONS)).apply(down)
+        of_graphs = partial(norm_of_graphs, like=like, eps=0.1, summed=choose([0, 1, 2]))
+        norm = choose([of_graphs, partial(row_norm, eps=0.1)])
+        z = through(values[-1], norm, up, choose(ACTIVATIONS), down)
         values.append(choose([z + choose(values), z * choose(values), z + z]))
-        values.append(values[-1].apply(choose(ACTIVATIONS)))
+        values.append(through(values[-1], choose(ACTIVATIONS)))
     return [values[-1], choose(values[:-1])]
 
 
@@ -60,22 +59,20 @@ def test_random_programs(seed, threads, passes, monkeypatch):
     width, linears = choose([16, 32, 48]), ModuleList()
     for hidden in (choose([16, 32, 80]) for _ in range(1 + seed % 3)):
         linears.extend([Linear(width, hidden, choose([True, False])), Linear(hidden, width)])
-    given = pairs(width), pairs(width)
-    leaves = [each.values for each in given] + list(linears.parameters())
+    like = pairs(width)
+    leaves = [like.values, pairs(width).values, *linears.parameters()]
     trained = [place for place in range(len(leaves)) if place == seed % 2 or choose([0, 1, 1])]
     for place, leaf in enumerate(leaves):
         leaf.requires_grad_(place in trained)
-    wide, wide_linears = [each.to(torch.float64) for each in given], deepcopy(linears).double()
-    wide_leaves = [each.values for each in wide] + list(wide_linears.parameters())
+    wide_linears = deepcopy(linears).double()
+    wide = [leaves[0].double(), leaves[1].double(), *wide_linears.parameters()]
     directions, found = [torch.randn_like(leaves[0]) for _ in range(2)], []
     for outs, own in (
-        (fused(partial(random_steps, seed, linears), *given), leaves),
-        (random_steps(seed, wide_linears, *wide), wide_leaves),
+        (fused(partial(random_steps, seed, linears, like), *leaves[:2]), leaves),
+        (random_steps(seed, wide_linears, like, *wide[:2]), wide),
     ):
-        loss = sum((out.values * d).sum() for out, d in zip(outs, directions, strict=True))
-        found.append(
-            [o.values for o in outs] + [*torch.autograd.grad(loss, [own[t] for t in trained])]
-        )
+        loss = sum((out * d).sum() for out, d in zip(outs, directions, strict=True))
+        found.append([*outs, *torch.autograd.grad(loss, [own[place] for place in trained])])
     assert_near(*found)
     assert len(passes) >= 2 + 2 * (threads > 1)
 
@@ -84,15 +81,14 @@ def test_random_programs(seed, threads, passes, monkeypatch):
 def test_activations_keep_their_relative_precision(act, passes):
     sizes = torch.logspace(-30, 1.9, 16 * 64)
     special = torch.tensor([0, 1e4, -1e4, torch.nan]).repeat(4)
-    x = GraphTensor.from_set(torch.cat([sizes, -sizes, special]).view(-1, 16))
-    (out,) = fused(lambda t: [t.apply(act)], x)
-    assert_close(out.values.double(), act(x.values.double()), rtol=2e-6, atol=1e-37, equal_nan=True)
+    x = torch.cat([sizes, -sizes, special]).view(-1, 16)
+    assert_close(chain(x, act).double(), act(x.double()), rtol=2e-6, atol=1e-37, equal_nan=True)
     assert passes
 
 
 def values_and_gradients(module, *given, **options):
     out = module(*given, **options)
-    out = getattr(out, "values", None) if isinstance(out, GraphTensor) else out
+    out = out.values if isinstance(out, GraphTensor) else out
     return [out, *torch.autograd.grad(out.square().sum(), list(module.parameters()))]
 
 
@@ -116,6 +112,16 @@ def test_models(options, passes):
         found.append(values_and_gradients(model.to(dtype), *given))
     assert_near(*found)
     assert len(passes) >= 8
+
+
+def test_the_convolution(passes):
+    conv, data, found = KroneckerConv(32, 48, edge_dim=2), random_batch([7, 1, 5], channels=32), []
+    for dtype in torch.float32, torch.float64:
+        x = data.x.to(dtype).requires_grad_()
+        out = conv.to(dtype)(x, data.edge_index, data.edge_attr.to(dtype))
+        found.append([out, *torch.autograd.grad(out.square().sum(), [x, *conv.parameters()])])
+    assert_near(*found)
+    assert len(passes) == 6
 
 
 def test_dropout_draws_as_it_does_unfused(passes):
@@ -167,7 +173,7 @@ def test_a_changed_linear_is_called(change, passes):
     linear, x = Linear(16, 16), pairs(16)
     handle = CHANGES[change](linear)
     try:
-        outs = fused(lambda t: [t.apply(linear)], x)[0].values, linear(x.values)
+        outs = chain(x.values, linear), linear(x.values)
     finally:
         getattr(handle, "remove", lambda: None)()
     assert_close(*[(out, torch.autograd.grad(out.sum(), x.values)) for out in outs])
@@ -177,7 +183,7 @@ def test_a_changed_linear_is_called(change, passes):
 def test_a_linear_of_another_shape_or_dtype_raises_torchs_error():
     for linear, fault in (Linear(32, 16), "shapes"), (Linear(16, 16).double(), "dtype"):
         with pytest.raises(RuntimeError, match=fault):
-            fused(lambda t, linear=linear: [t.apply(linear)], pairs(16))
+            chain(pairs(16).values, linear)
 
 
 def test_a_nan_stays_in_its_graph(passes):

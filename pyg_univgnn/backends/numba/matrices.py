@@ -47,11 +47,11 @@ def _tiled(height: int, width: int, of_scalars: bool) -> Any:
         sums = [cgutils.alloca_once(builder, FLOATS, zfill=True) for _ in places]
         with cgutils.for_range(builder, count) as loop:
             rights = [builder.load(entry(b, j, loop.index), align=4) for j in columns]
-            for place, i in enumerate(rows):
+            for row, i in enumerate(rows):
                 kind = ir.FloatType() if of_scalars else FLOATS
                 factor = builder.load(entry(a, i, loop.index, kind), align=4)
                 factor = spread(builder, factor) if of_scalars else factor
-                for total, right in zip(sums[place * width :], rights, strict=False):
+                for total, right in zip(sums[row * width :], rights, strict=False):
                     term = builder.fmul(factor, right, flags=["contract"])
                     builder.store(
                         builder.fadd(builder.load(total), term, flags=["contract"]), total

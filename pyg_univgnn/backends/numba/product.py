@@ -20,7 +20,12 @@ from pyg_univgnn.data.layout import Layout
 MAX_NODES = 160
 """Beyond this a factor leaves the cache, and BLAS gains more than moving the channels costs it."""
 
-_LOOPS = {((0, 2), (1, 2)): "triangles", ((0, 2), (0, 3), (1, 2), (1, 3), (2, 3)): "cliques"}
+Sides = tuple[tuple[int, int], ...]
+
+_LOOPS: dict[Sides, str] = {
+    ((0, 2), (1, 2)): "triangles",
+    ((0, 2), (0, 3), (1, 2), (1, 3), (2, 3)): "cliques",
+}
 """By the axes of their factors."""
 
 
@@ -53,8 +58,10 @@ def price(pricer: Pricer, step: Contraction, channels: int) -> int:
 
 
 @cache
-def _sides(step: Contraction) -> tuple[tuple[int, ...], ...]:
-    return tuple(sorted(tuple(sorted(each.axes)) for each in step.operands))
+def _sides(step: Contraction) -> Sides:
+    pairs = [each.axes for each in step.operands]
+    is_pairs = all(len(axes) == 2 for axes in pairs)
+    return tuple(sorted((min(axes), max(axes)) for axes in pairs)) if is_pairs else ()
 
 
 def _room(step: Contraction, census: Census) -> int:

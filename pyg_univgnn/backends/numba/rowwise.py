@@ -4,13 +4,14 @@ from collections.abc import Sequence
 from functools import cache, partial
 from importlib import import_module
 from itertools import pairwise
+from math import prod
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from pyg_univgnn.algebra.cost import Census
-from pyg_univgnn.algebra.rowwise import Program
+from pyg_univgnn.algebra.rowwise import Program, Shapes
 from pyg_univgnn.backends.memory import empty
 from pyg_univgnn.backends.numba.planes import WIDTH
 from pyg_univgnn.backends.numba.schedule import SUMS, TILE_ROWS, schedule
@@ -27,9 +28,9 @@ MAX_GRAPH_ENTRIES = 2**20
 ENTRIES_PER_THREAD = 2**16
 
 
-def accepts(program: Program, census: Census | None) -> bool:
+def accepts(shapes: Shapes, census: Census | None) -> bool:
     """``census`` counts the graphs that a ``graph_norm`` reads."""
-    if not (width := _widest(program)) or census is None:
+    if not (width := _widest(shapes)) or census is None:
         return bool(width)
     largest, rows = census.largest**2, census.rows(2)
     # A graph is one thread's work, so a large one would keep the others waiting.
@@ -79,12 +80,9 @@ def _threads(rows: int, width: int) -> int:
 
 
 @cache
-def _widest(program: Program) -> int:
+def _widest(shapes: Shapes) -> int:
     """Zero if a width is no whole number of vectors, or a matrix is too large."""
-    steps = program.steps
-    products = (each for each in steps if each.operation == "matmul")
-    if any(each.width % WIDTH or not each.width for each in steps) or any(
-        each.width * steps[each.reads[0]].width > MAX_WEIGHTS for each in products
-    ):
+    widths = [width for shape in shapes for width in shape]
+    if any(w % WIDTH or not w for w in widths) or any(prod(s) > MAX_WEIGHTS for s in shapes):
         return 0
-    return max((each.width for each in steps), default=WIDTH)
+    return max(widths, default=WIDTH)

@@ -54,7 +54,8 @@ def schedule(program: Program) -> Schedule:
     last_read = {source: place for place in run for source in steps[place].reads}
     homes: list[tuple[int, int, int]] = []
     tensors: list[int] = []
-    columns, free = {SPAN: 0, TILE: 0}, defaultdict(list)
+    columns = {SPAN: 0, TILE: 0}
+    free: dict[tuple[int, int], list[int]] = defaultdict(list)
     for place, step in enumerate(steps):
         if place in results or place not in stage_of:
             home = FIXED if step.operation in ("weight", "transpose", *SUMS) else BATCH

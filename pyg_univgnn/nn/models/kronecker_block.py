@@ -7,8 +7,8 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn import Linear, Module, ModuleDict, ModuleList
-from torch.nn.functional import dropout, layer_norm
+from torch.nn import Linear, ModuleDict, ModuleList
+from torch.nn.functional import dropout
 
 from pyg_univgnn.algebra.equation import CLIQUES
 from pyg_univgnn.algebra.options import check_choice, check_count, check_dropout
@@ -16,8 +16,8 @@ from pyg_univgnn.data.graphs import Graphs
 from pyg_univgnn.data.precision import widen
 from pyg_univgnn.data.support import Support
 from pyg_univgnn.data.tracing import traceable
-from pyg_univgnn.functional import graph_norm, update_diagonal
-from pyg_univgnn.fusion import fused
+from pyg_univgnn.functional import update_diagonal
+from pyg_univgnn.fusion import can_fuse, chain, fused, norm_of_graphs, through
 from pyg_univgnn.nn.activation import find_activation
 from pyg_univgnn.nn.tensor_layer import TensorLayer
 from pyg_univgnn.nn.weights import GainLinear, reset_descendants
@@ -141,67 +141,63 @@ class KroneckerBlock(TensorLayer):
         return update_diagonal(self._update_pairs(x, eps, weight), self._update_nodes, inplace=True)
 
     def _update_pairs(self, x: GraphTensor, eps: float, weight: Tensor | None) -> GraphTensor:
-        x, own, *rest = fused(partial(self._before_products, eps), self._admit(x))
-        # Rebinding lets inference free the factors.
-        rest = [self._product(k, weight, rest) for k, _ in self._cliques]
-        drops = self.training and self.dropout > 0
-        after = partial(self._after_products, eps, x.values.dtype)
-        if drops:
-            return x + fused(partial(after, None), own, *rest)[0].apply(self._drop)
-        return fused(after, x, own, *rest)[0]
+        x = self._admit(x)
+        rows, own, *rest = fused(partial(self._before_products, x, eps), x.values)
+        rest = [self._product(x, k, weight, rest) for k, _ in self._cliques]
+        after = partial(self._after_products, x, eps)
+        if self.training and self.dropout:
+            return x.with_values(rows + self._drop(fused(partial(after, None), own, *rest)[0]))
+        return x.with_values(fused(after, rows, own, *rest)[0])
 
-    def _before_products(self, eps: float, x: GraphTensor) -> list[GraphTensor]:
+    def _before_products(self, like: GraphTensor, eps: float, x: Tensor) -> list[Tensor]:
         """``x`` is handed on, so that its two gradients are added within the same pass."""
-        z = graph_norm(x, eps) if self.norm == "graph" else x.apply(partial(row_norm, eps=eps))
+        z, acts = through(x, self._norm(like, eps)), [] if self.gated else [self.act]
         maps = [each for k, _ in self._cliques for each in self.factors[str(k)].children()]
-        factors = [self._factor(z, linear) for linear in maps]
-        return [x, z.apply(self.lin_pair), *factors]
+        # A product can pass the range of half precision, until it has been through its norm.
+        factors = [through(z, linear, *acts, widen) for linear in maps]
+        return [x, through(z, self.lin_pair), *factors]
 
-    def _factor(self, z: GraphTensor, linear: Module) -> GraphTensor:
-        """A product can pass the range of half precision, until it has been through its norm."""
-        return (z.apply(linear) if self.gated else z.apply(linear).apply(self.act)).apply(widen)
-
-    def _product(self, k: int, weight: Tensor | None, factors: list[GraphTensor]) -> GraphTensor:
-        """It takes its own from the front of ``factors``."""
-        own = [factors.pop(0) for _ in CLIQUES[k].split(",")]
-        for place in range(0 if weight is None else len(own)):
-            own[place] = own[place].with_values(own[place].values * weight)
+    def _product(
+        self, like: GraphTensor, k: int, weight: Tensor | None, factors: list[Tensor]
+    ) -> Tensor:
+        """It removes its own from the front of ``factors``, so that inference can free them."""
+        own = [
+            like.with_values(factors.pop(0) if weight is None else factors.pop(0) * weight)
+            for _ in CLIQUES[k].split(",")
+        ]
         product = edge_product(*own) if self.product == "edges" else einsum(CLIQUES[k], *own)
         if self.norm == "pair" and k > 3:
             ones = product.with_values(product.values.new_ones(product.values.size(0), 1))
             product = product / einsum("ik->ij", ones)
-        return product
+        return product.values
 
     def _after_products(
-        self,
-        eps: float,
-        dtype: torch.dtype,
-        x: GraphTensor | None,
-        own: GraphTensor,
-        *products: GraphTensor,
-    ) -> list[GraphTensor]:
-        update = self._hidden(eps, dtype, own, products).apply(self.lin_out)
+        self, like: GraphTensor, eps: float, x: Tensor | None, own: Tensor, *products: Tensor
+    ) -> list[Tensor]:
+        update = through(self._hidden(like, eps, own, products), self.lin_out)
         return [update if x is None else x + update]
 
     def _hidden(
-        self, eps: float, dtype: torch.dtype, own: GraphTensor, products: Sequence[GraphTensor]
-    ) -> GraphTensor:
-        terms = (
-            self._normed(product, k, eps).to(dtype).apply(self.lin_products[str(k)])
-            for (k, _), product in zip(self._cliques, products, strict=True)
-        )
-        if self.gated:
-            return reduce(operator.add, terms) * own.apply(self.act)
-        return reduce(operator.add, terms, own).apply(self.act)
+        self, like: GraphTensor, eps: float, own: Tensor, products: Sequence[Tensor]
+    ) -> Tensor:
+        def term(k: int, product: Tensor) -> Tensor:
+            if self.norm != "pair":
+                product = through(product, self._norm(like, eps, summed=k - 2))
+            return through(product.to(like.values.dtype), self.lin_products[str(k)])
 
-    def _normed(self, product: GraphTensor, k: int, eps: float) -> GraphTensor:
+        terms = (term(k, each) for (k, _), each in zip(self._cliques, products, strict=True))
+        if self.gated:
+            return reduce(operator.add, terms) * through(own, self.act)
+        return through(reduce(operator.add, terms, own), self.act)
+
+    def _norm(self, like: GraphTensor, eps: float, summed: int = 0) -> Activation:
         if self.norm == "graph":
-            return graph_norm(product, eps, summed=k - 2)
-        return product.apply(partial(row_norm, eps=eps)) if self.norm == "layer" else product
+            return partial(norm_of_graphs, like=like, eps=eps, summed=summed)
+        return partial(row_norm, eps=eps)
 
     def _update_nodes(self, nodes: Tensor) -> Tensor:
-        hidden = self.act(self.node_in(layer_norm(nodes, nodes.shape[1:])))
-        return self._drop(self.node_out(hidden))
+        norm = partial(row_norm, eps=1e-5)
+        return self._drop(chain(nodes, norm, self.node_in, self.act, self.node_out))
 
     def _drop(self, update: Tensor) -> Tensor:
         return dropout(update, self.dropout, self.training)
@@ -221,4 +217,6 @@ class KroneckerBlock(TensorLayer):
     def _price(self) -> Price:
         price = "kronecker_block", self.in_channels, self._cliques, stock_name(self.act)
         options = (True,) if self.training and self.dropout else (False,)
-        return (*price, *options, self.product, self.gated, self.norm == "layer")
+        maps = [each for each in self.modules() if isinstance(each, Linear)]
+        fusable = self.norm * can_fuse(self._like, self.act, *maps)
+        return (*price, *options, self.product, self.gated, self.norm == "layer", fusable)

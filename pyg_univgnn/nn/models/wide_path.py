@@ -8,6 +8,7 @@ from torch.nn import Linear, Module, ModuleList
 from torch.nn.functional import dropout
 
 from pyg_univgnn.data.pyg_arguments import SparseBatch
+from pyg_univgnn.fusion import chain
 from pyg_univgnn.nn import node_path
 from pyg_univgnn.nn.first_layers import Affine
 from pyg_univgnn.nn.node_path import NodeUpdate
@@ -53,11 +54,11 @@ class WidePath(Module):
 
         def layer(place: int, state: list[Tensor]) -> list[Tensor]:
             nodes = state.pop()
-            pairs = state.pop() + node_path.spread(inputs, self.lin_ends[place](nodes))
+            pairs = state.pop() + node_path.spread(inputs, chain(nodes, self.lin_ends[place]))
             pairs = blocks[place](pairs)
             rows = read_rows(pairs).values
             passed = (1 - RESTART) * node_path.pass_messages(inputs, matrix, nodes)
-            own = self.lin_own[place](nodes)
+            own = chain(nodes, self.lin_own[place])
             nodes = passed + restart + self._drop(self.updates[place](own, rows, size))
             if self.lin_last is not None and place == len(blocks) - 1:
                 for end, half in zip("ij", self.lin_last(nodes).chunk(2, dim=1), strict=True):
