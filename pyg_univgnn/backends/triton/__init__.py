@@ -2,6 +2,10 @@
 
 import os
 
+from pyg_univgnn.backends.triton import hidden, local_product, product, triangles
+
+__all__ = ["hidden", "local_product", "product", "runs_on", "triangles"]
+
 
 def runs_on(device: str, itemsize: int) -> bool:
     """Narrower numbers are widened before they reach a kernel."""
