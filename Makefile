@@ -4,8 +4,10 @@ CONSTRAINTS ?= constraints-dev.txt
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 SCATTER := $(VENV)-scatter
+TRITON := $(VENV)/triton
+PARALLEL := --numprocesses 2 --dist worksteal
 
-.PHONY: demo figure3 test test-scatter test-package test-oldest bench lint install
+.PHONY: demo figure3 test test-triton test-scatter test-package test-oldest bench lint install
 
 # Idle OpenMP threads spin by default, which stalls small steps when another process holds a core.
 demo test test-scatter: export OMP_WAIT_POLICY ?= PASSIVE
@@ -18,7 +20,15 @@ figure3: $(INSTALLED)
 
 # A core for each process. The tests of threads ask for their own.
 test: $(INSTALLED)
-	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 2 --dist worksteal
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest $(PARALLEL)
+
+# Triton either interprets or compiles, for a whole process. Neither needs a GPU.
+test-triton: export PYTHONPATH := $(abspath $(TRITON))
+test-triton: export OMP_NUM_THREADS := 1
+test-triton: $(TRITON)/.installed
+	$(BIN)/python -c "import pyg_univgnn; pyg_univgnn.set_backend('triton')"
+	TRITON_INTERPRET=1 $(BIN)/python -m pytest $(PARALLEL) tests/backends/test_triton_twins.py
+	TRITON_INTERPRET=0 $(BIN)/python -m pytest $(PARALLEL) tests/backends/test_triton_compile.py
 
 test-scatter: $(SCATTER)/.scatter
 	$(SCATTER)/bin/python -c "import torch_scatter"
@@ -50,6 +60,11 @@ $(INSTALLED): setup.cfg $(CONSTRAINTS)
 
 $(VENV)/.bench: $(INSTALLED)
 	$(BIN)/pip install -c $(CONSTRAINTS) -e ".[bench]"
+	touch $@
+
+# A folder of its own, so that `make test` still runs without it.
+$(TRITON)/.installed: $(INSTALLED)
+	$(BIN)/pip install --upgrade --target $(TRITON) -c $(CONSTRAINTS) triton
 	touch $@
 
 # Its own environment, so that `make test` still runs without it. It builds against torch.

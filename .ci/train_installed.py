@@ -29,7 +29,8 @@ def main() -> None:
     assert folder.is_relative_to(sys.prefix), folder
     assert (folder / "py.typed").exists()
     for module in pkgutil.walk_packages([str(folder)], "pyg_univgnn."):
-        import_module(module.name)
+        if not module.name.endswith("_kernel"):  # Those need Triton.
+            import_module(module.name)
 
     torch.manual_seed(0)
     graphs, conv = [rings(length) for length in (3, 4, 3, 6)], UniversalConv(1, 2, order=3)

@@ -5,7 +5,6 @@ Such a module says which cases it ``accepts``, and has the functions of its name
 ``reference``, which is plain torch and runs every case.
 """
 
-from importlib import import_module
 from typing import Any
 
 from torch import Tensor
@@ -30,12 +29,7 @@ def select(name: str) -> str:
     """Change the back ends that are tried, and return the earlier choice."""
     global _selected
     if check_choice("backend", name, ("auto", "torch", "triton")) == "triton":
-        try:
-            import_module("triton.language")
-        except ImportError as error:
-            raise ImportError(
-                "the backend 'triton' needs Triton; pip install 'pyg_univgnn[triton]'"
-            ) from error
+        triton.check_installed()
     earlier, _selected = _selected, name
     return earlier
 

@@ -2,7 +2,7 @@
 
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from types import ModuleType, SimpleNamespace
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -16,7 +16,7 @@ from pyg_univgnn.nn import KroneckerGNN
 
 @pytest.fixture
 def as_if_installed(monkeypatch):
-    monkeypatch.setitem(sys.modules, "triton.language", ModuleType("triton.language"))
+    monkeypatch.setitem(sys.modules, "triton", SimpleNamespace(__version__="3.10.0+git1a2b"))
 
 
 def chosen(device="cpu", itemsize=4):
@@ -80,9 +80,17 @@ def test_no_price_outlives_its_back_end(hops, kernel, monkeypatch):
         model(None, edge)
 
 
-def test_a_refused_choice_changes_nothing(monkeypatch):
-    monkeypatch.setitem(sys.modules, "triton.language", None)
-    with pytest.raises(ImportError, match=r"needs Triton; pip install 'pyg_univgnn\[triton\]'"):
+@pytest.mark.parametrize(
+    ("module", "message"),
+    [
+        (None, r"; pip install 'pyg_univgnn\[triton\]'"),
+        (SimpleNamespace(), "; pip install"),
+        (SimpleNamespace(__version__="3.6.0"), ", and found 3.6.0; upgrade torch"),
+    ],
+)
+def test_a_refused_choice_changes_nothing(module, message, monkeypatch):
+    monkeypatch.setitem(sys.modules, "triton", module)
+    with pytest.raises(ImportError, match=f"needs Triton 3.7 or later{message}"):
         set_backend("triton")
     with pytest.raises(ValueError, match=r"'cuda'.*'auto'.*'torch'.*'triton'"):
         set_backend("cuda")

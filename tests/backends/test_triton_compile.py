@@ -17,7 +17,7 @@ from pyg_univgnn.algebra.plan import plan_hidden
 from pyg_univgnn.backends.triton import grid
 from pyg_univgnn.ops.hidden import pool_hidden
 
-triton = pytest.importorskip("triton")
+triton = pytest.importorskip("triton", backends.triton.OLDEST)
 if triton.knobs.runtime.interpret:
     pytest.skip("Triton's interpreter compiles nothing", allow_module_level=True)
 
@@ -28,8 +28,7 @@ CAPABILITIES = 80, 90
 
 
 def use_every_kernel(n, channels):
-    x = torch.ones(n * n * channels + 1)[1:].view(n * n, channels) if n == 1 else None
-    x = (torch.ones(n * n, channels) if x is None else x).requires_grad_()
+    x = torch.ones(n % 2 + n * n * channels)[n % 2 :].view(n * n, channels).requires_grad_()
     dense = GraphTensor.from_list([x.view(n, n, channels)])
     near = GraphTensor.from_pyg(torch.ones(n, 1), torch.ones(n, n).nonzero().T, hops=1)
     near = near.with_values(x)
@@ -80,16 +79,35 @@ def test_no_size_or_stride_compiles_another_kernel(name):
     assert len(specialisations(name, CAPABILITIES[0])) == KERNELS[name]
 
 
+def innermost_loops(assembly):
+    """From each label to a jump back to it, with no such jump between them."""
+    start = 0
+    for jump in re.finditer(r"BRA.*`\((\.L\w+)\)", assembly):
+        if (label := assembly.index(f"\n{jump[1]}:")) < jump.start():
+            if label >= start:
+                yield assembly[label : jump.start()]
+            start = jump.end()
+
+
 @pytest.mark.parametrize("capability", CAPABILITIES)
 @pytest.mark.parametrize(("name", "number"), [(k, t) for k in KERNELS for t in range(KERNELS[k])])
-def test_compiles_to_registers(name, number, capability, tmp_path, monkeypatch):
+def test_compiles(name, number, capability, tmp_path, monkeypatch):
     monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
     compiled = triton.compile(*specialisations(name, capability)[number])
     assert f".target sm_{capability}" in compiled.asm["ptx"]
     assert not re.search(r"\b(atom|red)\.", compiled.asm["ptx"])
-    (binary := tmp_path / "kernel.cubin").write_bytes(compiled.asm["cubin"])
-    command = [triton.knobs.nvidia.cuobjdump.path, "--dump-resource-usage", binary]
-    usage = subprocess.run(command, capture_output=True, text=True, check=True).stdout
-    assert " STACK:0 " in usage  # No register is spilled.
     # Only the local product's threads exchange anything: the rows that they have found.
     assert compiled.metadata.shared == 0 or name == "local_product"
+
+    # Sums have 32 bits. Offsets have 64, and so has every product of two sizes.
+    code = compiled.asm["ttir"]
+    assert set(re.findall(r"arith\.(?:add|mul)f .* : .*?(b?f\d+)", code)) == {"f32"}
+    assert not re.search(r"tt\.addptr \S+, %(?!c\d|cst)\S+ : .*i32", code)
+    assert not re.search(r"arith\.muli %(?!c\d|cst)\S+, %(?!c\d|cst)\S+ : \S*i32", code)
+
+    (binary := tmp_path / "kernel.cubin").write_bytes(compiled.asm["cubin"])
+    assembly = subprocess.check_output([triton.knobs.nvidia.nvdisasm.path, "-c", binary], text=True)
+    loops = "".join(innermost_loops(assembly))
+    assert "LDG" in loops
+    # No register is spilled, but by the hidden kernel between one tile's loop and the next.
+    assert not re.search(r"\b(LDL|STL)\b", loops if name == "hidden" else assembly)

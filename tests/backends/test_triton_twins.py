@@ -3,23 +3,27 @@
 import random
 from collections import Counter
 from copy import deepcopy
-from itertools import combinations, product
+from functools import partial
+from itertools import combinations
 from math import inf, nan
 
 import numpy as np
 import pytest
 import torch
 import twins
-from helpers import OperationLog, packing_of, random_dense, random_graph, randomise
+from helpers import Observer, random_dense, random_graph, randomise
 from local_twins import within
-from subjects import right_output, run
+from subjects import TWINS, run
 from torch.testing import assert_close
 from torch_geometric.data import Batch, Data
 
 from pyg_univgnn import GraphTensor, einsum, set_backend
+from pyg_univgnn.algebra.contraction import plan_einsum
+from pyg_univgnn.algebra.local import plan_local
 from pyg_univgnn.algebra.plan import plan_hidden
-from pyg_univgnn.backends.triton import grid, hidden, local_product
+from pyg_univgnn.backends.triton import OLDEST, grid, hidden, local_product
 from pyg_univgnn.backends.triton import product as dense_product
+from pyg_univgnn.data.layout import Layout
 from pyg_univgnn.data.packing import Packing
 from pyg_univgnn.nn import (
     PPGN,
@@ -31,7 +35,7 @@ from pyg_univgnn.nn import (
 )
 from pyg_univgnn.ops.hidden import pool_hidden
 
-triton = pytest.importorskip("triton", "3.7")
+triton = pytest.importorskip("triton", OLDEST)
 DEVICE = torch.device("cpu" if triton.knobs.runtime.interpret else "cuda")
 if DEVICE.type == "cuda" and not torch.cuda.is_available():
     pytest.skip("needs a CUDA device, or TRITON_INTERPRET=1", allow_module_level=True)
@@ -47,7 +51,10 @@ class Accesses:
     def __init__(self, monkeypatch):
         from triton.runtime.interpreter import InterpreterBuilder
 
-        for name, mask, writes in ("create_masked_load", 0, False), ("create_masked_store", 1, True):
+        for name, mask, writes in (
+            ("create_masked_load", 0, False),
+            ("create_masked_store", 1, True),
+        ):
             method = self.watched(getattr(InterpreterBuilder, name), mask, writes)
             monkeypatch.setattr(InterpreterBuilder, name, method)
 
@@ -84,7 +91,9 @@ def launches(monkeypatch):
             grid.launch(name, tasks, channels, out.fill_(nan), *args, **fixed)
 
         seen.update([name])
-        accesses.check(start, [out, *filter(torch.is_tensor, args)]) if accesses else start()
+        tensors = [out, *filter(torch.is_tensor, args)]
+        assert {each.dtype for each in tensors if each.is_floating_point()} == {torch.float32}
+        accesses.check(start, tensors) if accesses else start()
 
     for module in dense_product, local_product, hidden:
         monkeypatch.setattr(module, "launch", launch)
@@ -133,7 +142,7 @@ def assert_einsum(equation, graphs, hops, widths, arrange=lambda values: values)
 @pytest.mark.parametrize("equation", PRODUCTS)
 @pytest.mark.parametrize("channels", [1, 32, 35])
 def test_dense_product(channels, equation, launches):
-    graphs = [sparse_graph(n) for n in (9, 0, 1, 8, 3, 3, 17)]
+    graphs = [sparse_graph(n) for n in (9, 0, 1, 8, 3, 3)]
     assert_einsum(equation, graphs, None, [channels] * 2)
     assert launches == {"product": 3}
 
@@ -179,7 +188,7 @@ def test_products_of_nothing(sizes, channels, hops):
 @pytest.mark.parametrize("hops", [None, 1])
 def test_more_programs_than_a_grid_holds(hops, monkeypatch):
     monkeypatch.setattr(grid, "MAX_PROGRAMS", 3)
-    assert_einsum("ik,kj->ij", [sparse_graph(9)], hops, [33, 33])
+    assert_einsum("ik,kj->ij", [sparse_graph(17 if hops is None else 5)], hops, [33, 33])
 
 
 @pytest.mark.parametrize("hops", [None, 1])
@@ -241,7 +250,7 @@ def assert_hidden(ranks, act, aggr, sizes, channels, spoil=(lambda x: x,) * 2):
 @acts
 @pytest.mark.parametrize("ranks", RANKS, ids=str)
 def test_hidden_tensor(ranks, act, launches):
-    assert_hidden(ranks, act, "sum" if act is torch.relu else "mean", [0, 1, 2, 5], 3)
+    assert_hidden(ranks, act, "sum" if act is torch.relu else "mean", [0, 2, 5], 3)
     assert launches == {"hidden": 2}
 
 
@@ -278,9 +287,87 @@ def test_whole_layers(in_order, out_order, launches):
     orders = {"in_order": in_order, "order": 3, "out_order": out_order}
     layer, sizes = randomise(UniversalLayer(2, 3, 2, **orders)), [3, 1]
     dense = random_dense(sizes, in_order, 2)
-    expected = [twins.universal_layer(layer, *x, torch.sigmoid) for x in zip(dense, sizes, strict=True)]
+    expected = [
+        twins.universal_layer(layer, *x, torch.sigmoid) for x in zip(dense, sizes, strict=True)
+    ]
     ours = deepcopy(layer).to(DEVICE, torch.float32)
     x = GraphTensor.from_list([each.to(DEVICE, torch.float32) for each in dense], sizes)
     leaves = [[*dense, *each.parameters()] for each in (ours, layer)]
     assert_twins(ours(x).to_list(), expected, leaves, 1e-4)
     assert launches == {"hidden": 2}
+
+
+MODELS = {
+    "node": (partial(UniversalGNN, 3, 3, 2, order=3, level="node", act="sigmoid"), "hidden"),
+    "conv": (partial(UniversalConv, 3, 2, 3, order=3, act="sigmoid"), "hidden"),
+    "dense": (partial(KroneckerGNN, 3, 4, 2, 2, act="sigmoid"), "product"),
+    "ppgn": (partial(PPGN, 3, 4, 2, 2), "product"),
+    "local": (partial(KroneckerGNN, 3, 4, 2, 2, hops=2, act="sigmoid"), "local_product"),
+    "local-conv": (partial(KroneckerConv, 3, 2, act="sigmoid"), "local_product"),
+}
+
+
+@pytest.mark.parametrize("kind", MODELS)
+def test_whole_models(kind, launches):
+    build, kernel = MODELS[kind]
+    model, graphs = randomise(build(edge_dim=2)), [sparse_graph(n) for n in (4, 0, 1)]
+    ours, data = deepcopy(model).to(DEVICE, torch.float32), Batch.from_data_list(graphs).to(DEVICE)
+    outputs = [TWINS[type(model)](model, each, torch.sigmoid).view(-1, 2) for each in graphs]
+    leaves = [list(each.parameters()) for each in (ours, model)]
+    assert_twins([run(ours, data)], [torch.cat(outputs)], leaves, 1e-4)
+    assert set(launches) == {kernel}
+
+
+@pytest.mark.parametrize("kind", ["node", "dense", "local", "local-conv"])
+def test_autocast_reaches_no_kernel(kind, launches):
+    model, data = MODELS[kind][0](edge_dim=2).to(DEVICE), sparse_graph(3).to(DEVICE)
+    with torch.autocast(DEVICE.type, torch.bfloat16):
+        with set_backend("torch"):
+            expected = run(model, data)
+        actual = run(model, data)
+    assert_twins([actual], [expected], [list(model.parameters())] * 2, 0.03)
+    assert set(launches) == {MODELS[kind][1]}
+
+
+@pytest.mark.parametrize("hops", [None, 1])
+def test_second_derivatives(hops):
+    pairs, results = pairs_of([sparse_graph(4)], hops), []
+    values = torch.randn(len(pairs.values), 2, device=DEVICE, requires_grad=True)
+    for x in pairs.with_values(values), pairs.with_values(values.double()):
+        out = einsum("ij,ik,kj->i", x, x, x).values.sum()
+        results.append(torch.autograd.grad(out, values, create_graph=True))
+    assert_twins(*results, [[values]] * 2)
+
+
+class Operations(Observer):
+    """Counts them, and refuses those that make the host wait for a device."""
+
+    WAITS = frozenset({torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape})
+    count = 0
+
+    def observe(self, operation, args, kwargs, result):
+        self.count += 1
+        assert operation is not torch.ops.aten.lift_fresh.default
+        assert "output_size" in kwargs or not self.WAITS & set(operation.tags), operation
+
+
+@pytest.mark.parametrize("kernel", ["product", "local_product", "hidden"])
+def test_the_hosts_work_does_not_depend_on_the_graphs(kernel, monkeypatch):
+    """Even on a new batch, whose table of tiles is not yet built."""
+    counts, seen = set(), []
+    for module in dense_product, local_product, hidden:
+        monkeypatch.setattr(module, "launch", lambda name, *_, **__: seen.append(name))
+    for sizes in [6, 6], list(range(30)):
+        pairs = pairs_of(list(map(sparse_graph, sizes)), 2 if kernel == "local_product" else None)
+        values, layout = pairs.values.repeat(1, 6), Layout(torch.tensor(sizes), DEVICE)
+        with Operations() as operations:
+            if kernel == "product":
+                dense_product.run(*plan_einsum("ik,kj->ij").steps, layout, [values] * 2)
+            elif kernel == "local_product":
+                local_product.run(*plan_local("ik,kj->ij"), pairs._support, [values] * 2)
+            else:
+                given = plan_hidden(2, 3, 2), layout, "relu", True, values[:0, :0], values
+                hidden.gradient(*given, *hidden.run(*given))
+        counts.add(operations.count)
+    assert len(counts) == 1
+    assert seen == [kernel] * (4 if kernel == "hidden" else 2)

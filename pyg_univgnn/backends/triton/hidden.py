@@ -12,7 +12,7 @@ from pyg_univgnn.backends.triton.grid import LANES, blocks, count_tiles, launch,
 from pyg_univgnn.data.layout import Layout
 
 SIDE = 4
-"""Of a tile. Going back, a thread holds three tiles, and the pointers of two tensors."""
+"""Of a tile. Going back, three tiles and the pointers of two tensors fill a thread's registers."""
 
 ENOUGH_PROGRAMS = 2**13
 """To fill a large GPU a few times. With fewer, several programs share each strip of rows."""
@@ -47,10 +47,8 @@ def gradient(
 
 def price(pricer: Pricer, plan: HiddenPlan, channels: int) -> tuple[int, int]:
     """The bytes of the table, the parts' sums and a copy of the gradient, forward and backward."""
-    width, table = (
-        _count_parts(pricer.census, channels) * channels,
-        price_tiles(pricer.census, SIDE, 1),
-    )
+    width = _count_parts(pricer.census, channels) * channels
+    table = price_tiles(pricer.census, SIDE, 1)
     forward = pricer.size(1, len(plan.pool.forms(1)) * width)
     backward = pricer.size(1, len(plan.broadcast.forms(1)) * width)
     return table + forward, table + backward + pricer.forms(plan.pool, plan.out_rank, channels)

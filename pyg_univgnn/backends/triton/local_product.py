@@ -27,16 +27,8 @@ def multiply(support: Support, a: Tensor, flip_a: bool, b: Tensor, flip_b: bool)
     """``sum_k a_ik b_jk``, where a flipped factor is read as its transpose."""
     out, (count, channels) = a.new_empty(a.shape), a.shape
     tables = *support.index, support.transposed, support.starts, support.lengths
-    given = (
-        *map(Tensor.contiguous, tables),
-        a,
-        *a.stride(),
-        int(flip_a),
-        b,
-        *b.stride(),
-        int(flip_b),
-    )
-    tasks = blocks(count, PAIRS)
+    factors = a, *a.stride(), int(flip_a), b, *b.stride(), int(flip_b)
+    tasks, given = blocks(count, PAIRS), (*map(Tensor.contiguous, tables), *factors)
     launch("local_product", tasks, channels, out, count, *given, PAIRS=PAIRS, TERMS=TERMS)
     return out
 

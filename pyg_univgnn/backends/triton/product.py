@@ -16,10 +16,8 @@ SIDE = 8
 
 def accepts(step: Contraction, census: Census) -> bool:
     """The product of two matrices, either of them transposed or not."""
-    return step.rank == 2 and sorted(sorted(each.axes) for each in step.operands) == [
-        [0, 2],
-        [1, 2],
-    ]
+    sides = sorted(sorted(each.axes) for each in step.operands)
+    return step.rank == 2 and sides == [[0, 2], [1, 2]]
 
 
 def run(step: Contraction, layout: Layout, operands: Sequence[Tensor]) -> Tensor:
