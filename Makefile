@@ -23,12 +23,11 @@ test: $(INSTALLED)
 	OMP_NUM_THREADS=1 $(BIN)/python -m pytest $(PARALLEL)
 
 # Triton either interprets or compiles, for a whole process. Neither needs a GPU.
-test-triton: export PYTHONPATH := $(abspath $(TRITON))
-test-triton: export OMP_NUM_THREADS := 1
+test-triton: RUN := PYTHONPATH=$(TRITON) OMP_NUM_THREADS=1 $(BIN)/python
 test-triton: $(TRITON)/.installed
-	$(BIN)/python -c "import pyg_univgnn; pyg_univgnn.set_backend('triton')"
-	TRITON_INTERPRET=1 $(BIN)/python -m pytest $(PARALLEL) tests/backends/test_triton_twins.py
-	TRITON_INTERPRET=0 $(BIN)/python -m pytest $(PARALLEL) tests/backends/test_triton_compile.py
+	$(RUN) -c "import pyg_univgnn; pyg_univgnn.set_backend('triton')"
+	TRITON_INTERPRET=1 $(RUN) -m pytest $(PARALLEL) tests/backends/test_triton_twins.py
+	TRITON_INTERPRET=0 $(RUN) -m pytest $(PARALLEL) tests/backends/test_triton_compile.py
 
 test-scatter: $(SCATTER)/.scatter
 	$(SCATTER)/bin/python -c "import torch_scatter"

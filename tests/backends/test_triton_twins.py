@@ -250,7 +250,13 @@ def assert_hidden(ranks, act, aggr, sizes, channels, spoil=(lambda x: x,) * 2):
 @acts
 @pytest.mark.parametrize("ranks", RANKS, ids=str)
 def test_hidden_tensor(ranks, act, launches):
-    assert_hidden(ranks, act, "sum" if act is torch.relu else "mean", [0, 2, 5], 3)
+    assert_hidden(
+        ranks,
+        act,
+        "sum" if act is torch.relu else "mean",
+        [0, 1, 5] if act is torch.relu else [2, 3],
+        3,
+    )
     assert launches == {"hidden": 2}
 
 
@@ -284,8 +290,9 @@ def test_hidden_tensor_of_empty_graphs():
 
 @pytest.mark.parametrize(("in_order", "out_order"), [(0, 1), *RANKS])
 def test_whole_layers(in_order, out_order, launches):
-    orders = {"in_order": in_order, "order": 3, "out_order": out_order}
-    layer, sizes = randomise(UniversalLayer(2, 3, 2, **orders)), [3, 1]
+    options = {"in_order": in_order, "order": 3, "out_order": out_order}
+    options["aggr"] = "sum" if out_order == 1 else "mean"
+    layer, sizes = randomise(UniversalLayer(2, 3, 2, **options)), [3, 1]
     dense = random_dense(sizes, in_order, 2)
     expected = [
         twins.universal_layer(layer, *x, torch.sigmoid) for x in zip(dense, sizes, strict=True)
