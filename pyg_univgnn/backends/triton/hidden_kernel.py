@@ -38,11 +38,18 @@ def _side(
 
 
 @triton.jit
+def _column(columns: tl.tensor, kind: tl.constexpr, axis: tl.tensor) -> tl.tensor:
+    """Of a form of rank 1, or -1 if it is absent."""
+    return (columns >> 4 * (3 * kind + axis % 3) & 15) - 1
+
+
+@triton.jit
 def _node(side: tl.tuple, kind: tl.constexpr, axis: tl.tensor, a: tl.tensor) -> tl.tuple:
     """Where a form of rank 1 has a node's entry, and whether the side has that form."""
     nodes, width, columns, _, _, channels = side
-    column = (columns >> 4 * (3 * kind + axis % 3) & 15) - 1
-    return nodes + column * channels + a * width, column >= 0
+    column = _column(columns, kind, axis)
+    present = tl.full((1, 1, 1), 0, tl.int64) <= column  # The interpreter mistypes a scalar mask.
+    return nodes + column * channels + a * width, present
 
 
 @triton.jit
@@ -199,7 +206,7 @@ def run(
     rows = strip * SIDE + tl.arange(0, SIDE)[:, None, None]
     u, inside = tl.minimum(rows, n - 1), (rows < n) & (channel < channels)
     # A graph's output reads the whole cube along one axis only.
-    length = tl.where((writes_pairs != 0) | _node(out, WHOLE, axis, 0)[1], n, 0)
+    length = tl.where((writes_pairs != 0) | (_column(out_columns, WHOLE, axis) >= 0), n, 0)
 
     zeros = tl.full((SIDE, 1, LANES), 0, tl.float32)
     whole, lone, tied, corner = zeros, zeros, zeros, zeros
