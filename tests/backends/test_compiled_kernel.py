@@ -87,9 +87,20 @@ def test_threads_share_graphs(sizes, count, in_order, out_order, monkeypatch):
 
 @acts
 @ranks
-@pytest.mark.parametrize("scale", [16, 128, 2.0**100])
+@pytest.mark.parametrize("scale", [4, 8, 16, 128, 2.0**100])
 def test_saturated_inputs(scale, in_order, out_order, act):
     assert_executors_agree(act, in_order, out_order, [2, 6], 5, lambda z, _: z.mul_(scale))
+
+
+@pytest.mark.parametrize("row", [0, 15 * 27 + 3, -1])
+@pytest.mark.parametrize("size", [30, 70, 100])
+def test_large_terms_that_cancel(size, row):
+    """Exponentials that are multiplied would overflow; the rows are in different blocks."""
+
+    def spoil(pieces, _):
+        pieces[row] += size * torch.randn(pieces.size(1)).sign()
+
+    assert_executors_agree(torch.sigmoid, 2, 2, [27], 16, spoil)
 
 
 @acts

@@ -7,6 +7,7 @@ from torch.testing import assert_close
 
 from pyg_univgnn import GraphTensor
 from pyg_univgnn.backends import memory
+from pyg_univgnn.backends.numba import rowwise_loop
 from pyg_univgnn.nn import EquivariantLinear, UniversalLayer
 from pyg_univgnn.ops.matmul import matmul
 
@@ -23,7 +24,7 @@ def test_memory_starts_on_a_cache_line(shape, all_large):
 
 
 @pytest.mark.parametrize("wanted", [(True, True), (True, False), (False, True)], ids=str)
-@pytest.mark.parametrize("shape", [(3, 5), (5, 3)], ids=str)
+@pytest.mark.parametrize("shape", [(3, 5), (5, 3), (3, 48), (32, 5), (16, 16)], ids=str)
 def test_product_and_its_two_derivatives(shape, wanted, all_large):
     factors = [torch.randn(7, shape[0]), torch.randn(shape)]
     inputs = [factor.requires_grad_() for factor, want in zip(factors, wanted, strict=True) if want]
@@ -49,3 +50,12 @@ def test_layers_do_not_notice(build, dtype, autocast, monkeypatch):
         results.append([out, *torch.autograd.grad(out.sum(), [x.values, *layer.parameters()])])
         monkeypatch.setattr(memory, "LARGE", 1)
     assert_close(*results, rtol=1e-5, atol=1e-5)
+
+
+@pytest.mark.parametrize("shape", [(8, 96), (48, 3)], ids=str)
+def test_narrow_products_are_compiled(shape, all_large, monkeypatch):
+    calls, run = [], rowwise_loop.run
+    monkeypatch.setattr(rowwise_loop, "run", lambda *arguments: calls.append(run(*arguments)))
+    factors = [torch.randn(150, shape[0]).requires_grad_(), torch.randn(shape).requires_grad_()]
+    assert_same_values_and_gradients([matmul(*factors)], [torch.matmul(*factors)], factors, 1e-4)
+    assert len(calls) == 3

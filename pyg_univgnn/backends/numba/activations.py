@@ -15,15 +15,20 @@ _ROUNDER = 1.5 * 2**23 + 127
 
 
 @inner
-def sigmoid(z: Any) -> Any:
-    # Past these bounds the result rounds to 1, and exp overflows to give 0.
-    z = clamp(z, fill(-89), fill(87))
+def decay(z: Any) -> Any:
+    """``exp(-z)``, for z from -89, where it is infinite, to 87."""
     rounded = fill(_ROUNDER) - z * fill(1 / _LN2)
     rest = (fill(_ROUNDER) - rounded) * fill(_LN2) - z
     series = fill(_EXP[5]) * rest + fill(_EXP[4])
     series = (series * rest + fill(_EXP[3])) * rest + fill(_EXP[2])
     series = (series * rest + fill(_EXP[1])) * rest + fill(_EXP[0])
-    return fill(1) / (series * low_bits_as_exponent(rounded) + fill(1))
+    return series * low_bits_as_exponent(rounded)
+
+
+@inner
+def sigmoid(z: Any) -> Any:
+    # Past these bounds the result rounds to 1, and exp overflows to give 0.
+    return fill(1) / (decay(clamp(z, fill(-89), fill(87))) + fill(1))
 
 
 @inner

@@ -2,15 +2,25 @@
 
 The cube is given, and pooled, as six *planes* of n x n entries. The loop copies a few rows of them
 into scratch memory, for sixteen channels at a time, and runs along each fibre ``(i, j, :)``.
+
+A sigmoid needs no exponential inside the cube, since ``exp(-z)`` is the product of the planes'.
 """
 
 from typing import Any
 
 from numba import njit
 
-from pyg_univgnn.backends.numba.activations import sigmoid
+from pyg_univgnn.backends.numba.activations import decay, sigmoid
 from pyg_univgnn.backends.numba.caching import cached
-from pyg_univgnn.backends.numba.lanes import fill, inner, load, outer, store, where_at_most
+from pyg_univgnn.backends.numba.lanes import (
+    all_at_most,
+    fill,
+    inner,
+    load,
+    outer,
+    store,
+    where_at_most,
+)
 from pyg_univgnn.backends.numba.planes import (
     BLOCK,
     COLUMN,
@@ -29,6 +39,12 @@ from pyg_univgnn.backends.numba.planes import (
 
 Place = tuple[int, int, int, int, int]
 """A row of a plane: the graph, its size, the plane, the row's node and the first channel."""
+
+RELU, SIGMOID, FACTORED = range(3)
+"""How the cube is activated. If it is factored, the planes hold ``exp(-z)``."""
+
+MAX_EXPONENT = 80
+"""Of the terms of an entry together. No product of their exponentials then leaves float32."""
 
 
 @inner
@@ -104,19 +120,25 @@ def _write(forms: Forms, place: Place, row: Any) -> None:
 
 
 @inner
-def _entry(relu: bool, backward: bool, z: Any, grad: Any) -> Any:
-    if relu:
+def _join(way: int, a: Any, b: Any) -> Any:
+    return a * b if way == FACTORED else a + b
+
+
+@inner
+def _entry(way: int, backward: bool, z: Any, grad: Any) -> Any:
+    if way == RELU:
         return where_at_most(z, fill(0), fill(0), grad if backward else z)
-    value = sigmoid(z)
+    value = fill(1) / (z + fill(1)) if way == FACTORED else sigmoid(z)
     return grad * (fill(1) - value) * value if backward else value
 
 
 @inner
-def _patch(planes: Any, along: int, n: int, i: int, j: int) -> tuple[Any, Any]:
-    """Add the fibre's entries of the diagonals k = i and k = j to the row that runs along it."""
-    before = load(planes, along + i * WIDTH), load(planes, along + j * WIDTH)
-    _add(planes, along + i * WIDTH, load(planes, (IJI * n + j) * WIDTH))
-    _add(planes, along + j * WIDTH, load(planes, (IJJ * n + j) * WIDTH))
+def _patch(way: int, planes: Any, along: int, n: int, i: int, j: int) -> tuple[Any, Any]:
+    """Join the fibre's entries of the diagonals k = i and k = j to the row that runs along it."""
+    at_i, at_j = along + i * WIDTH, along + j * WIDTH
+    before = load(planes, at_i), load(planes, at_j)
+    store(planes, at_i, _join(way, before[0], load(planes, (IJI * n + j) * WIDTH)))
+    store(planes, at_j, _join(way, load(planes, at_j), load(planes, (IJJ * n + j) * WIDTH)))
     return before
 
 
@@ -127,19 +149,19 @@ def _restore(planes: Any, along: int, i: int, j: int, before: tuple[Any, Any]) -
 
 
 @inner
-def _fibre(relu: bool, backward: bool, rows: Any, jk: Any, n: int, i: int, j: int) -> None:
+def _fibre(way: int, backward: bool, rows: Any, jk: Any, n: int, i: int, j: int) -> None:
     """Activate and pool ``(i, j, :)``. Patching the diagonals in leaves one loop with no branch."""
     (z, grad, sums), (jk_z, jk_grad, jk_sums) = rows, jk
     along, across = (IIK if i == j else IK) * n * WIDTH, j * n * WIDTH
     z_ij, grad_ij = load(z, (IJ * n + j) * WIDTH), load(grad, (IJ * n + j) * WIDTH)
-    z_before = _patch(z, along, n, i, j)
-    grad_before = _patch(grad, along, n, i, j) if backward else z_before
+    z_before = _patch(way, z, along, n, i, j)
+    grad_before = _patch(SIGMOID, grad, along, n, i, j) if backward else z_before
 
     def entry(k: int) -> Any:
         return _entry(
-            relu,
+            way,
             backward,
-            z_ij + load(z, along + k) + load(jk_z, across + k),
+            _join(way, _join(way, z_ij, load(z, along + k)), load(jk_z, across + k)),
             grad_ij + load(grad, along + k) + load(jk_grad, across + k),
         )
 
@@ -164,21 +186,56 @@ def _add_plane(planes: Any, n: int, target: int, source: int) -> None:
 
 
 @outer
-def _block(relu: bool, backward: bool, rows: Any, jk: Any, n: int, first: int, stop: int) -> None:
+def _block(way: int, backward: bool, rows: Any, jk: Any, n: int, first: int, stop: int) -> None:
     """All the fibres of a range of i."""
     planes = jk[0], jk[1], jk[2]
     for j in range(n):
         for i in range(first, stop):
             own = rows[0, i - first], rows[1, i - first], rows[2, i - first]
             # Constants give each case a loop of its own.
-            if relu and backward:
-                _fibre(True, True, own, planes, n, i, j)
-            elif relu:
-                _fibre(True, False, own, planes, n, i, j)
-            elif backward:
-                _fibre(False, True, own, planes, n, i, j)
+            if way == FACTORED and backward:
+                _fibre(FACTORED, True, own, planes, n, i, j)
+            elif way == FACTORED:
+                _fibre(FACTORED, False, own, planes, n, i, j)
+            elif way == RELU and backward:
+                _fibre(RELU, True, own, planes, n, i, j)
+            elif way == RELU:
+                _fibre(RELU, False, own, planes, n, i, j)
             else:
-                _fibre(False, False, own, planes, n, i, j)
+                _fibre(SIGMOID, backward, own, planes, n, i, j)
+
+
+@outer
+def _largest(array: Any, start: int, stop: int) -> Any:
+    """In absolute value. It passes over NaN, which any way hands on."""
+    low = high = fill(0)
+    for entry in range(start, stop, WIDTH):
+        value = load(array, entry)
+        low, high = where_at_most(value, low, value, low), where_at_most(high, value, value, high)
+    return where_at_most(high, fill(0) - low, fill(0) - low, high)
+
+
+@outer
+def _factor(array: Any, length: int) -> None:
+    for entry in range(0, length, WIDTH):
+        store(array, entry, decay(load(array, entry)))
+
+
+@outer
+def _can_factor(rows: Any, count: int, row: int, of_jk: Any) -> bool:
+    for slot in range(count):
+        total = of_jk
+        for plane in range(JK):
+            total = total + _largest(rows[0, slot], plane * row, (plane + 1) * row)
+        if not all_at_most(total, fill(MAX_EXPONENT)):
+            return False
+    return True
+
+
+@outer
+def _read_jk(forms: Forms, graph: int, n: int, channel: int, plane: Any) -> None:
+    for j in range(n):
+        _read(forms, (graph, n, JK, j, channel), plane[j * n * WIDTH :])
 
 
 @cached
@@ -205,9 +262,12 @@ def run(
         row = n * WIDTH
         for channel in range(0, own.nodes.shape[2], WIDTH):
             for side in range(1 + backward):
-                for j in range(n):
-                    _read(inputs[side], (graph, n, JK, j, channel), jk[side, j * row :])
+                _read_jk(inputs[side], graph, n, channel, jk[side])
             _clear(jk[2], n * row)
+            way, of_jk = RELU if relu else FACTORED, fill(0)
+            if way == FACTORED:
+                of_jk = _largest(jk[0], 0, n * row)
+                _factor(jk[0], n * row)
             for first in range(start, stop, BLOCK):
                 count = min(BLOCK, stop - first)
                 for slot in range(count):
@@ -217,7 +277,12 @@ def run(
                             place = graph, n, plane, first + slot, channel
                             _read(inputs[side], place, rows[side, slot, plane * row :])
                         _add_plane(rows[side, slot], n, IIK, IK)
-                _block(relu, backward, rows, jk, n, first, first + count)
+                if way == FACTORED and not _can_factor(rows, count, row, of_jk):
+                    way = SIGMOID
+                    _read_jk(inputs[0], graph, n, channel, jk[0])
+                for slot in range(count if way == FACTORED else 0):
+                    _factor(rows[0, slot], JK * row)
+                _block(way, backward, rows, jk, n, first, first + count)
                 for slot in range(count):
                     _add_plane(rows[2, slot], n, IK, IIK)
                     for plane in range(JK):

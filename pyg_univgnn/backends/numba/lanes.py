@@ -135,6 +135,15 @@ def sum_of_lanes(_: Any, value: Any) -> Any:
     return lanes(lanes), emit
 
 
+@intrinsic
+def all_at_most(_: Any, left: Any, right: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        bits = builder.bitcast(builder.fcmp_ordered("<=", *arguments), ir.IntType(WIDTH))
+        return builder.icmp_signed("==", bits, bits.type(-1))
+
+    return types.boolean(lanes, lanes), emit
+
+
 def _define(function: Callable[..., Any], instruction: str) -> None:
     @type_callable(function)
     def typing(_: Any) -> Any:

@@ -40,7 +40,7 @@ def accepts(shapes: Shapes, census: Census | None) -> bool:
 def run(program: Program, layout: Layout | None, arguments: Sequence[Tensor]) -> list[Tensor]:
     """The first argument has a row for each entry."""
     (steps, results), plan, rows = program, schedule(program), arguments[0].size(0)
-    threads = _threads(rows, arguments[0].size(1))
+    threads = _threads(rows, max(each.width for each in steps))
     if layout is None:
         cuts = pairwise(rows * thread // threads for thread in range(threads + 1))
         shares = [np.array([[0, 0, first, stop]], np.int64) for first, stop in cuts]
