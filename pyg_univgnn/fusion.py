@@ -101,10 +101,15 @@ class _Record:
         like = self.like
         if not is_plain(tensor) or tensor.dtype != like.dtype or tensor.device != like.device:
             raise _NotFusable
-        if not tensor.dim() or (kind == "rows" and tensor.shape[:-1] != like.shape[:1]):
+        if (
+            not tensor.dim()
+            or not tensor.numel()
+            or (kind == "rows" and tensor.shape[:-1] != like.shape[:1])
+        ):
             raise _NotFusable
         self.arguments.append(tensor)
-        return self.add(Step(kind, tensor.size(-1), (), len(self.arguments) - 1))
+        height = 0 if kind == "rows" else tensor.shape[:-1].numel()
+        return self.add(Step(kind, tensor.size(-1), (), len(self.arguments) - 1, height=height))
 
 
 class _StandIn:
@@ -152,6 +157,6 @@ class _StandIn:
         place, width = record.given("weight", weight), weight.size(0)
         if weight.shape[1:] != (self.width,) or (bias is not None and bias.shape != (width,)):
             raise _NotFusable
-        reads = [self.place, record.add(Step("transpose", width, (place,)))]
+        reads = [self.place, record.add(Step("transpose", width, (place,), height=self.width))]
         reads += [] if bias is None else [record.given("weight", bias)]
         return _StandIn(record, record.add(Step("matmul", width, tuple(reads))))

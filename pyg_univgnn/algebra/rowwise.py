@@ -23,6 +23,8 @@ class Step(NamedTuple):
     number: int = 0
     """An argument's place, or the letters that were summed before a ``graph_norm``."""
     eps: float = 0.0
+    height: int = 0
+    """Of a weight or its gradient, and 1 for a bias. Other values have a row for each entry."""
 
     @property
     def is_argument(self) -> bool:
@@ -36,9 +38,7 @@ class Program(NamedTuple):
 
 @cache
 def shapes_of(program: Program) -> Shapes:
-    steps = program.steps
-    matrices = ((s.width, steps[s.reads[0]].width) for s in steps if s.operation == "transpose")
-    return *matrices, *((each.width,) for each in steps if each.is_argument)
+    return tuple((s.height or 1, s.width) for s in program.steps if s.is_argument)
 
 
 @cache

@@ -48,7 +48,11 @@ def _backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
     if torch.is_grad_enabled() or not all(map(is_plain, grads)):
         return None, *pull_back(partial(_one_by_one, program, packing), saved[: len(needs)], grads)
     found = iter(kernel.run(derive(program, needs), packing and packing.layout, [*saved, *grads]))
-    return None, *(next(found) if need else None for need in needs)
+    # The gradient of a bias comes as a matrix of one row.
+    own = (next(found) if need else None for need in needs)
+    return None, *[
+        g if g is None or x.dim() > 1 else g[0] for g, x in zip(own, saved, strict=False)
+    ]
 
 
 _IN_TORCH: dict[str, Callable[..., Tensor]] = {

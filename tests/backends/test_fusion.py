@@ -51,16 +51,19 @@ def random_steps(seed, linears, like, x, y):
 
 
 @pytest.mark.parametrize("threads", [1, 3])
-@pytest.mark.parametrize("seed", range(20))
+@pytest.mark.parametrize("seed", range(30))
 def test_random_programs(seed, threads, passes, monkeypatch):
     monkeypatch.setattr(rowwise, "ENTRIES_PER_THREAD", 1)
     monkeypatch.setattr(torch, "get_num_threads", lambda: threads)
     choose = random.Random(seed).choice
-    width, linears = choose([16, 32, 48]), ModuleList()
-    for hidden in (choose([16, 32, 80]) for _ in range(1 + seed % 3)):
+    width, linears = choose([16, 32, 48, 5, 20]), ModuleList()
+    for hidden in (choose([16, 32, 80, 17]) for _ in range(1 + seed % 3)):
         linears.extend([Linear(width, hidden, choose([True, False])), Linear(hidden, width)])
     like = pairs(width)
-    leaves = [like.values, pairs(width).values, *linears.parameters()]
+    # The second is contiguous, a slice, one column repeated, or a transpose.
+    second = pairs(2 * width).values.detach()[:, 1 : width + 1]
+    others = second.contiguous(), second, second[:, :1].expand(-1, width), second.T.contiguous().T
+    leaves = [like.values, choose(others), *linears.parameters()]
     trained = [place for place in range(len(leaves)) if place == seed % 2 or choose([0, 1, 1])]
     for place, leaf in enumerate(leaves):
         leaf.requires_grad_(place in trained)

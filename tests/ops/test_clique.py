@@ -51,7 +51,7 @@ def test_second_derivatives(order):
 
 
 @pytest.mark.parametrize("seed", range(4))
-@pytest.mark.parametrize("channels", [1, 16, 35])
+@pytest.mark.parametrize("channels", [1, 8, 16, 35])
 @pytest.mark.parametrize("threads", [1, 5])
 @pytest.mark.parametrize(("order", "loop"), [(3, "triangles"), (4, "cliques")])
 def test_the_compiled_product_equals_its_twin(order, loop, threads, channels, seed, monkeypatch):

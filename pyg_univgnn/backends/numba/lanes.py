@@ -41,7 +41,9 @@ def pointer(builder: Any, address: Any) -> Any:
 
 
 def spread(builder: Any, scalar: Any) -> Any:
-    first = builder.insert_element(FLOATS(ir.Undefined), scalar, ir.IntType(32)(0))
+    first = builder.insert_element(
+        ir.VectorType(scalar.type, WIDTH)(ir.Undefined), scalar, ir.IntType(32)(0)
+    )
     return builder.shuffle_vector(first, first, _INTEGERS([0] * WIDTH))
 
 
@@ -69,6 +71,63 @@ def store(_: Any, array: Any, start: Any, value: Any) -> Any:
         builder.store(arguments[2], _address(context, builder, signature, arguments), align=4)
 
     return types.none(array, types.intp, lanes), emit
+
+
+def _masked(builder: Any, name: str, result: Any, *operands: Any) -> Any:
+    kind = ir.FunctionType(result, [each.type for each in operands])
+    name = f"llvm.masked.{name}.v{WIDTH}f32.p0v{WIDTH}f32"
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), operands)
+
+
+def _between(builder: Any, first: Any, stop: Any) -> Any:
+    places = _INTEGERS(list(range(WIDTH)))
+    low, high = (spread(builder, builder.trunc(each, ir.IntType(32))) for each in (first, stop))
+    return builder.and_(
+        builder.icmp_signed(">=", places, low), builder.icmp_signed("<", places, high)
+    )
+
+
+@intrinsic
+def load_lanes(_: Any, array: Any, start: Any, first: Any, stop: Any) -> Any:
+    """:func:`load` for the lanes from ``first`` to ``stop`` alone. The others are zero."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        at, mask = (
+            _address(context, builder, signature, arguments),
+            _between(builder, *arguments[2:]),
+        )
+        return _masked(builder, "load", FLOATS, at, ir.IntType(32)(4), mask, FLOATS(None))
+
+    return lanes(array, *[types.intp] * 3), emit
+
+
+@intrinsic
+def store_lanes(_: Any, array: Any, start: Any, first: Any, stop: Any, value: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        at, mask = (
+            _address(context, builder, signature, arguments),
+            _between(builder, *arguments[2:4]),
+        )
+        _masked(builder, "store", ir.VoidType(), arguments[4], at, ir.IntType(32)(4), mask)
+
+    return types.none(array, *[types.intp] * 3, lanes), emit
+
+
+@intrinsic
+def first_lanes(_: Any, value: Any, count: Any) -> Any:
+    """The others are zero."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        value, count = arguments
+        return builder.select(_between(builder, count.type(0), count), value, FLOATS(None))
+
+    return lanes(lanes, types.intp), emit
+
+
+@intrinsic
+def floats_at(_: Any, address: Any) -> Any:
+    """A pointer, by which to index single floats."""
+    return types.CPointer(types.float32)(types.intp), lambda _, b, __, given: pointer(b, *given)
 
 
 @intrinsic

@@ -1,7 +1,6 @@
 """Products of many rows with a matrix that has a very short side, on which BLAS is slow."""
 
 from torch import Tensor
-from torch.nn.functional import pad
 
 from pyg_univgnn.algebra.rowwise import Program, Step
 from pyg_univgnn.backends.numba import rowwise
@@ -10,20 +9,19 @@ from pyg_univgnn.backends.numba.planes import WIDTH
 
 def accepts(height: int, width: int) -> bool:
     short, long = sorted((height, width))
-    return 0 < short <= WIDTH and not long % WIDTH and long * WIDTH <= rowwise.MAX_WEIGHTS
+    return 0 < short <= WIDTH <= long <= rowwise.MAX_WEIGHTS // WIDTH
 
 
 def run(rows: Tensor, matrix: Tensor) -> Tensor:
-    padded = pad(matrix, (0, -matrix.size(1) % WIDTH))
-    return _one_step("matmul", rows, "weight", padded)[:, : matrix.size(1)]
+    height, width = matrix.shape
+    weight = Step("weight", width, number=1, height=height)
+    steps = Step("rows", height), weight, Step("matmul", width, (0, 1))
+    return rowwise.run(Program(steps, (2,)), None, [rows, matrix])[0]
 
 
 def sum_outer(narrow: Tensor, wide: Tensor) -> Tensor:
     """``narrow.T @ wide``."""
-    return _one_step("outer_sum", narrow, "rows", wide)
-
-
-def _one_step(operation: str, rows: Tensor, kind: str, other: Tensor) -> Tensor:
-    given = Step("rows", rows.size(1)), Step(kind, other.size(1), number=1)
-    program = Program((*given, Step(operation, other.size(1), (0, 1))), (2,))
-    return rowwise.run(program, None, [rows, other])[0]
+    height, width = narrow.size(1), wide.size(1)
+    total = Step("outer_sum", width, (0, 1), height=height)
+    steps = Step("rows", height), Step("rows", width, number=1), total
+    return rowwise.run(Program(steps, (2,)), None, [narrow, wide])[0]

@@ -2,33 +2,43 @@
 
 from typing import Any
 
-from pyg_univgnn.backends.numba.lanes import fill, inner, load, root, store, sum_of_lanes
-from pyg_univgnn.backends.numba.planes import WIDTH
+from pyg_univgnn.backends.numba.lanes import (
+    fill,
+    first_lanes,
+    inner,
+    load,
+    root,
+    store,
+    sum_of_lanes,
+)
 
-Group = tuple[int, int, int, int, bool]
-"""Its first float, its runs, their vectors, the floats between those, and whether lanes are pooled.
+Group = tuple[int, int, int, int, int]
+"""Its first float, its runs, their vectors, the floats between those, and a width.
 
+Lanes are separate if that is 0. Otherwise they are pooled, and those past it are padding.
 Each run is summed first, since short sums round less.
 """
 
 
 @inner
 def _mean(total: Any, group: Group) -> Any:
-    _, runs, length, _, pools = group
-    share = fill(1) / fill(runs * length * (WIDTH if pools else 1))
-    return (sum_of_lanes(total) if pools else total) * share
+    _, runs, length, _, width = group
+    return (sum_of_lanes(total) if width else total) * (fill(1) / fill(width or runs * length))
 
 
 @inner
 def _means(a: Any, b: Any, group: Group, shift: Any) -> tuple[Any, Any]:
     """Of a and of a b, after ``shift`` is taken from each."""
-    first, runs, length, step, _ = group
+    first, runs, length, step, width = group
     total = products = fill(0)
     for run in range(runs):
         part = part_of_products = fill(0)
         for place in range(run * length, (run + 1) * length):
             left = load(a, first + place * step) - shift
             right = load(b, first + place * step) - shift
+            if width:
+                left = first_lanes(left, width - place * step)
+                right = first_lanes(right, width - place * step)
             part, part_of_products = part + left, part_of_products + left * right
         total, products = total + part, products + part_of_products
     return _mean(total, group), _mean(products, group)

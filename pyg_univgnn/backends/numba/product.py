@@ -36,7 +36,7 @@ def accepts(step: Contraction, census: Census) -> bool:
 
 def run(step: Contraction, layout: Layout, operands: Sequence[Tensor]) -> Tensor:
     (rows, channels), sides = operands[0].shape, _sides(step)
-    missing, factors = -channels % WIDTH, {}
+    missing, factors = _missing(step, channels), {}
     for (_, axes), values in zip(step.operands, operands, strict=True):
         values = pad(values.detach(), (0, missing)) if missing else values
         factors[min(axes), max(axes)] = values.contiguous(), axes[0] > axes[1]
@@ -52,7 +52,8 @@ def run(step: Contraction, layout: Layout, operands: Sequence[Tensor]) -> Tensor
 
 def price(pricer: Pricer, step: Contraction, channels: int) -> int:
     """The bytes of the padded copies, and of the threads' scratch memory."""
-    copies = (len(step.operands) + 1) * (channels + -channels % WIDTH) * bool(channels % WIDTH)
+    missing = _missing(step, channels)
+    copies = 3 * (channels + missing) * bool(missing)
     rooms = torch.get_num_threads() * _room(step, pricer.census)
     return pricer.size(2, copies) + pricer.bytes(rooms)
 
@@ -65,4 +66,9 @@ def _sides(step: Contraction) -> Sides:
 
 
 def _room(step: Contraction, census: Census) -> int:
-    return 3 * WIDTH * census.largest**2 if step.indices > 3 else 0
+    return WIDTH * census.largest * (5 * census.largest + 2) if step.indices > 3 else 0
+
+
+def _missing(step: Contraction, channels: int) -> int:
+    """The loop over larger cliques pads its own copies."""
+    return -channels % WIDTH if step.indices == 3 else 0

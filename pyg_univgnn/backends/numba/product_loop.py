@@ -9,7 +9,15 @@ from typing import Any
 from numba import njit
 
 from pyg_univgnn.backends.numba.caching import cached
-from pyg_univgnn.backends.numba.lanes import fill, inner, load, store
+from pyg_univgnn.backends.numba.lanes import (
+    fill,
+    inner,
+    load,
+    load_lanes,
+    outer,
+    store,
+    store_lanes,
+)
 from pyg_univgnn.backends.numba.matrices import View, within_channels
 from pyg_univgnn.backends.numba.planes import WIDTH
 
@@ -21,11 +29,6 @@ def _view(factor: Factor, first: int, n: int, width: int, i: int = 0) -> View:
     """Of the graph whose first float is ``first``, from its row i on."""
     down, across = (width, n * width) if factor[1] else (n * width, width)
     return factor[0] + 4 * (first + i * down), down, across
-
-
-@inner
-def _at(view: View, i: int, j: int) -> Any:
-    return load(view[0], i * view[1] + j * view[2])
 
 
 @cached
@@ -40,29 +43,52 @@ def triangles(factors: Any, out: int, width: int, first_rows: Any, spans: Any, _
             within_channels(_view((out, False), first, n, width, start), a, b, stop - start, n, n)
 
 
+@outer
+def _pack(out: int, source: View, rows: int, n: int, count: int, copies: int, down: int) -> None:
+    """To dense vectors that hold ``copies`` of ``count`` channels, each ``down`` rows further."""
+    address, row_step, column_step = source
+    for row in range(rows):
+        for column in range(n):
+            start, value = row * row_step + column * column_step, fill(0)
+            for copy in range(copies):
+                at = start + copy * (down * row_step - count)
+                value = value + load_lanes(address, at, copy * count, (copy + 1) * count)
+            store(out, (row * n + column) * WIDTH, value)
+
+
 @cached
 @njit(nogil=True, _nrt=False)
 def cliques(factors: Any, out: int, width: int, first_rows: Any, spans: Any, room: int) -> None:
-    """``out_ij = sum_kl a_ik b_il c_jk d_jl e_kl``. ``room`` is the address of 3 n² vectors."""
+    """``out_ij = sum_kl a_ik b_il c_jk d_jl e_kl``. ``room`` is the address of 5 n² + 2 n vectors.
+
+    Where few channels are left, the lanes of a vector take several values of i.
+    """
     for span in range(len(spans)):
         graph, n, start, stop = spans[span, 0], spans[span, 1], spans[span, 2], spans[span, 3]
-        origin, row = first_rows[graph, 1] * width, n * WIDTH
-        near = room, row, WIDTH
-        weighted, paths = (room + 4 * n * row, row, WIDTH), (room + 8 * n * row, row, WIDTH)
-        for first in range(origin, origin + width, WIDTH):
-            a, b = _view(factors[0], first, n, width), _view(factors[1], first, n, width)
-            c, d = _view(factors[2], first, n, width), _view(factors[3], first, n, width)
-            e = _view(factors[4], first, n, width)
-            for j in range(n):  # Every i reads d, and finds more of it in the cache if it is dense.
-                for m in range(n):
-                    store(near[0], j * row + m * WIDTH, _at(d, j, m))
-            for i in range(start, stop):
-                for k in range(n):
-                    for m in range(n):
-                        store(weighted[0], k * row + m * WIDTH, _at(b, i, m) * _at(e, k, m))
-                within_channels(paths, near, weighted, n, n, n)
+        row, plane = n * WIDTH, 4 * n * n * WIDTH
+        c, d, e = room, room + plane, room + 2 * plane
+        weighted, paths, a = room + 3 * plane, room + 4 * plane, room + 5 * plane
+        b = a + 4 * row
+        for lane in range(0, width, WIDTH):
+            first, count = first_rows[graph, 1] * width + lane, min(WIDTH, width - lane)
+            most = WIDTH // count
+            for side in range(3):
+                given = _view(factors[2 + side], first, n, width)
+                _pack(room + side * plane, given, n, n, count, most, 0)
+            for i in range(start, stop, most):
+                copies = min(most, stop - i)
+                _pack(a, _view(factors[0], first, n, width, i), 1, n, count, copies, 1)
+                _pack(b, _view(factors[1], first, n, width, i), 1, n, count, copies, 1)
+                for k in range(0, n * row, row):
+                    for m in range(0, row, WIDTH):
+                        store(weighted, k + m, load(b, m) * load(e, k + m))
+                within_channels(
+                    (paths, row, WIDTH), (d, row, WIDTH), (weighted, row, WIDTH), n, n, n
+                )
                 for j in range(n):
                     total = fill(0)
-                    for k in range(n):
-                        total = total + _at(a, i, k) * _at(c, j, k) * _at(paths, j, k)
-                    store(out, first + (i * n + j) * width, total)
+                    for k in range(0, row, WIDTH):
+                        total = total + load(a, k) * load(c, j * row + k) * load(paths, j * row + k)
+                    for copy in range(copies):
+                        at = first + ((i + copy) * n + j) * width - copy * count
+                        store_lanes(out, at, copy * count, (copy + 1) * count, total)

@@ -5,16 +5,17 @@ from functools import cache, partial
 from importlib import import_module
 from itertools import pairwise
 from math import prod
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from pyg_univgnn.algebra.cost import Census
-from pyg_univgnn.algebra.rowwise import Program, Shapes
+from pyg_univgnn.algebra.rowwise import Program, Shapes, shapes_of
 from pyg_univgnn.backends.memory import empty
 from pyg_univgnn.backends.numba.planes import WIDTH
-from pyg_univgnn.backends.numba.schedule import SUMS, TILE_ROWS, schedule
+from pyg_univgnn.backends.numba.schedule import schedule
 from pyg_univgnn.backends.numba.shares import whole_graphs
 from pyg_univgnn.backends.numba.threads import run_together
 from pyg_univgnn.data.layout import Layout
@@ -37,42 +38,34 @@ def accepts(shapes: Shapes, census: Census | None) -> bool:
     return largest * width <= MAX_GRAPH_ENTRIES and largest * _threads(rows, width) <= 4 * rows
 
 
-def run(program: Program, layout: Layout | None, arguments: Sequence[Tensor]) -> list[Tensor]:
-    """The first argument has a row for each entry."""
-    (steps, results), plan, rows = program, schedule(program), arguments[0].size(0)
-    threads = _threads(rows, max(each.width for each in steps))
+def run(program: Program, layout: Layout | None, arguments: Sequence[Any]) -> list[Tensor]:
+    """The first argument has a row for each entry. One that is not read may be None."""
+    plan = schedule(program, tuple([a is not None and not a.is_contiguous() for a in arguments]))
+    rows, span = arguments[0].size(0), 0 if layout is None else layout.census.largest**2
+    threads = _threads(rows, _widest(shapes_of(program)))
     if layout is None:
         cuts = pairwise(rows * thread // threads for thread in range(threads + 1))
         shares = [np.array([[0, 0, first, stop]], np.int64) for first, stop in cuts]
     else:
-        shares = whole_graphs(layout, threads)
-    values: dict[int, Tensor] = {}
-    strides = np.zeros(len(plan.tensors), np.int64)
-    for slot, place in enumerate(plan.tensors):
-        step = steps[place]
-        if step.is_argument:
-            values[place] = arguments[step.number].contiguous()
-        elif step.operation == "transpose":
-            values[place] = values[step.reads[0]].t().contiguous()
-        elif step.operation in SUMS:
-            shape = [steps[source].width for source in step.reads]
-            values[place] = empty(len(shares), *shape).zero_()
-            strides[slot] = 4 * values[place].stride(0)
+        shares = whole_graphs(layout, threads) or [np.empty((0, 4), np.int64)]
+    tensors, views, lead = [], [], (len(shares),) * (len(shares) > 1)
+    for step in plan.tensors:
+        if not step.reads:
+            tensor = arguments[step.number]
+        elif step.height:  # Each thread has a sum of its own.
+            tensor = empty(*lead, step.height, step.width)
         else:
-            values[place] = empty(rows, step.width)
-    addresses = np.array([each.data_ptr() for each in values.values()], np.int64)
-    span = 0 if layout is None else layout.census.largest**2
-    room = empty(len(shares), plan.tile_width * TILE_ROWS + plan.span_width * span)
+            tensor = empty(rows, step.width)
+        strides = (0, 0, *tensor.stride())[-3:]
+        strides = (0, strides[2], strides[1]) if step.operation == "transpose" else strides
+        tensors.append(tensor)
+        views.append((tensor.data_ptr(), *strides))
+    room = empty(len(shares), size := plan.room[0] + plan.room[1] + plan.room[2] * span)
     loop = import_module("pyg_univgnn.backends.numba.rowwise_loop").run
-    loop = partial(loop, plan.instructions, plan.eps, plan.stages, plan.homes, plan.tile_width)
-    rooms = (room.data_ptr() + 4 * thread * room.size(1) for thread in range(len(shares)))
-    run_together(
-        [
-            partial(loop, addresses + thread * strides, own, spans)
-            for thread, (own, spans) in enumerate(zip(rooms, shares, strict=True))
-        ]
-    )
-    return [values[r].sum(0) if steps[r].operation in SUMS else values[r] for r in results]
+    loop, start = partial(loop, *plan[:5], np.array(views, np.int64)), room.data_ptr()
+    run_together([partial(loop, t, start + 4 * t * size, own) for t, own in enumerate(shares)])
+    results = [tensors[each] for each in plan.results]
+    return [each.sum(0) if each.dim() > 2 else each for each in results]
 
 
 def _threads(rows: int, width: int) -> int:
@@ -81,8 +74,6 @@ def _threads(rows: int, width: int) -> int:
 
 @cache
 def _widest(shapes: Shapes) -> int:
-    """Zero if a width is no whole number of vectors, or a matrix is too large."""
-    widths = [width for shape in shapes for width in shape]
-    if any(w % WIDTH or not w for w in widths) or any(prod(s) > MAX_WEIGHTS for s in shapes):
-        return 0
-    return max(widths, default=WIDTH)
+    """Zero if a matrix is empty or too large, or if most of every vector would be padding."""
+    width = max((width for shape in shapes for width in shape), default=WIDTH)
+    return width * (width >= WIDTH and all(0 < prod(each) <= MAX_WEIGHTS for each in shapes))

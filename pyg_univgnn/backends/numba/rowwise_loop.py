@@ -7,10 +7,22 @@ from numba import njit
 from pyg_univgnn.backends.numba import schedule as s
 from pyg_univgnn.backends.numba.activations import sigmoid, tanh
 from pyg_univgnn.backends.numba.caching import cached
-from pyg_univgnn.backends.numba.lanes import fill, inner, load, outer, store, where_at_most
-from pyg_univgnn.backends.numba.matrices import across_channels
+from pyg_univgnn.backends.numba.lanes import (
+    fill,
+    floats_at,
+    inner,
+    load,
+    load_lanes,
+    outer,
+    store,
+    store_lanes,
+    where_at_most,
+)
+from pyg_univgnn.backends.numba.matrices import NOTHING, View, across_channels
 from pyg_univgnn.backends.numba.moments import Group, moments, pull_scores_back, write_scores
 from pyg_univgnn.backends.numba.planes import WIDTH
+
+_padded = inner(s.padded)
 
 Addresses = tuple[int, int, int, int]
 """Of a result and its operands, at the first of their rows. One that is absent is 0."""
@@ -58,16 +70,39 @@ def _norm(backward: bool, at: Addresses, group: Group, eps: float) -> None:
 
 
 @outer
+def _copy(out: View, source: View, rows: int, width: int, stop: int) -> None:
+    """``stop`` floats of each row of ``out`` are written, with zeros past ``width``."""
+    address, down, across = source
+    if across > 1:
+        target, floats = floats_at(out[0]), floats_at(address)
+        for row in range(rows):
+            for column in range(stop):
+                is_inside = column < width
+                target[row * out[1] + column] = (
+                    floats[row * down + column * across] if is_inside else 0
+                )
+        return
+    for row in range(rows):
+        for lane in range(0, width, WIDTH):
+            if across:
+                value = load_lanes(address, row * down + lane, 0, width - lane)
+            else:
+                value = fill(floats_at(address)[row * down])
+            store_lanes(out[0], row * out[1] + lane, 0, stop - lane, value)
+
+
+@outer
 def _execute(
-    operation: int, at: Addresses, rows: int, width: int, given: int, n: int, eps: float
+    operation: int, at: Addresses, rows: int, channels: int, given: int, n: int, eps: float
 ) -> None:
-    """``given`` is the width of the first operand, and ``n`` the size of the graph."""
+    """The widths are the result's and the first operand's, and ``n`` is the size of the graph."""
+    width, step = _padded(channels), _padded(given)
     out, vectors = (at[0], width, WIDTH), width // WIDTH
     if operation == s.MATMUL:
         weight, bias = (at[2], WIDTH, width), (at[3], 0, WIDTH)
-        across_channels(out, (at[1], given, 1), weight, bias, rows, vectors, given)
+        across_channels(out, (at[1], step, 1), weight, bias, rows, vectors, given)
     elif operation == s.OUTER_SUM:
-        across_channels(out, (at[1], 1, given), (at[2], WIDTH, width), out, given, vectors, rows)
+        across_channels(out, (at[1], 1, step), (at[2], WIDTH, width), out, given, vectors, rows)
     elif operation == s.SUM:
         for lane in range(0, width, WIDTH):
             total = fill(0)
@@ -76,12 +111,27 @@ def _execute(
             store(at[0], lane, load(at[0], lane) + total)
     elif operation >= s.GRAPH_NORM:
         for lane in range(0, width, WIDTH):
-            _norm(operation == s.OF_GRAPH_NORM, at, (lane, n, n, width, False), eps)
+            _norm(operation == s.OF_GRAPH_NORM, at, (lane, n, n, width, 0), eps)
     elif operation >= s.ROW_NORM:
         for first in range(0, rows * width, width):
-            _norm(operation == s.OF_ROW_NORM, at, (first, 1, vectors, WIDTH, True), eps)
+            _norm(operation == s.OF_ROW_NORM, at, (first, 1, vectors, WIDTH, channels), eps)
     else:
         _entrywise(operation, at, rows * width)
+
+
+@inner
+def _view(memory: Any, value: int, first: int, row: int, stop: int) -> View:
+    """From one row of a span on."""
+    homes, sizes, tensors, thread, room = memory
+    if value < 0:
+        return NOTHING
+    home, place, width = homes[value, 0], homes[value, 1], _padded(homes[value, 2])
+    if home == s.TENSOR:
+        start = thread * tensors[place, 1] + row * tensors[place, 2]
+        return tensors[place, 0] + 4 * start, tensors[place, 2], tensors[place, 3]
+    if home == s.SPAN:
+        place = sizes[1] + place * (stop - first) + (row - first) * width
+    return room + 4 * (place if home == s.FIXED else sizes[0] + place), width, 1
 
 
 @cached
@@ -91,39 +141,44 @@ def run(
     eps: Any,
     stages: Any,
     homes: Any,
-    tile_width: int,
+    sizes: tuple[int, int, int],
     tensors: Any,
+    thread: int,
     room: int,
     spans: Any,
 ) -> None:
-    """The first five are a ``Schedule``'s. ``tensors`` and the scratch ``room`` are addresses.
+    """The first five are a ``Schedule``'s, and ``room`` is the address of scratch memory.
 
-    ``spans`` holds rows of ``(graph, n, first row, last row + 1)``.
+    ``tensors`` holds rows of an address and the strides of threads, rows and columns, and ``spans``
+    rows of ``(graph, n, first row, last row + 1)``.
     """
-
-    def address(value: int, first: int, row: int, stop: int) -> int:
-        if value < 0:
-            return 0
-        home, place, width = homes[value, 0], homes[value, 1], homes[value, 2]
-        if home == s.TILE:
-            return room + 4 * place * s.TILE_ROWS
-        if home == s.SPAN:
-            start = tile_width * s.TILE_ROWS + place * (stop - first)
-            return room + 4 * (start + (row - first) * width)
-        return tensors[place] + 4 * row * width * (home == s.BATCH)
-
-    for span in range(len(spans)):
-        n, first, stop = spans[span, 1], spans[span, 2], spans[span, 3]
-        for stage in range(len(stages) - 1):
-            is_whole = instructions[stages[stage], 0] >= s.GRAPH_NORM
-            for row in range(first, stop, stop - first if is_whole else s.TILE_ROWS):
-                for place in range(stages[stage], stages[stage + 1]):
-                    own = instructions[place]
-                    at = (
-                        address(own[1], first, row, stop),
-                        address(own[2], first, row, stop),
-                        address(own[3], first, row, stop),
-                        address(own[4], first, row, stop),
-                    )
-                    rows, floor = min(s.TILE_ROWS, stop - row), eps[place] * float(n) ** own[5]
-                    _execute(own[0], at, rows, homes[own[1], 2], homes[own[2], 2], n, floor)
+    memory = homes, sizes, tensors, thread, room
+    for entry in range(0, sizes[0], WIDTH):
+        store(room, entry, fill(0))
+    for span in range(-1, len(spans) + 1):
+        n, first, stop, timing = 0, 0, 1, s.BEFORE if span < 0 else s.AFTER
+        if 0 <= span < len(spans):
+            n, first, stop, timing = spans[span, 1], spans[span, 2], spans[span, 3], s.BY_TILE
+        for stage in range(len(stages)):
+            by_graph = stages[stage, 0] == s.BY_GRAPH
+            if (s.BY_TILE if by_graph else stages[stage, 0]) != timing:
+                continue
+            for row in range(first, stop, stop - first if by_graph else s.TILE_ROWS):
+                for place in range(stages[stage, 1], stages[stage, 2]):
+                    own, rows = instructions[place], min(s.TILE_ROWS, stop - row)
+                    out = _view(memory, own[1], first, row, stop)
+                    source = _view(memory, own[2], first, row, stop)
+                    home, width, height = homes[own[1], 0], homes[own[1], 2], homes[own[1], 3]
+                    if own[0] == s.COPY:
+                        _copy(
+                            out,
+                            source,
+                            height or rows,
+                            width,
+                            width if home == s.TENSOR else out[1],
+                        )
+                        continue
+                    second = _view(memory, own[3], first, row, stop)[0]
+                    at = out[0], source[0], second, _view(memory, own[4], first, row, stop)[0]
+                    floor = eps[place] * float(n) ** own[5] if by_graph else eps[place]
+                    _execute(own[0], at, rows, width, homes[own[2], 2], n, floor)

@@ -1,4 +1,7 @@
-"""A row-wise program as the tables that its compiled loop reads."""
+"""A row-wise program as the tables that its compiled loop reads.
+
+The loop computes on rows of whole vectors. A ``copy`` takes any other matrix in or out.
+"""
 
 from collections import defaultdict
 from functools import cache
@@ -9,22 +12,24 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pyg_univgnn.algebra.rowwise import Program, Step
+from pyg_univgnn.backends.numba.planes import WIDTH
 
 TILE_ROWS = 64
 
 OPERATIONS = (
     *("add", "mul", "relu", "sigmoid", "tanh", "silu"),
     *("relu_gradient", "sigmoid_gradient", "tanh_gradient", "silu_gradient"),
-    *("matmul", "outer_sum", "sum"),
+    *("copy", "matmul", "outer_sum", "sum"),
     *("row_norm", "row_norm_gradient", "graph_norm", "graph_norm_gradient"),
 )
 ADD, MUL, RELU, SIGMOID, TANH, SILU, OF_RELU, OF_SIGMOID, OF_TANH, OF_SILU = range(10)
-MATMUL, OUTER_SUM, SUM, ROW_NORM, OF_ROW_NORM, GRAPH_NORM, OF_GRAPH_NORM = range(10, 17)
+COPY, MATMUL, OUTER_SUM, SUM, ROW_NORM, OF_ROW_NORM, GRAPH_NORM, OF_GRAPH_NORM = range(10, 18)
 
-BATCH, FIXED, SPAN, TILE = range(4)
-"""A value is a tensor of all the rows or of none, or scratch memory for a graph or for a tile."""
+TENSOR, FIXED, TILE, SPAN = range(4)
+"""A value is the caller's, or in scratch memory: a weight or a sum, a tile's rows, or a graph's."""
 
-SUMS = "outer_sum", "sum"
+BEFORE, BY_TILE, BY_GRAPH, AFTER = range(4)
+"""When an instruction runs."""
 
 
 class Schedule(NamedTuple):
@@ -32,56 +37,101 @@ class Schedule(NamedTuple):
     """Rows of an operation, its result, three operands or -1, and its ``number``."""
     eps: NDArray[np.float32]
     stages: NDArray[np.int64]
-    """Ranges of the instructions. One of graph norms takes a whole graph, and others a tile."""
+    """Rows of a timing, a first instruction and the last + 1."""
     homes: NDArray[np.int64]
-    """For each step: where its value is, which tensor or first scratch column, and its width."""
-    tensors: tuple[int, ...]
-    """The steps whose values are tensors."""
-    span_width: int
-    tile_width: int
+    """For each value: where it is, which tensor or place there, its width and its height."""
+    room: tuple[int, int, int]
+    """The floats of the ``FIXED`` values, of the ``TILE`` ones, and in a row of a ``SPAN``."""
+    tensors: tuple[Step, ...]
+    """The arguments, some of them to ``transpose``, and the steps that write results."""
+    results: tuple[int, ...]
+    """Among the tensors."""
 
 
-def reads_graphs(step: Step) -> bool:
-    return step.operation.startswith("graph_norm")
+def padded(width: int) -> int:
+    return width + -width % WIDTH
 
 
 @cache
-def schedule(program: Program) -> Schedule:
-    steps, results = program
-    run = [place for place, step in enumerate(steps) if step.operation in OPERATIONS]
-    stages = [list(own) for _, own in groupby(run, lambda place: reads_graphs(steps[place]))]
-    stage_of = {place: stage for stage, own in enumerate(stages) for place in own}
+def schedule(program: Program, strided: tuple[bool, ...]) -> Schedule:
+    """``strided`` tells which arguments are not contiguous."""
+    steps, results = _with_copies(program, strided)
+    timing = {p: _timing(s, p in results) for p, s in enumerate(steps) if s.operation in OPERATIONS}
+    run = sorted(timing, key=lambda p: (timing[p] != BEFORE) + (timing[p] == AFTER))
+    stages = [(when, list(own)) for when, own in groupby(run, timing.get)]
+    stage_of = {place: stage for stage, (_, own) in enumerate(stages) for place in own}
     last_read = {source: place for place in run for source in steps[place].reads}
-    homes: list[tuple[int, int, int]] = []
-    tensors: list[int] = []
-    columns = {SPAN: 0, TILE: 0}
-    free: dict[tuple[int, int], list[int]] = defaultdict(list)
+    homes: list[tuple[int, int, int, int]] = []
+    free: dict[int, list[int]] = defaultdict(list)
+    used = dict.fromkeys((TENSOR, FIXED, TILE, SPAN), 0)
     for place, step in enumerate(steps):
-        if place in results or place not in stage_of:
-            home = FIXED if step.operation in ("weight", "transpose", *SUMS) else BATCH
-            homes.append((home, len(tensors), step.width))
-            tensors.append(place)
+        width = padded(step.width)
+        if place in results or place not in timing:
+            home, size = TENSOR, 1
+        elif step.height:
+            home, size = FIXED, step.height * width
+        elif timing[place] == BY_TILE and stage_of[last_read.get(place, place)] == stage_of[place]:
+            home, size = TILE, TILE_ROWS * width
         else:
-            is_passed_on = stage_of[last_read.get(place, place)] != stage_of[place]
-            home = SPAN if is_passed_on or reads_graphs(step) else TILE
-            if not free[home, step.width]:
-                free[home, step.width].append(columns[home])
-                columns[home] += step.width
-            homes.append((home, free[home, step.width].pop(), step.width))
-        # Reusing memory keeps a tile in the first cache.
+            home, size = SPAN, width
+        is_reused = home == TILE and bool(free[width])  # That keeps a tile in the first cache.
+        homes.append(
+            (home, free[width].pop() if is_reused else used[home], step.width, step.height)
+        )
+        used[home] += 0 if is_reused else size
         for source in set(step.reads):
-            if last_read.get(source) == place and homes[source][0] == TILE:
-                free[TILE, steps[source].width].append(homes[source][1])
+            if last_read[source] == place and homes[source][0] == TILE:
+                free[padded(steps[source].width)].append(homes[source][1])
     instructions = [
-        [OPERATIONS.index(s.operation), place, *(*s.reads, -1, -1)[:3], s.number]
-        for place, s in ((place, steps[place]) for place in run)
+        [OPERATIONS.index(steps[p].operation), p, *(*steps[p].reads, -1, -1)[:3], steps[p].number]
+        for p in run
     ]
+    ranges = [(when, run.index(own[0]), run.index(own[-1]) + 1) for when, own in stages]
     return Schedule(
         np.array(instructions, np.int64).reshape(-1, 6),
         np.array([steps[place].eps for place in run], np.float32),
-        np.cumsum([0, *map(len, stages)], dtype=np.int64),
-        np.array(homes, np.int64).reshape(-1, 3),
-        tuple(tensors),
-        columns[SPAN],
-        columns[TILE],
+        np.array(ranges, np.int64).reshape(-1, 3),
+        np.array(homes, np.int64).reshape(-1, 4),
+        (used[FIXED], used[TILE], used[SPAN]),
+        tuple(step for step, home in zip(steps, homes, strict=True) if home[0] == TENSOR),
+        tuple(homes[each][1] for each in results),
     )
+
+
+def _timing(step: Step, is_result: bool) -> int:
+    if step.operation == "copy" and step.height:
+        return AFTER if is_result else BEFORE
+    return BY_GRAPH if step.operation.startswith("graph_norm") else BY_TILE
+
+
+def _with_copies(program: Program, strided: tuple[bool, ...]) -> Program:
+    """Each copy comes as late as it can, and so in the stage that reads it."""
+    steps: list[Step] = []
+    places: dict[int, int] = {}
+
+    def add(step: Step, copies: bool = False) -> int:
+        steps.append(step)
+        return (
+            add(step._replace(operation="copy", reads=(len(steps) - 1,)))
+            if copies
+            else len(steps) - 1
+        )
+
+    def read(old: int) -> int:
+        if old not in places:
+            step = program.steps[old]
+            if step.operation == "transpose":
+                step = step._replace(reads=(), number=program.steps[step.reads[0]].number)
+            places[old] = add(step, bool(step.height or step.width % WIDTH or strided[step.number]))
+        return places[old]
+
+    results = {}
+    for old, step in enumerate(program.steps):
+        if step.operation in OPERATIONS:
+            copies = old in program.results and bool(step.height or step.width % WIDTH)
+            results[old] = add(step._replace(reads=tuple(map(read, step.reads))), copies)
+            places[old] = results[old] - copies
+        elif old in program.results:
+            results[old] = add(step)
+    new = tuple(results[each] for each in program.results)
+    return Program(tuple(steps), new)

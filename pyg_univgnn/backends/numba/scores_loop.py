@@ -20,7 +20,7 @@ def forward(values: Any, eps: Any, out: Any, scales: Any, graphs: Any) -> None:
     for place in range(len(graphs)):
         graph, n, first = graphs[place, 0], graphs[place, 1], graphs[place, 2]
         for lane in range(0, width, WIDTH):
-            group = first * width + lane, n, n, width, False
+            group = first * width + lane, n, n, width, 0
             mean, scale = moments(values, group, eps[graph, 0])
             write_scores(out, values, group, mean, scale)
             store(scales, graph * width + lane, scale)
@@ -33,5 +33,5 @@ def backward(scores: Any, scales: Any, grad: Any, out: Any, graphs: Any) -> None
     for place in range(len(graphs)):
         graph, n, first = graphs[place, 0], graphs[place, 1], graphs[place, 2]
         for lane in range(0, width, WIDTH):
-            group = first * width + lane, n, n, width, False
+            group = first * width + lane, n, n, width, 0
             pull_scores_back(out, grad, scores, group, load(scales, graph * width + lane))
