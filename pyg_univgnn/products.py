@@ -6,7 +6,7 @@ from torch import Tensor
 from pyg_univgnn.data.arguments import check_tuples, common_width
 from pyg_univgnn.data.precision import widen
 from pyg_univgnn.data.reading import tuples_in
-from pyg_univgnn.data.support import Support
+from pyg_univgnn.data.support import Support, near_pairs
 from pyg_univgnn.data.tracing import reading, traceable
 from pyg_univgnn.ops.admission import Request, admit_local
 from pyg_univgnn.ops.bridges import overlaps, send_rows
@@ -46,8 +46,8 @@ def edge_product(a: GraphTensor, b: GraphTensor) -> GraphTensor:
             "edge_product got dense tensors, which know no edges; build them with hops="
         )
     support, left, right = _admit(a, b, "edge_product", "price_edge_product")
-    near = reading(_near_rows)(support.distance)
-    index, reverse = support.index.index_select(1, near), support.transposed.index_select(0, near)
+    near, index = reading(near_pairs)(support)
+    reverse = support.transposed.index_select(0, near)
     along = send_rows(support, index, left.index_select(0, near), right)
     against = send_rows(support, index, right.index_select(0, reverse), _transposed(left, a))
     return a.with_values((along + _transposed(against, a)).to(_dtype(a, b)))
@@ -78,7 +78,3 @@ def _dtype(a: GraphTensor, b: GraphTensor) -> torch.dtype:
 
 def _transposed(values: Tensor, like: GraphTensor) -> Tensor:
     return einsum("ji->ij", like.with_values(values)).values
-
-
-def _near_rows(distance: Tensor) -> Tensor:
-    return (distance <= 1).nonzero().squeeze(1)

@@ -297,6 +297,10 @@ class GraphTensor:
         index = reading(tuples_in)(
             self._graphs, "index", arguments.check_tuples("index", index, self.order)
         )
+        return self._at(index)
+
+    def _at(self, index: Tensor) -> Tensor:
+        """For ids that are already checked."""
         if (support := self._local_pairs) is None:
             return self.values.index_select(0, self._graphs.rows(index))
         rows, inside = support.locate(index)

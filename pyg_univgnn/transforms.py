@@ -1,14 +1,99 @@
-"""Prepare a graph for a step of link prediction."""
+"""Prepare a batch in a loader's workers, and a graph for a step of link prediction."""
+
+from collections.abc import Sequence
+from copy import copy
+from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor
-from torch_geometric.data import Data
+from torch_geometric.data import Batch, Data
 from torch_geometric.transforms import BaseTransform
 from torch_geometric.utils import coalesce, is_undirected, negative_sampling, remove_self_loops
 
-from pyg_univgnn.data.arguments import check_index, check_tensor
+from pyg_univgnn.algebra.options import check_count
+from pyg_univgnn.data.arguments import (
+    check_graphs,
+    check_index,
+    check_integers,
+    check_tensor,
+    check_tuples,
+)
+from pyg_univgnn.data.graphs import sort_graphs
 from pyg_univgnn.data.links import is_joined
+from pyg_univgnn.data.prepared import PreparedIds, prepared
 from pyg_univgnn.data.reading import warn
+from pyg_univgnn.data.tables import Mirror
+from pyg_univgnn.data.transfer import download
+from pyg_univgnn.ops.admission import check_reach
+from pyg_univgnn.ops.support import TABLES, search
+
+
+class Prepare(BaseTransform):  # type: ignore[misc]
+    """Checks and indexes a batch on the host, so that a step on it never waits for a device.
+
+    Pass it as the ``collate_fn`` of torch's ``DataLoader``, or as the last ``transform`` of a
+    ``NeighborLoader``, or call it on a ``Data`` or a ``Batch``. The result is used like any other.
+    Its ``edge_index``, ``batch`` and ``edge_label_index`` stay prepared through ``to``,
+    ``pin_memory``, ``clone`` and pickling. One that is changed or replaced is read again.
+
+    Args:
+        hops: Those of the local modules, whose pairs are then found here too.
+        follow_batch: As in PyG's ``DataLoader``, when it collates a list of graphs.
+        exclude_keys: The same.
+
+    >>> graphs = [Data(edge_index=torch.tensor([[0], [1]]), num_nodes=n) for n in (2, 3)]
+    >>> next(iter(torch.utils.data.DataLoader(graphs, 2, collate_fn=Prepare(hops=2))))
+    DataBatch(edge_index=[2, 2], num_nodes=5, batch=[5], ptr=[3])
+    """
+
+    def __init__(
+        self,
+        hops: int | Sequence[int] | None = None,
+        *,
+        follow_batch: list[str] | None = None,
+        exclude_keys: list[str] | None = None,
+    ) -> None:
+        given: Any = hops if isinstance(hops, list | tuple) else [] if hops is None else [hops]
+        self.hops = tuple(check_count("hops", each, 1) for each in given)
+        self.follow_batch, self.exclude_keys = follow_batch, exclude_keys
+
+    def __call__(self, data: Data | Sequence[Data]) -> Data:
+        if isinstance(data, list | tuple) and data and all(isinstance(x, Data) for x in data):
+            return self.forward(Batch.from_data_list(data, self.follow_batch, self.exclude_keys))
+        return self.forward(copy(data))
+
+    def forward(self, data: Data) -> Data:
+        if not isinstance(data, Data) or data.edge_index is None:
+            raise TypeError(
+                f"data is a {type(data).__name__} with no edge_index, expected a Data with one "
+                f"type of edge, or a list of them"
+            )
+        keys = [key for key in ("edge_index", "batch", "edge_label_index") if key in data]
+        mirrors = {key: _new_mirror(key, data[key]) for key in keys}
+        edges, batch, nodes = mirrors["edge_index"], mirrors.get("batch"), data.num_nodes
+        check_tuples("edge_index", data.edge_index, 2 if self.hops else None)
+        count = None if batch is None else getattr(data, "num_graphs", None)
+        batch, count = check_graphs("edge_index", edges.ids, batch, count, nodes)
+        batch.found["graphs", count] = sort_graphs(batch.ids, count)
+        check = partial(check_reach, TABLES, "Prepare", count, data.edge_index.size(1), "cpu")
+        for hops in self.hops:
+            edges.found["support", len(batch.ids), hops] = search(
+                edges, len(batch.ids), hops, check
+            )
+        for key, mirror in mirrors.items():
+            data[key] = prepared(data[key], mirror)
+        return data
+
+    def __repr__(self) -> str:
+        return f"Prepare(hops={list(self.hops)})" if self.hops else "Prepare()"
+
+
+def _new_mirror(name: str, ids: Any) -> Mirror:
+    if type(check_tensor(name, ids)) not in (Tensor, PreparedIds):
+        hint = f"; pass {name}.as_tensor()" if hasattr(ids, "as_tensor") else ""
+        raise TypeError(f"{name} is a {type(ids).__name__}, expected a plain tensor{hint}")
+    return Mirror(download(check_integers(name, ids)), {})
 
 
 class HideLinks(BaseTransform):  # type: ignore[misc]
@@ -52,7 +137,7 @@ class HideLinks(BaseTransform):  # type: ignore[misc]
             links, labels = every[:, kept], labels[kept]
         if is_symmetric:
             links = links.where(torch.rand(links.size(1), device=links.device) < 0.5, links.flip(0))
-        visible = ~is_joined(index, links, self.directed)
+        visible = torch.from_numpy(~is_joined(index, links, self.directed)).to(index.device)
         if self.negatives:
             positives = len(labels.nonzero()[:, 0].unique())
             drawn = self._draw(torch.cat([edges, every], dim=1), data.num_nodes, positives)

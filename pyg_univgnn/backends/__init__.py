@@ -37,6 +37,7 @@ def select(name: str) -> str:
                 "the backend 'triton' needs Triton; pip install 'pyg_univgnn[triton]'"
             ) from error
     earlier, _selected = _selected, name
+    reference.tuning.as_device = name == "torch"
     return earlier
 
 

@@ -44,17 +44,17 @@ def _entries(matrix: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         rows, columns = matrix._indices()
         return rows, columns, _stored_values(matrix)
     if matrix.layout == torch.sparse_csr:
-        return _expand(matrix.crow_indices()), matrix.col_indices(), matrix.values()
+        return _expand(matrix.crow_indices(), matrix), matrix.col_indices(), matrix.values()
     if matrix.layout == torch.sparse_csc:
-        return matrix.row_indices(), _expand(matrix.ccol_indices()), matrix.values()
+        return matrix.row_indices(), _expand(matrix.ccol_indices(), matrix), matrix.values()
     raise TypeError(
         f"edge_index has layout {matrix.layout}, expected COO, CSR or CSC; "
         f"pass edge_index.to_sparse_coo()"
     )
 
 
-def _expand(pointers: Tensor) -> Tensor:
-    return torch.repeat_interleave(pointers.diff())
+def _expand(pointers: Tensor, matrix: Tensor) -> Tensor:
+    return torch.repeat_interleave(pointers.diff(), output_size=matrix.values().size(0))
 
 
 def _stored_values(matrix: Tensor) -> Tensor:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.fx import Proxy
@@ -12,7 +13,9 @@ from pyg_univgnn.algebra.limits import check_cost
 from pyg_univgnn.algebra.options import check_count
 from pyg_univgnn.data.graphs import Graphs
 from pyg_univgnn.data.support import Support
+from pyg_univgnn.data.tables import Mirror, ids_of
 from pyg_univgnn.data.tracing import is_symbolic, is_traced
+from pyg_univgnn.data.transfer import Ids
 
 NUMBERING_BYTES = 96
 """What ``Graphs`` takes for each node and each graph, while it sorts them."""
@@ -98,10 +101,14 @@ def check_integers(name: str, value: Any) -> Tensor:
 
 def check_ids(name: str, value: Any) -> Tensor:
     """Non-negative integers, as a plain int64 tensor."""
-    ids = check_integers(name, value).long()
-    if ids.numel() and ids.min() < 0:
-        raise ValueError(f"{name} contains {int(ids.min())}, expected no negative values")
-    return ids
+    ids = check_integers(name, value)
+    check_natural(name, ids_of(ids))
+    return ids.long()
+
+
+def check_natural(name: str, ids: Ids) -> None:
+    if ids.size and ids.min() < 0:
+        raise ValueError(f"{name} contains {ids.min()}, expected no negative values")
 
 
 def check_index(name: str, value: Any, order: int | None) -> Tensor:
@@ -169,19 +176,18 @@ def common_width(widths: Sequence[int]) -> int:
     return wide[0] if wide else 1
 
 
-def check_within_graphs(name: str, index: Tensor, graphs: Graphs) -> None:
+def check_within_graphs(name: str, index: Ids, batch: Ids, batch_size: int) -> None:
     """Every tuple of ``index`` must consist of existing nodes of one graph."""
-    if id_bound(index) > len(graphs.batch):
+    if _bound(index) > len(batch):
         raise ValueError(
-            f"{name} contains node {int(index.max())}, expected ids below the number of nodes, "
-            f"{len(graphs.batch)}"
+            f"{name} contains node {index.max()}, expected ids below the number of nodes, "
+            f"{len(batch)}"
         )
-    if len(graphs.key) == 1:
+    if batch_size == 1:
         return
-    owners = graphs.batch[index]
-    crossing = (owners != owners[0]).any(0)
-    if crossing.any():
-        column = int(crossing.nonzero()[0])
+    owners = batch.take(index)
+    if (crossing := owners[1:] != owners[0]).any():
+        column = crossing.any(0).argmax()
         raise ValueError(
             f"{name}[:, {column}] joins nodes {index[:, column].tolist()}, which batch puts in "
             f"graphs {owners[:, column].tolist()}; expected nodes of one graph"
@@ -189,31 +195,30 @@ def check_within_graphs(name: str, index: Tensor, graphs: Graphs) -> None:
 
 
 def check_graphs(
-    name: str, index: Tensor, batch: Any, batch_size: int | None, num_nodes: int | None
-) -> Graphs:
-    """The graphs that ``batch`` describes, all the nodes being one graph if it is None."""
-    batch_size, num_nodes = check_counts(batch_size, num_nodes)
+    name: str, index: Ids, batch: Mirror | None, batch_size: int | None, num_nodes: int | None
+) -> tuple[Mirror, int]:
+    """``batch`` and ``batch_size``, all the nodes being one graph if the first is None."""
+    check_natural(name, index)
     if batch is None:
         if batch_size not in (None, 1):
             raise ValueError(f"batch_size is {batch_size} but batch is None; pass batch too")
         num_nodes = _implied_nodes(name, index) if num_nodes is None else num_nodes
         _check_numbering(num_nodes, 1)
-        batch, batch_size = index.new_zeros(num_nodes), 1
-    batch = check_ids("batch", batch)
-    check_devices(name, index, batch=batch)
-    if batch.dim() != 1 or num_nodes not in (None, len(batch)):
-        raise ValueError(
-            f"batch has shape {list(batch.shape)}, expected "
-            f"[{'num_nodes' if num_nodes is None else num_nodes}]: one graph id for each node"
-        )
-    needed = id_bound(batch)
-    if batch_size is not None and batch_size < needed:
-        raise ValueError(f"batch contains graph {needed - 1}, but batch_size is {batch_size}")
-    batch_size = needed if batch_size is None else batch_size
-    _check_numbering(len(batch), batch_size)
-    graphs = Graphs.shared(batch, batch_size)
-    check_within_graphs(name, index, graphs)
-    return graphs
+        batch, batch_size = Mirror(np.zeros(num_nodes, np.int64), {}), 1
+    else:
+        check_natural("batch", owners := batch.ids)
+        if owners.ndim != 1 or num_nodes not in (None, len(owners)):
+            raise ValueError(
+                f"batch has shape {list(owners.shape)}, expected "
+                f"[{'num_nodes' if num_nodes is None else num_nodes}]: one graph id for each node"
+            )
+        needed = _bound(owners)
+        if batch_size is not None and batch_size < needed:
+            raise ValueError(f"batch contains graph {needed - 1}, but batch_size is {batch_size}")
+        batch_size = needed if batch_size is None else batch_size
+        _check_numbering(len(owners), batch_size)
+    check_within_graphs(name, index, batch.ids, batch_size)
+    return batch, batch_size
 
 
 def check_dense_list(tensors: Sequence[Any], sizes: Any) -> tuple[int, Tensor]:
@@ -288,12 +293,16 @@ def _check_size(name: str, value: Any) -> Any:
 
 
 def id_bound(ids: Tensor) -> int:
-    return int(ids.max()) + 1 if ids.numel() else 0
+    return _bound(ids_of(ids))
 
 
-def _implied_nodes(name: str, index: Tensor) -> int:
+def _bound(ids: Ids) -> int:
+    return int(ids.max()) + 1 if ids.size else 0
+
+
+def _implied_nodes(name: str, index: Ids) -> int:
     """If the ids have gaps, numbering the nodes would take longer than reading the input did."""
-    if (num_nodes := id_bound(index)) > index.numel():
+    if (num_nodes := _bound(index)) > index.size:
         check_cost(
             Cost(memory=num_nodes ** len(index)),
             f"a tensor of order {len(index)} on {num_nodes} nodes",

@@ -3,14 +3,16 @@
 import operator
 from typing import Any, ClassVar, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from pyg_univgnn.algebra.cost import Census
 from pyg_univgnn.data.layout import Layout
 from pyg_univgnn.data.packing import Packing, extent
-from pyg_univgnn.data.tables import Latest, TableOwner, table
-from pyg_univgnn.data.tracing import is_traced
+from pyg_univgnn.data.tables import Latest, Mirror, TableOwner, ids_of, mirror_of, same_ids, table
+from pyg_univgnn.data.tracing import is_traced, uncompiled
+from pyg_univgnn.data.transfer import HOST, Ids, upload
 
 
 class Numbering(NamedTuple):
@@ -40,17 +42,32 @@ class Graphs(Packing):
         self.numbering, self.batch, self.merged = numbering, numbering.batch, merged
 
     @classmethod
-    def number(cls, batch: Tensor, batch_size: int) -> "Graphs":
+    @torch.inference_mode(False)
+    def number(
+        cls, batch: Mirror, batch_size: int, device: torch.device, merge: bool = True
+    ) -> "Graphs":
         """From each node's graph id, already checked."""
-        used, owners = batch.unique(return_inverse=True)
-        if batch_size <= len(used) + 1:
-            return cls(_number(batch, batch, batch_size))
-        return cls(_number(batch, owners, len(used) + 1), (used, batch_size))
+        known = batch.found.get(("graphs", batch_size)) if merge else None
+        used, sizes, *rows = known or sort_graphs(batch.ids, batch_size, merge)
+        key, tables = upload(sizes, HOST), [upload(each, device) for each in rows]
+        numbering = Numbering(key, batch.to(device), extent(key, 2), *tables)
+        if not is_traced():
+            Layout.attach(key, numbering.batch.device)
+            # Or a compiler would tie their lengths to any size that is equal now.
+            for each in numbering:
+                torch._dynamo.maybe_mark_dynamic(each, 0)
+        return cls(numbering, None if used is None else (upload(used, device), batch_size))
 
     @classmethod
-    def shared(cls, batch: Tensor, batch_size: int) -> "Graphs":
+    def of(cls, batch: Mirror, batch_size: int, device: torch.device) -> "Graphs":
         """Reuse the latest batch's tables if ``batch`` holds the same ids."""
-        return cls._latest.get([batch], batch_size, lambda: cls.number(batch, batch_size))
+        options = batch_size, device
+        return cls._latest.get([batch.ids], options, lambda: cls.number(batch, *options))
+
+    @classmethod
+    @uncompiled
+    def shared(cls, batch: Tensor, batch_size: int) -> "Graphs":
+        return cls.of(mirror_of(batch), batch_size, batch.device)
 
     @property
     def batch_size(self) -> int:
@@ -90,9 +107,7 @@ class Graphs(Packing):
 
     def unmerged(self) -> "Graphs":
         """For an input of order 0, in which graphs with no nodes hold different values."""
-        if self.merged is None:
-            return self
-        return Graphs(_number(self.batch, self.batch, self.batch_size))
+        return self if self.merged is None else _afresh(self.batch, self.batch_size, merge=False)
 
     def rows(self, index: Tensor) -> Tensor:
         """The unpacked rows of the ``[k, M]`` tuples of the caller's node ids."""
@@ -107,8 +122,9 @@ class Graphs(Packing):
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Graphs) or self.batch_size != other.batch_size:
             return False
-        same_device = self.device == other.device
-        return self.batch is other.batch or (same_device and self.batch.equal(other.batch))
+        if self.batch is other.batch:
+            return True
+        return self.device == other.device and same_ids(ids_of(self.batch), ids_of(other.batch))
 
     def __hash__(self) -> int:
         return len(self.batch)
@@ -120,7 +136,7 @@ class Graphs(Packing):
         """Up to version 0.4, the state had ``sizes`` and all the tables."""
         batch_size = state["batch_size"] if "batch_size" in state else len(state["sizes"])
         if not state["batch"].is_meta:  # With map_location="meta", there are no ids to read.
-            vars(self).update(vars(Graphs.number(state["batch"], batch_size)))
+            vars(self).update(vars(_afresh(state["batch"], batch_size)))
 
 
 class Edges(TableOwner):
@@ -142,19 +158,31 @@ class Edges(TableOwner):
     @table
     def key(self) -> Tensor:
         """The index in packed nodes, on the host."""
-        return self.graphs.numbering.node_rows[self.index].cpu()
+        if is_traced():
+            return self.graphs.numbering.node_rows[self.index].cpu()
+        node_rows = sort_graphs(ids_of(self.graphs.batch), self.graphs.batch_size)[-1]
+        return upload(node_rows[ids_of(self.index)], HOST)
 
 
-@torch.inference_mode(False)
-def _number(batch: Tensor, owners: Tensor, count: int) -> Numbering:
-    sizes, packed_graphs = torch.bincount(owners, minlength=count).sort(stable=True)
-    graph_rows, key = packed_graphs.argsort(), sizes.cpu()
-    packed_nodes = graph_rows[owners].argsort(stable=True)
-    rows = packed_graphs, packed_nodes, graph_rows, packed_nodes.argsort()
-    # The caller may change their batch.
-    numbering = Numbering(key, batch.clone(), extent(key, 2), *rows)
-    if not is_traced():
-        Layout.attach(key, batch.device)
-        for each in numbering:  # Or a compiler would tie its length to any size that is equal now.
-            torch._dynamo.maybe_mark_dynamic(each, 0)
-    return numbering
+def sort_graphs(batch: Ids, batch_size: int, merge: bool = True) -> tuple[Any, ...]:
+    """The ids of the graphs with nodes if the others are merged, the key, and the four orders."""
+    sizes, used = np.bincount(batch, minlength=batch_size), None
+    if merge and batch_size > np.count_nonzero(sizes) + 1:
+        used = sizes.nonzero()[0]
+        batch, sizes = used.searchsorted(batch), np.append(sizes[used], 0)
+    packed_graphs = sizes.argsort(kind="stable")
+    graph_rows = _inverse(packed_graphs)
+    packed_nodes = graph_rows[batch].argsort(kind="stable")
+    rows = packed_graphs, packed_nodes, graph_rows, _inverse(packed_nodes)
+    return used, sizes[packed_graphs], *rows
+
+
+def _inverse(permutation: Ids) -> Ids:
+    inverse = np.empty_like(permutation)
+    inverse[permutation] = np.arange(len(permutation))
+    return inverse
+
+
+@uncompiled
+def _afresh(batch: Tensor, batch_size: int, merge: bool = True) -> Graphs:
+    return Graphs.number(mirror_of(batch), batch_size, batch.device, merge)

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from pyg_univgnn.algebra.cost import Census
 from pyg_univgnn.data.tables import TableOwner, shared, table
-from pyg_univgnn.data.tracing import integers
+from pyg_univgnn.data.transfer import host_ids, send
 
 
 class Layout(TableOwner):
@@ -21,8 +21,8 @@ class Layout(TableOwner):
 
     def __init__(self, sizes: Tensor, device: torch.device) -> None:
         super().__init__()
-        self.sizes, self.device = sizes.to(device), device.type
-        self.census = Census(Counter(integers(sizes)).items())
+        self.sizes, self.device = send(sizes, device), device.type
+        self.census = Census(Counter(host_ids(sizes).tolist()).items())
         self.groups = self.census.groups
 
     @classmethod

@@ -1,21 +1,24 @@
 """The pairs that a model is asked about."""
 
-import torch
+import numpy as np
+from numpy.typing import NDArray
 from torch import Tensor
 
-from pyg_univgnn.data.arguments import id_bound
 from pyg_univgnn.data.reading import warn
+from pyg_univgnn.data.tables import ids_of
 
 LEAKING_SHARE = 1 / 3
 """With a non-edge for each edge, half of a step's pairs leak, and fewer in a sampled subgraph."""
 
 
-def is_joined(pairs: Tensor, edges: Tensor, directed: bool = False) -> Tensor:
+def is_joined(pairs: Tensor, edges: Tensor, directed: bool = False) -> NDArray[np.bool_]:
     """For each column of ``pairs``, whether it is one of ``edges``."""
-    nodes = max(id_bound(pairs), id_bound(edges))
-    ends = (each if directed else each.sort(0)[0] for each in (pairs.long(), edges.long()))
+    lists = ids_of(pairs), ids_of(edges)
+    nodes = 1 + max(each.max(initial=0) for each in lists)
+    ends = (each if directed else (each.min(0), each.max(0)) for each in lists)
     asked, known = (first * nodes + second for first, second in ends)
-    return torch.isin(asked, known)
+    known = np.append(np.sort(known), -1)  # For a search that runs past the last.
+    return known[known[:-1].searchsorted(asked)] == asked
 
 
 def warn_of_leak(queries: Tensor, edges: Tensor) -> bool:

@@ -7,6 +7,7 @@ from torch.library import get_ctx
 from pyg_univgnn.data.layout import Layout
 from pyg_univgnn.data.tables import TableOwner, table
 from pyg_univgnn.data.tracing import is_traced, register
+from pyg_univgnn.data.transfer import host_ids
 
 
 class Packing(TableOwner):
@@ -39,13 +40,13 @@ class Packing(TableOwner):
 
     @table
     def graph_size(self, order: int) -> Tensor:
-        sizes = self.key.to(self.device)
+        sizes = self.key.to(self.device) if is_traced() else self.layout.sizes
         return sizes[self.select(order, ())] if order else sizes
 
 
 def extent(sizes: Tensor, order: int) -> Tensor:
     """A tensor with no entries, and a row for each tuple of this order."""
-    return sizes.new_empty(int(sizes.pow(order).sum()), 0)
+    return sizes.new_empty(int((host_ids(sizes) ** order).sum()), 0)
 
 
 _extent = register(

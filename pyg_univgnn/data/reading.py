@@ -4,13 +4,14 @@ import inspect
 import warnings
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from pyg_univgnn.data import arguments
 from pyg_univgnn.data.batch_scope import fill_in_batch
 from pyg_univgnn.data.graphs import Edges, Graphs, Numbering
-from pyg_univgnn.data.tables import Latest, table
+from pyg_univgnn.data.tables import Latest, ids_of, mirror_of, table
 from pyg_univgnn.data.tracing import is_traced, register
 
 _LIBRARIES = "pyg_univgnn", "torch", "torch_geometric"
@@ -27,7 +28,7 @@ def read_edges(
     remember: bool = True,
     warns: bool = True,
 ) -> Edges:
-    """Only the first layer to see a batch reads its ids, which makes a GPU wait.
+    """The ids are checked on the host, so a device waits only if they have no mirror there yet.
 
     With ``guess``, traced code that has no ``batch`` looks for one each time that it runs, and
     if it finds none, ``warns`` of a forgotten one.
@@ -35,29 +36,35 @@ def read_edges(
     batch = None if batch is None else arguments.check_integers("batch", batch)
     counts = arguments.check_counts(batch_size, num_nodes)
     if not is_traced():
-        return (_remembered if remember else _checked)(name, index, batch, *counts)
+        return _checked(name, index, batch, *counts, remember=remember)
     index, *tables = _read(name, index, batch, *counts, guess, warns)
     return Edges(index, Graphs(Numbering(*tables)))
 
 
-def _remembered(name: str, index: Tensor, batch: Tensor | None, *counts: int | None) -> Edges:
-    tensors = [index] if batch is None else [index, batch]
-    return _latest.get(tensors, counts, lambda: _checked(name, index, batch, *counts))
+def _checked(
+    name: str, index: Tensor, batch: Tensor | None, *counts: int | None, remember: bool = True
+) -> Edges:
+    arguments.check_devices(name, index, batch=batch)
+    tuples, owners = mirror_of(index), None if batch is None else mirror_of(batch)
 
+    def build() -> Edges:
+        graphs = Graphs.of(*arguments.check_graphs(name, tuples.ids, owners, *counts), index.device)
+        ids = tuples.to(index.device)  # The caller may change theirs.
+        torch._dynamo.mark_static(ids, 0)  # The order. A compiler would tie it to any equal size.
+        return Edges(ids, graphs)
 
-def _checked(name: str, index: Tensor, batch: Tensor | None, *counts: int | None) -> Edges:
-    ids = arguments.check_ids(name, index).clone()
-    torch._dynamo.mark_static(ids, 0)  # The order. A compiler would tie it to any equal size.
-    return Edges(ids, arguments.check_graphs(name, ids, batch, *counts))
+    arrays = [tuples.ids] if owners is None else [tuples.ids, owners.ids]
+    return _latest.get(arrays, (index.device, counts), build) if remember else build()
 
 
 def tuples_in(graphs: Graphs, name: str, index: Tensor) -> Tensor:
     """``index``, once each of its columns is known to be nodes of one of the graphs."""
     if is_traced():
         return read_edges(name, index, graphs.batch, graphs.batch_size, None).index
-    index = arguments.check_ids(name, index)
-    arguments.check_within_graphs(name, index, graphs)
-    return index
+    arguments.check_devices("the tensor", graphs.batch, **{name: index})
+    arguments.check_natural(name, ids := mirror_of(index).ids)
+    arguments.check_within_graphs(name, ids, ids_of(graphs.batch), graphs.batch_size)
+    return index.long()
 
 
 def without_seed_count(batch: Any, batch_size: Any) -> Any:
@@ -90,7 +97,7 @@ def _run(name: str, index: Tensor, batch: Any, *options: Any) -> Any:
         batch_size = without_seed_count(batch, batch_size)
     # A compiler refills its buffers unseen, so the caches must not know them by identity.
     given = index.detach(), None if batch is None else batch.detach()
-    edges = _remembered(name, *given, *arguments.check_counts(batch_size, num_nodes))
+    edges = _checked(name, *given, *arguments.check_counts(batch_size, num_nodes))
     if guess and warns and batch is None and batch_size is None:
         warn_if_collated(looks_collated(edges))
     tables = edges.index, *edges.graphs.unmerged().numbering
@@ -121,7 +128,7 @@ _read = register(
 def looks_collated(edges: Edges) -> bool:
     """Whether the node ids fall into several runs with edges inside and none between."""
     num_nodes = len(edges.graphs.batch)
-    low, high = edges.index.aminmax(dim=0)
-    opened = torch.bincount(low, minlength=num_nodes) - torch.bincount(high, minlength=num_nodes)
-    spanned = opened.cumsum(0) > 0
+    index = ids_of(edges.index)
+    low, high = (np.bincount(ends, minlength=num_nodes) for ends in (index.min(0), index.max(0)))
+    spanned = (low - high).cumsum() > 0
     return int((spanned[:-1] & ~spanned[1:]).sum()) > 1

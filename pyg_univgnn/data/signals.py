@@ -2,13 +2,14 @@
 
 from typing import NoReturn
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from pyg_univgnn.data.graphs import Edges, Graphs
 from pyg_univgnn.data.pyg_arguments import SparseBatch
 from pyg_univgnn.data.reading import read_edges
-from pyg_univgnn.data.tables import table
+from pyg_univgnn.data.tables import Mirror, ids_of, table
 from pyg_univgnn.data.tracing import is_traced
 
 
@@ -46,9 +47,13 @@ def repeat_ids(ids: Tensor, count: int, shift: int) -> Tensor:
 
 @table
 def _copies(edges: Edges, count: int) -> Edges:
-    graphs = edges.graphs
-    batch = repeat_ids(graphs.batch, count, graphs.batch_size)
-    index = repeat_ids(edges.index, count, graphs.num_rows(1))
+    graphs, size = edges.graphs, count * edges.graphs.batch_size
+    shifted = (edges.index, graphs.num_rows(1)), (graphs.batch, graphs.batch_size)
     if is_traced():
-        return read_edges("edge_index", index, batch, count * graphs.batch_size, None)
-    return Edges(index, Graphs.number(batch, count * graphs.batch_size))
+        index, batch = (repeat_ids(ids, count, shift) for ids, shift in shifted)
+        return read_edges("edge_index", index, batch, size, None)
+    tuples, owners = (
+        Mirror(np.concatenate([ids_of(ids) + t * shift for t in range(count)], axis=-1), {})
+        for ids, shift in shifted
+    )
+    return Edges(tuples.to(graphs.device), Graphs.number(owners, size, graphs.device))

@@ -2,14 +2,22 @@
 
 from functools import cached_property
 from typing import Any
+from weakref import WeakValueDictionary
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from pyg_univgnn.algebra.cost import Reach
+from pyg_univgnn.data.tables import Mirror, TableOwner, ids_of, same_ids, table, with_mirror
+from pyg_univgnn.data.tracing import is_traced
+from pyg_univgnn.data.transfer import Ids, send, upload
+
+_originals: "WeakValueDictionary[int, Support]" = WeakValueDictionary()
+"""By the memory of their ``nodes``, which is all that a checkpoint's copy has in common."""
 
 
-class Support:
+class Support(TableOwner):
     """Pairs (i, j) in the caller's node ids, sorted. With (i, j) it has (j, i), and every (i, i).
 
     The tables are rows of two matrices, so that an operator takes them as two arguments.
@@ -19,7 +27,25 @@ class Support:
     """Whether the edges look like several graphs that came without ``batch``."""
 
     def __init__(self, pairs: Tensor, nodes: Tensor, hops: int = 0) -> None:
+        super().__init__()
         self.pairs, self.nodes, self.hops = pairs, nodes, hops
+
+    @classmethod
+    def from_host(cls, pairs: Tensor, nodes: Tensor, hops: int, device: torch.device) -> "Support":
+        """An :attr:`original`, from tables that never change."""
+        support = cls(send(pairs, device), send(nodes, device), hops)
+        with_mirror(support.pairs, Mirror(pairs.numpy(), {}))
+        with_mirror(support.nodes, Mirror(nodes.numpy(), {}))
+        vars(support)["_memory"] = memory = support.nodes.untyped_storage()
+        _originals[id(memory)] = support
+        return support
+
+    @property
+    def original(self) -> "Support":
+        """An operator gets only the two matrices. This has what is known of them, if anything."""
+        if is_traced():
+            return self
+        return _originals.get(id(self.nodes.untyped_storage()), self)
 
     @property
     def index(self) -> Tensor:
@@ -76,7 +102,8 @@ class Support:
 
     @cached_property
     def reach(self) -> Reach:
-        return count_reach(self.lengths, self.hops, self.degree)
+        _, lengths, _, degree = ids_of(self.original.nodes)
+        return count_reach(lengths, self.hops, degree)
 
     def to(self, device: torch.device) -> "Support":
         return Support(self.pairs.to(device), self.nodes.to(device), self.hops)
@@ -84,7 +111,7 @@ class Support:
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Support) or self.pairs.device != other.pairs.device:
             return False
-        return self.pairs is other.pairs or self.pairs.equal(other.pairs)
+        return self.pairs is other.pairs or same_ids(ids_of(self.pairs), ids_of(other.pairs))
 
     def __hash__(self) -> int:
         return 0  # Its sizes may be symbols.
@@ -93,11 +120,19 @@ class Support:
         return Support, (self.pairs, self.nodes, self.hops)
 
 
-def count_reach(lengths: Tensor, hops: int, degree: Tensor, exact: bool = True) -> Reach:
-    counts = enumerate(torch.bincount(lengths).tolist())
-    near = int(degree.sum()) + len(degree), int(((degree + 1) * lengths).sum())
-    return Reach([each for each in counts if each[1]], hops, largest(degree), exact, near=near)
+@table
+def near_pairs(support: Support) -> tuple[Tensor, Tensor]:
+    """The rows of the pairs that are at most a hop apart, and those pairs."""
+    if is_traced():
+        rows = (support.distance <= 1).nonzero().squeeze(1)
+        return rows, support.index.index_select(1, rows)
+    pairs, device = ids_of(support.pairs), support.pairs.device
+    near = (pairs[3] <= 1).nonzero()[0]
+    return upload(near, device), Mirror(pairs[:2].take(near, axis=1), {}).to(device)
 
 
-def largest(counts: Tensor) -> int:
-    return int(counts.max()) if len(counts) else 0
+def count_reach(lengths: Ids, hops: int, degree: Ids, exact: bool = True) -> Reach:
+    counts = enumerate(np.bincount(lengths).tolist())
+    near = int(degree.sum()) + len(degree), int((degree + 1) @ lengths)
+    groups = [each for each in counts if each[1]]
+    return Reach(groups, hops, int(degree.max(initial=0)), exact, near=near)

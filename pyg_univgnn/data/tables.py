@@ -3,16 +3,19 @@
 import weakref
 from collections.abc import Callable, Hashable, Sequence
 from functools import wraps
-from typing import Any, Generic, TypeVar, cast
+from typing import Any, Generic, NamedTuple, TypeVar, cast
 
 import torch
 from torch import Tensor
+from torch.utils.weak import WeakIdKeyDictionary
 
 from pyg_univgnn.data.tracing import Function, is_traced
+from pyg_univgnn.data.transfer import Ids, download, host_ids, upload
 
 Value = TypeVar("Value")
 
 _by_contents: weakref.WeakValueDictionary[Hashable, Any] = weakref.WeakValueDictionary()
+_mirrors = WeakIdKeyDictionary()
 
 
 class TableOwner:
@@ -58,26 +61,77 @@ def shared(build: Callable[..., Value], device: torch.device, *keys: Tensor) -> 
 
 
 class Latest(Generic[Value]):
-    """A cache of one value, built from some integer tensors and options."""
+    """A cache of one value, built from some options and from ids that never change."""
 
     def __init__(self) -> None:
-        self._entry: tuple[list[_Snapshot], Hashable, Value] | None = None
+        self._entry: tuple[Sequence[Ids], Hashable, Value] | None = None
 
-    def get(
-        self, tensors: Sequence[Tensor], options: Hashable, build: Callable[[], Value]
-    ) -> Value:
+    def get(self, arrays: Sequence[Ids], options: Hashable, build: Callable[[], Value]) -> Value:
         if is_traced():
             return build()
         if (entry := self._entry) is not None:
-            snapshots, known_options, value = entry
-            if (len(snapshots), known_options) == (len(tensors), options) and all(
-                map(_Snapshot.matches, snapshots, tensors)
+            known, known_options, value = entry
+            if (len(known), known_options) == (len(arrays), options) and all(
+                map(same_ids, known, arrays)
             ):
                 return value
         with torch.inference_mode(False):
             value = build()
-            self._entry = list(map(_Snapshot, tensors)), options, value
+        self._entry = arrays, options, value
         return value
+
+
+class Mirror(NamedTuple):
+    """The host's copy of a tensor of ids. Neither part changes once a tensor has it."""
+
+    ids: Ids
+    found: dict[Hashable, Any]
+    """What ``Prepare`` has worked out from them, in arrays and host tensors."""
+
+    def to(self, device: torch.device) -> Tensor:
+        return with_mirror(upload(self.ids, device), self)
+
+
+def mirror_of(tensor: Tensor) -> Mirror:
+    """It waits for a device once for each tensor, and again after a change."""
+    if is_traced():
+        return Mirror(download(tensor), {})
+    if (mirror := known_mirror(tensor)) is None:
+        mirror = Mirror(download(tensor), {})
+        if not free_to_read(tensor):
+            with_mirror(tensor, mirror)
+    return mirror
+
+
+def ids_of(tensor: Tensor) -> Ids:
+    """To be read at once, as they may be the tensor's own memory.
+
+    It makes no new mirror, so it suits an operator too: a compiler refills its buffers unseen.
+    """
+    if free_to_read(tensor):
+        return host_ids(tensor)
+    mirror = known_mirror(tensor)
+    return download(tensor) if mirror is None else mirror.ids
+
+
+def known_mirror(tensor: Tensor) -> Mirror | None:
+    """Only contents show a change made through NumPy, so compare them where that is free."""
+    if (entry := _mirrors.get(tensor)) is None:
+        return None
+    mirror, stamp = entry
+    holds = same_ids(mirror.ids, tensor.numpy()) if free_to_read(tensor) else stamp == _stamp(tensor)
+    return mirror if holds else None
+
+
+def with_mirror(tensor: Tensor, mirror: Mirror) -> Tensor:
+    """Note what it holds now. An inference tensor keeps no record of changes, so not for that."""
+    if not (is_traced() or tensor.is_inference()):
+        _mirrors[tensor] = mirror, _stamp(tensor)
+    return tensor
+
+
+def same_ids(first: Ids, other: Ids) -> bool:
+    return first is other or (first.shape == other.shape and bool((first == other).all()))
 
 
 def free_to_read(tensor: Tensor) -> bool:
@@ -85,21 +139,7 @@ def free_to_read(tensor: Tensor) -> bool:
     return tensor.is_cpu
 
 
-class _Snapshot:
-    def __init__(self, tensor: Tensor) -> None:
-        self._contents = tensor.clone()
-        self._remember(tensor)
-
-    def matches(self, tensor: Tensor) -> bool:
-        """Only contents show a change made through NumPy, so compare them where that is free."""
-        reference, version = self._source
-        if not free_to_read(tensor) and reference() is tensor and version is not None:
-            return tensor._version == version
-        known = self._contents
-        if (known.device, known.dtype) != (tensor.device, tensor.dtype) or not known.equal(tensor):
-            return False
-        self._remember(tensor)
-        return True
-
-    def _remember(self, tensor: Tensor) -> None:
-        self._source = weakref.ref(tensor), None if tensor.is_inference() else tensor._version
+def _stamp(tensor: Tensor) -> tuple[Any, ...]:
+    """Assigning to ``data`` leaves the version as it is. The weak reference is to the memory."""
+    place = tensor.storage_offset(), tensor.shape, tensor.stride()
+    return tensor._version, weakref.ref(tensor.untyped_storage()), place

@@ -1,20 +1,23 @@
 """The walks along a batch's edges, numbered so that any range of them can be listed alone."""
 
+from collections.abc import Iterator
+
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
 from pyg_univgnn.data.layout import Layout
-from pyg_univgnn.data.tables import TableOwner, table
-from pyg_univgnn.data.tracing import integers
+from pyg_univgnn.data.tables import TableOwner, ids_of, table
+from pyg_univgnn.data.transfer import Ids, host_ids, send
 
 
 class Walks(TableOwner):
-    """``edges`` is in packed nodes."""
+    """``edges`` is in packed nodes, on the host."""
 
     def __init__(self, edges: Tensor, sizes: Tensor, device: torch.device) -> None:
         super().__init__()
-        self.layout, edges = Layout.of(sizes, device), edges.to(device)
+        self.layout, self._edges, edges = Layout.of(sizes, device), edges, send(edges, device)
         self.target, self.edge_ids = edges[1].sort(stable=True)
         self.source = edges[0][self.edge_ids]
         nodes = torch.arange(self.layout.num_rows(1) + 1, device=device)
@@ -30,7 +33,7 @@ class Walks(TableOwner):
 
     @table
     def counts(self, max_steps: int) -> tuple[int, ...]:
-        return tuple(integers(torch.stack([self.starts(1 + t)[-1] for t in range(max_steps)])))
+        return tuple(map(int, _counts(host_ids(self._edges), self.layout.num_rows(1), max_steps)))
 
     def list(self, steps: int, start: int, stop: int) -> tuple[Tensor, Tensor]:
         """The nodes ``[steps + 1, M]`` and edge ids ``[steps, M]`` of a range of walks."""
@@ -47,11 +50,12 @@ class Walks(TableOwner):
 
 
 def count_walks(edges: Tensor, num_nodes: int, max_steps: int) -> int:
-    """In floating point, since parallel edges can make more walks than an int64 holds."""
-    sources, targets = edges
-    ending_at = edges.new_ones(num_nodes, dtype=torch.float32)
-    total = ending_at.new_zeros(())
+    return int(min(sum(_counts(ids_of(edges), num_nodes, max_steps)), 1e300))
+
+
+def _counts(edges: Ids, num_nodes: int, max_steps: int) -> Iterator[float]:
+    """By length. Parallel edges can make more than an int64 holds. Up to 2^53, these are exact."""
+    ending_at = np.ones(num_nodes)
     for _ in range(max_steps):
-        ending_at = torch.zeros_like(ending_at).index_add_(0, targets, ending_at[sources])
-        total += ending_at.sum()
-    return int(total.nan_to_num())
+        ending_at = np.bincount(edges[1], ending_at[edges[0]], num_nodes).astype(float)
+        yield float(ending_at.sum())

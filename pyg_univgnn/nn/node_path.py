@@ -52,7 +52,7 @@ def on_graphs(inputs: SparseBatch, order: int, values: Tensor) -> GraphTensor:
 
 def on_pairs_of(inputs: SparseBatch, pairs: GraphTensor) -> Tensor:
     """Its entries at the pairs that a module keeps."""
-    return pairs.to_dense().values if inputs.support is None else pairs.at(inputs.support.index)
+    return pairs.to_dense().values if inputs.support is None else pairs._at(inputs.support.index)
 
 
 def gcn_matrix(inputs: SparseBatch) -> GraphTensor:

@@ -18,7 +18,7 @@ from pyg_univgnn.nn.lazy import LazyWidths
 from pyg_univgnn.nn.tracing import refuse_proxy, refuse_script
 from pyg_univgnn.nn.weights import records_graph
 from pyg_univgnn.ops.admission import Price, Request, admit
-from pyg_univgnn.ops.support import find_support
+from pyg_univgnn.ops.support import TABLES, find_support
 
 Features = Tensor | tuple[Tensor, Tensor] | None
 """``x``. A pair must hold one tensor twice."""
@@ -65,9 +65,9 @@ class PyGModule(LazyWidths):
             return request.cost(census, device, None if edges is None else edges.index)
         if edges is None:
             raise ValueError("edge_index is None, but the cost of local pairs depends on it")
-        tables, costs = Request(("price_dense", 2, False), 4, channels=0), []
+        costs = []
         for hops, price in ({self.hops: request.price} | self._further_prices()).items():
-            reach = find_support(tables, "finding the pairs", edges, hops).reach
+            reach = find_support(TABLES, "finding the pairs", edges, hops).reach
             reach = reach.in_graphs(census.num_graphs if self._takes_batch else 1)
             costs.append(request._replace(price=price).cost(reach, device, edges.index))
         return Cost(max(each.memory for each in costs), max(each.work for each in costs))

@@ -13,6 +13,8 @@ from pyg_univgnn.algebra.cost import Reach
 from pyg_univgnn.algebra.pricing import INDEX_BYTES, Pricer, Usage
 from pyg_univgnn.backends import choose
 from pyg_univgnn.data.support import Support
+from pyg_univgnn.data.tables import Mirror, known_mirror, with_mirror
+from pyg_univgnn.data.tracing import is_traced
 from pyg_univgnn.ops.admission import priced
 from pyg_univgnn.ops.library import define
 
@@ -67,7 +69,17 @@ def _gradient(
     weights, a = (x, grad) if sends else (grad, x)
     return (
         _bridges(grad, b, index, *tables, not sends) if needs[0] else None,
-        _bridges(weights, a, index.flip(0), *tables, True) if needs[1] else None,
+        _bridges(weights, a, _flipped(index), *tables, True) if needs[1] else None,
+    )
+
+
+def _flipped(index: Tensor) -> Tensor:
+    """With its mirror, from which the host counts the steps."""
+    mirror = None if is_traced() else known_mirror(index)
+    return (
+        index.flip(0)
+        if mirror is None
+        else with_mirror(index.flip(0), Mirror(mirror.ids[::-1], {}))
     )
 
 

@@ -8,7 +8,8 @@ from torch import Tensor
 from pyg_univgnn.algebra.local import plan_local
 from pyg_univgnn.algebra.pricing import INDEX_BYTES, Pricer, Usage
 from pyg_univgnn.backends import choose
-from pyg_univgnn.backends.reference import local_rows
+from pyg_univgnn.backends.reference import local_product, local_rows
+from pyg_univgnn.data.arguments import id_bound
 from pyg_univgnn.data.graphs import Graphs
 from pyg_univgnn.data.support import Support
 from pyg_univgnn.ops.equations import define_einsum, parse, width_of
@@ -30,7 +31,11 @@ def price_local_run(pricer: Pricer, equation: str, given: Sequence[int]) -> Usag
         own, order = [widths[each.source] for each in step.terms], len(step.letters)
         widths.append(width := max(own))
         if order > 2:
-            scratch, work = choose("local_product", pricer, step).price(pricer, step, width)
+            kernel = choose("local_product", pricer, step)
+            scratch, work = kernel.price(pricer, step, width)
+            total += Usage(
+                tables=kernel.kept_tables(pricer, step) if kernel is local_product else ()
+            )
         elif local_rows.weighting(step, own) is not None:
             scratch, work = pricer.size(2, 1), pricer.census.rows(2) * width
         else:
@@ -62,7 +67,7 @@ def _run(
             values.append(kernel.run(step, support, [each.expand(-1, width) for each in operands]))
             continue
         if graphs is None and not step.output:
-            graphs = int(batch.max()) + 1 if len(batch) else 0
+            graphs = id_bound(batch)
         values.append(local_rows.contract(step, support, batch, graphs or 0, operands))
     if len(step.output) < out_order:
         return local_rows.write_diagonal(support, values[-1])

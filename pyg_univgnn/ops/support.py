@@ -11,10 +11,14 @@ from pyg_univgnn.algebra.cost import Reach
 from pyg_univgnn.algebra.pricing import Pricer
 from pyg_univgnn.backends import choose
 from pyg_univgnn.data.graphs import Edges
-from pyg_univgnn.data.support import Support, count_reach, largest
-from pyg_univgnn.data.tables import Latest
+from pyg_univgnn.data.support import Support, count_reach
+from pyg_univgnn.data.tables import Latest, Mirror, mirror_of
 from pyg_univgnn.data.tracing import is_traced, register
+from pyg_univgnn.data.transfer import HOST, upload
 from pyg_univgnn.ops.admission import Request, check_reach
+
+TABLES = Request(("price_dense", 2, False), 4, channels=0)
+"""Of the pairs alone."""
 
 _latest: Latest[dict[int, Support]] = Latest()
 
@@ -27,32 +31,45 @@ def find_support(request: Request, what: object, edges: Edges, hops: int) -> Sup
     return _find(*given, request, what)
 
 
+def search(
+    edges: Mirror, num_nodes: int, hops: int, check: Callable[[Reach], None]
+) -> tuple[Tensor, Tensor]:
+    """The two matrices, on the host. On a device, each hop would wait for the sizes of the last."""
+
+    def check_so_far(degree: Tensor, lengths: Tensor) -> None:
+        reach = count_reach(lengths.numpy(), hops, degree.numpy(), exact=False)
+        hub = reach.degree
+        if hops > 1 and hub:  # A node and its neighbours are all within two hops of each other.
+            groups = [(1, num_nodes - hub - 1), (hub + 1, hub + 1)]
+            check(Reach(groups, hops, hub, exact=False, near=(hub, hub**2)))
+        check(reach)
+
+    kernel = choose("support", Pricer(Reach([], hops, 0), 4))
+    return kernel.run(upload(edges.ids, HOST), num_nodes, hops, check_so_far)
+
+
 def _find(
     index: Tensor, num_nodes: int, graphs: int, hops: int, request: Request, what: object
 ) -> Support:
     check = partial(check_reach, request, what, graphs, index.size(1), index.device.type)
-    known = _latest.get([index], num_nodes, dict)
+    edges = mirror_of(index)
+    known = _latest.get([edges.ids], (num_nodes, index.device), dict)
     if hops not in known:
         with torch.inference_mode(False):
-            known[hops] = _build(index, num_nodes, hops, check)
+            known[hops] = _build(edges, num_nodes, hops, check, index.device)
     check(known[hops].reach)
     return known[hops]
 
 
-def _build(index: Tensor, num_nodes: int, hops: int, check: Callable[[Reach], None]) -> Support:
-    def check_so_far(degree: Tensor, lengths: Tensor) -> None:
-        hub = largest(degree)
-        if hops > 1 and hub:  # A node and its neighbours are all within two hops of each other.
-            groups = [(1, num_nodes - hub - 1), (hub + 1, hub + 1)]
-            check(Reach(groups, hops, hub, exact=False, near=(hub, hub**2)))
-        check(count_reach(lengths, hops, degree, exact=False))
-
-    kernel = choose("support", Pricer(Reach([], hops, 0), 4, device=index.device.type))
-    pairs, nodes = kernel.run(index, num_nodes, hops, check_so_far)
-    for each in pairs, nodes:
+def _build(
+    edges: Mirror, num_nodes: int, hops: int, check: Callable[[Reach], None], device: torch.device
+) -> Support:
+    tables = edges.found.get(("support", num_nodes, hops)) or search(edges, num_nodes, hops, check)
+    support = Support.from_host(tables[0], tables[1], hops, device)
+    for each in support.pairs, support.nodes:
         torch._dynamo.mark_static(each, 0)
         torch._dynamo.maybe_mark_dynamic(each, 1)
-    return Support(pairs, nodes, hops)
+    return support
 
 
 def _run(

@@ -9,7 +9,7 @@ from torch.nn.functional import pad
 
 from pyg_univgnn.algebra.plan import HiddenPlan, max_steps, plan_hidden
 from pyg_univgnn.algebra.pricing import INDEX_BYTES, Pricer, Usage
-from pyg_univgnn.backends.reference import walks
+from pyg_univgnn.backends.reference import tuning, walks
 from pyg_univgnn.data.graphs import Edges
 from pyg_univgnn.data.tables import shared
 from pyg_univgnn.data.walks import Walks
@@ -34,9 +34,11 @@ def price_walks(pricer: Pricer, plan: HiddenPlan, channels: int) -> Usage:
     steps = max_steps(plan.order)
     count, size = pricer.count_walks(steps), max(pricer.census.rows(2), walks.MIN_CHUNK)
     first, later = min(count, size), min(max(count - size, 0), size)
-    read = comb(plan.order, plan.in_rank)  # The pieces of a walk that repeats no node.
+    forms = len(plan.broadcast.forms(plan.in_rank))
+    # A CPU lists only the pieces that a walk reads, and most walks repeat no node.
+    read = comb(plan.order, plan.in_rank) if tuning.for_cpu(pricer.device) else forms
     tables, entry = INDEX_BYTES * (2 * read + steps + 2), pricer.bytes(channels)
-    listing = INDEX_BYTES * (4 * len(plan.broadcast.forms(plan.in_rank)) + 6 * plan.order)
+    listing = INDEX_BYTES * (4 * forms + 6 * plan.order)
     step = pricer.step(
         first * max(listing, 3 * entry) + later * tables,
         0,

@@ -8,6 +8,16 @@ from pyg_univgnn.backends.reference import (
     scores,
     support,
     triangles,
+    tuning,
 )
 
-__all__ = ["bridges", "hidden", "local_product", "product", "scores", "support", "triangles"]
+__all__ = [
+    "bridges",
+    "hidden",
+    "local_product",
+    "product",
+    "scores",
+    "support",
+    "triangles",
+    "tuning",
+]

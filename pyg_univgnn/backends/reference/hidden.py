@@ -1,15 +1,19 @@
 """Stream a hidden tensor: each tile is computed, pooled at once, and computed again going back."""
 
 from collections.abc import Callable, Iterator, Sequence
-from math import inf
+from contextlib import contextmanager
+from dataclasses import replace
+from math import inf, nan
 
 import torch
 from torch import Tensor
 
+from pyg_univgnn.algebra.cost import Census
 from pyg_univgnn.algebra.plan import HiddenPlan
 from pyg_univgnn.algebra.pooling import Pooling, Route
 from pyg_univgnn.algebra.pricing import Pricer
 from pyg_univgnn.backends.reference.maxima import lowest_tie
+from pyg_univgnn.backends.reference.padding import SizeClass, price_slots, size_classes
 from pyg_univgnn.backends.reference.routes import average, follow
 from pyg_univgnn.backends.reference.tiles import Blocks, Tile, diagonal, largest_tile, tiles
 from pyg_univgnn.data.layout import Layout
@@ -42,10 +46,18 @@ def gradient(
 
 def price(pricer: Pricer, plan: HiddenPlan, channels: int) -> tuple[int, int]:
     """The bytes of scratch memory, forward and backward."""
-    tile = pricer.bytes(largest_tile(pricer.census, plan.order, channels, pricer.device))
+    classes = size_classes(pricer.census, plan.order, channels, pricer.device)
+    tiled = (largest_tile(s.n, s.count, plan.order, channels, pricer.device) for s in classes)
+    tile = pricer.bytes(max(tiled, default=0))
     joined = pricer.forms(plan.broadcast, plan.in_rank, channels)
     sums = pricer.forms(plan.pool, plan.out_rank, channels)
-    return joined + 3 * tile + sums, joined + 5 * tile + sums
+    blocks = [replace(pricer, census=Census([s[:2]])) for s in classes if s.is_padded]
+    pieces, pooled = (
+        max((each.forms(route, rank, channels) for each in blocks), default=0)
+        for route, rank in ((plan.broadcast, plan.in_rank), (plan.pool, plan.out_rank))
+    )
+    both = joined + sums + pieces + pooled + price_slots(classes, max(plan.in_rank, plan.out_rank))
+    return both + 3 * tile, both + 5 * tile + pieces + pooled
 
 
 def _joined(plan: HiddenPlan, layout: Layout, lower: Tensor, pieces: Tensor) -> Tensor:
@@ -58,31 +70,51 @@ class _Tiled:
     def __init__(self, plan: HiddenPlan, layout: Layout, act: Activation, pieces: Tensor) -> None:
         self.plan, self.layout, self.act, self.pieces = plan, layout, act, pieces.detach()
         self.channels = pieces.size(1) // len(plan.broadcast.forms(plan.in_rank))
+        self.classes = size_classes(layout.census, plan.order, self.channels, pieces.device.type)
 
-    def _preactivations(self) -> Iterator[tuple[int, Tile, Tensor]]:
-        """Each tile, with its place in ``layout.groups`` and its entries."""
+    def _preactivations(self, size: SizeClass) -> Iterator[tuple[Tile, Tensor]]:
+        """Each tile of a size class, with its entries."""
         plan = self.plan
-        sources = self._by_size(plan.broadcast, {plan.in_rank: self.pieces})
-        for group, (n, count) in enumerate(self.layout.groups):
-            for tile in tiles(n, count, plan.order, self.channels, self.pieces.device.type):
-                yield group, tile, tile.broadcast(plan.broadcast, plan.in_rank, sources[group])
+        sources = self._read(size, plan.broadcast, {plan.in_rank: self.pieces})
+        for tile in tiles(size.n, size.count, plan.order, self.channels, self.pieces.device.type):
+            yield tile, tile.broadcast(plan.broadcast, plan.in_rank, sources)
 
-    def _piece_grads(self, hidden_grad: Callable[[int, Tile, Tensor], Tensor]) -> Tensor:
-        plan, total = self.plan, self.pieces.new_zeros(self.pieces.shape)
-        targets = self._by_size(plan.broadcast, {plan.in_rank: total})
-        for group, tile, preactivation in self._preactivations():
-            hidden, pull_back = with_gradient(self.act, preactivation)
-            grad = pull_back(hidden_grad(group, tile, hidden))
-            tile.pool_into(plan.broadcast, plan.in_rank, grad, targets[group])
-        return total
+    def _masked(self, size: SizeClass, tile: Tile, entries: Tensor, value: float) -> Tensor:
+        if not size.is_padded:
+            return entries
+        return entries.masked_fill(tile.padding(size.absent(self.layout)), value)
 
-    def _by_size(self, route: Route, levels: dict[int, Tensor]) -> list[Blocks]:
-        """Views of the forms in each rank's matrix, one set for each distinct graph size."""
-        views: list[Blocks] = [{} for _ in self.layout.groups]
-        for rank, matrix in levels.items():
-            for view, block in zip(views, self.layout.blocks(matrix, rank), strict=True):
-                view.update(zip(route.forms(rank), block.split(self.channels, -1), strict=True))
-        return views
+    def _add_piece_grads(
+        self, size: SizeClass, total: Tensor, hidden_grad: Callable[[Tile, Tensor], Tensor]
+    ) -> None:
+        plan = self.plan
+        with self._update(size, plan.broadcast, {plan.in_rank: total}) as targets:
+            for tile, preactivation in self._preactivations(size):
+                hidden, pull_back = with_gradient(self.act, preactivation)
+                grad = self._masked(size, tile, pull_back(hidden_grad(tile, hidden)), 0)
+                tile.pool_into(plan.broadcast, plan.in_rank, grad, targets)
+
+    def _read(self, size: SizeClass, route: Route, levels: dict[int, Tensor]) -> Blocks:
+        """The forms in each rank's matrix."""
+        return self._split(route, [size.read(self.layout, x, rank) for rank, x in levels.items()])
+
+    @contextmanager
+    def _update(self, size: SizeClass, route: Route, levels: dict[int, Tensor]) -> Iterator[Blocks]:
+        """The same, to be changed in place."""
+        blocks = [size.read(self.layout, matrix, rank) for rank, matrix in levels.items()]
+        yield self._split(route, blocks)
+        for (rank, matrix), block in zip(levels.items(), blocks, strict=True):
+            if size.is_padded and rank:
+                size.write(self.layout, matrix, block)
+
+    def _split(self, route: Route, blocks: Sequence[Tensor]) -> Blocks:
+        return {
+            form: part
+            for each in blocks
+            for form, part in zip(
+                route.forms(each.dim() - 2), each.split(self.channels, -1), strict=True
+            )
+        }
 
     def _filled(self, rank: int, value: float) -> Tensor:
         width = len(self.plan.pool.forms(rank)) * self.channels
@@ -94,17 +126,24 @@ class _Sums(_Tiled):
 
     def forward(self) -> Tensor:
         plan, total = self.plan, self._filled(self.plan.out_rank, 0)
-        targets = self._by_size(plan.pool, {plan.out_rank: total})
-        for group, tile, preactivation in self._preactivations():
-            tile.pool_into(plan.pool, plan.out_rank, self.act(preactivation), targets[group])
+        for size in self.classes:
+            with self._update(size, plan.pool, {plan.out_rank: total}) as targets:
+                for tile, preactivation in self._preactivations(size):
+                    hidden = self._masked(size, tile, self.act(preactivation), 0)
+                    tile.pool_into(plan.pool, plan.out_rank, hidden, targets)
+                    del hidden
         return total
 
     def backward(self, grad: Tensor) -> Tensor:
-        plan = self.plan
-        upstream = self._by_size(plan.pool, {plan.out_rank: grad.contiguous()})
-        return self._piece_grads(
-            lambda group, tile, _: tile.broadcast(plan.pool, plan.out_rank, upstream[group])
-        )
+        total, grad = self.pieces.new_zeros(self.pieces.shape), grad.contiguous()
+        for size in self.classes:
+            self._backward(size, grad, total)
+        return total
+
+    def _backward(self, size: SizeClass, grad: Tensor, total: Tensor) -> None:
+        route, rank = self.plan.pool, self.plan.out_rank
+        upstream = self._read(size, route, {rank: grad})
+        self._add_piece_grads(size, total, lambda tile, _: tile.broadcast(route, rank, upstream))
 
 
 class Maxima(_Tiled):
@@ -112,41 +151,48 @@ class Maxima(_Tiled):
 
     def forward(self) -> list[Tensor]:
         maxima = [self._filled(rank, -inf) for rank in range(self.plan.pool.max_rank + 1)]
-        targets = self._levels(maxima)
-        for group, tile, preactivation in self._preactivations():
-            hidden = self.act(preactivation)
-            for form, best in _windows(tile, targets[group]):
-                torch.maximum(
-                    best, _reduce(torch.amax, form, diagonal(hidden, form.pattern)), out=best
-                )
+        for size in self.classes:
+            with self._update(size, self.plan.pool, dict(enumerate(maxima))) as targets:
+                for tile, preactivation in self._preactivations(size):
+                    hidden = self._masked(size, tile, self.act(preactivation), -inf)
+                    for form, best in _windows(tile, targets):
+                        found = _reduce(torch.amax, form, diagonal(hidden, form.pattern))
+                        torch.maximum(best, found, out=best)
         return maxima
 
     def backward(self, outputs: Sequence[Tensor], grads: Sequence[Tensor]) -> Tensor:
-        bars = self._levels([lowest_tie(output) for output in outputs])
+        total, bars = self.pieces.new_zeros(self.pieces.shape), list(map(lowest_tie, outputs))
+        for size in self.classes:
+            self._backward(size, bars, grads, total)
+        return total
 
-        def winners(group: int, tile: Tile, hidden: Tensor) -> Iterator[Tensor]:
-            for form, bar in _windows(tile, bars[group]):
+    def _backward(
+        self, size: SizeClass, lowest: Sequence[Tensor], grads: Sequence[Tensor], total: Tensor
+    ) -> None:
+        bars, shares = (
+            self._read(size, self.plan.pool, dict(enumerate(x))) for x in (lowest, grads)
+        )
+
+        def winners(tile: Tile, hidden: Tensor) -> Iterator[Tensor]:
+            hidden = self._masked(size, tile, hidden, nan)  # Which is above no bar.
+            for form, bar in _windows(tile, bars):
                 yield diagonal(hidden, form.pattern) >= bar
 
         # Entries in several tiles may tie, so counting them takes a pass of its own.
-        ties = [torch.zeros_like(output) for output in outputs]
-        counts = self._levels(ties)
-        for group, tile, preactivation in self._preactivations():
-            masks = winners(group, tile, self.act(preactivation))
-            for (form, count), mask in zip(_windows(tile, counts[group]), masks, strict=True):
+        ties = {form: torch.zeros_like(bar) for form, bar in bars.items()}
+        for tile, preactivation in self._preactivations(size):
+            masks = winners(tile, self.act(preactivation))
+            for (form, count), mask in zip(_windows(tile, ties), masks, strict=True):
                 count += _reduce(torch.sum, form, mask)
-        shares = self._levels([(g / tie).contiguous() for g, tie in zip(grads, ties, strict=True)])
+        shares = {form: torch.div(shares[form], tie, out=tie) for form, tie in ties.items()}
 
-        def hidden_grad(group: int, tile: Tile, hidden: Tensor) -> Tensor:
-            total, masks = torch.zeros_like(hidden), winners(group, tile, hidden)
-            for (form, share), mask in zip(_windows(tile, shares[group]), masks, strict=True):
-                diagonal(total, form.pattern).addcmul_(share, mask)
-            return total
+        def hidden_grad(tile: Tile, hidden: Tensor) -> Tensor:
+            grad, masks = torch.zeros_like(hidden), winners(tile, hidden)
+            for (form, share), mask in zip(_windows(tile, shares), masks, strict=True):
+                diagonal(grad, form.pattern).addcmul_(share, mask)
+            return grad
 
-        return self._piece_grads(hidden_grad)
-
-    def _levels(self, matrices: Sequence[Tensor]) -> list[Blocks]:
-        return self._by_size(self.plan.pool, dict(enumerate(matrices)))
+        self._add_piece_grads(size, total, hidden_grad)
 
 
 def _windows(tile: Tile, blocks: Blocks) -> Iterator[tuple[Pooling, Tensor]]:

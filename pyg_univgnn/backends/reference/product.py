@@ -1,6 +1,6 @@
 """A contraction with more indices than any of its tensors, as batched matrix products.
 
-Graphs of one size go together, with their channels as more of the batch. Several operands are
+Graphs of one size class go together, with their channels as more of the batch. Several operands are
 joined two at a time, on a slice of one index, so that no whole tensor larger than them is formed.
 """
 
@@ -11,54 +11,57 @@ import torch
 from torch import Tensor
 
 from pyg_univgnn.algebra.contraction import Axes, Contraction, Slicing, plan_slicing
+from pyg_univgnn.algebra.cost import Census
 from pyg_univgnn.algebra.pricing import Pricer
+from pyg_univgnn.backends.reference.padding import SizeClass, price_slots, size_classes
 from pyg_univgnn.backends.reference.tiles import tile_entries
 from pyg_univgnn.data.layout import Layout
 
 
 def run(step: Contraction, layout: Layout, operands: Sequence[Tensor]) -> Tensor:
     out = operands[0].new_empty(layout.num_rows(step.rank), operands[0].size(1))
-    blocks = (
-        layout.blocks(values.contiguous(), len(each.axes))
-        for values, each in zip(operands, step.operands, strict=True)
-    )
     with torch.autocast(out.device.type, enabled=False):
-        for (n, _), target, *own in zip(
-            layout.groups, layout.blocks(out, step.rank), *blocks, strict=True
-        ):
-            if n and target.numel():
-                _equal_sizes(step, n, target, own)
+        for size in _classes(step, layout.census, out.size(1), out.device.type):
+            if size.n and out.size(1):
+                size.write(layout, out, _product(step, layout, size, operands))
             else:
-                target.zero_()
+                out[size.span(step.rank)].zero_()
     return out
 
 
 def price(pricer: Pricer, step: Contraction, channels: int) -> int:
     """The bytes of the copies with channels first, and of a slice's results."""
-    slicing, groups = plan_slicing(step), pricer.census.groups
+    slicing, classes = plan_slicing(step), _classes(step, pricer.census, channels, pricer.device)
     orders = step.rank, *(len(each.axes) for each in step.operands)
-    copies = max((count * sum(n**order for order in orders) for n, count in groups), default=0)
-    whole = max((count * n ** (slicing.order + 1) for n, count in groups), default=0)
+    copies = max((s.count * sum(s.n**order for order in orders) for s in classes), default=0)
+    whole = max((s.count * s.n ** (slicing.order + 1) for s in classes), default=0)
     tile = max(tile_entries(pricer.device), pricer.census.largest**slicing.order)
     results = min(len(slicing.joins), 3) * min(whole * channels, tile)
-    return pricer.bytes(copies * channels + results)
+    return pricer.bytes(copies * channels + results) + price_slots(classes, max(orders))
 
 
-def _equal_sizes(step: Contraction, n: int, out: Tensor, blocks: Sequence[Tensor]) -> None:
-    slicing, operands = plan_slicing(step), []
-    for block, (_, axes) in zip(blocks, step.operands, strict=True):
-        moved = block.permute(0, -1, *[1 + axes.index(index) for index in sorted(axes)])
-        operands.append(moved.reshape(-1, *[n] * len(axes)).contiguous())
-    windows = list(_windows(slicing, len(operands[0]), n, out.device.type))
+def _classes(step: Contraction, census: Census, channels: int, device: str) -> list[SizeClass]:
+    return size_classes(census, plan_slicing(step).order + 1, channels, device)
+
+
+def _product(step: Contraction, layout: Layout, size: SizeClass, given: Sequence[Tensor]) -> Tensor:
+    """Each term with a padded index is zero, so the real entries of the result are right."""
+    slicing, n, operands = plan_slicing(step), size.n, []
+    for values, (_, axes) in zip(given, step.operands, strict=True):
+        order = 0, -1, *[1 + axes.index(index) for index in sorted(axes)]
+        block = size.read(layout, values.contiguous(), len(axes)).permute(order)
+        operands.append(block.reshape(-1, *[n] * len(axes)).contiguous())
+    del block
+    windows = list(_windows(slicing, len(operands[0]), n, given[0].device.type))
     if len(windows) == 1:
         total = _join_all(slicing, operands)
     else:
-        total = out.new_zeros(len(operands[0]), *[n] * step.rank)
+        total = given[0].new_zeros(len(operands[0]), *[n] * step.rank)
         for window in windows:
             pairs = zip(operands, step.operands, strict=True)
             parts = [_cut(each, sorted(axes), slicing.sliced, window) for each, (_, axes) in pairs]
             _cut(total, range(step.rank), slicing.sliced, window).add_(_join_all(slicing, parts))
-    out.copy_(total.unflatten(0, (len(out), -1)).movedim(1, -1))
+    return total.unflatten(0, (size.count, -1)).movedim(1, -1)
 
 
 def _join_all(slicing: Slicing, operands: Sequence[Tensor]) -> Tensor:

@@ -15,6 +15,7 @@ from pyg_univgnn.data.layout import Layout
 from pyg_univgnn.data.packing import Packing
 from pyg_univgnn.data.tables import table
 from pyg_univgnn.data.tracing import constant
+from pyg_univgnn.data.transfer import upload
 
 
 def follow(route: Route, layout: Layout, forms: Tensor, rank: int, to_rank: int) -> Tensor:
@@ -43,7 +44,7 @@ def summed_axes(order: int, max_rank: int, rank: int) -> tuple[int, ...]:
 @table
 def _num_terms(rows: Layout | Packing, route: Route, rank: int, dtype: torch.dtype) -> Tensor:
     sizes = rows.graph_size(rank).clamp(min=1).to(dtype)
-    powers = torch.tensor(summed_axes(*route, rank), device=sizes.device)
+    powers = upload(summed_axes(*route, rank), sizes.device)
     return sizes.view(-1, 1, 1).pow(powers.unsqueeze(1))
 
 
@@ -92,9 +93,9 @@ def _ascent_bags(layout: Layout, route: Route, rank: int) -> tuple[Tensor, Tenso
     rows = torch.stack(
         [layout.select(rank + 1, tuple(map(step.axes.index, range(rank)))) for step in steps], dim=1
     )
-    rows = rows.mul_(len(children)).add_(rows.new_tensor([children[step.child] for step in steps]))
+    rows = rows.mul_(len(children)).add_(upload([children[s.child] for s in steps], rows.device))
     firsts = [bisect_left(steps, parent, key=lambda step: step.parent) for parent in parents]
-    starts = layout.rows(rank + 1).unsqueeze(1) * len(steps) + rows.new_tensor(firsts)
+    starts = layout.rows(rank + 1).unsqueeze(1) * len(steps) + upload(firsts, rows.device)
     return rows.flatten(), starts.flatten()
 
 

@@ -1,10 +1,12 @@
-"""Find the pairs within some hops, one hop at a time."""
+"""Find the pairs within some hops, one hop at a time. It runs on the host, for every device."""
 
 from collections.abc import Callable, Iterator
 from itertools import pairwise
 
-import torch
+import numpy as np
 from torch import Tensor
+
+from pyg_univgnn.data.transfer import Ids
 
 CANDIDATES = 2**22
 """The pairs that are sorted at once."""
@@ -15,50 +17,54 @@ Check = Callable[[Tensor, Tensor], None]
 
 def run(index: Tensor, num_nodes: int, hops: int, check: Check) -> tuple[Tensor, Tensor]:
     """The two matrices of a ``Support``."""
-    ids = torch.arange(num_nodes, device=index.device)
-    ends = torch.cat([index, index.flip(0)], dim=1)
-    near = (ends[0] * num_nodes + ends[1])[ends[0] != ends[1]].unique()
-    degree, neighbours = torch.bincount(near // num_nodes, minlength=num_nodes), near % num_nodes
-    rings, lengths, first_edge = [ids * (num_nodes + 1), near], degree + 1, _starts(degree)
-    check(degree, lengths)
+    nodes, ends = index.new_zeros(4, num_nodes), np.hstack([index.numpy(), index.numpy()[::-1]])
+    (starts, lengths, diagonal, degree), so_far = nodes.numpy(), (nodes[3], nodes[1])
+    near = _distinct((ends[0] * num_nodes + ends[1])[ends[0] != ends[1]])
+    degree += np.bincount(near // num_nodes, minlength=num_nodes)
+    lengths += degree + 1
+    rings, neighbours = [np.arange(num_nodes) * (num_nodes + 1), near], near % num_nodes
+    check(*so_far)
     while len(rings) <= hops and len(rings[-1]):
-        first, middle, parts = rings[-1] // num_nodes, rings[-1] % num_nodes, [near[:0]]
-        for place, edge in expand(first_edge[middle], degree[middle], CANDIDATES, first):
-            keys = (first[place] * num_nodes + neighbours[edge]).unique()
+        (first, middle), parts = np.divmod(rings[-1], num_nodes), [near[:0]]
+        for place, edge in _expand(_starts(degree)[middle], degree[middle], first):
+            keys = _distinct(first[place] * num_nodes + neighbours[edge])
             # A step from one ring ends in the ring before it, in itself or in the next.
             parts.append(keys[~(_holds(rings[-2], keys) | _holds(rings[-1], keys))])
-            lengths += torch.bincount(parts[-1] // num_nodes, minlength=num_nodes)
-            check(degree, lengths)
-        rings.append(torch.cat(parts))
-    keys, order = torch.cat(rings).sort()
-    sizes = torch.tensor(list(map(len, rings)), device=index.device)
-    first, second = keys // num_nodes, keys % num_nodes
-    distance = torch.repeat_interleave(sizes, output_size=len(keys))[order]
-    transposed = torch.searchsorted(keys, second * num_nodes + first)
-    nodes = _starts(lengths), lengths, torch.searchsorted(keys, rings[0]), degree
-    return torch.stack([first, second, transposed, distance]), torch.stack(nodes)
+            lengths += np.bincount(parts[-1] // num_nodes, minlength=num_nodes)
+            check(*so_far)
+        rings.append(np.concatenate(parts))
+    keys = np.concatenate(rings)
+    order = keys.argsort(kind="stable")
+    keys, pairs = keys[order], index.new_empty(4, len(keys))
+    first, second, transposed, distance = pairs.numpy()
+    first[:], second[:] = np.divmod(keys, num_nodes)
+    transposed[:] = keys.searchsorted(second * num_nodes + first)
+    distance[:] = np.arange(len(rings)).repeat(list(map(len, rings)))[order]
+    starts[:], diagonal[:] = _starts(lengths), keys.searchsorted(rings[0])
+    return pairs, nodes
 
 
-def expand(
-    starts: Tensor, counts: Tensor, budget: int, groups: Tensor | None = None
-) -> Iterator[tuple[Tensor, Tensor]]:
+def _expand(starts: Ids, counts: Ids, groups: Ids) -> Iterator[tuple[Ids, Ids]]:
     """Each number of the ranges ``start`` to ``start + count``, after its range's place.
 
-    They come about ``budget`` at a time. Ranges with equal sorted ``groups`` stay together.
+    They come about ``CANDIDATES`` at a time. Ranges with equal sorted ``groups`` stay together.
     """
     before = _starts(counts)
-    marks = torch.arange(0, int(counts.sum()), budget, device=counts.device)
-    cuts = torch.searchsorted(before, marks, right=True) - 1
-    cuts = cuts if groups is None else torch.searchsorted(groups, groups[cuts])
-    for low, high in pairwise([*cuts.unique().tolist(), len(counts)]):
-        place = low + torch.repeat_interleave(counts[low:high])
-        steps = torch.arange(len(place), device=place.device)
-        yield place, (starts[low:high] - before[low:high] + before[low])[place - low] + steps
+    cuts = before.searchsorted(np.arange(0, counts.sum(), CANDIDATES), "right") - 1
+    for low, high in pairwise([*_distinct(groups.searchsorted(groups[cuts])), len(counts)]):
+        place = np.arange(low, high).repeat(counts[low:high])
+        yield place, starts[place] - before[place] + before[low] + np.arange(len(place))
 
 
-def _starts(counts: Tensor) -> Tensor:
-    return counts.cumsum(0) - counts
+def _distinct(keys: Ids) -> Ids:
+    """Sorted. ``np.unique`` hashes them first, which takes several times as long."""
+    keys = np.sort(keys)
+    return keys[np.diff(keys, prepend=-1) != 0]
 
 
-def _holds(ring: Tensor, keys: Tensor) -> Tensor:
-    return ring[torch.searchsorted(ring, keys).clamp_(max=len(ring) - 1)] == keys
+def _starts(counts: Ids) -> Ids:
+    return counts.cumsum() - counts
+
+
+def _holds(ring: Ids, keys: Ids) -> Ids:
+    return ring.take(ring.searchsorted(keys), mode="clip") == keys

@@ -2,15 +2,15 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, reduce
 from itertools import product
 from math import ceil
 
 from torch import Tensor
 
-from pyg_univgnn.algebra.cost import Census
 from pyg_univgnn.algebra.partitions import Partition, num_blocks, partitions
 from pyg_univgnn.algebra.pooling import Pooling, Route
+from pyg_univgnn.backends.reference.tuning import for_cpu
 
 CPU_TILE_ENTRIES = 2**20
 """Large enough to hide the cost of dispatching a tile's operations, small enough for the cache."""
@@ -77,6 +77,17 @@ class Tile:
             if child in leaves:
                 self.window(child, leaves[child]).add_(forms[child])
 
+    def padding(self, absent: Tensor) -> Tensor:
+        """True at its entries that have a node of ``absent [graphs, n]``, in one channel."""
+        order = len(self.ranges)
+        sides = (
+            absent[self.graphs, side].view(
+                -1, *[1] * axis, side.stop - side.start, *[1] * (order - axis)
+            )
+            for axis, side in enumerate(self.ranges)
+        )
+        return reduce(Tensor.logical_or, sides)
+
     def window(self, form: Pooling, block: Tensor) -> Tensor:
         """The part of a pooled form that the tile touches."""
         ranges = self.diagonals[form.pattern]
@@ -96,7 +107,7 @@ def _steps(route: Route, rank: int) -> list[tuple[Pooling, Pooling, int | None]]
 
 
 def tile_entries(device: str) -> int:
-    return CPU_TILE_ENTRIES if device == "cpu" else DEVICE_TILE_ENTRIES
+    return CPU_TILE_ENTRIES if for_cpu(device) else DEVICE_TILE_ENTRIES
 
 
 def tiles(n: int, count: int, order: int, channels: int, device: str) -> Iterator[Tile]:
@@ -115,14 +126,12 @@ def tiles(n: int, count: int, order: int, channels: int, device: str) -> Iterato
             yield Tile(graphs, ranges, diagonals)
 
 
-def largest_tile(census: Census, order: int, channels: int, device: str) -> int:
+def largest_tile(n: int, count: int, order: int, channels: int, device: str) -> int:
     """In entries."""
-    largest = 0
-    for n, count in census.groups:
-        if n:
-            side, at_once = _tile_shape(n, order, channels, device)
-            largest = max(largest, min(count, at_once) * ceil(n / ceil(n / side)) ** order)
-    return largest * channels
+    if n == 0:
+        return 0
+    side, at_once = _tile_shape(n, order, channels, device)
+    return min(count, at_once) * ceil(n / ceil(n / side)) ** order * channels
 
 
 def _tile_shape(n: int, order: int, channels: int, device: str) -> tuple[int, int]:

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from pyg_univgnn.algebra.plan import HiddenPlan, max_steps
 from pyg_univgnn.backends.reference.rows import sum_bags
+from pyg_univgnn.backends.reference.tuning import for_cpu
 from pyg_univgnn.data.tables import table
 from pyg_univgnn.data.walks import Walks
 from pyg_univgnn.pointwise import Activation, with_gradient
@@ -23,6 +24,8 @@ class _Chunk(NamedTuple):
     piece_rows: Tensor
     walk_of_row: Tensor
     first_row: Tensor
+    counts: Tensor | None
+    """On a device, every walk has a row for each form. Those that it does not read count 0."""
     edges: Tensor
     """``[max_steps, M]``. Shorter walks are filled up with a last id, whose weight is 1."""
     targets: Tensor
@@ -55,7 +58,7 @@ def gradient(
                 others = factors[:step] + factors[step + 1 :]
                 grad_weight.index_add_(0, edges, reduce(torch.mul, others, dots)[:, 0])
         entries = pull_back(upstream.mul_(reduce(torch.mul, factors)))
-        grad_pieces.index_add_(0, chunk.piece_rows, entries.index_select(0, chunk.walk_of_row))
+        grad_pieces.index_add_(0, chunk.piece_rows, _counted(chunk, entries, chunk.walk_of_row))
     return grad_pieces.view(shape), grad_weight
 
 
@@ -69,9 +72,15 @@ def _weights(chunk: _Chunk, weight: Tensor) -> list[Tensor]:
 
 def _entries(chunk: _Chunk, pieces: Tensor) -> Tensor:
     if not (pieces.requires_grad and torch.is_grad_enabled()):
-        return sum_bags(pieces, chunk.piece_rows, chunk.first_row)
+        counts = None if chunk.counts is None else chunk.counts.to(pieces.dtype)
+        return sum_bags(pieces, chunk.piece_rows, chunk.first_row, counts)
     zeros = pieces.new_zeros(len(chunk.targets), pieces.size(1))
-    return zeros.index_add(0, chunk.walk_of_row, pieces.index_select(0, chunk.piece_rows))
+    return zeros.index_add(0, chunk.walk_of_row, _counted(chunk, pieces, chunk.piece_rows))
+
+
+def _counted(chunk: _Chunk, values: Tensor, rows: Tensor) -> Tensor:
+    values = values.index_select(0, rows)
+    return values if chunk.counts is None else values.mul_(chunk.counts.unsqueeze(1))
 
 
 def _chunks(walks: Walks, plan: HiddenPlan) -> Iterator[_Chunk]:
@@ -84,7 +93,7 @@ def _chunks(walks: Walks, plan: HiddenPlan) -> Iterator[_Chunk]:
 
 def _chunk(walks: Walks, plan: HiddenPlan, start: int, stop: int) -> _Chunk:
     """A range of the walks of all lengths, numbered shortest first."""
-    longest, parts, span = max_steps(plan.order), [], (start, stop)
+    longest, parts = max_steps(plan.order), []
     for steps, count in enumerate(walks.counts(longest), start=1):
         nodes, ids = walks.list(steps, *(min(max(end, 0), count) for end in (start, stop)))
         start, stop = start - count, stop - count
@@ -106,21 +115,17 @@ def _chunk(walks: Walks, plan: HiddenPlan, start: int, stop: int) -> _Chunk:
         leaders = torch.stack([tuples[pattern.index(block)] for block in pattern])
         on_diagonal.append((tuples == leaders).all(0))
     is_read = torch.stack(on_diagonal, dim=1)
-    counts, totals = is_read.sum(1), _chunk_totals(walks, plan)
-    if span not in totals:
-        totals[span] = int(counts.sum())
-    # nonzero() would wait for the device each time. Slot 0 takes the pieces that are not read.
-    slots = is_read.flatten().cumsum(0).mul_(is_read.flatten())
     candidates = torch.stack([row * len(forms) + form for form, row in enumerate(rows)], dim=1)
-    piece_rows = slots.new_empty(1 + totals[span]).scatter_(0, slots, candidates.flatten())[1:]
-    walk = torch.repeat_interleave(counts, output_size=totals[span])
-    return _Chunk(piece_rows, walk, counts.cumsum(0) - counts, ids, targets)
+    numbers = torch.arange(len(targets), device=targets.device)
+    if for_cpu(targets.device.type):
+        walk, form = is_read.nonzero(as_tuple=True)
+        return _Chunk(
+            candidates[walk, form], walk, torch.searchsorted(walk, numbers), None, ids, targets
+        )
+    # Dropping rows would make the host wait. The last form is on no diagonal: every walk reads it.
+    piece_rows = candidates.where(is_read, candidates[:, -1:]).flatten()
+    walk = numbers.unsqueeze(1).expand_as(is_read).flatten()
+    return _Chunk(piece_rows, walk, numbers * len(forms), is_read.flatten(), ids, targets)
 
 
 _first_chunk = table(_chunk)
-
-
-@table
-def _chunk_totals(walks: Walks, plan: HiddenPlan) -> dict[tuple[int, int], int]:
-    """How many pieces each chunk reads, filled in as the chunks are first listed."""
-    return {}
