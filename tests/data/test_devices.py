@@ -1,18 +1,21 @@
-"""What an accelerator needs: tensors that stay on it, and a host that seldom waits for it."""
+"""What an accelerator needs: tensors that stay on it, few calls, and a host that seldom waits."""
 
+from contextlib import contextmanager, nullcontext
 from functools import partial
 
 import pytest
 import torch
-from helpers import Observer, call, random_batch, randomise
+from helpers import Observer, OperationLog, call, random_batch, randomise
 from torch.testing import assert_close
 
-from pyg_univgnn import GraphTensor, backends
-from pyg_univgnn.backends.reference import tiles, walks
+from pyg_univgnn import GraphTensor, set_backend
+from pyg_univgnn.backends.reference import local_product, tiles, walks
 from pyg_univgnn.data import tables
-from pyg_univgnn.nn import IGN, PPGN, KroneckerGNN, UniversalConv, UniversalGNN
+from pyg_univgnn.nn import IGN, PPGN, KroneckerConv, KroneckerGNN, UniversalConv, UniversalGNN
+from pyg_univgnn.transforms import Prepare
 
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+deep = partial(KroneckerGNN, 3, 4, 2, 2, edge_dim=2)
 BUILDERS = {
     **{f"conv-{k}": partial(UniversalConv, 3, 2, 4, order=k, edge_dim=2) for k in (1, 2, 3, 4)},
     **{
@@ -27,9 +30,18 @@ BUILDERS = {
         for model in (IGN, PPGN, KroneckerGNN)
         for level in ("graph", "edge")
     },
-    "KroneckerGNN-4": partial(KroneckerGNN, 3, 4, 2, 2, order=4, edge_dim=2),
+    "KroneckerGNN-4": partial(deep, order=4),
+    "KroneckerGNN-options": partial(deep, walk_length=3, node_channels=4, ckpt_grad=True),
+    "KroneckerGNN-link": partial(deep, level="link"),
+    "KroneckerConv": partial(KroneckerConv, 3, 2, edge_dim=2),
+    "local-graph": partial(deep, hops=2, level="graph"),
+    "local-4": partial(deep, hops=2, order=4, level="edge"),
+    "local-options": partial(deep, hops=1, walk_length=4, gated=True, ckpt_grad=True),
+    "local-link": partial(deep, hops=2, level="link"),
 }
 kinds = pytest.mark.parametrize("kind", BUILDERS)
+raw_and_prepared = pytest.mark.parametrize("prepare", [False, True], ids=["raw", "prepared"])
+pytestmark = pytest.mark.filterwarnings("ignore:.*pairs in edge_label_index are in edge_index")
 
 
 class Waits(Observer):
@@ -50,29 +62,137 @@ class Waits(Observer):
             self.seen.append(operation)
 
 
+@contextmanager
+def waits():
+    """Those, and the copies to the host, which on a CPU reach no dispatcher."""
+
+    def noting(name):
+        method = getattr(torch.Tensor, name)
+        return lambda tensor: observer.seen.append(name) or method(tensor)
+
+    with pytest.MonkeyPatch.context() as patch, Waits() as observer:
+        for name in ("cpu", "tolist"):
+            patch.setattr(torch.Tensor, name, noting(name))
+        yield observer.seen
+
+
+def batch_of(sizes, prepare=False):
+    data = random_batch(sizes)
+    data.edge_label_index = torch.stack(
+        [data.edge_index[0], data.ptr[data.batch[data.edge_index[0]]]]
+    )
+    return Prepare(hops=2)(data) if prepare else data
+
+
+def forward(module, data):
+    is_link = getattr(module, "level", None) == "link"
+    return call(module, data, **({"edge_label_index": data.edge_label_index} if is_link else {}))
+
+
 def step(module, data):
-    out = call(module, data)
+    out = forward(module, data)
     return [out, *torch.autograd.grad(out.square().sum(), list(module.parameters()))]
 
 
 @pytest.fixture
 def as_accelerator(monkeypatch):
     monkeypatch.setattr(tables, "free_to_read", lambda tensor: False)
-    monkeypatch.setattr(backends, "FASTER", [])
+    GraphTensor.from_pyg(None, torch.zeros(2, 1).long(), hops=1)  # Displaces the latest tables.
+    with set_backend("torch"):
+        yield
+
+
+@pytest.fixture
+def small_parts(monkeypatch):
+    monkeypatch.setattr(tiles, "DEVICE_TILE_ENTRIES", 4000)
+    monkeypatch.setattr(walks, "MIN_CHUNK", 1)
+    monkeypatch.setattr(local_product, "DEVICE_ENTRIES", 20_000)
+    monkeypatch.setattr(local_product, "DEVICE_KEPT", 0)
 
 
 @kinds
-@pytest.mark.parametrize("chunk", [1, walks.MIN_CHUNK])
-def test_only_the_first_layer_on_a_batch_waits(kind, chunk, as_accelerator, monkeypatch):
-    monkeypatch.setattr(walks, "MIN_CHUNK", chunk)
-    data, counts, tolist = random_batch([9, 0, 3, 3]), [], torch.Tensor.tolist
+@pytest.mark.parametrize("parts", ["large", "small"])
+def test_a_raw_batch_waits_once_for_each_tensor_of_ids(kind, parts, as_accelerator, request):
+    if parts == "small":
+        request.getfixturevalue("small_parts")
+    data, found = batch_of([9, 0, 3, 3]), []
     for module in (BUILDERS[kind](), BUILDERS[kind]()):
-        with monkeypatch.context() as patch, Waits() as waits:
-            patch.setattr(torch.Tensor, "tolist", lambda t: waits.seen.append(t) or tolist(t))
+        with waits() as seen:
             step(module, data)
-        counts.append(len(waits.seen))
-    assert counts[0] > 0
-    assert counts[1] == 0, waits.seen
+        found.append(seen)
+    assert found == [["cpu"] * (1 if kind == "KroneckerConv" else 2 + ("link" in kind)), []]
+
+
+@kinds
+def test_a_prepared_batch_never_waits(kind, as_accelerator):
+    module, data = BUILDERS[kind](), batch_of([9, 0, 3, 3], prepare=True)
+    with waits() as seen:
+        step(module, data.clone())
+    assert seen == []
+
+
+@kinds
+def test_a_prepared_batch_runs_on_a_device_that_cannot_be_read(kind, monkeypatch):
+    """The meta device also refuses most tensors that were left on the host."""
+    monkeypatch.setattr(torch, "autocast", lambda *_, **__: nullcontext())  # It has none.
+    monkeypatch.setattr(torch, "is_autocast_enabled", lambda *_: False)
+    module, data = BUILDERS[kind](), batch_of([9, 0, 3, 4], prepare=True)
+    shapes = [each.shape for each in step(module, data)]
+    assert [each.shape for each in step(module.to("meta"), data.to("meta"))] == shapes
+
+
+@pytest.mark.parametrize("kind", ["KroneckerGNN-graph", "local-graph", "conv-3"])
+def test_a_prepared_batch_never_waits_in_inference_mode(kind, as_accelerator):
+    module = BUILDERS[kind]()
+    with torch.inference_mode():
+        data = batch_of([9, 0, 3, 3], prepare=True).clone()
+        with waits() as seen:
+            forward(module, data), forward(module, data)
+    assert seen == []
+
+
+def test_many_walks_are_priced_without_a_wait(as_accelerator):
+    module, data = BUILDERS["conv-4"](), batch_of([4] * 300, prepare=True)
+    with waits() as seen, torch.no_grad():
+        forward(module, data)
+    assert seen == []
+
+
+def test_signals_add_no_wait(as_accelerator):
+    module, data = BUILDERS["local-graph"](), batch_of([5, 3], prepare=True)
+    data.x = torch.randn(2, 8, 3)
+    with waits() as seen:
+        step(module, data)
+    assert seen == []
+
+
+@kinds
+@pytest.mark.parametrize("parts", ["large", "small"])
+def test_the_calls_of_a_device_give_the_results_of_a_cpu(kind, parts, request):
+    module, data = randomise(BUILDERS[kind]()), batch_of([6, 0, 1, 3, 5, 3])
+    expected = step(module, data)
+    request.getfixturevalue("as_accelerator")
+    if parts == "small":
+        request.getfixturevalue("small_parts")
+    assert_close(step(module, data), expected)
+
+
+@pytest.mark.parametrize(
+    "kind",
+    [
+        *("conv-2", "conv-3", "conv-4", "node-mean", "edge-max", "IGN-graph", "PPGN-graph"),
+        *("KroneckerGNN-graph", "KroneckerGNN-4", "KroneckerConv", "local-graph", "local-4"),
+    ],
+)
+def test_calls_do_not_grow_with_the_graphs_or_their_sizes(kind, as_accelerator):
+    module, counts = BUILDERS[kind](), []
+    for sizes in ([8] * 2, [8] * 32, [1 + place % 20 for place in range(32)]):
+        data = batch_of(sizes)
+        with OperationLog() as log:
+            step(module, data)
+        counts.append(log.count)
+    assert counts[1] <= 1.05 * counts[0]
+    assert counts[2] <= 1.2 * counts[1]
 
 
 @pytest.mark.parametrize("accelerator", [False, True])
@@ -94,7 +214,7 @@ def test_edges_changed_in_place_are_checked_again(mode, accelerator, request):
 @kinds
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
 def test_no_tensor_is_made_on_the_default_device(kind, dtype):
-    module, data = BUILDERS[kind]().to(dtype), random_batch([4, 0, 1, 3])
+    module, data = BUILDERS[kind]().to(dtype), batch_of([4, 0, 1, 3])
     with torch.device("meta"):
         actual = step(module, data)
     assert_close(actual, step(module, data))
@@ -107,23 +227,37 @@ def test_accelerators_get_larger_tiles():
 
 @needs_cuda
 @kinds
-def test_cuda_equals_cpu_across_tiles_and_chunks(kind, monkeypatch):
-    monkeypatch.setattr(tiles, "DEVICE_TILE_ENTRIES", 100)
-    monkeypatch.setattr(walks, "MIN_CHUNK", 1)
-    module, data = randomise(BUILDERS[kind]()), random_batch([6, 0, 1, 3])
+@raw_and_prepared
+@pytest.mark.parametrize("parts", ["large", "small"])
+def test_cuda_equals_cpu(kind, prepare, parts, request):
+    module, data = randomise(BUILDERS[kind]()), batch_of([6, 0, 1, 3, 5, 3], prepare)
     expected = step(module, data)
-    assert_close(step(module.cuda(), data.cuda()), expected, check_device=False)
+    if parts == "small":
+        request.getfixturevalue("small_parts")
+    actual = step(module.cuda(), data.pin_memory().to("cuda", non_blocking=True))
+    assert all(each.is_cuda for each in actual)
+    assert_close(actual, expected, check_device=False)
 
 
 @needs_cuda
 @kinds
-@pytest.mark.filterwarnings("ignore:Synchronization debug mode")
-def test_cuda_does_not_synchronise_after_the_first_layer(kind):
-    module, data = BUILDERS[kind]().cuda(), random_batch([5, 0, 3, 3]).cuda()
+@raw_and_prepared
+def test_cuda_equals_cpu_in_single_precision(kind, prepare):
+    module, data = BUILDERS[kind](), batch_of([12, 7, 9, 9], prepare)
     expected = step(module, data)
+    for found, right in zip(step(module.cuda(), data.cuda()), expected, strict=True):
+        assert_close(found.cpu(), right, rtol=1e-3, atol=1e-3 * (1 + right.abs().max().item()))
+
+
+@needs_cuda
+@kinds
+@raw_and_prepared
+@pytest.mark.filterwarnings("ignore:Synchronization debug mode")
+def test_cuda_synchronises_only_to_read_a_raw_batch(kind, prepare):
+    module, data = BUILDERS[kind]().cuda(), batch_of([5, 0, 3, 3], prepare).cuda()
+    step(module, batch_of([4, 2]).cuda() if prepare else data)
     torch.cuda.set_sync_debug_mode("error")
     try:
-        actual = step(module, data)
+        step(module, data)
     finally:
         torch.cuda.set_sync_debug_mode("default")
-    assert_close(actual, expected, rtol=1e-4, atol=1e-4)
