@@ -33,6 +33,8 @@ class Support(TableOwner):
     @classmethod
     def from_host(cls, pairs: Tensor, nodes: Tensor, hops: int, device: torch.device) -> "Support":
         """An :attr:`original`, from tables that never change."""
+        # A loader may have made them in inference mode, and a backward pass could not save those.
+        pairs, nodes = (each.clone() if each.is_inference() else each for each in (pairs, nodes))
         support = cls(send(pairs, device), send(nodes, device), hops)
         with_mirror(support.pairs, Mirror(pairs.numpy(), {}))
         with_mirror(support.nodes, Mirror(nodes.numpy(), {}))

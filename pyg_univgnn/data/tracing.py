@@ -30,7 +30,10 @@ def is_symbolic() -> bool:
 
 def integers(vector: torch.Tensor) -> list[int]:
     """Under ``torch.func``, the oldest torch has no ``tolist``."""
-    return list(map(int, vector)) if is_traced() else vector.tolist()
+    try:
+        return vector.tolist()
+    except RuntimeError:
+        return list(map(int, vector))
 
 
 def reading(function: Function) -> Function:

@@ -115,6 +115,7 @@ def small_parts(monkeypatch):
 def test_a_raw_batch_waits_once_for_each_tensor_of_ids(kind, parts, as_accelerator, request):
     if parts == "small":
         request.getfixturevalue("small_parts")
+    step(BUILDERS[kind](), batch_of([2]))  # The first step of a process uploads some constants.
     data, found = batch_of([9, 0, 3, 3]), []
     for module in (BUILDERS[kind](), BUILDERS[kind]()):
         with waits() as seen:
@@ -126,6 +127,7 @@ def test_a_raw_batch_waits_once_for_each_tensor_of_ids(kind, parts, as_accelerat
 @kinds
 def test_a_prepared_batch_never_waits(kind, as_accelerator):
     module, data = BUILDERS[kind](), batch_of([9, 0, 3, 3], prepare=True)
+    step(module, batch_of([2]))
     with waits() as seen:
         step(module, data.clone())
     assert seen == []
@@ -143,7 +145,7 @@ def test_a_prepared_batch_runs_on_a_device_that_cannot_be_read(kind, monkeypatch
 
 @pytest.mark.parametrize("kind", ["KroneckerGNN-graph", "local-graph", "conv-3"])
 def test_a_prepared_batch_never_waits_in_inference_mode(kind, as_accelerator):
-    module = BUILDERS[kind]()
+    step(module := BUILDERS[kind](), batch_of([2]))
     with torch.inference_mode():
         data = batch_of([9, 0, 3, 3], prepare=True).clone()
         with waits() as seen:
@@ -153,6 +155,7 @@ def test_a_prepared_batch_never_waits_in_inference_mode(kind, as_accelerator):
 
 def test_many_walks_are_priced_without_a_wait(as_accelerator):
     module, data = BUILDERS["conv-4"](), batch_of([4] * 300, prepare=True)
+    step(module, batch_of([2]))
     with waits() as seen, torch.no_grad():
         forward(module, data)
     assert seen == []

@@ -24,6 +24,7 @@ def run(support: Support, index: Tensor, x: Tensor, b: Tensor, sends: bool) -> T
         if not for_cpu(b.device.type):  # As in the local product.
             terms.masked_fill_(~inside.unsqueeze(1), 0)
         out.index_add_(0, to, terms)
+        del terms
     return out
 
 
@@ -31,7 +32,7 @@ def price(pricer: Pricer, listed: int, steps: int, channels: int) -> tuple[int, 
     """The bytes of scratch memory, and the work. ``steps`` is the length of all the rows walked."""
     candidates = min(steps, tuples_at_once(channels, pricer.device))
     ids = 12 * candidates + 8 * listed + pricer.census.rows(2)
-    scratch = INDEX_BYTES * ids + pricer.bytes(3 * candidates * channels)
+    scratch = INDEX_BYTES * ids + pricer.bytes(2 * candidates * channels)
     return scratch, steps * (channels + SLOWNESS)
 
 

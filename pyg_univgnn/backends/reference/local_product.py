@@ -56,6 +56,7 @@ def run(step: LocalStep, support: Support, operands: Sequence[Tensor]) -> Tensor
         if not is_cpu:  # Not a product with zero, as a failure may have read another graph's NaN.
             product.masked_fill_(tuples[-1].unsqueeze(1) == 0, 0)
         out.index_add_(0, rows(tuples, step.output), product)
+        del product
     return out
 
 
@@ -66,7 +67,7 @@ def price(pricer: Pricer, step: LocalStep, channels: int) -> tuple[int, int]:
     tuples = min(count, tuples_at_once(channels, pricer.device))
     is_kept = _is_kept(count, pricer.device)
     listed = min(count, tuples_at_once(0, pricer.device)) if is_kept else tuples
-    ids = (2 * links + letters + 8) * listed + (letters + 2) * census.rows(2)
+    ids = (links + letters + 6 + (0 if is_kept else 2 * links)) * listed + (letters + 2) * census.rows(2)
     ids += (links + 1) * count * (is_kept and listed < count)  # While the parts are joined.
     work = count * (channels + SLOWNESS) * len(step.terms)
     return max(INDEX_BYTES * ids, pricer.bytes(2 * tuples * channels)), work

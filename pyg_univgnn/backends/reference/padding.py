@@ -15,7 +15,7 @@ from pyg_univgnn.data.tables import table
 FREE_SHARE = 16
 """The calls for one more block take about as long as this part of a tile."""
 
-MOST_WASTE = 4
+MOST_WASTE = 8
 """Beyond that part, a device pads by up to this many times the real entries, and by one tile."""
 
 
