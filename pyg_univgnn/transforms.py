@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from copy import copy
-from functools import partial
 from typing import Any
 
 import torch
@@ -25,7 +24,6 @@ from pyg_univgnn.data.prepared import PreparedIds, prepared
 from pyg_univgnn.data.reading import warn
 from pyg_univgnn.data.tables import Mirror
 from pyg_univgnn.data.transfer import download
-from pyg_univgnn.ops.admission import check_reach
 from pyg_univgnn.ops.support import TABLES, search
 
 
@@ -76,11 +74,9 @@ class Prepare(BaseTransform):  # type: ignore[misc]
         count = None if batch is None else getattr(data, "num_graphs", None)
         batch, count = check_graphs("edge_index", edges.ids, batch, count, nodes)
         batch.found["graphs", count] = sort_graphs(batch.ids, count)
-        check = partial(check_reach, TABLES, "Prepare", count, data.edge_index.size(1), "cpu")
         for hops in self.hops:
-            edges.found["support", len(batch.ids), hops] = search(
-                edges, len(batch.ids), hops, check
-            )
+            found = search(edges, nodes := len(batch.ids), count, hops, "cpu", TABLES, "Prepare")
+            edges.found["support", nodes, hops] = found
         for key, mirror in mirrors.items():
             data[key] = prepared(data[key], mirror)
         return data

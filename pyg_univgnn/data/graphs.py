@@ -52,7 +52,7 @@ class Graphs(Packing):
         key, tables = upload(sizes, HOST), [upload(each, device) for each in rows]
         numbering = Numbering(key, batch.to(device), extent(key, 2), *tables)
         if not is_traced():
-            Layout.attach(key, numbering.batch.device)
+            Layout.attach(key)
             # Or a compiler would tie their lengths to any size that is equal now.
             for each in numbering:
                 torch._dynamo.maybe_mark_dynamic(each, 0)
@@ -111,7 +111,10 @@ class Graphs(Packing):
 
     def rows(self, index: Tensor) -> Tensor:
         """The unpacked rows of the ``[k, M]`` tuples of the caller's node ids."""
-        return index[0] if index.size(0) == 1 else self.locate(self.numbering.node_rows[index])
+        if index.size(0) == 1:
+            return index[0]
+        nodes = self.numbering.node_rows.index_select(0, index.flatten())
+        return self.locate(nodes.view(index.shape))
 
     def padded_index(self, order: int, slots: Tensor) -> tuple[Tensor, ...]:
         """Index a ``[B, n, ..., n]`` tensor by packed row, given each node's slot in it."""

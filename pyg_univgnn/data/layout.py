@@ -8,6 +8,7 @@ from torch import Tensor
 
 from pyg_univgnn.algebra.cost import Census
 from pyg_univgnn.data.tables import TableOwner, shared, table
+from pyg_univgnn.data.tracing import is_traced
 from pyg_univgnn.data.transfer import host_ids, send
 
 
@@ -28,12 +29,16 @@ class Layout(TableOwner):
     @classmethod
     def of(cls, sizes: Tensor, device: torch.device) -> "Layout":
         """For ascending ``sizes`` on the host."""
-        return vars(sizes).get("_layout") or shared(cls, device, sizes)
+        if (layout := vars(sizes).get("_layout")) is None:
+            layout = shared(cls, device, sizes)
+            if "_layout" in vars(sizes) and not is_traced():
+                vars(sizes)["_layout"] = layout
+        return layout
 
-    @classmethod
-    def attach(cls, sizes: Tensor, device: torch.device) -> None:
-        """Spare :meth:`of` the lookup, for ``sizes`` that will never change."""
-        vars(sizes)["_layout"] = cls.of(sizes, device)
+    @staticmethod
+    def attach(sizes: Tensor) -> None:
+        """Spare :meth:`of` all lookups but the first, for ``sizes`` that will never change."""
+        vars(sizes)["_layout"] = None
 
     def num_rows(self, order: int) -> int:
         return self.census.rows(order)
@@ -58,7 +63,7 @@ class Layout(TableOwner):
         """The row of each tuple, given one tensor of nodes for each of its positions."""
         rows = nodes[0]
         for order, node in enumerate(nodes[1:], start=1):
-            rows = self.fibre_start(order)[rows] + self.position(1)[node]
+            rows = _take(self.fibre_start(order), rows).add_(_take(self.position(1), node))
         return rows
 
     @table
@@ -81,17 +86,19 @@ class Layout(TableOwner):
     @table
     def graph(self, order: int) -> Tensor:
         """Each row's graph."""
-        if order == 0:
-            return self.rows(0)
-        return self.graph(order - 1)[self.prefix(order)]
+        if order < 2:
+            return self.prefix(1) if order else self.rows(0)
+        return _take(self.graph(order - 1), self.prefix(order))
 
     @table
     def node(self, order: int, axis: int) -> Tensor:
         """The node at ``axis`` of each row's tuple."""
+        if axis == 0 and order < 3:
+            return self.prefix(2) if order == 2 else self.rows(1)
         if axis < order - 1:
-            return self.node(order - 1, axis)[self.prefix(order)]
-        first_node = self.fibre_start(0)[self.graph(order - 1)]
-        return first_node[self.prefix(order)] + self.position(order)
+            return _take(self.node(order - 1, axis), self.prefix(order))
+        first_node = _take(self.fibre_start(0), self.graph(order - 1))
+        return _take(first_node, self.prefix(order)).add_(self.position(order))
 
     @table
     def prefix(self, order: int) -> Tensor:
@@ -101,7 +108,7 @@ class Layout(TableOwner):
     @table
     def position(self, order: int) -> Tensor:
         """Each row's place in its fibre; at order 1, each node's place in its graph."""
-        return self.rows(order) - self.fibre_start(order - 1)[self.prefix(order)]
+        return self.rows(order) - _take(self.fibre_start(order - 1), self.prefix(order))
 
     @table
     def fibre_start(self, order: int) -> Tensor:
@@ -111,4 +118,9 @@ class Layout(TableOwner):
     @table
     def graph_size(self, order: int) -> Tensor:
         """The number of nodes in each row's graph."""
-        return self.sizes[self.graph(order)]
+        return _take(self.sizes, self.graph(order)) if order else self.sizes
+
+
+def _take(vector: Tensor, ids: Tensor) -> Tensor:
+    """On a CPU, several times as fast as ``vector[ids]``."""
+    return vector.index_select(0, ids)

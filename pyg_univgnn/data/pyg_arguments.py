@@ -226,12 +226,12 @@ def check_incidences(
 
 @table
 def _local_rows(edges: Edges, support: Support) -> Tensor:
-    return support.locate(edges.index)[0]
+    return support.rows_of(edges.index)
 
 
 @table
 def _reverse_rows(edges: Edges, support: Support) -> Tensor:
-    return support.locate(edges.index.flip(0))[0]
+    return support.transposed.index_select(0, _local_rows(edges, support))
 
 
 def _one_side(x: Any) -> Any:

@@ -1,7 +1,7 @@
 """Which row is which pair, in a tensor that keeps only the pairs within some hops."""
 
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
 import numpy as np
@@ -12,6 +12,8 @@ from pyg_univgnn.algebra.cost import Reach
 from pyg_univgnn.data.tables import Mirror, TableOwner, ids_of, same_ids, table, with_mirror
 from pyg_univgnn.data.tracing import is_traced
 from pyg_univgnn.data.transfer import Ids, send, upload
+
+Vectors = TypeVar("Vectors", Tensor, Ids)
 
 _originals: "WeakValueDictionary[int, Support]" = WeakValueDictionary()
 """By the memory of their ``nodes``, which is all that a checkpoint's copy has in common."""
@@ -89,7 +91,7 @@ class Support(TableOwner):
         if values.size(0) != self.num_rows(order):
             raise ValueError(f"values has {len(values)} rows, expected {self.num_rows(order)}")
 
-    def keys(self, index: Tensor) -> Tensor:
+    def keys(self, index: Vectors) -> Vectors:
         """Numbers that sort as these pairs do."""
         return index[0] * self.num_rows(1) + index[1]
 
@@ -101,6 +103,13 @@ class Support(TableOwner):
         keys, wanted = self.keys(self.index) if keys is None else keys, self.keys(index)
         rows = torch.searchsorted(keys, wanted)
         return rows, keys[rows] == wanted
+
+    def rows_of(self, index: Tensor) -> Tensor:
+        """Of pairs that are known to be here. On the host, NumPy finds them in half the time."""
+        if is_traced() or not index.is_cpu:
+            return self.locate(index)[0]
+        keys, wanted = self.keys(self.pairs.numpy()), self.keys(index.numpy())
+        return upload(keys.searchsorted(wanted), index.device)
 
     @cached_property
     def reach(self) -> Reach:

@@ -86,12 +86,16 @@ def admit_local(request: Request, what: object, graphs: Graphs, support: Support
     return Support(support.pairs, _admit_local(*given, *request.as_arguments(what)), support.hops)
 
 
+def is_cheap(request: Request, device: str, *sizes: int) -> bool:
+    """Whatever the local pairs, given their longest row and the nodes, edges and graphs."""
+    bound = _local_bound(request, device, selected(), *map(int.bit_length, sizes))
+    return is_far_below_limits(bound)
+
+
 def check_reach(
     request: Request, what: object, graphs: int, edges: int, device: str, reach: Reach
 ) -> None:
-    sizes = reach.largest, reach.rows(1), edges, graphs
-    bound = _local_bound(request, device, selected(), *map(int.bit_length, sizes))
-    if not is_far_below_limits(bound):
+    if not is_cheap(request, device, reach.largest, reach.rows(1), edges, graphs):
         reach = reach.in_graphs(graphs)
         check_cost(_cost(request, reach, device, edges, lambda steps: 0), what, reach)
 

@@ -1,6 +1,5 @@
 """Find a batch's local pairs, once. A call's price is checked before they are stored."""
 
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -15,7 +14,7 @@ from pyg_univgnn.data.support import Support, count_reach
 from pyg_univgnn.data.tables import Latest, Mirror, mirror_of
 from pyg_univgnn.data.tracing import is_traced, register
 from pyg_univgnn.data.transfer import HOST, upload
-from pyg_univgnn.ops.admission import Request, check_reach
+from pyg_univgnn.ops.admission import Request, check_reach, is_cheap
 
 TABLES = Request(("price_dense", 2, False), 4, channels=0)
 """Of the pairs alone."""
@@ -32,11 +31,21 @@ def find_support(request: Request, what: object, edges: Edges, hops: int) -> Sup
 
 
 def search(
-    edges: Mirror, num_nodes: int, hops: int, check: Callable[[Reach], None]
+    edges: Mirror,
+    num_nodes: int,
+    graphs: int,
+    hops: int,
+    device: str,
+    request: Request,
+    what: object,
 ) -> tuple[Tensor, Tensor]:
     """The two matrices, on the host. On a device, each hop would wait for the sizes of the last."""
+    sizes = num_nodes, edges.ids.shape[1], graphs
+    check = partial(check_reach, request, what, graphs, sizes[1], device)
 
     def check_so_far(degree: Tensor, lengths: Tensor) -> None:
+        if is_cheap(request, device, int(lengths.numpy().max(initial=0)), *sizes):
+            return
         reach = count_reach(lengths.numpy(), hops, degree.numpy(), exact=False)
         hub = reach.degree
         if hops > 1 and hub:  # A node and its neighbours are all within two hops of each other.
@@ -51,20 +60,20 @@ def search(
 def _find(
     index: Tensor, num_nodes: int, graphs: int, hops: int, request: Request, what: object
 ) -> Support:
-    check = partial(check_reach, request, what, graphs, index.size(1), index.device.type)
-    edges = mirror_of(index)
-    known = _latest.get([edges.ids], (num_nodes, index.device), dict)
+    edges, device = mirror_of(index), index.device
+    known = _latest.get([edges.ids], (num_nodes, device), dict)
     if hops not in known:
         with torch.inference_mode(False):
-            known[hops] = _build(edges, num_nodes, hops, check, index.device)
-    check(known[hops].reach)
+            known[hops] = _build(edges, num_nodes, graphs, hops, device, request, what)
+    check_reach(request, what, graphs, index.size(1), device.type, known[hops].reach)
     return known[hops]
 
 
 def _build(
-    edges: Mirror, num_nodes: int, hops: int, check: Callable[[Reach], None], device: torch.device
+    edges: Mirror, num_nodes: int, graphs: int, hops: int, device: torch.device, *priced: Any
 ) -> Support:
-    tables = edges.found.get(("support", num_nodes, hops)) or search(edges, num_nodes, hops, check)
+    tables = edges.found.get(("support", num_nodes, hops))
+    tables = tables or search(edges, num_nodes, graphs, hops, device.type, *priced)
     support = Support.from_host(tables[0], tables[1], hops, device)
     for each in support.pairs, support.nodes:
         torch._dynamo.mark_static(each, 0)

@@ -74,7 +74,7 @@ def test_padded_products_equal_einsum(equation, tile, seed, monkeypatch):
 )
 def test_masked_local_products_equal_einsum(equation, kept, seed, monkeypatch):
     torch.manual_seed(seed)
-    monkeypatch.setattr(local_product, "DEVICE_KEPT", kept)
+    monkeypatch.setattr(local_product, "KEPT", kept)
     monkeypatch.setattr(local_product, "DEVICE_ENTRIES", 20_000)
     pairs = call(GraphTensor.from_pyg, random_batch([7, 0, 1, 4]), hops=1)
     (inputs, output), count = equation.split("->"), len(pairs.values)

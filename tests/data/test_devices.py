@@ -107,7 +107,7 @@ def small_parts(monkeypatch):
     monkeypatch.setattr(tiles, "DEVICE_TILE_ENTRIES", 4000)
     monkeypatch.setattr(walks, "MIN_CHUNK", 1)
     monkeypatch.setattr(local_product, "DEVICE_ENTRIES", 20_000)
-    monkeypatch.setattr(local_product, "DEVICE_KEPT", 0)
+    monkeypatch.setattr(local_product, "KEPT", 0)
 
 
 @kinds

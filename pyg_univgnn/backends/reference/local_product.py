@@ -21,7 +21,7 @@ from pyg_univgnn.data.tables import table
 ENTRIES, DEVICE_ENTRIES = 2**20, 2**25
 """Tuples times channels, at one time."""
 
-KEPT, DEVICE_KEPT = 2**18, 2**21
+KEPT = 2**20
 """Up to so many candidates are listed once for a batch, and not for each product."""
 
 SLOWNESS = 16
@@ -44,8 +44,9 @@ def run(step: LocalStep, support: Support, operands: Sequence[Tensor]) -> Tensor
         return pairs if places == link else support.transposed.index_select(0, pairs)
 
     size, is_cpu = tuples_at_once(width, out.device.type), for_cpu(out.device.type)
-    if _is_kept(support.reach.rows(len(step.letters)), out.device.type):
-        chunks: Iterator[Tensor] = iter(_kept(support, links, is_cpu).split(size, dim=1))
+    chunks: Iterator[Tensor]
+    if support.reach.rows(len(step.letters)) <= KEPT:
+        chunks = (each for part in _kept(support, links, is_cpu) for each in part.split(size, 1))
     else:
         chunks = _list(support, links, is_cpu, size)
     for tuples in chunks:
@@ -65,26 +66,22 @@ def price(pricer: Pricer, step: LocalStep, channels: int) -> tuple[int, int]:
     letters, links, census = len(step.letters), len(_links(step)), pricer.census
     count = census.rows(letters)
     tuples = min(count, tuples_at_once(channels, pricer.device))
-    is_kept = _is_kept(count, pricer.device)
+    is_kept = count <= KEPT
     listed = min(count, tuples_at_once(0, pricer.device)) if is_kept else tuples
-    ids = (links + letters + 6 + (0 if is_kept else 2 * links)) * listed + (letters + 2) * census.rows(2)
-    ids += (links + 1) * count * (is_kept and listed < count)  # While the parts are joined.
+    ids = (links + letters + 6 + (0 if is_kept else 2 * links)) * listed + (
+        letters + 2
+    ) * census.rows(2)
     work = count * (channels + SLOWNESS) * len(step.terms)
     return max(INDEX_BYTES * ids, pricer.bytes(2 * tuples * channels)), work
 
 
 def kept_tables(pricer: Pricer, step: LocalStep) -> tuple[Tables, ...]:
     links, order = _links(step), len(step.letters)
-    is_kept = _is_kept(pricer.census.rows(order), pricer.device)
-    return (Tables(links, order, len(links) + 1),) if is_kept else ()
+    return (Tables(links, order, len(links) + 1),) if pricer.census.rows(order) <= KEPT else ()
 
 
 def tuples_at_once(channels: int, device: str) -> int:
     return max((ENTRIES if for_cpu(device) else DEVICE_ENTRIES) // (channels + SLOWNESS), 1)
-
-
-def _is_kept(candidates: int, device: str) -> bool:
-    return 0 < candidates <= (KEPT if for_cpu(device) else DEVICE_KEPT)
 
 
 def _links(step: LocalStep) -> Links:
@@ -94,9 +91,8 @@ def _links(step: LocalStep) -> Links:
 
 
 @table
-def _kept(support: Support, links: Links, is_cpu: bool) -> Tensor:
-    parts = list(_list(support, links, is_cpu, tuples_at_once(0, support.pairs.device.type)))
-    return torch.cat(parts, dim=1) if parts[1:] else parts[0]
+def _kept(support: Support, links: Links, is_cpu: bool) -> list[Tensor]:
+    return list(_list(support, links, is_cpu, tuples_at_once(0, support.pairs.device.type)))
 
 
 def _list(support: Support, links: Links, is_cpu: bool, size: int) -> Iterator[Tensor]:

@@ -61,15 +61,18 @@ class SizeClass(NamedTuple):
 
 
 def size_classes(census: Census, order: int, channels: int, device: str) -> list[SizeClass]:
-    """For a kernel whose time goes to tensors of this order. Empty graphs are never padded."""
+    """For a kernel whose time goes to tensors of this order. Empty graphs are never padded.
+
+    Nor is any on a CPU, where the copies take longer than the calls that they save.
+    """
     tile, groups, classes = tile_entries(device), tuple(census.groups), []
     while groups:
         n, first, count, real = groups[-1][0], len(groups), 0, 0
         for size, more in reversed(groups):
             real += more * size**order * channels
             waste = (count + more) * n**order * channels - real
-            spare = tile // FREE_SHARE + (0 if for_cpu(device) else MOST_WASTE * real)
-            if count and (not size or waste > min(spare, tile)):
+            spare = 0 if for_cpu(device) else tile // FREE_SHARE + MOST_WASTE * real
+            if count and (not size or waste >= min(spare, tile)):
                 break
             first, count = first - 1, count + more
         classes.append(SizeClass(n, count, groups[first:], groups[:first]))

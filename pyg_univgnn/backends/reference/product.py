@@ -36,7 +36,7 @@ def price(pricer: Pricer, step: Contraction, channels: int) -> int:
     copies = max((s.count * sum(s.n**order for order in orders) for s in classes), default=0)
     whole = max((s.count * s.n ** (slicing.order + 1) for s in classes), default=0)
     tile = max(tile_entries(pricer.device), pricer.census.largest**slicing.order)
-    results = min(len(slicing.joins), 3) * min(whole * channels, tile)
+    results = min(len(slicing.joins), 2 if step.indices < 5 else 3) * min(whole * channels, tile)
     return pricer.bytes(copies * channels + results) + price_slots(classes, max(orders))
 
 
