@@ -122,5 +122,11 @@ class Pricer:
 
 @cache
 def _layout_tables(order: int) -> tuple[Tables, ...]:
-    counts = [GRAPH_TABLES, NODE_TABLES, *(ROW_TABLES + k for k in range(2, order + 1))]
+    # A pair's first node is its prefix, and needs no table of its own.
+    counts = [
+        GRAPH_TABLES,
+        NODE_TABLES,
+        ROW_TABLES + 1,
+        *(ROW_TABLES + k for k in range(3, order + 1)),
+    ]
     return tuple(Tables("layout", k, counts[k]) for k in range(order + 1))

@@ -104,7 +104,7 @@ def as_accelerator(monkeypatch):
 
 @pytest.fixture
 def small_parts(monkeypatch):
-    monkeypatch.setattr(tiles, "DEVICE_TILE_ENTRIES", 4000)
+    monkeypatch.setattr(tiles, "DEVICE_TILE_ENTRIES", 10_000)
     monkeypatch.setattr(walks, "MIN_CHUNK", 1)
     monkeypatch.setattr(local_product, "DEVICE_ENTRIES", 20_000)
     monkeypatch.setattr(local_product, "KEPT", 0)
