@@ -42,8 +42,9 @@ def set_backend(name: str) -> AbstractContextManager[object]:
 
     Args:
         name: ``"auto"``, at first: compiled loops on a CPU, and torch's operations elsewhere.
-            ``"torch"``: only torch's operations. ``"triton"``: Triton's kernels on CUDA, where
-            there is one for the case, and otherwise as ``"auto"``. They have not run on a device.
+            ``"torch"``: only torch's operations, and on a CPU the calls that a GPU would get.
+            ``"triton"``: Triton's kernels on CUDA, where there is one for the case, and otherwise
+            as ``"auto"``. They have not run on a device.
 
     >>> with set_backend("torch"):
     ...     pass  # A forward and a backward pass.
