@@ -20,7 +20,7 @@ from pyg_univgnn.data.arguments import (
 )
 from pyg_univgnn.data.graphs import sort_graphs
 from pyg_univgnn.data.links import is_joined
-from pyg_univgnn.data.prepared import PreparedIds, prepared
+from pyg_univgnn.data.prepared import KEYS, keep_mirrors
 from pyg_univgnn.data.reading import warn
 from pyg_univgnn.data.tables import Mirror
 from pyg_univgnn.data.transfer import download
@@ -32,8 +32,8 @@ class Prepare(BaseTransform):  # type: ignore[misc]
 
     Pass it as the ``collate_fn`` of torch's ``DataLoader``, or as the last ``transform`` of a
     ``NeighborLoader``, or call it on a ``Data`` or a ``Batch``. The result is used like any other.
-    Its ``edge_index``, ``batch`` and ``edge_label_index`` stay prepared through ``to``,
-    ``pin_memory``, ``clone`` and pickling. One that is changed or replaced is read again.
+    It stays prepared through its own ``to``, ``pin_memory`` and ``clone``, and through pickling.
+    An ``edge_index``, ``batch`` or ``edge_label_index`` that is changed or replaced is read again.
 
     Args:
         hops: Those of the local modules, whose pairs are then found here too.
@@ -67,8 +67,7 @@ class Prepare(BaseTransform):  # type: ignore[misc]
                 f"data is a {type(data).__name__} with no edge_index, expected a Data with one "
                 f"type of edge, or a list of them"
             )
-        keys = [key for key in ("edge_index", "batch", "edge_label_index") if key in data]
-        mirrors = {key: _new_mirror(key, data[key]) for key in keys}
+        mirrors = {key: _new_mirror(key, data[key]) for key in KEYS if key in data}
         edges, batch, nodes = mirrors["edge_index"], mirrors.get("batch"), data.num_nodes
         check_tuples("edge_index", data.edge_index, 2 if self.hops else None)
         count = None if batch is None else getattr(data, "num_graphs", None)
@@ -77,8 +76,7 @@ class Prepare(BaseTransform):  # type: ignore[misc]
         for hops in self.hops:
             found = search(edges, nodes := len(batch.ids), count, hops, "cpu", TABLES, "Prepare")
             edges.found["support", nodes, hops] = found
-        for key, mirror in mirrors.items():
-            data[key] = prepared(data[key], mirror)
+        keep_mirrors(data, mirrors)
         return data
 
     def __repr__(self) -> str:
@@ -86,7 +84,7 @@ class Prepare(BaseTransform):  # type: ignore[misc]
 
 
 def _new_mirror(name: str, ids: Any) -> Mirror:
-    if type(check_tensor(name, ids)) not in (Tensor, PreparedIds):
+    if type(check_tensor(name, ids)) is not Tensor:
         hint = f"; pass {name}.as_tensor()" if hasattr(ids, "as_tensor") else ""
         raise TypeError(f"{name} is a {type(ids).__name__}, expected a plain tensor{hint}")
     return Mirror(download(check_integers(name, ids)), {})

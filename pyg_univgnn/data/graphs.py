@@ -11,8 +11,8 @@ from pyg_univgnn.algebra.cost import Census
 from pyg_univgnn.data.layout import Layout
 from pyg_univgnn.data.packing import Packing, extent
 from pyg_univgnn.data.tables import Latest, Mirror, TableOwner, ids_of, mirror_of, same_ids, table
-from pyg_univgnn.data.tracing import is_traced, uncompiled
-from pyg_univgnn.data.transfer import HOST, Ids, upload
+from pyg_univgnn.data.tracing import is_traced, register, uncompiled
+from pyg_univgnn.data.transfer import HOST, Ids, download, upload
 
 
 class Numbering(NamedTuple):
@@ -107,7 +107,11 @@ class Graphs(Packing):
 
     def unmerged(self) -> "Graphs":
         """For an input of order 0, in which graphs with no nodes hold different values."""
-        return self if self.merged is None else _afresh(self.batch, self.batch_size, merge=False)
+        if self.merged is None:
+            return self
+        if is_traced():
+            return Graphs(Numbering(*_number(self.batch, self.batch_size)))
+        return Graphs.number(mirror_of(self.batch), self.batch_size, self.device, merge=False)
 
     def rows(self, index: Tensor) -> Tensor:
         """The unpacked rows of the ``[k, M]`` tuples of the caller's node ids."""
@@ -139,7 +143,8 @@ class Graphs(Packing):
         """Up to version 0.4, the state had ``sizes`` and all the tables."""
         batch_size = state["batch_size"] if "batch_size" in state else len(state["sizes"])
         if not state["batch"].is_meta:  # With map_location="meta", there are no ids to read.
-            vars(self).update(vars(_afresh(state["batch"], batch_size)))
+            graphs = Graphs.number(mirror_of(state["batch"]), batch_size, state["batch"].device)
+            vars(self).update(vars(graphs))
 
 
 class Edges(TableOwner):
@@ -186,6 +191,22 @@ def _inverse(permutation: Ids) -> Ids:
     return inverse
 
 
-@uncompiled
-def _afresh(batch: Tensor, batch_size: int, merge: bool = True) -> Graphs:
-    return Graphs.number(mirror_of(batch), batch_size, batch.device, merge)
+def numbering_like(like: Tensor, num_nodes: Any, count: Any) -> list[Tensor]:
+    """For a tracer: the empty tensors of a :class:`Numbering`."""
+    on_host = (count,), (torch.library.get_ctx().new_dynamic_size(), 0)
+    key, pairs = (torch.empty(shape, dtype=torch.long, device="cpu") for shape in on_host)
+    shapes = num_nodes, count, num_nodes, count, num_nodes
+    owners, *rows = (like.new_empty(shape, dtype=torch.long) for shape in shapes)
+    return [key, owners, pairs, *rows]
+
+
+def _run(batch: Tensor, batch_size: int) -> list[Tensor]:
+    graphs = Graphs.number(Mirror(download(batch), {}), batch_size, batch.device, merge=False)
+    return [each.clone() for each in graphs.numbering]
+
+
+_number = register(
+    "number(Tensor batch, SymInt batch_size) -> Tensor[]",
+    _run,
+    lambda batch, batch_size: numbering_like(batch, batch.size(0), batch_size),
+)

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from pyg_univgnn.data import arguments
 from pyg_univgnn.data.batch_scope import fill_in_batch
-from pyg_univgnn.data.graphs import Edges, Graphs, Numbering
+from pyg_univgnn.data.graphs import Edges, Graphs, Numbering, numbering_like
 from pyg_univgnn.data.tables import Latest, ids_of, mirror_of, table
 from pyg_univgnn.data.tracing import is_traced, register
 
@@ -109,11 +109,8 @@ def _shape(name: str, index: Tensor, batch: Any, batch_size: Any, num_nodes: Any
     count = unknown() if batch is None or batch_size is None else batch_size
     if num_nodes is None:
         num_nodes = unknown() if batch is None else batch.size(0)
-    on_host = (count,), (unknown(), 0)
-    key, pairs = (torch.empty(shape, dtype=torch.long, device="cpu") for shape in on_host)
-    shapes = index.shape, num_nodes, count, num_nodes, count, num_nodes
-    ids, owners, *rows = (index.new_empty(shape, dtype=torch.long) for shape in shapes)
-    return [ids, key, owners, pairs, *rows]
+    ids = index.new_empty(index.shape, dtype=torch.long)
+    return [ids, *numbering_like(index, num_nodes, count)]
 
 
 _read = register(

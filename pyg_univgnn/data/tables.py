@@ -119,7 +119,9 @@ def known_mirror(tensor: Tensor) -> Mirror | None:
     if (entry := _mirrors.get(tensor)) is None:
         return None
     mirror, stamp = entry
-    holds = same_ids(mirror.ids, host_ids(tensor)) if free_to_read(tensor) else stamp == _stamp(tensor)
+    holds = (
+        same_ids(mirror.ids, host_ids(tensor)) if free_to_read(tensor) else stamp == _stamp(tensor)
+    )
     return mirror if holds else None
 
 

@@ -64,13 +64,13 @@ def _find(
     known = _latest.get([edges.ids], (num_nodes, device), dict)
     if hops not in known:
         with torch.inference_mode(False):
-            known[hops] = _build(edges, num_nodes, graphs, hops, device, request, what)
+            known[hops] = _build(edges, num_nodes, hops, graphs, device, request, what)
     check_reach(request, what, graphs, index.size(1), device.type, known[hops].reach)
     return known[hops]
 
 
 def _build(
-    edges: Mirror, num_nodes: int, graphs: int, hops: int, device: torch.device, *priced: Any
+    edges: Mirror, num_nodes: int, hops: int, graphs: int, device: torch.device, *priced: Any
 ) -> Support:
     tables = edges.found.get(("support", num_nodes, hops))
     tables = tables or search(edges, num_nodes, graphs, hops, device.type, *priced)

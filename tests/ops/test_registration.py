@@ -20,7 +20,7 @@ REGISTERED = sorted(
     for name in torch._C._dispatch_get_all_op_names()
     if name.startswith("pyg_univgnn::")
 )
-TABLES = ["admit", "admit_local", "extent", "locate", "read", "select", "support"]
+TABLES = ["admit", "admit_local", "extent", "locate", "number", "read", "select", "support"]
 COMPILED = [
     "contract",
     "contract_local",
@@ -78,6 +78,7 @@ def calls(backend):
             "read": [["index", index, batch, size, None, False, True] for size in (None, 3)],
             "select": [[sizes, sizes.device, 13, 2, [1, 0]]],
             "locate": [[sizes, torch.tensor([[0, 4], [1, 2]])]],
+            "number": [[batch, 6]],
             "admit": [[sizes, batch, 3, index, *request]],
             "admit_local": [[near._support.pairs, near._support.nodes, 3, 2, *request]],
             "support": [[index, 5, 3, 2, *request]],
