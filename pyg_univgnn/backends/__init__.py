@@ -31,6 +31,7 @@ def select(name: str) -> str:
     if check_choice("backend", name, ("auto", "torch", "triton")) == "triton":
         triton.check_installed()
     earlier, _selected = _selected, name
+    reference.tuning.as_device = name == "torch"
     return earlier
 
 
