@@ -153,3 +153,15 @@ def assert_quadratic_memory(run, n):
 
     for small, large in zip(measure(n), measure(2 * n), strict=True):
         assert large < 5 * small
+
+
+def shares_of(monkeypatch, module, name):
+    """A list with an entry for each share that this threaded loop runs."""
+    shares, loop = [], getattr(module, name)
+
+    def run(parallel_for, start, stop, *arguments):
+        shares.extend(range(start, stop))
+        return loop(parallel_for, start, stop, *arguments)
+
+    monkeypatch.setattr(module, name, run)
+    return shares

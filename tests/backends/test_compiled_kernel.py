@@ -5,6 +5,7 @@ import re
 import shutil
 import threading
 from contextlib import contextmanager
+from itertools import product
 from math import inf, nan
 from pathlib import Path
 from types import FunctionType
@@ -22,6 +23,7 @@ from pyg_univgnn.algebra.plan import plan_hidden
 from pyg_univgnn.backends.numba import hidden as launch
 from pyg_univgnn.backends.numba import hidden_loop, shares, threads
 from pyg_univgnn.backends.numba.caching import cached
+from pyg_univgnn.backends.numba.threaded import threaded
 from pyg_univgnn.nn import UniversalConv, UniversalLayer
 from pyg_univgnn.ops import hidden
 
@@ -214,7 +216,7 @@ def test_follows_torchs_number_of_threads(count, either_pool, monkeypatch):
 
 @pytest.mark.parametrize(("sizes", "expected"), [([40], 8), ([2, 40], 8), ([40] * 3, 24)])
 def test_few_threads_hold_scratch_memory_for_any_one_graph(sizes, expected):
-    assert len(shares._divide(packing_of(sizes).layout, 64)) == expected
+    assert len(shares._divide(packing_of(sizes).layout, 64)[1]) - 1 == expected
 
 
 @pytest.mark.parametrize("error", [MemoryError, KeyboardInterrupt])
@@ -225,6 +227,22 @@ def test_an_error_in_any_thread_reaches_the_caller(error, either_pool):
     for tasks in ([fail, list], [list, fail]):
         with num_threads(2), pytest.raises(error):
             threads.run_together(tasks)
+
+
+def write_share(share, out, failing):
+    if share == failing:
+        raise MemoryError
+    out[share] += 1 + share
+
+
+def test_compiled_shares_each_run_once_and_report_a_failure(either_pool):
+    loop = threaded(numba.njit(write_share))
+    for count, available in product([0, 1, 2, 5], [1, 3]):
+        with num_threads(available):
+            threads.run_shares(loop, count, (out := torch.zeros(5)).numpy(), -1)
+            assert out.tolist() == [1 + share if share < count else 0 for share in range(5)]
+            with pytest.raises(MemoryError):
+                threads.run_shares(loop, count + 1, torch.zeros(6).numpy(), count)
 
 
 STEP = """

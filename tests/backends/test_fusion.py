@@ -6,7 +6,7 @@ from functools import partial
 
 import pytest
 import torch
-from helpers import random_batch, random_dense
+from helpers import random_batch, random_dense, shares_of
 from torch.nn import Linear, ModuleList
 from torch.nn.utils import parametrizations, prune
 from torch.testing import assert_close
@@ -23,9 +23,7 @@ ACTIVATIONS = torch.relu, torch.sigmoid, torch.tanh, torch.nn.functional.silu
 
 @pytest.fixture
 def passes(monkeypatch):
-    calls, run = [], rowwise_loop.run
-    monkeypatch.setattr(rowwise_loop, "run", lambda *arguments: calls.append(run(*arguments)))
-    return calls
+    return shares_of(monkeypatch, rowwise_loop, "run")
 
 
 def pairs(channels, sizes=SIZES):

@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from helpers import assert_same_values_and_gradients, random_dense, randomise
+from helpers import assert_same_values_and_gradients, random_dense, randomise, shares_of
 from torch.testing import assert_close
 
 from pyg_univgnn import GraphTensor
@@ -54,8 +54,7 @@ def test_layers_do_not_notice(build, dtype, autocast, monkeypatch):
 
 @pytest.mark.parametrize("shape", [(8, 96), (48, 3)], ids=str)
 def test_narrow_products_are_compiled(shape, all_large, monkeypatch):
-    calls, run = [], rowwise_loop.run
-    monkeypatch.setattr(rowwise_loop, "run", lambda *arguments: calls.append(run(*arguments)))
+    calls = shares_of(monkeypatch, rowwise_loop, "run")
     factors = [torch.randn(150, shape[0]).requires_grad_(), torch.randn(shape).requires_grad_()]
     assert_same_values_and_gradients([matmul(*factors)], [torch.matmul(*factors)], factors, 1e-4)
     assert len(calls) == 3

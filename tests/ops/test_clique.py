@@ -5,7 +5,7 @@ from itertools import combinations
 import pytest
 import torch
 import twins
-from helpers import assert_quadratic_memory, assert_same_values_and_gradients, packing_of
+from helpers import assert_quadratic_memory, assert_same_values_and_gradients, packing_of, shares_of
 from torch.testing import assert_close
 
 from pyg_univgnn.backends.numba import product, product_loop, shares
@@ -58,8 +58,7 @@ def test_the_compiled_product_equals_its_twin(order, loop, threads, channels, se
     torch.manual_seed(seed)
     monkeypatch.setattr(shares, "ENTRIES_PER_THREAD", 1)
     monkeypatch.setattr(torch, "get_num_threads", lambda: threads)
-    calls, run = [], getattr(product_loop, loop)
-    monkeypatch.setattr(product_loop, loop, lambda *arguments: calls.append(run(*arguments)))
+    calls = shares_of(monkeypatch, product_loop, loop)
     case = random_case(order, [*SIZES, 8, 11], channels, torch.float32)
     assert_same_values_and_gradients([clique_product(*case)], [by_definition(*case)], case[2], 1e-5)
     assert len(calls) == (len(case[1]) + 1) * threads

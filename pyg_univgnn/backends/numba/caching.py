@@ -13,11 +13,12 @@ from numba.core.errors import NumbaError
 _SHARED = "activations", "lanes", "matrices", "moments", "planes", "schedule"
 
 
-def cached(loop: Any) -> Any:
+def cached(loop: Any, *modules: str) -> Any:
     # With no source or no writable folder for the cache, each process compiles for itself.
     with suppress(OSError, RuntimeError):
         # Numba notices changes to the loop's file alone, so the others go into the cache's name.
-        used = "".join(getsource(import_module(f"{__package__}.{m}")) for m in _SHARED)
+        modules += tuple(f"{__package__}.{name}" for name in _SHARED)
+        used = "".join(getsource(import_module(name)) for name in modules)
         loop.py_func.__qualname__ += "_" + sha256(used.encode()).hexdigest()[:16]
         loop.enable_caching()
         loop.compile = partial(_naming_the_cache, loop.compile, loop.stats.cache_path)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 from importlib import import_module
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -98,7 +99,8 @@ class _Cube:
         ]
         out = self._forms(side, levels)
         out.nodes.fill(0)
-        shares = [_Share(spans, out) for spans in divide(self.layout, self.width)]
+        spans, cuts = divide(self.layout, self.width)
+        shares = [_Share(spans[first:stop], out) for first, stop in pairwise(cuts)]
         loop = import_module("pyg_univgnn.backends.numba.hidden_loop").run
         loop = partial(loop, self.relu, backward, (self.pieces, grads))
         run_together([partial(share.run, loop) for share in shares])

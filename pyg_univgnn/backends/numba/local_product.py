@@ -1,9 +1,7 @@
 """Hand torch's tensors to the compiled matrix product on local pairs."""
 
 from collections.abc import Sequence
-from functools import partial
 from importlib import import_module
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -15,8 +13,9 @@ from pyg_univgnn.algebra.local import LocalStep
 from pyg_univgnn.algebra.pricing import Pricer
 from pyg_univgnn.backends.memory import empty
 from pyg_univgnn.backends.numba.planes import WIDTH
-from pyg_univgnn.backends.numba.threads import run_together
+from pyg_univgnn.backends.numba.threads import run_shares
 from pyg_univgnn.data.support import Support
+from pyg_univgnn.data.tables import table
 
 ENTRIES_PER_THREAD = 2**19
 
@@ -44,18 +43,25 @@ def in_lanes(values: Tensor) -> Any:
 
 
 def run_loop(name: str, support: Support, width: int, *arrays: Any) -> None:
-    """Each thread takes a range of nodes, of equal work."""
+    pairs, nodes, work = _tables(support := support.original)
+    threads = min(torch.get_num_threads(), 1 + int(work[-1]) * width // ENTRIES_PER_THREAD)
+    loop = getattr(import_module("pyg_univgnn.backends.numba.local_product_loop"), name)
+    cuts = _cuts(support, threads)
+    run_shares(loop, len(cuts) - 1, *arrays, pairs, nodes, cuts)
+
+
+@table
+def _tables(support: Support) -> tuple[Any, Any, Any]:
+    """The last is the work before each node, and in all."""
     pairs, nodes = support.pairs.contiguous().numpy(), support.nodes.contiguous().numpy()
-    loops = import_module("pyg_univgnn.backends.numba.local_product_loop")
-    loop, work = partial(getattr(loops, name), *arrays, pairs, nodes), np.square(nodes[1]).cumsum()
-    total = int(work[-1]) if len(work) else 0
-    threads = min(torch.get_num_threads(), 1 + total * width // ENTRIES_PER_THREAD)
-    cuts = [
-        0,
-        *(int(work.searchsorted(t * total // threads)) for t in range(1, threads)),
-        len(work),
-    ]
-    run_together([partial(loop, *span) for span in pairwise(cuts) if span[0] < span[1]])
+    return pairs, nodes, np.append(0, np.square(nodes[1]).cumsum())
+
+
+@table
+def _cuts(support: Support, threads: int) -> Any:
+    """Each thread takes a range of nodes, of equal work."""
+    work = _tables(support)[2]
+    return np.unique(work.searchsorted(np.arange(threads + 1) * work[-1] // threads))
 
 
 def price(pricer: Pricer, step: LocalStep, channels: int) -> tuple[int, int]:

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 from numba import njit
 
-from pyg_univgnn.backends.numba.caching import cached
 from pyg_univgnn.backends.numba.lanes import fill, load, store
 from pyg_univgnn.backends.numba.planes import WIDTH
+from pyg_univgnn.backends.numba.threaded import threaded
 
 SPARE = 16
 """Sums that are never read. With only one, each addition to it would wait for the last."""
@@ -23,16 +23,17 @@ def _scratch(nodes: Any, count: int) -> Any:
     return places, room[first : first + count * size].reshape(count, size)
 
 
-@cached
-@njit(nogil=True)
+@threaded
+@njit(no_cpython_wrapper=True)
 def product(
-    a: Any, flip_a: bool, b: Any, gate: Any, out: Any, pairs: Any, nodes: Any, start: int, stop: int
+    share: int, a: Any, flip_a: bool, b: Any, gate: Any, out: Any, pairs: Any, nodes: Any, cuts: Any
 ) -> None:
-    """``out_ij = sum_k a_ik b_kj`` for i from ``start`` to ``stop``, or with ``a_ki`` if flipped.
+    """``out_ij = sum_k a_ik b_kj`` for a share of the nodes i, or with ``a_ki`` if flipped.
 
     With a ``gate``, ``out_i`` is the sum of those times ``gate_ij``. A j outside row i adds to a
     spare sum: a branch would often miss.
     """
+    start, stop = cuts[share], cuts[share + 1]
     width, second, transposed = out.shape[1], pairs[1], pairs[2]
     place, (sums,) = _scratch(nodes, 1)
     for i in range(start, stop):
@@ -61,9 +62,10 @@ def product(
     sums[0] = 0  # Numba frees an array after its last use, and does not see through `load`.
 
 
-@cached
-@njit(nogil=True)
+@threaded
+@njit(no_cpython_wrapper=True)
 def triangle_gradients(
+    share: int,
     grad: Any,
     a: Any,
     b: Any,
@@ -73,13 +75,13 @@ def triangle_gradients(
     of_c: Any,
     pairs: Any,
     nodes: Any,
-    start: int,
-    stop: int,
+    cuts: Any,
 ) -> None:
-    """Those of ``sum grad_i a_ij b_ik c_kj``, in the rows of the nodes from ``start`` to ``stop``.
+    """Those of ``sum grad_i a_ij b_ik c_kj``, in the rows of a share of the nodes.
 
     Row k of ``of_c`` has terms from each i near k, so nodes outside the range are visited too.
     """
+    start, stop = cuts[share], cuts[share + 1]
     width, second = grad.shape[1], pairs[1]
     place, (sums, weighted) = _scratch(nodes, 2)
     of_c[nodes[0, start] : nodes[0, stop - 1] + nodes[1, stop - 1]] = 0
@@ -117,9 +119,10 @@ def triangle_gradients(
     sums[0] = weighted[0] = 0
 
 
-@cached
-@njit(nogil=True)
+@threaded
+@njit(no_cpython_wrapper=True)
 def bridges(
+    share: int,
     sends: bool,
     x: Any,
     b: Any,
@@ -129,13 +132,13 @@ def bridges(
     ends: Any,
     pairs: Any,
     nodes: Any,
-    start: int,
-    stop: int,
+    cuts: Any,
 ) -> None:
-    """``out_m += x_ik b_jk``, or if it ``sends``, ``out_ik += x_m b_jk``, for i in the range.
+    """``out_m += x_ik b_jk``, or if it ``sends``, ``out_ik += x_m b_jk``, for a share of the i.
 
     The listed pairs come sorted: the t-th is number ``m = order[t]``, ``(firsts[t], ends[m])``.
     """
+    start, stop = cuts[share], cuts[share + 1]
     width, second = out.shape[1], pairs[1]
     row_of = np.full(nodes.shape[1], -1)
     low, high = np.searchsorted(firsts, start), np.searchsorted(firsts, stop)

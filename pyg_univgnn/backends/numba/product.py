@@ -1,7 +1,7 @@
 """Hand torch's tensors to the compiled products over cliques."""
 
 from collections.abc import Sequence
-from functools import cache, partial
+from functools import cache
 from importlib import import_module
 
 import torch
@@ -14,7 +14,7 @@ from pyg_univgnn.algebra.pricing import Pricer
 from pyg_univgnn.backends.memory import empty
 from pyg_univgnn.backends.numba.planes import WIDTH
 from pyg_univgnn.backends.numba.shares import divide, first_rows
-from pyg_univgnn.backends.numba.threads import run_together
+from pyg_univgnn.backends.numba.threads import run_shares
 from pyg_univgnn.data.layout import Layout
 
 MAX_NODES = 160
@@ -43,10 +43,10 @@ def run(step: Contraction, layout: Layout, operands: Sequence[Tensor]) -> Tensor
     given = tuple((factors[side][0].data_ptr(), factors[side][1]) for side in sides)
     out = empty(rows, width := channels + missing)
     loop = getattr(import_module("pyg_univgnn.backends.numba.product_loop"), _LOOPS[sides])
-    loop = partial(loop, given, out.data_ptr(), width, first_rows(layout))
-    shares = divide(layout, width * layout.census.largest ** (step.indices - 3))
-    rooms = [empty(_room(step, layout.census)) for _ in shares]
-    run_together([partial(loop, s, room.data_ptr()) for s, room in zip(shares, rooms, strict=True)])
+    spans, cuts = divide(layout, width * layout.census.largest ** (step.indices - 3))
+    rooms = empty(count := len(cuts) - 1, size := _room(step, layout.census))
+    where = out.data_ptr(), width, first_rows(layout)
+    run_shares(loop, count, given, *where, spans, cuts, (rooms.data_ptr(), size))
     return out[:, :channels]
 
 

@@ -1,14 +1,11 @@
 """Products within each channel, with channels last and graphs of any sizes.
 
-A factor is an address, and whether to read it as its transpose. ``spans`` holds rows of
-``(graph, n, first i, last i + 1)``.
+A factor is an address, and whether to read it as its transpose. ``spans`` and ``cuts`` are those of
+``divide``.
 """
 
 from typing import Any
 
-from numba import njit
-
-from pyg_univgnn.backends.numba.caching import cached
 from pyg_univgnn.backends.numba.lanes import (
     fill,
     inner,
@@ -20,6 +17,7 @@ from pyg_univgnn.backends.numba.lanes import (
 )
 from pyg_univgnn.backends.numba.matrices import View, within_channels
 from pyg_univgnn.backends.numba.planes import WIDTH
+from pyg_univgnn.backends.numba.threaded import threaded
 
 Factor = tuple[int, bool]
 
@@ -31,11 +29,13 @@ def _view(factor: Factor, first: int, n: int, width: int, i: int = 0) -> View:
     return factor[0] + 4 * (first + i * down), down, across
 
 
-@cached
-@njit(nogil=True, _nrt=False)
-def triangles(factors: Any, out: int, width: int, first_rows: Any, spans: Any, _: int) -> None:
+@threaded
+@outer
+def triangles(
+    share: int, factors: Any, out: int, width: int, first_rows: Any, spans: Any, cuts: Any, _: Any
+) -> None:
     """``out_ij = sum_k a_ik b_jk``."""
-    for span in range(len(spans)):
+    for span in range(cuts[share], cuts[share + 1]):
         graph, n, start, stop = spans[span, 0], spans[span, 1], spans[span, 2], spans[span, 3]
         origin = first_rows[graph, 1] * width
         for first in range(origin, origin + width, WIDTH):
@@ -56,14 +56,24 @@ def _pack(out: int, source: View, rows: int, n: int, count: int, copies: int, do
             store(out, (row * n + column) * WIDTH, value)
 
 
-@cached
-@njit(nogil=True, _nrt=False)
-def cliques(factors: Any, out: int, width: int, first_rows: Any, spans: Any, room: int) -> None:
-    """``out_ij = sum_kl a_ik b_il c_jk d_jl e_kl``. ``room`` is the address of 5 n² + 2 n vectors.
+@threaded
+@outer
+def cliques(
+    share: int,
+    factors: Any,
+    out: int,
+    width: int,
+    first_rows: Any,
+    spans: Any,
+    cuts: Any,
+    rooms: Any,
+) -> None:
+    """``out_ij = sum_kl a_ik b_il c_jk d_jl e_kl``. A share's room has 5 n² + 2 n vectors.
 
     Where few channels are left, the lanes of a vector take several values of i.
     """
-    for span in range(len(spans)):
+    room = rooms[0] + 4 * share * rooms[1]
+    for span in range(cuts[share], cuts[share + 1]):
         graph, n, start, stop = spans[span, 0], spans[span, 1], spans[span, 2], spans[span, 3]
         row, plane = n * WIDTH, 4 * n * n * WIDTH
         c, d, e = room, room + plane, room + 2 * plane

@@ -1,7 +1,7 @@
 """Hand torch's tensors to the compiled loop that runs a row-wise program."""
 
 from collections.abc import Sequence
-from functools import cache, partial
+from functools import cache, lru_cache
 from importlib import import_module
 from itertools import pairwise
 from math import prod
@@ -16,8 +16,8 @@ from pyg_univgnn.algebra.rowwise import Program, Shapes, shapes_of
 from pyg_univgnn.backends.memory import empty
 from pyg_univgnn.backends.numba.planes import WIDTH
 from pyg_univgnn.backends.numba.schedule import schedule
-from pyg_univgnn.backends.numba.shares import whole_graphs
-from pyg_univgnn.backends.numba.threads import run_together
+from pyg_univgnn.backends.numba.shares import Shares, whole_graphs
+from pyg_univgnn.backends.numba.threads import run_shares
 from pyg_univgnn.data.layout import Layout
 
 MAX_WEIGHTS = 2**15
@@ -43,12 +43,9 @@ def run(program: Program, layout: Layout | None, arguments: Sequence[Any]) -> li
     plan = schedule(program, tuple([a is not None and not a.is_contiguous() for a in arguments]))
     rows, span = arguments[0].size(0), 0 if layout is None else layout.census.largest**2
     threads = _threads(rows, _widest(shapes_of(program)))
-    if layout is None:
-        cuts = pairwise(rows * thread // threads for thread in range(threads + 1))
-        shares = [np.array([[0, 0, first, stop]], np.int64) for first, stop in cuts]
-    else:
-        shares = whole_graphs(layout, threads) or [np.empty((0, 4), np.int64)]
-    tensors, views, lead = [], [], (len(shares),) * (len(shares) > 1)
+    spans, cuts = _ranges(rows, threads) if layout is None else whole_graphs(layout, threads)
+    count = len(cuts) - 1
+    tensors, views, lead = [], [], (count,) * (count != 1)
     for step in plan.tensors:
         if not step.reads:
             tensor = arguments[step.number]
@@ -60,12 +57,21 @@ def run(program: Program, layout: Layout | None, arguments: Sequence[Any]) -> li
         strides = (0, strides[2], strides[1]) if step.operation == "transpose" else strides
         tensors.append(tensor)
         views.append((tensor.data_ptr(), *strides))
-    room = empty(len(shares), size := plan.room[0] + plan.room[1] + plan.room[2] * span)
+    room = empty(count, size := plan.room[0] + plan.room[1] + plan.room[2] * span)
     loop = import_module("pyg_univgnn.backends.numba.rowwise_loop").run
-    loop, start = partial(loop, *plan[:5], np.array(views, np.int64)), room.data_ptr()
-    run_together([partial(loop, t, start + 4 * t * size, own) for t, own in enumerate(shares)])
+    run_shares(
+        loop, count, *plan[:5], np.array(views, np.int64), room.data_ptr(), size, spans, cuts
+    )
     results = [tensors[each] for each in plan.results]
     return [each.sum(0) if each.dim() > 2 else each for each in results]
+
+
+@lru_cache(maxsize=16)
+def _ranges(rows: int, threads: int) -> Shares:
+    ends = pairwise(rows * thread // threads for thread in range(threads + 1))
+    return np.array([(0, 0, *own) for own in ends], np.int64), np.arange(
+        threads + 1, dtype=np.int64
+    )
 
 
 def _threads(rows: int, width: int) -> int:

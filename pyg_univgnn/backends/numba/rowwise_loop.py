@@ -2,11 +2,8 @@
 
 from typing import Any
 
-from numba import njit
-
 from pyg_univgnn.backends.numba import schedule as s
 from pyg_univgnn.backends.numba.activations import sigmoid, tanh
-from pyg_univgnn.backends.numba.caching import cached
 from pyg_univgnn.backends.numba.lanes import (
     fill,
     floats_at,
@@ -21,6 +18,7 @@ from pyg_univgnn.backends.numba.lanes import (
 from pyg_univgnn.backends.numba.matrices import NOTHING, View, across_channels
 from pyg_univgnn.backends.numba.moments import Group, moments, pull_scores_back, write_scores
 from pyg_univgnn.backends.numba.planes import WIDTH
+from pyg_univgnn.backends.numba.threaded import threaded
 
 _padded = inner(s.padded)
 
@@ -134,30 +132,33 @@ def _view(memory: Any, value: int, first: int, row: int, stop: int) -> View:
     return room + 4 * (place if home == s.FIXED else sizes[0] + place), width, 1
 
 
-@cached
-@njit(nogil=True, _nrt=False)
+@threaded
+@outer
 def run(
+    share: int,
     instructions: Any,
     eps: Any,
     stages: Any,
     homes: Any,
     sizes: tuple[int, int, int],
     tensors: Any,
-    thread: int,
-    room: int,
+    rooms: int,
+    room_size: int,
     spans: Any,
+    cuts: Any,
 ) -> None:
-    """The first five are a ``Schedule``'s, and ``room`` is the address of scratch memory.
+    """The first five are a ``Schedule``'s, and ``rooms`` is the address of scratch memory.
 
     ``tensors`` holds rows of an address and the strides of threads, rows and columns, and ``spans``
     rows of ``(graph, n, first row, last row + 1)``.
     """
-    memory = homes, sizes, tensors, thread, room
+    room = rooms + 4 * share * room_size
+    memory = homes, sizes, tensors, share, room
     for entry in range(0, sizes[0], WIDTH):
         store(room, entry, fill(0))
-    for span in range(-1, len(spans) + 1):
-        n, first, stop, timing = 0, 0, 1, s.BEFORE if span < 0 else s.AFTER
-        if 0 <= span < len(spans):
+    for span in range(cuts[share] - 1, cuts[share + 1] + 1):
+        n, first, stop, timing = 0, 0, 1, s.BEFORE if span < cuts[share] else s.AFTER
+        if cuts[share] <= span < cuts[share + 1]:
             n, first, stop, timing = spans[span, 1], spans[span, 2], spans[span, 3], s.BY_TILE
         for stage in range(len(stages)):
             by_graph = stages[stage, 0] == s.BY_GRAPH

@@ -1,6 +1,5 @@
 """Hand torch's tensors to the compiled standard scores."""
 
-from functools import partial
 from importlib import import_module
 
 import torch
@@ -9,7 +8,7 @@ from torch import Tensor
 from pyg_univgnn.backends.memory import empty
 from pyg_univgnn.backends.numba.planes import WIDTH
 from pyg_univgnn.backends.numba.shares import whole_graphs
-from pyg_univgnn.backends.numba.threads import run_together
+from pyg_univgnn.backends.numba.threads import run_shares
 from pyg_univgnn.data.layout import Layout
 
 ENTRIES_PER_THREAD = 2**17
@@ -36,4 +35,5 @@ def _run(name: str, layout: Layout, *tensors: Tensor) -> None:
     loop = getattr(import_module("pyg_univgnn.backends.numba.scores_loop"), name)
     arrays = [tensor.detach().contiguous().numpy() for tensor in tensors]
     threads = min(torch.get_num_threads(), 1 + tensors[0].numel() // ENTRIES_PER_THREAD)
-    run_together([partial(loop, *arrays, graphs) for graphs in whole_graphs(layout, threads)])
+    graphs, cuts = whole_graphs(layout, threads)
+    run_shares(loop, len(cuts) - 1, *arrays, graphs, cuts)

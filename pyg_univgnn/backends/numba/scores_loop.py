@@ -1,23 +1,23 @@
 """Standard scores within each graph and channel, and their gradient, while a graph is in the cache.
 
-``graphs`` holds rows of ``(graph, n, first row, last row + 1)``.
+``graphs`` and ``cuts`` are those of ``whole_graphs``.
 """
 
 from typing import Any
 
-from numba import njit
-
-from pyg_univgnn.backends.numba.caching import cached
-from pyg_univgnn.backends.numba.lanes import load, store
+from pyg_univgnn.backends.numba.lanes import load, outer, store
 from pyg_univgnn.backends.numba.moments import moments, pull_scores_back, write_scores
 from pyg_univgnn.backends.numba.planes import WIDTH
+from pyg_univgnn.backends.numba.threaded import threaded
 
 
-@cached
-@njit(nogil=True, _nrt=False)
-def forward(values: Any, eps: Any, out: Any, scales: Any, graphs: Any) -> None:
+@threaded
+@outer
+def forward(
+    share: int, values: Any, eps: Any, out: Any, scales: Any, graphs: Any, cuts: Any
+) -> None:
     width = values.shape[1]
-    for place in range(len(graphs)):
+    for place in range(cuts[share], cuts[share + 1]):
         graph, n, first = graphs[place, 0], graphs[place, 1], graphs[place, 2]
         for lane in range(0, width, WIDTH):
             group = first * width + lane, n, n, width, 0
@@ -26,11 +26,13 @@ def forward(values: Any, eps: Any, out: Any, scales: Any, graphs: Any) -> None:
             store(scales, graph * width + lane, scale)
 
 
-@cached
-@njit(nogil=True, _nrt=False)
-def backward(scores: Any, scales: Any, grad: Any, out: Any, graphs: Any) -> None:
+@threaded
+@outer
+def backward(
+    share: int, scores: Any, scales: Any, grad: Any, out: Any, graphs: Any, cuts: Any
+) -> None:
     width = scores.shape[1]
-    for place in range(len(graphs)):
+    for place in range(cuts[share], cuts[share + 1]):
         graph, n, first = graphs[place, 0], graphs[place, 1], graphs[place, 2]
         for lane in range(0, width, WIDTH):
             group = first * width + lane, n, n, width, 0

@@ -10,6 +10,9 @@ from pyg_univgnn.algebra.cost import Census
 from pyg_univgnn.data.layout import Layout
 from pyg_univgnn.data.tables import table
 
+Shares = tuple[NDArray[np.int64], NDArray[np.int64]]
+"""Rows that describe some work, and where each thread's begin and the last one's end."""
+
 ENTRIES_PER_THREAD = 2**21
 """About a millisecond of work. Less is not worth starting a thread for."""
 
@@ -23,8 +26,7 @@ def count_threads(census: Census, width: int) -> int:
     return max(min(torch.get_num_threads(), enough), 1)
 
 
-def divide(layout: Layout, width: int) -> list[NDArray[np.int64]]:
-    """The spans of each thread."""
+def divide(layout: Layout, width: int) -> Shares:
     return _divide(layout, count_threads(layout.census, width))
 
 
@@ -35,16 +37,16 @@ def first_rows(layout: Layout) -> NDArray[np.int64]:
 
 
 @table
-def whole_graphs(layout: Layout, threads: int) -> list[NDArray[np.int64]]:
-    """Runs with about as many pairs each, as rows of ``(graph, n, first row, last row + 1)``."""
+def whole_graphs(layout: Layout, threads: int) -> Shares:
+    """Runs with about as many pairs each, of rows ``(graph, n, first row, last row + 1)``."""
     sizes, firsts = layout.sizes.numpy(), first_rows(layout)[:, 1]
     graphs = np.stack([np.arange(len(sizes)), sizes, firsts, firsts + sizes**2], axis=1)[sizes > 0]
     cuts = graphs[:, 2].searchsorted(np.arange(1, threads) * layout.num_rows(2) / threads)
-    return [share for share in np.split(graphs.astype(np.int64), cuts) if len(share)]
+    return graphs.astype(np.int64), np.unique(np.array([0, *cuts, len(graphs)], np.int64))
 
 
 @table
-def _divide(layout: Layout, threads: int) -> list[NDArray[np.int64]]:
+def _divide(layout: Layout, threads: int) -> Shares:
     """Cut the nodes into runs of equal work, as rows of ``(graph, n, first i, last i + 1)``."""
     sizes = layout.sizes.numpy()
     starts, graph_of = first_rows(layout)[:, 0], np.repeat(np.arange(len(sizes)), sizes)
@@ -53,9 +55,9 @@ def _divide(layout: Layout, threads: int) -> list[NDArray[np.int64]]:
     work, graph_work = node_work[graph_of].cumsum(), node_work * sizes
     threads = min(threads, THREADS_PER_GRAPH * graph_work.sum() // graph_work.max(initial=1))
     cuts = work.searchsorted(np.linspace(0, work.max(initial=0), threads + 1), side="right")
-    shares = []
+    shares = [np.empty((0, 4), np.int64)]
     for first, stop in pairwise(np.unique(cuts)):
         graphs = np.arange(graph_of[first], graph_of[stop - 1] + 1)
         ends = (np.clip(end - starts[graphs], 0, sizes[graphs]) for end in (first, stop))
         shares.append(np.stack([graphs, sizes[graphs], *ends], axis=1).astype(np.int64))
-    return shares
+    return np.concatenate(shares), np.cumsum(list(map(len, shares)), dtype=np.int64)

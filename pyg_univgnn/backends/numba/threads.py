@@ -7,12 +7,26 @@ from any others.
 import ctypes
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
+from typing import Any
 
 import torch
 
 _Callback = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64, ctypes.c_void_p)
+
+
+def run_shares(loop: Callable[..., int], count: int, *arguments: object) -> None:
+    """Of a ``threaded`` loop."""
+
+    def run(parallel_for: int | None, start: int, stop: int) -> None:
+        if loop(parallel_for, start, stop, *arguments) < stop - start:
+            raise MemoryError("a compiled loop of pyg_univgnn found no memory for its tables")
+
+    if count > 1 and (parallel_for := _parallel_for()) is not None:
+        run(ctypes.cast(parallel_for, ctypes.c_void_p).value, 0, count)
+    else:
+        run_together([partial(run, 0, share, share + 1) for share in range(count)])
 
 
 def run_together(tasks: Sequence[Callable[[], None]]) -> None:
@@ -29,7 +43,7 @@ def run_together(tasks: Sequence[Callable[[], None]]) -> None:
 
 
 @cache
-def _parallel_for() -> Callable[..., int] | None:
+def _parallel_for() -> Any:
     """From torch's stable C interface, which has it since 2.10."""
     for library in (Path(torch.__file__).parent / "lib").glob("*torch_cpu.*"):
         if library.suffix in (".so", ".dylib", ".dll"):
