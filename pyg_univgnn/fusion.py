@@ -12,7 +12,6 @@ import torch
 from torch import Tensor
 from torch.nn import Linear, SiLU
 from torch.nn.functional import linear, silu
-from torch.nn.utils.parametrize import is_parametrized
 
 from pyg_univgnn.algebra.rowwise import Program, Step
 from pyg_univgnn.data.precision import widen
@@ -77,9 +76,10 @@ def _name_of(function: Any) -> str:
         return "" if function.args else name
     if has_hooks(function):
         return ""
-    if getattr(type(function), "forward", None) is Linear.forward:
-        return "" if is_parametrized(function) else "matmul"  # Reading its weight may change it.
-    return "silu" if function is silu or type(function) is SiLU else stock_name(function)
+    if getattr(kind := type(function), "forward", None) is Linear.forward:
+        # A parametrisation adds a property to the class, and reading that may change it.
+        return "" if hasattr(kind, "weight") or hasattr(kind, "bias") else "matmul"
+    return "silu" if function is silu or kind is SiLU else stock_name(function)
 
 
 class _NotFusable(Exception):

@@ -55,8 +55,13 @@ def has_hooks(function: object) -> bool:
 
 
 def has_global_hooks() -> bool:
-    kinds = "forward", "forward_pre", "backward", "backward_pre"
-    return any(getattr(torch.nn.modules.module, f"_global_{kind}_hooks") for kind in kinds)
+    known = torch.nn.modules.module
+    return bool(
+        known._global_forward_hooks
+        or known._global_forward_pre_hooks
+        or known._global_backward_hooks
+        or known._global_backward_pre_hooks
+    )
 
 
 def stock_name(act: Activation) -> str:

@@ -1,6 +1,8 @@
 """CPU loops in float32. Each ``*_loop`` module is compiled, or read from a cache, on first use."""
 
+from functools import cache
 from importlib import import_module
+from typing import Any
 
 from pyg_univgnn.backends.numba import (
     bridges,
@@ -30,4 +32,9 @@ __all__ = [
 
 def runs_on(device: str, itemsize: int) -> bool:
     """Narrower numbers are widened before they reach a kernel."""
-    return device == "cpu" and itemsize <= 4 and not import_module("numba").config.DISABLE_JIT
+    return device == "cpu" and itemsize <= 4 and not _config().DISABLE_JIT
+
+
+@cache
+def _config() -> Any:
+    return import_module("numba").config

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from importlib import import_module
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -15,6 +14,7 @@ from pyg_univgnn.algebra.plan import HiddenPlan
 from pyg_univgnn.algebra.pooling import Route
 from pyg_univgnn.algebra.pricing import Pricer
 from pyg_univgnn.backends.memory import empty
+from pyg_univgnn.backends.numba.loops import loops
 from pyg_univgnn.backends.numba.planes import BLOCK, ENTRY, JK, WIDTH, Forms, plane_columns
 from pyg_univgnn.backends.numba.shares import THREADS_PER_GRAPH, count_threads, divide, first_rows
 from pyg_univgnn.backends.numba.threads import run_together
@@ -101,7 +101,7 @@ class _Cube:
         out.nodes.fill(0)
         spans, cuts = divide(self.layout, self.width)
         shares = [_Share(spans[first:stop], out) for first, stop in pairwise(cuts)]
-        loop = import_module("pyg_univgnn.backends.numba.hidden_loop").run
+        loop = loops("hidden").run
         loop = partial(loop, self.relu, backward, (self.pieces, grads))
         run_together([partial(share.run, loop) for share in shares])
         for share in shares:

@@ -149,6 +149,22 @@ def where_at_most(_: Any, left: Any, right: Any, then: Any, otherwise: Any) -> A
 
 
 @intrinsic
+def add_if(_: Any, condition: Any, total: Any, left: Any, right: Any) -> Any:
+    """``total + left * right`` or ``total``, with no branch. A product of zero would keep NaN."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        condition, total, left, right = arguments
+        term = builder.fmul(left, right, flags=["contract"])
+        # LLVM would turn a choice by one bit into a branch, so each lane gets a bit of its own.
+        places = _INTEGERS(list(range(WIDTH)))
+        count = builder.mul(builder.zext(condition, ir.IntType(32)), ir.IntType(32)(WIDTH))
+        mask = builder.icmp_signed("<", places, spread(builder, count))
+        return builder.select(mask, builder.fadd(total, term, flags=["contract"]), total)
+
+    return lanes(types.boolean, lanes, lanes, lanes), emit
+
+
+@intrinsic
 def clamp(_: Any, value: Any, low: Any, high: Any) -> Any:
     """Keeps NaN. Strict comparisons make each bound one instruction."""
 

@@ -1,7 +1,6 @@
 """Hand torch's tensors to the compiled matrix product on local pairs."""
 
 from collections.abc import Sequence
-from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -12,6 +11,7 @@ from torch.nn.functional import pad
 from pyg_univgnn.algebra.local import LocalStep
 from pyg_univgnn.algebra.pricing import Pricer
 from pyg_univgnn.backends.memory import empty
+from pyg_univgnn.backends.numba.loops import loops
 from pyg_univgnn.backends.numba.planes import WIDTH
 from pyg_univgnn.backends.numba.threads import run_shares
 from pyg_univgnn.data.support import Support
@@ -25,14 +25,11 @@ def accepts(step: LocalStep) -> bool:
 
 
 def run(step: LocalStep, support: Support, operands: Sequence[Tensor]) -> Tensor:
-    (i, j, k), factors = list(step.letters), {}
+    (i, _, k), factors = list(step.letters), {}
     for (_, letters), values in zip(step.terms, operands, strict=True):
-        if letters == j + k:  # Each of its entries is read many times, so they are put in order.
-            values = values.detach().index_select(0, support.transposed)
-        factors[i in letters] = in_lanes(values), letters == k + i
-    right = factors[False][0]
-    out = empty(*right.shape)
-    run_loop("product", support, out.size(1), *factors[True], right, None, out.numpy())
+        factors[i in letters] = in_lanes(values), letters[0] == k
+    out = empty(*factors[True][0].shape)
+    run_loop("product", support, out.size(1), (*factors[True], *factors[False]), None, out.numpy())
     return out[:, : operands[0].size(1)]
 
 
@@ -45,7 +42,7 @@ def in_lanes(values: Tensor) -> Any:
 def run_loop(name: str, support: Support, width: int, *arrays: Any) -> None:
     pairs, nodes, work = _tables(support := support.original)
     threads = min(torch.get_num_threads(), 1 + int(work[-1]) * width // ENTRIES_PER_THREAD)
-    loop = getattr(import_module("pyg_univgnn.backends.numba.local_product_loop"), name)
+    loop = getattr(loops("local_product"), name)
     cuts = _cuts(support, threads)
     run_shares(loop, len(cuts) - 1, *arrays, pairs, nodes, cuts)
 
@@ -67,6 +64,5 @@ def _cuts(support: Support, threads: int) -> Any:
 def price(pricer: Pricer, step: LocalStep, channels: int) -> tuple[int, int]:
     """The bytes of the copies and of the threads' tables, and the work."""
     padded = channels + -channels % WIDTH
-    flipped = any(each.letters == step.letters[1:] for each in step.terms)
-    copies = pricer.size(2, padded * (3 * bool(channels % WIDTH) + flipped))
+    copies = pricer.size(2, 3 * padded * bool(channels % WIDTH))
     return copies + pricer.size(1, 4 + torch.get_num_threads()), pricer.census.rows(3) * padded

@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 from numba import njit
 
-from pyg_univgnn.backends.numba.lanes import fill, load, store
+from pyg_univgnn.backends.numba.lanes import add_if, fill, inner, load, store
 from pyg_univgnn.backends.numba.planes import WIDTH
 from pyg_univgnn.backends.numba.threaded import threaded
 
 SPARE = 16
-"""Sums that are never read. With only one, each addition to it would wait for the last."""
+"""Places for the nodes outside a row. With only one, each addition to it would wait for the last."""
 
 
 @njit(inline="always")
@@ -23,43 +23,64 @@ def _scratch(nodes: Any, count: int) -> Any:
     return places, room[first : first + count * size].reshape(count, size)
 
 
+@inner
+def _row(count: int, factors: Any, gate: Any, out: Any, tables: Any, i: int, lane: int) -> None:
+    """Of the product, in one or two vectors, which share the look-ups."""
+    (a, flip_a, b, flip_b), (pairs, nodes, place, row) = factors, tables
+    width, first, length = a.shape[1], nodes[0, i], nodes[1, i]
+    for step in range(length):
+        ik = pairs[2, np.uint64(first + step)] if flip_a else first + step
+        for own in range(0, count * WIDTH, WIDTH):
+            store(row, (SPARE + step) * count * WIDTH + own, load(a, ik * width + lane + own))
+    low_total = high_total = fill(0)
+    for ij in range(first, first + length):
+        j, low, high = np.uint64(pairs[1, np.uint64(ij)]), fill(0), fill(0)
+        for jk in range(np.uint64(nodes[0, j]), np.uint64(nodes[0, j] + nodes[1, j])):
+            left = count * place[np.uint64(pairs[1, jk])]
+            right = (pairs[2, jk] if flip_b else np.int64(jk)) * width + lane
+            is_near = left >= count * SPARE * WIDTH
+            low = add_if(is_near, low, load(row, left), load(b, right))
+            if count > 1:
+                high = add_if(is_near, high, load(row, left + WIDTH), load(b, right + WIDTH))
+        at = ij * width + lane
+        if gate is None:
+            store(out, at, low)
+            if count > 1:
+                store(out, at + WIDTH, high)
+        else:
+            low_total = low_total + load(gate, at) * low
+            if count > 1:
+                high_total = high_total + load(gate, at + WIDTH) * high
+    if gate is not None:
+        store(out, i * width + lane, low_total)
+        if count > 1:
+            store(out, i * width + lane + WIDTH, high_total)
+
+
 @threaded
 @njit(no_cpython_wrapper=True)
 def product(
-    share: int, a: Any, flip_a: bool, b: Any, gate: Any, out: Any, pairs: Any, nodes: Any, cuts: Any
+    share: int, factors: Any, gate: Any, out: Any, pairs: Any, nodes: Any, cuts: Any
 ) -> None:
-    """``out_ij = sum_k a_ik b_kj`` for a share of the nodes i, or with ``a_ki`` if flipped.
+    """``out_ij = sum_k a_ik b_jk`` for a share of the nodes i. A flipped factor is transposed.
 
-    With a ``gate``, ``out_i`` is the sum of those times ``gate_ij``. A j outside row i adds to a
-    spare sum: a branch would often miss.
+    ``factors`` is ``(a, flip_a, b, flip_b)``. With a ``gate``, ``out_i`` is the sum of those times
+    ``gate_ij``. A k outside row i reads a spare place: a branch would often miss.
     """
-    start, stop = cuts[share], cuts[share + 1]
-    width, second, transposed = out.shape[1], pairs[1], pairs[2]
-    place, (sums,) = _scratch(nodes, 1)
-    for i in range(start, stop):
+    width, second = out.shape[1], pairs[1]
+    place, row = _scratch(nodes, 2)
+    tables = pairs, nodes, place, row
+    for i in range(cuts[share], cuts[share + 1]):
         first, length = nodes[0, i], nodes[1, i]
         for step in range(length):
             place[second[first + step]] = (SPARE + step) * WIDTH
-        for lane in range(0, width, WIDTH):
-            for ik in range(first, first + length):
-                k, left = second[ik], load(a, (transposed[ik] if flip_a else ik) * width + lane)
-                for kj in range(np.uint64(nodes[0, k]), np.uint64(nodes[0, k] + nodes[1, k])):
-                    target = place[np.uint64(second[kj])]
-                    term = left * load(b, np.int64(kj) * width + lane)
-                    store(sums, target, load(sums, target) + term)
-            total = fill(0)
-            for step in range(length):
-                ij, target = (first + step) * width + lane, (SPARE + step) * WIDTH
-                if gate is None:
-                    store(out, ij, load(sums, target))
-                else:
-                    total = total + load(gate, ij) * load(sums, target)
-                store(sums, target, fill(0))
-            if gate is not None:
-                store(out, i * width + lane, total)
-        for j in second[first : first + length]:
-            place[j] = j % SPARE * WIDTH
-    sums[0] = 0  # Numba frees an array after its last use, and does not see through `load`.
+        for lane in range(0, width - WIDTH, 2 * WIDTH):
+            _row(2, factors, gate, out, tables, i, lane)
+        if width % (2 * WIDTH):
+            _row(1, factors, gate, out, tables, i, width - WIDTH)
+        for step in range(length):
+            place[second[first + step]] = 0
+    row[0, 0] = 0  # Numba frees an array after its last use, and does not see through `load`.
 
 
 @threaded

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from functools import cache
-from importlib import import_module
 
 import torch
 from torch import Tensor
@@ -12,6 +11,7 @@ from pyg_univgnn.algebra.contraction import Contraction
 from pyg_univgnn.algebra.cost import Census
 from pyg_univgnn.algebra.pricing import Pricer
 from pyg_univgnn.backends.memory import empty
+from pyg_univgnn.backends.numba.loops import loops
 from pyg_univgnn.backends.numba.planes import WIDTH
 from pyg_univgnn.backends.numba.shares import divide, first_rows
 from pyg_univgnn.backends.numba.threads import run_shares
@@ -42,7 +42,7 @@ def run(step: Contraction, layout: Layout, operands: Sequence[Tensor]) -> Tensor
         factors[min(axes), max(axes)] = values.contiguous(), axes[0] > axes[1]
     given = tuple((factors[side][0].data_ptr(), factors[side][1]) for side in sides)
     out = empty(rows, width := channels + missing)
-    loop = getattr(import_module("pyg_univgnn.backends.numba.product_loop"), _LOOPS[sides])
+    loop = getattr(loops("product"), _LOOPS[sides])
     spans, cuts = divide(layout, width * layout.census.largest ** (step.indices - 3))
     rooms = empty(count := len(cuts) - 1, size := _room(step, layout.census))
     where = out.data_ptr(), width, first_rows(layout)

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from functools import cache, lru_cache
-from importlib import import_module
 from itertools import pairwise
 from math import prod
 from typing import Any
@@ -14,6 +13,7 @@ from torch import Tensor
 from pyg_univgnn.algebra.cost import Census
 from pyg_univgnn.algebra.rowwise import Program, Shapes, shapes_of
 from pyg_univgnn.backends.memory import empty
+from pyg_univgnn.backends.numba.loops import loops
 from pyg_univgnn.backends.numba.planes import WIDTH
 from pyg_univgnn.backends.numba.schedule import schedule
 from pyg_univgnn.backends.numba.shares import Shares, whole_graphs
@@ -58,7 +58,7 @@ def run(program: Program, layout: Layout | None, arguments: Sequence[Any]) -> li
         tensors.append(tensor)
         views.append((tensor.data_ptr(), *strides))
     room = empty(count, size := plan.room[0] + plan.room[1] + plan.room[2] * span)
-    loop = import_module("pyg_univgnn.backends.numba.rowwise_loop").run
+    loop = loops("rowwise").run
     run_shares(
         loop, count, *plan[:5], np.array(views, np.int64), room.data_ptr(), size, spans, cuts
     )

@@ -1,11 +1,10 @@
 """Hand torch's tensors to the compiled standard scores."""
 
-from importlib import import_module
-
 import torch
 from torch import Tensor
 
 from pyg_univgnn.backends.memory import empty
+from pyg_univgnn.backends.numba.loops import loops
 from pyg_univgnn.backends.numba.planes import WIDTH
 from pyg_univgnn.backends.numba.shares import whole_graphs
 from pyg_univgnn.backends.numba.threads import run_shares
@@ -32,7 +31,7 @@ def gradient(layout: Layout, order: int, scores: Tensor, scales: Tensor, grad: T
 
 
 def _run(name: str, layout: Layout, *tensors: Tensor) -> None:
-    loop = getattr(import_module("pyg_univgnn.backends.numba.scores_loop"), name)
+    loop = getattr(loops("scores"), name)
     arrays = [tensor.detach().contiguous().numpy() for tensor in tensors]
     threads = min(torch.get_num_threads(), 1 + tensors[0].numel() // ENTRIES_PER_THREAD)
     graphs, cuts = whole_graphs(layout, threads)

@@ -1,9 +1,8 @@
 """Hand the edges to the compiled search for local pairs."""
 
-from importlib import import_module
-
 from torch import Tensor
 
+from pyg_univgnn.backends.numba.loops import loops
 from pyg_univgnn.backends.reference.support import Check
 
 STEPS = 2**24
@@ -15,16 +14,16 @@ def accepts() -> bool:
 
 
 def run(index: Tensor, num_nodes: int, hops: int, check: Check) -> tuple[Tensor, Tensor]:
-    loops = import_module("pyg_univgnn.backends.numba.support_loop")
+    compiled = loops("support")
     nodes = index.new_zeros(4, num_nodes)
     _, lengths, _, degree = nodes
-    graph = loops.list_neighbours(index.contiguous().numpy(), degree.numpy())
+    graph = compiled.list_neighbours(index.contiguous().numpy(), degree.numpy())
     lengths += degree + 1
     done, hops = 0, min(hops, num_nodes)
     while done < num_nodes:
         check(degree, lengths)
-        done = loops.count(*graph, hops, lengths.numpy(), done, STEPS)
+        done = compiled.count(*graph, hops, lengths.numpy(), done, STEPS)
     check(degree, lengths)
     pairs = index.new_empty(4, int(lengths.sum()))
-    loops.fill(*graph, hops, pairs.numpy(), nodes.numpy())
+    compiled.fill(*graph, hops, pairs.numpy(), nodes.numpy())
     return pairs, nodes

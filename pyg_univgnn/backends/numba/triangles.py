@@ -14,7 +14,7 @@ def accepts() -> bool:
 def run(support: Support, *operands: Tensor) -> Tensor:
     a, b, c = map(in_lanes, operands)
     out = empty(support.num_rows(1), a.shape[1])
-    run_loop("product", support, a.shape[1], b, False, c, a, out.numpy())
+    run_loop("product", support, a.shape[1], (a, False, c, False), b, out.numpy())
     return out[:, : operands[0].size(1)]
 
 

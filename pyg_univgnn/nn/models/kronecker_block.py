@@ -3,11 +3,11 @@
 import operator
 from collections.abc import Sequence
 from functools import partial, reduce
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
-from torch.nn import Linear, ModuleDict, ModuleList
+from torch.nn import Linear, Module, ModuleDict, ModuleList
 from torch.nn.functional import dropout
 
 from pyg_univgnn.algebra.equation import CLIQUES
@@ -152,10 +152,12 @@ class KroneckerBlock(TensorLayer):
     def _before_products(self, like: GraphTensor, eps: float, x: Tensor) -> list[Tensor]:
         """``x`` is handed on, so that its two gradients are added within the same pass."""
         z, acts = through(x, self._norm(like, eps)), [] if self.gated else [self.act]
-        maps = [each for k, _ in self._cliques for each in self.factors[str(k)].children()]
         # A product can pass the range of half precision, until it has been through its norm.
-        factors = [through(z, linear, *acts, widen) for linear in maps]
+        factors = [through(z, linear, *acts, widen) for linear in self._factor_maps()]
         return [x, through(z, self.lin_pair), *factors]
+
+    def _factor_maps(self) -> list[Module]:
+        return [each for maps in self.factors.values() for each in cast(ModuleList, maps)]
 
     def _product(
         self, like: GraphTensor, k: int, weight: Tensor | None, factors: list[Tensor]
@@ -217,6 +219,6 @@ class KroneckerBlock(TensorLayer):
     def _price(self) -> Price:
         price = "kronecker_block", self.in_channels, self._cliques, stock_name(self.act)
         options = (True,) if self.training and self.dropout else (False,)
-        maps = [each for each in self.modules() if isinstance(each, Linear)]
+        maps = *self._factor_maps(), *self.lin_products.values(), self.lin_pair, self.lin_out
         fusable = self.norm * can_fuse(self._like, self.act, *maps)
         return (*price, *options, self.product, self.gated, self.norm == "layer", fusable)
