@@ -17,7 +17,7 @@ from pyg_univgnn.backends.numba.threads import run_shares
 from pyg_univgnn.data.support import Support
 from pyg_univgnn.data.tables import table
 
-ENTRIES_PER_THREAD = 2**19
+ENTRIES_PER_THREAD = 2**17
 
 
 def accepts(step: LocalStep) -> bool:

@@ -10,7 +10,7 @@ from pyg_univgnn.backends.numba.planes import WIDTH
 from pyg_univgnn.backends.numba.threaded import threaded
 
 SPARE = 16
-"""Places for the nodes outside a row. With only one, each addition to it would wait for the last."""
+"""Places for the nodes outside a row. With one, each addition to it would wait for the last."""
 
 
 @njit(inline="always")

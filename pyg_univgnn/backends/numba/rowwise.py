@@ -26,7 +26,7 @@ MAX_WEIGHTS = 2**15
 MAX_GRAPH_ENTRIES = 2**20
 """With a graph norm, each thread holds a few values of a whole graph."""
 
-ENTRIES_PER_THREAD = 2**16
+ENTRIES_PER_THREAD = 2**14
 
 
 def accepts(shapes: Shapes, census: Census | None) -> bool:

@@ -24,7 +24,7 @@ def run_shares(loop: Callable[..., int], count: int, *arguments: object) -> None
             raise MemoryError("a compiled loop of pyg_univgnn found no memory for its tables")
 
     if count > 1 and (parallel_for := _parallel_for()) is not None:
-        run(ctypes.cast(parallel_for, ctypes.c_void_p).value, 0, count)
+        run(ctypes.c_void_p.from_buffer(parallel_for).value, 0, count)
     else:
         run_together([partial(run, 0, share, share + 1) for share in range(count)])
 
