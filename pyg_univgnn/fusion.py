@@ -61,7 +61,7 @@ def norm_of_graphs(rows: Tensor, like: GraphTensor, eps: float, summed: int = 0)
 
 
 def _may_fuse(like: Tensor) -> bool:
-    if is_traced() or not has_kernel(like):
+    if is_traced() or like.dtype != torch.float32 or not has_kernel(like):
         return False
     return not (torch.is_autocast_enabled(like.device.type) or has_global_hooks())
 

@@ -12,7 +12,6 @@ from pyg_univgnn.algebra.cost import Reach
 from pyg_univgnn.algebra.equation import CLIQUES
 from pyg_univgnn.algebra.plan import max_steps, plan_hidden, plan_linear
 from pyg_univgnn.algebra.pricing import Pricer, Usage
-from pyg_univgnn.backends import faster
 from pyg_univgnn.ops.admission import Price, price_of, priced
 from pyg_univgnn.ops.bridges import price_edge_product, price_overlaps
 from pyg_univgnn.ops.contract import price_contraction
@@ -21,6 +20,7 @@ from pyg_univgnn.ops.hidden import price_hidden
 from pyg_univgnn.ops.maxima import EXTREMES, price_split_maxima
 from pyg_univgnn.ops.mix import price_lift, price_output, price_projection
 from pyg_univgnn.ops.outer import price_outer
+from pyg_univgnn.ops.rowwise import has_kernel
 from pyg_univgnn.ops.scatter import price_dense
 from pyg_univgnn.ops.walks import price_walks
 
@@ -101,7 +101,7 @@ def kronecker_block(
     activated += (products + factors * gated) * layer_norms
     shapes = (2 * channels, channels), *((width, channels) for _, width in widths)
     census = pricer.census if fusable == "graph" else None
-    if fusable and not isinstance(census, Reach) and faster("rowwise", pricer, shapes, census):
+    if fusable and not isinstance(census, Reach) and has_kernel(pricer, shapes, census):
         # Only the arguments are kept, and the factors before a weight.
         activated = factors * (1 + layer_norms) + state
     masks = state + nodes if drops else 0

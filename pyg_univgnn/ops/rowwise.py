@@ -11,7 +11,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from pyg_univgnn.algebra.rowwise import KEPT, Program, derive, shapes_of
+from pyg_univgnn.algebra.cost import Census
+from pyg_univgnn.algebra.pricing import Pricer
+from pyg_univgnn.algebra.rowwise import KEPT, Program, Shapes, derive, shapes_of
 from pyg_univgnn.backends import faster
 from pyg_univgnn.data.packing import Packing
 from pyg_univgnn.ops.library import eager_function, is_plain
@@ -20,9 +22,9 @@ from pyg_univgnn.ops.twins import pull_back
 from pyg_univgnn.pointwise import row_norm
 
 
-def has_kernel(rows: Tensor) -> bool:
-    """Whether some programs on these rows have one."""
-    return rows.dtype == torch.float32 and bool(faster("rowwise", rows, (), None))
+def has_kernel(site: Tensor | Pricer, shapes: Shapes = (), census: Census | None = None) -> bool:
+    """For a program in float32 of these shapes, with a norm over the graphs of ``census``."""
+    return site.itemsize == 4 and bool(faster("rowwise", site, shapes, census))
 
 
 def run_rowwise(
