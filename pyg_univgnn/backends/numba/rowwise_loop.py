@@ -51,11 +51,26 @@ def _entry(operation: int, a: Any, b: Any) -> Any:
     return a * gate * (one + b * (one - gate))
 
 
-@outer
-def _entrywise(operation: int, at: Addresses, count: int) -> None:
+@inner
+def _each(operation: int, at: Addresses, count: int) -> None:
     out, a, b = at[0], at[1], at[2] or at[1]
     for entry in range(0, count, WIDTH):
         store(out, entry, _entry(operation, load(a, entry), load(b, entry)))
+
+
+@outer
+def _entrywise(operation: int, at: Addresses, count: int) -> None:
+    """Constants give the cheap operations loops of their own, with no choice inside."""
+    if operation == s.ADD:
+        _each(s.ADD, at, count)
+    elif operation == s.MUL:
+        _each(s.MUL, at, count)
+    elif operation == s.RELU:
+        _each(s.RELU, at, count)
+    elif operation == s.OF_RELU:
+        _each(s.OF_RELU, at, count)
+    else:
+        _each(operation, at, count)
 
 
 @inner
