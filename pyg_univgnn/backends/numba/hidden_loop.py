@@ -59,20 +59,20 @@ def _clear(array: Any, length: int) -> None:
 
 
 @inner
-def _node(forms: Forms, place: Place, way: int, node: int) -> int:
-    """Where the form that makes up a plane in one way holds a node's entry."""
+def _nodes(forms: Forms, place: Place, way: int, node: int) -> tuple[int, int]:
+    """Where the form that makes up a plane in one way holds a node's entry, and the step."""
     graph, _, plane, _, channel = place
     _, count, channels = forms.nodes.shape
     row = forms.first_rows[graph, 0] + node
-    return (row * count + forms.columns[plane, way]) * channels + channel
+    return (row * count + forms.columns[plane, way]) * channels + channel, count * channels
 
 
 @inner
-def _pair(forms: Forms, place: Place, v: int) -> int:
+def _pairs(forms: Forms, place: Place) -> tuple[int, int]:
     graph, n, plane, u, channel = place
     _, count, channels = forms.pairs.shape
-    row = forms.first_rows[graph, 1] + u * n + v
-    return (row * count + forms.columns[plane, ENTRY]) * channels + channel
+    row = forms.first_rows[graph, 1] + u * n
+    return (row * count + forms.columns[plane, ENTRY]) * channels + channel, count * channels
 
 
 @inner
@@ -86,17 +86,16 @@ def _read(forms: Forms, place: Place, row: Any) -> None:
     """Broadcast the forms to one row of a plane."""
     _, n, plane, u, _ = place
     nodes, ways, scale = forms.nodes, forms.columns[plane], _scale(forms, place)
-    constant = load(nodes, _node(forms, place, ROW, u)) if ways[ROW] >= 0 else fill(0)
+    constant = load(nodes, _nodes(forms, place, ROW, u)[0]) if ways[ROW] >= 0 else fill(0)
+    (column, down), (entry, across) = _nodes(forms, place, COLUMN, 0), _pairs(forms, place)
+    has_columns, has_entries = ways[COLUMN] >= 0, ways[ENTRY] >= 0
     for v in range(n):
-        store(row, v * WIDTH, constant)
-    if ways[COLUMN] >= 0:
-        for v in range(n):
-            _add(row, v * WIDTH, load(nodes, _node(forms, place, COLUMN, v)))
+        value = constant + load(nodes, column + v * down) if has_columns else constant
+        if has_entries:
+            value = value + scale * load(forms.pairs, entry + v * across)
+        store(row, v * WIDTH, value)
     if ways[DIAGONAL] >= 0:
-        _add(row, u * WIDTH, load(nodes, _node(forms, place, DIAGONAL, u)))
-    if ways[ENTRY] >= 0:
-        for v in range(n):
-            _add(row, v * WIDTH, scale * load(forms.pairs, _pair(forms, place, v)))
+        _add(row, u * WIDTH, load(nodes, _nodes(forms, place, DIAGONAL, u)[0]))
 
 
 @outer
@@ -104,19 +103,19 @@ def _write(forms: Forms, place: Place, row: Any) -> None:
     """Pool one row of a plane: add to ``forms.nodes``, and overwrite in ``forms.pairs``."""
     _, n, plane, u, _ = place
     nodes, ways, scale = forms.nodes, forms.columns[plane], _scale(forms, place)
+    (column, down), (entry, across) = _nodes(forms, place, COLUMN, 0), _pairs(forms, place)
+    has_columns, has_entries, total = ways[COLUMN] >= 0, ways[ENTRY] >= 0, fill(0)
+    for v in range(n):
+        value = load(row, v * WIDTH)
+        total = total + value
+        if has_columns:
+            _add(nodes, column + v * down, value)
+        if has_entries:
+            store(forms.pairs, entry + v * across, scale * value)
     if ways[ROW] >= 0:
-        total = fill(0)
-        for v in range(n):
-            total = total + load(row, v * WIDTH)
-        _add(nodes, _node(forms, place, ROW, u), total)
-    if ways[COLUMN] >= 0:
-        for v in range(n):
-            _add(nodes, _node(forms, place, COLUMN, v), load(row, v * WIDTH))
+        _add(nodes, _nodes(forms, place, ROW, u)[0], total)
     if ways[DIAGONAL] >= 0:
-        _add(nodes, _node(forms, place, DIAGONAL, u), load(row, u * WIDTH))
-    if ways[ENTRY] >= 0:
-        for v in range(n):
-            store(forms.pairs, _pair(forms, place, v), scale * load(row, v * WIDTH))
+        _add(nodes, _nodes(forms, place, DIAGONAL, u)[0], load(row, u * WIDTH))
 
 
 @inner

@@ -86,12 +86,18 @@ _wide = _tiled(8, 2, True) if _HAS_32_REGISTERS else _narrow
 
 
 @inner
-def within_channels(out: View, a: View, b: View, m: int, n: int, k: int) -> None:
-    """``out_ij = sum_k a_ik b_jk`` in each lane, in the tiles that pass the edges least."""
-    if (m + -m % _SMALL) * (n + -n % _SMALL) < (m + -m % _LARGE) * (n + -n % _LARGE):
-        _small(out, a, b, NOTHING, m, n, k)
+def tile_side(n: int) -> int:
+    """The one that passes the edge of an n x n result least."""
+    return _SMALL if -n % _SMALL < -n % _LARGE else _LARGE
+
+
+@inner
+def within_channels(out: View, a: View, b: View, m: int, n: int) -> None:
+    """``out_ij = sum_k a_ik b_jk`` in each lane, for m values of i, and n of j and of k."""
+    if tile_side(n) == _SMALL:
+        _small(out, a, b, NOTHING, m, n, n)
     else:
-        _large(out, a, b, NOTHING, m, n, k)
+        _large(out, a, b, NOTHING, m, n, n)
 
 
 @inner

@@ -66,7 +66,7 @@ def _sides(step: Contraction) -> Sides:
 
 
 def _room(step: Contraction, census: Census) -> int:
-    return WIDTH * census.largest * (5 * census.largest + 2) if step.indices > 3 else 0
+    return WIDTH * census.largest * (3 * census.largest + 12) if step.indices > 3 else 0
 
 
 def _missing(step: Contraction, channels: int) -> int:

@@ -15,7 +15,7 @@ from pyg_univgnn.backends.numba.lanes import (
     store,
     store_lanes,
 )
-from pyg_univgnn.backends.numba.matrices import View, within_channels
+from pyg_univgnn.backends.numba.matrices import View, tile_side, within_channels
 from pyg_univgnn.backends.numba.planes import WIDTH
 from pyg_univgnn.backends.numba.threaded import threaded
 
@@ -40,7 +40,15 @@ def triangles(
         origin = first_rows[graph, 1] * width
         for first in range(origin, origin + width, WIDTH):
             a, b = _view(factors[0], first, n, width, start), _view(factors[1], first, n, width)
-            within_channels(_view((out, False), first, n, width, start), a, b, stop - start, n, n)
+            within_channels(_view((out, False), first, n, width, start), a, b, stop - start, n)
+
+
+@inner
+def _sum_of_products(a: int, b: int, c: int, n: int) -> Any:
+    total = fill(0)
+    for k in range(0, n * WIDTH, WIDTH):
+        total = total + load(a, k) * load(b, k) * load(c, k)
+    return total
 
 
 @outer
@@ -68,7 +76,7 @@ def cliques(
     cuts: Any,
     rooms: Any,
 ) -> None:
-    """``out_ij = sum_kl a_ik b_il c_jk d_jl e_kl``. A share's room has 5 n² + 2 n vectors.
+    """``out_ij = sum_kl a_ik b_il c_jk d_jl e_kl``. A share's room has 3 n² + 12 n vectors.
 
     Where few channels are left, the lanes of a vector take several values of i.
     """
@@ -77,8 +85,8 @@ def cliques(
         graph, n, start, stop = spans[span, 0], spans[span, 1], spans[span, 2], spans[span, 3]
         row, plane = n * WIDTH, 4 * n * n * WIDTH
         c, d, e = room, room + plane, room + 2 * plane
-        weighted, paths, a = room + 3 * plane, room + 4 * plane, room + 5 * plane
-        b = a + 4 * row
+        a, b, height = room + 3 * plane, room + 3 * plane + 4 * row, tile_side(n)
+        weighted, paths = b + 4 * row, b + 4 * (1 + height) * row
         for lane in range(0, width, WIDTH):
             first, count = first_rows[graph, 1] * width + lane, min(WIDTH, width - lane)
             most = WIDTH // count
@@ -89,16 +97,15 @@ def cliques(
                 copies = min(most, stop - i)
                 _pack(a, _view(factors[0], first, n, width, i), 1, n, count, copies, 1)
                 _pack(b, _view(factors[1], first, n, width, i), 1, n, count, copies, 1)
-                for k in range(0, n * row, row):
-                    for m in range(0, row, WIDTH):
-                        store(weighted, k + m, load(b, m) * load(e, k + m))
-                within_channels(
-                    (paths, row, WIDTH), (d, row, WIDTH), (weighted, row, WIDTH), n, n, n
-                )
-                for j in range(n):
-                    total = fill(0)
-                    for k in range(0, row, WIDTH):
-                        total = total + load(a, k) * load(c, j * row + k) * load(paths, j * row + k)
-                    for copy in range(copies):
-                        at = first + ((i + copy) * n + j) * width - copy * count
-                        store_lanes(out, at, copy * count, (copy + 1) * count, total)
+                for top in range(0, n, height):  # So few values of j stay in the first cache.
+                    rows = min(height, n - top)
+                    for j in range(0, rows * row, row):
+                        for m in range(0, row, WIDTH):
+                            store(weighted, j + m, load(b, m) * load(d, top * row + j + m))
+                    left, right = (weighted, row, WIDTH), (e, row, WIDTH)
+                    within_channels((paths, row, WIDTH), left, right, rows, n)
+                    for j in range(top, top + rows):
+                        total = _sum_of_products(a, c + 4 * j * row, paths + 4 * (j - top) * row, n)
+                        for copy in range(copies):
+                            at = first + ((i + copy) * n + j) * width - copy * count
+                            store_lanes(out, at, copy * count, (copy + 1) * count, total)
