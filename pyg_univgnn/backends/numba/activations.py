@@ -6,7 +6,14 @@ from typing import Any
 import numpy as np
 from numpy.polynomial import Chebyshev, Polynomial
 
-from pyg_univgnn.backends.numba.lanes import clamp, fill, inner, low_bits_as_exponent, where_at_most
+from pyg_univgnn.backends.numba.lanes import (
+    at_least,
+    at_most,
+    fill,
+    inner,
+    low_bits_as_exponent,
+    where_at_most,
+)
 
 _LN2 = log(2)
 _EXP = tuple(Chebyshev.interpolate(np.exp, 5, [-_LN2 / 2, _LN2 / 2]).convert(kind=Polynomial).coef)
@@ -28,7 +35,7 @@ def decay(z: Any) -> Any:
 @inner
 def sigmoid(z: Any) -> Any:
     # Past these bounds the result rounds to 1, and exp overflows to give 0.
-    return fill(1) / (decay(clamp(z, fill(-89), fill(87))) + fill(1))
+    return fill(1) / (decay(at_most(at_least(z, fill(-89)), fill(87))) + fill(1))
 
 
 @inner

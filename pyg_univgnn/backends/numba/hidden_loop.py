@@ -14,10 +14,13 @@ from pyg_univgnn.backends.numba.activations import decay, sigmoid
 from pyg_univgnn.backends.numba.caching import cached
 from pyg_univgnn.backends.numba.lanes import (
     all_at_most,
+    at_least,
     fill,
     inner,
     load,
     outer,
+    prefetch,
+    root,
     store,
     where_at_most,
 )
@@ -92,6 +95,7 @@ def _read(forms: Forms, place: Place, row: Any) -> None:
     for v in range(n):
         value = constant + load(nodes, column + v * down) if has_columns else constant
         if has_entries:
+            prefetch(forms.pairs, entry + (v + n) * across)
             value = value + scale * load(forms.pairs, entry + v * across)
         store(row, v * WIDTH, value)
     if ways[DIAGONAL] >= 0:
@@ -111,6 +115,7 @@ def _write(forms: Forms, place: Place, row: Any) -> None:
         if has_columns:
             _add(nodes, column + v * down, value)
         if has_entries:
+            prefetch(forms.pairs, entry + (v + n) * across)
             store(forms.pairs, entry + v * across, scale * value)
     if ways[ROW] >= 0:
         _add(nodes, _nodes(forms, place, ROW, u)[0], total)
@@ -207,11 +212,10 @@ def _block(way: int, backward: bool, rows: Any, jk: Any, n: int, first: int, sto
 @outer
 def _largest(array: Any, start: int, stop: int) -> Any:
     """In absolute value. It passes over NaN, which any way hands on."""
-    low = high = fill(0)
+    square = fill(0)
     for entry in range(start, stop, WIDTH):
-        value = load(array, entry)
-        low, high = where_at_most(value, low, value, low), where_at_most(high, value, value, high)
-    return where_at_most(high, fill(0) - low, fill(0) - low, high)
+        square = at_least(square, load(array, entry) * load(array, entry))
+    return root(square)
 
 
 @outer

@@ -131,6 +131,21 @@ def floats_at(_: Any, address: Any) -> Any:
 
 
 @intrinsic
+def prefetch(_: Any, array: Any, start: Any) -> Any:
+    """Start to bring a vector into the second cache. It may be outside the array."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        at = builder.bitcast(_address(context, builder, signature, arguments), cgutils.voidptr_t)
+        given = at, *map(ir.IntType(32), (0, 2, 1))
+        kind = ir.FunctionType(ir.VoidType(), [each.type for each in given])
+        builder.call(
+            cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0i8"), given
+        )
+
+    return types.none(array, types.intp), emit
+
+
+@intrinsic
 def fill(_: Any, scalar: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return spread(builder, arguments[0])
@@ -164,16 +179,17 @@ def add_if(_: Any, condition: Any, total: Any, left: Any, right: Any) -> Any:
     return lanes(types.boolean, lanes, lanes, lanes), emit
 
 
-@intrinsic
-def clamp(_: Any, value: Any, low: Any, high: Any) -> Any:
-    """Keeps NaN. Strict comparisons make each bound one instruction."""
+def _bound(comparison: str) -> Any:
+    """Keeps the value if either is NaN. A strict comparison makes it one instruction."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        value, low, high = arguments
-        value = builder.select(builder.fcmp_ordered(">", low, value), low, value)
-        return builder.select(builder.fcmp_ordered("<", high, value), high, value)
+        value, bound = arguments
+        return builder.select(builder.fcmp_ordered(comparison, bound, value), bound, value)
 
-    return lanes(lanes, lanes, lanes), emit
+    return intrinsic(lambda _, value, bound: (lanes(lanes, lanes), emit))
+
+
+at_least, at_most = _bound(">"), _bound("<")
 
 
 @intrinsic
