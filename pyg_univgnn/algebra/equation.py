@@ -1,9 +1,36 @@
 """Einsum equations over node indices."""
 
+from string import ascii_lowercase
 from typing import NamedTuple
+
+from pyg_univgnn.algebra.options import check_count
 
 CLIQUES = {3: "ik,kj->ij", 4: "ik,il,kj,lj,kl->ij"}
 """A factor on every side of a clique but ij, summed over its other nodes."""
+
+LETTERS = ascii_lowercase[8:] + ascii_lowercase[:8]
+"""From i on."""
+
+
+def products(order: int, state_order: int) -> dict[int, str]:
+    """The equations that update a state, by their number of letters.
+
+    Above pairs it is the folklore Weisfeiler-Leman update: a new node takes each place in turn.
+    """
+    order, state_order = check_count("order", order), check_count("state_order", state_order, 2)
+    if state_order == 2 and order in CLIQUES:
+        return {k: CLIQUES[k] for k in range(3, order + 1)}
+    if state_order == 2:
+        raise ValueError(
+            f"order is {order}, expected 3 or 4, or state_order + 1; UniversalGNN takes any order"
+        )
+    if order != state_order + 1 or order > len(LETTERS):
+        raise ValueError(
+            f"order is {order} and state_order is {state_order}, expected order=state_order + 1, "
+            f"of at most {len(LETTERS)}"
+        )
+    state, new = LETTERS[:state_order], LETTERS[state_order]
+    return {order: f"{','.join(state.replace(old, new) for old in state)}->{state}"}
 
 
 class Equation(NamedTuple):

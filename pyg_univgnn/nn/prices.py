@@ -5,11 +5,12 @@ A price is a function of plain values, so that an exported program can check it 
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from math import comb
+from itertools import combinations
 
 from pyg_univgnn.algebra.basis import Basis
 from pyg_univgnn.algebra.cost import Reach
-from pyg_univgnn.algebra.equation import CLIQUES
+from pyg_univgnn.algebra.equation import CLIQUES, LETTERS
+from pyg_univgnn.algebra.equation import products as products_of
 from pyg_univgnn.algebra.plan import max_steps, plan_hidden, plan_linear
 from pyg_univgnn.algebra.pricing import Pricer, Usage
 from pyg_univgnn.ops.admission import Price, price_of, priced
@@ -89,11 +90,14 @@ def kronecker_block(
     gated: bool = False,
     layer_norms: bool = False,
     fusable: str = "",
+    order: int = 2,
 ) -> Usage:
     """``fusable`` is the norm of a block whose parts could be fused."""
-    state, nodes = pricer.size(2, channels), pricer.size(1, channels)
-    factors = sum(pricer.size(2, (comb(k, 2) - 1) * width) for k, width in widths)
-    products = pricer.size(2, sum(width for _, width in widths))
+    equations = products_of(widths[-1][0], order)
+    counts = {k: each.count(",") + 1 for k, each in equations.items()}
+    state, nodes = pricer.size(order, channels), pricer.size(1, channels)
+    factors = sum(pricer.size(order, counts[k] * width) for k, width in widths)
+    products = pricer.size(order, sum(width for _, width in widths))
     # A stock activation keeps its output alone, but others may keep their input too.
     activated = (factors * (not gated) + state + 2 * nodes) * (1 if act else 2)
     activated += (factors + 2 * state) * gated
@@ -107,14 +111,16 @@ def kronecker_block(
     masks = state + nodes if drops else 0
     saved = state + products + activated + masks + 3 * nodes
     forward = 3 * state + pricer.narrow(2 * state) + masks + 4 * nodes
-    total = pricer.step(forward, saved, 2 * state, 2 * pricer.census.rows(2) * channels)
+    total = pricer.step(forward, saved, 2 * state, 2 * pricer.census.rows(order) * channels)
     for k, width in widths:
-        own = [width] * (comb(k, 2) - 1)
-        alive = state if pricer.grad else pricer.narrow((k - 1) * state) + pricer.size(2, sum(own))
+        own = [width] * counts[k]
+        alive = (
+            state if pricer.grad else pricer.narrow((k - 1) * state) + pricer.size(order, sum(own))
+        )
         if product == "edges" and isinstance(pricer.census, Reach):
             total += price_edge_product(pricer, width).beside(alive)
         else:
-            total += price_dense_or_local(pricer, CLIQUES[k], own).beside(alive)
+            total += price_dense_or_local(pricer, equations[k], own).beside(alive)
     return total
 
 
@@ -209,10 +215,16 @@ def kronecker_gnn(
     hops: int,
     wide: int,
     recomputes: bool = False,  # For a program that version 0.7 exported.
+    order: int = 2,
 ) -> Usage:
     features, work = pricer.size(1, in_channels), 3 * pricer.census.rows(2) * width
     total = pricer.step(2 * features, features, 2 * features, work) + pricer.layout(2)
     each = {block: price_of(pricer, block) for block in set(blocks)}
+    if order > 2:
+        letters, state = LETTERS[:order], pricer.size(order, width)
+        for equation in (f"{a}{b}->{letters}" for a, b in combinations(letters, 2)):
+            total += price_contraction(pricer, equation, [width]).beside(2 * state)
+        total += price_contraction(pricer, f"{letters}->ij", [width]).beside(state)
     if hops:
         counts = pricer.size(2, hops + 1)
         total += pricer.step(counts + pricer.size(2, 2 * width), counts)
@@ -225,7 +237,7 @@ def kronecker_gnn(
     if recomputes and pricer.grad:
         each = {block: usage.released() for block, usage in each.items()}
         kept = min(len(blocks), len(blocks) // 2 + 2)
-        total += Usage(held=kept * (pricer.size(2, width) + pricer.size(1, wide)))
+        total += Usage(held=kept * (pricer.size(order, width) + pricer.size(1, wide)))
     return sum(map(each.__getitem__, blocks), total)
 
 

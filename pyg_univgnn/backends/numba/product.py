@@ -13,25 +13,28 @@ from pyg_univgnn.algebra.pricing import Pricer
 from pyg_univgnn.backends.memory import empty
 from pyg_univgnn.backends.numba.loops import loops
 from pyg_univgnn.backends.numba.planes import WIDTH
-from pyg_univgnn.backends.numba.shares import divide, first_rows
+from pyg_univgnn.backends.numba.shares import divide, starts
 from pyg_univgnn.backends.numba.threads import run_shares
 from pyg_univgnn.data.layout import Layout
 
 MAX_NODES = 160
 """Beyond this a factor leaves the cache, and BLAS gains more than moving the channels costs it."""
 
-Sides = tuple[tuple[int, int], ...]
+Sides = tuple[tuple[int, ...], ...]
 
 _LOOPS: dict[Sides, str] = {
     ((0, 2), (1, 2)): "triangles",
     ((0, 2), (0, 3), (1, 2), (1, 3), (2, 3)): "cliques",
+    ((0, 1, 3), (0, 2, 3), (1, 2, 3)): "tetrahedra",
 }
 """By the axes of their factors."""
 
 
 def accepts(step: Contraction, census: Census) -> bool:
-    """All the other sides of a clique of 3 or 4 nodes, each transposed or not."""
-    return step.rank == 2 and _sides(step) in _LOOPS and census.largest <= MAX_NODES
+    """All the other sides of a clique of 3 or 4 nodes, or the other faces of one of 4."""
+    sides = _sides(step)
+    is_small = step.rank > 2 or census.largest <= MAX_NODES
+    return sides in _LOOPS and step.rank == len(sides[0]) and is_small
 
 
 def run(step: Contraction, layout: Layout, operands: Sequence[Tensor]) -> Tensor:
@@ -39,13 +42,14 @@ def run(step: Contraction, layout: Layout, operands: Sequence[Tensor]) -> Tensor
     missing, factors = _missing(step, channels), {}
     for (_, axes), values in zip(step.operands, operands, strict=True):
         values = pad(values.detach(), (0, missing)) if missing else values
-        factors[min(axes), max(axes)] = values.contiguous(), axes[0] > axes[1]
-    given = tuple((factors[side][0].data_ptr(), factors[side][1]) for side in sides)
+        powers = [len(axes) - 1 - axes.index(index) for index in sorted(axes)]
+        factors[tuple(sorted(axes))] = values.contiguous(), powers
+    given = tuple((factors[side][0].data_ptr(), *factors[side][1]) for side in sides)
     out = empty(rows, width := channels + missing)
     loop = getattr(loops("product"), _LOOPS[sides])
     spans, cuts = divide(layout, width * layout.census.largest ** (step.indices - 3))
     rooms = empty(count := len(cuts) - 1, size := _room(step, layout.census))
-    where = out.data_ptr(), width, first_rows(layout)
+    where = out.data_ptr(), width, starts(layout, step.rank)
     run_shares(loop, count, given, *where, spans, cuts, (rooms.data_ptr(), size))
     return out[:, :channels]
 
@@ -53,22 +57,24 @@ def run(step: Contraction, layout: Layout, operands: Sequence[Tensor]) -> Tensor
 def price(pricer: Pricer, step: Contraction, channels: int) -> int:
     """The bytes of the padded copies, and of the threads' scratch memory."""
     missing = _missing(step, channels)
-    copies = 3 * (channels + missing) * bool(missing)
+    copies = (step.rank + 1) * (channels + missing) * bool(missing)
     rooms = torch.get_num_threads() * _room(step, pricer.census)
-    return pricer.size(2, copies) + pricer.bytes(rooms)
+    return pricer.size(step.rank, copies) + pricer.bytes(rooms)
 
 
 @cache
 def _sides(step: Contraction) -> Sides:
-    pairs = [each.axes for each in step.operands]
-    is_pairs = all(len(axes) == 2 for axes in pairs)
-    return tuple(sorted((min(axes), max(axes)) for axes in pairs)) if is_pairs else ()
+    return tuple(sorted(tuple(sorted(each.axes)) for each in step.operands))
 
 
 def _room(step: Contraction, census: Census) -> int:
-    return WIDTH * census.largest * (3 * census.largest + 12) if step.indices > 3 else 0
+    return WIDTH * census.largest * (3 * census.largest + 12) if _is_clique(step) else 0
 
 
 def _missing(step: Contraction, channels: int) -> int:
     """The loop over larger cliques pads its own copies."""
-    return -channels % WIDTH if step.indices == 3 else 0
+    return 0 if _is_clique(step) else -channels % WIDTH
+
+
+def _is_clique(step: Contraction) -> bool:
+    return _LOOPS[_sides(step)] == "cliques"

@@ -1,6 +1,7 @@
 """Products within each channel, with channels last and graphs of any sizes.
 
-A factor is an address, and whether to read it as its transpose. ``spans`` and ``cuts`` are those of
+A factor is an address, and for each axis the power of n in its stride. ``starts`` has the first
+row of each graph. ``spans`` and ``cuts`` are those of
 ``divide``.
 """
 
@@ -19,28 +20,34 @@ from pyg_univgnn.backends.numba.matrices import View, tile_side, within_channels
 from pyg_univgnn.backends.numba.planes import WIDTH
 from pyg_univgnn.backends.numba.threaded import threaded
 
-Factor = tuple[int, bool]
+Factor = tuple[int, ...]
+Face = tuple[int, int, int, int]
+"""A tensor of order 3: its address and its strides."""
+Two = tuple[int, int]
+
+SIDE = 6
+"""Of a block of triples, whose factors should fit the second cache."""
 
 
 @inner
 def _view(factor: Factor, first: int, n: int, width: int, i: int = 0) -> View:
     """Of the graph whose first float is ``first``, from its row i on."""
-    down, across = (width, n * width) if factor[1] else (n * width, width)
+    down, across = width * n ** factor[1], width * n ** factor[2]
     return factor[0] + 4 * (first + i * down), down, across
 
 
 @threaded
 @outer
 def triangles(
-    share: int, factors: Any, out: int, width: int, first_rows: Any, spans: Any, cuts: Any, _: Any
+    share: int, factors: Any, out: int, width: int, starts: Any, spans: Any, cuts: Any, _: Any
 ) -> None:
     """``out_ij = sum_k a_ik b_jk``."""
     for span in range(cuts[share], cuts[share + 1]):
         graph, n, start, stop = spans[span, 0], spans[span, 1], spans[span, 2], spans[span, 3]
-        origin = first_rows[graph, 1] * width
+        origin = starts[graph] * width
         for first in range(origin, origin + width, WIDTH):
             a, b = _view(factors[0], first, n, width, start), _view(factors[1], first, n, width)
-            within_channels(_view((out, False), first, n, width, start), a, b, stop - start, n)
+            within_channels(_view((out, 1, 0), first, n, width, start), a, b, stop - start, n)
 
 
 @inner
@@ -71,7 +78,7 @@ def cliques(
     factors: Any,
     out: int,
     width: int,
-    first_rows: Any,
+    starts: Any,
     spans: Any,
     cuts: Any,
     rooms: Any,
@@ -88,7 +95,7 @@ def cliques(
         a, b, height = room + 3 * plane, room + 3 * plane + 4 * row, tile_side(n)
         weighted, paths = b + 4 * row, b + 4 * (1 + height) * row
         for lane in range(0, width, WIDTH):
-            first, count = first_rows[graph, 1] * width + lane, min(WIDTH, width - lane)
+            first, count = starts[graph] * width + lane, min(WIDTH, width - lane)
             most = WIDTH // count
             for side in range(3):
                 given = _view(factors[2 + side], first, n, width)
@@ -109,3 +116,64 @@ def cliques(
                         for copy in range(copies):
                             at = first + ((i + copy) * n + j) * width - copy * count
                             store_lanes(out, at, copy * count, (copy + 1) * count, total)
+
+
+@inner
+def _face(factor: Factor, first: int, n: int, width: int) -> Face:
+    steps = width * n ** factor[1], width * n ** factor[2], width * n ** factor[3]
+    return factor[0] + 4 * first, steps[0], steps[1], steps[2]
+
+
+@inner
+def _square(face: Face, us: Two, vs: Two, m: int) -> Any:
+    address, down, across, along = face
+    top, bottom = us[0] * down + m * along, us[1] * down + m * along
+    return (
+        load(address, top + vs[0] * across),
+        load(address, top + vs[1] * across),
+        load(address, bottom + vs[0] * across),
+        load(address, bottom + vs[1] * across),
+    )
+
+
+@inner
+def _cube(out: Face, a: Face, b: Face, c: Face, i: Two, j: Two, k: Two, n: int) -> None:
+    """Eight entries, which share their twelve loads."""
+    s0 = s1 = s2 = s3 = s4 = s5 = s6 = s7 = fill(0)
+    for m in range(n):
+        ij, ik, jk = _square(a, i, j, m), _square(b, i, k, m), _square(c, j, k, m)
+        s0, s1 = s0 + ij[0] * ik[0] * jk[0], s1 + ij[0] * ik[1] * jk[1]
+        s2, s3 = s2 + ij[1] * ik[0] * jk[2], s3 + ij[1] * ik[1] * jk[3]
+        s4, s5 = s4 + ij[2] * ik[2] * jk[0], s5 + ij[2] * ik[3] * jk[1]
+        s6, s7 = s6 + ij[3] * ik[2] * jk[2], s7 + ij[3] * ik[3] * jk[3]
+    sums = s0, s1, s2, s3, s4, s5, s6, s7
+    for corner in range(8):
+        at = i[corner >> 2] * out[1] + j[corner >> 1 & 1] * out[2] + k[corner & 1] * out[3]
+        store(out[0], at, sums[corner])
+
+
+@outer
+def _block(out: Face, a: Face, b: Face, c: Face, corner: Any, stop: int, n: int) -> None:
+    """An odd last value of an index is computed twice."""
+    for i in range(corner[0], min(corner[0] + SIDE, stop), 2):
+        for j in range(corner[1], min(corner[1] + SIDE, n), 2):
+            for k in range(corner[2], min(corner[2] + SIDE, n), 2):
+                rows = (i, min(i + 1, stop - 1)), (j, min(j + 1, n - 1)), (k, min(k + 1, n - 1))
+                _cube(out, a, b, c, rows[0], rows[1], rows[2], n)
+
+
+@threaded
+@outer
+def tetrahedra(
+    share: int, factors: Any, out: int, width: int, starts: Any, spans: Any, cuts: Any, _: Any
+) -> None:
+    """``out_ijk = sum_l a_ijl b_ikl c_jkl``."""
+    for span in range(cuts[share], cuts[share + 1]):
+        graph, n, start, stop = spans[span, 0], spans[span, 1], spans[span, 2], spans[span, 3]
+        for first in range(starts[graph] * width, (starts[graph] + 1) * width, WIDTH):
+            a, b = _face(factors[0], first, n, width), _face(factors[1], first, n, width)
+            c, own = _face(factors[2], first, n, width), _face((out, 2, 1, 0), first, n, width)
+            for i in range(start, stop, SIDE):
+                for j in range(0, n, SIDE):
+                    for k in range(0, n, SIDE):
+                        _block(own, a, b, c, (i, j, k), stop, n)

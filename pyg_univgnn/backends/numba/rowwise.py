@@ -43,7 +43,7 @@ def run(program: Program, layout: Layout | None, arguments: Sequence[Any]) -> li
     plan = schedule(program, tuple([a is not None and not a.is_contiguous() for a in arguments]))
     rows, span = arguments[0].size(0), 0 if layout is None else layout.census.largest**2
     threads = _threads(rows, _widest(shapes_of(program)))
-    spans, cuts = _ranges(rows, threads) if layout is None else whole_graphs(layout, threads)
+    spans, cuts = _ranges(rows, threads) if layout is None else whole_graphs(layout, 2, threads)
     count = len(cuts) - 1
     tensors, views, lead = [], [], (count,) * (count != 1)
     for step in plan.tensors:

@@ -18,9 +18,14 @@ def forward(
 ) -> None:
     width = values.shape[1]
     for place in range(cuts[share], cuts[share + 1]):
-        graph, n, first = graphs[place, 0], graphs[place, 1], graphs[place, 2]
+        graph, n, first, stop = (
+            graphs[place, 0],
+            graphs[place, 1],
+            graphs[place, 2],
+            graphs[place, 3],
+        )
         for lane in range(0, width, WIDTH):
-            group = first * width + lane, n, n, width, 0
+            group = first * width + lane, (stop - first) // n, n, width, 0
             mean, scale = moments(values, group, eps[graph, 0])
             write_scores(out, values, group, mean, scale)
             store(scales, graph * width + lane, scale)
@@ -33,7 +38,12 @@ def backward(
 ) -> None:
     width = scores.shape[1]
     for place in range(cuts[share], cuts[share + 1]):
-        graph, n, first = graphs[place, 0], graphs[place, 1], graphs[place, 2]
+        graph, n, first, stop = (
+            graphs[place, 0],
+            graphs[place, 1],
+            graphs[place, 2],
+            graphs[place, 3],
+        )
         for lane in range(0, width, WIDTH):
-            group = first * width + lane, n, n, width, 0
+            group = first * width + lane, (stop - first) // n, n, width, 0
             pull_scores_back(out, grad, scores, group, load(scales, graph * width + lane))

@@ -31,17 +31,25 @@ def divide(layout: Layout, width: int) -> Shares:
 
 
 @table
-def first_rows(layout: Layout) -> NDArray[np.int64]:
-    rows = layout.sizes.numpy()[:, None] ** [1, 2]
-    return rows.cumsum(0) - rows
+def starts(layout: Layout, order: int) -> NDArray[np.int64]:
+    """Each graph's first row."""
+    rows = layout.sizes.numpy() ** order
+    return rows.cumsum() - rows
 
 
 @table
-def whole_graphs(layout: Layout, threads: int) -> Shares:
-    """Runs with about as many pairs each, of rows ``(graph, n, first row, last row + 1)``."""
-    sizes, firsts = layout.sizes.numpy(), first_rows(layout)[:, 1]
-    graphs = np.stack([np.arange(len(sizes)), sizes, firsts, firsts + sizes**2], axis=1)[sizes > 0]
-    cuts = graphs[:, 2].searchsorted(np.arange(1, threads) * layout.num_rows(2) / threads)
+def first_rows(layout: Layout) -> NDArray[np.int64]:
+    return np.stack([starts(layout, 1), starts(layout, 2)], axis=1)
+
+
+@table
+def whole_graphs(layout: Layout, order: int, threads: int) -> Shares:
+    """Runs with about as many entries each, of rows ``(graph, n, first row, last row + 1)``."""
+    sizes, firsts = layout.sizes.numpy(), starts(layout, order)
+    graphs = np.stack([np.arange(len(sizes)), sizes, firsts, firsts + sizes**order], axis=1)[
+        sizes > 0
+    ]
+    cuts = graphs[:, 2].searchsorted(np.arange(1, threads) * layout.num_rows(order) / threads)
     return graphs.astype(np.int64), np.unique(np.array([0, *cuts, len(graphs)], np.int64))
 
 
@@ -49,7 +57,7 @@ def whole_graphs(layout: Layout, threads: int) -> Shares:
 def _divide(layout: Layout, threads: int) -> Shares:
     """Cut the nodes into runs of equal work, as rows of ``(graph, n, first i, last i + 1)``."""
     sizes = layout.sizes.numpy()
-    starts, graph_of = first_rows(layout)[:, 0], np.repeat(np.arange(len(sizes)), sizes)
+    firsts, graph_of = starts(layout, 1), np.repeat(np.arange(len(sizes)), sizes)
     # Copying a node's rows of the planes costs about as much as a dozen fibres.
     node_work = sizes * (sizes + 12)
     work, graph_work = node_work[graph_of].cumsum(), node_work * sizes
@@ -58,6 +66,6 @@ def _divide(layout: Layout, threads: int) -> Shares:
     shares = [np.empty((0, 4), np.int64)]
     for first, stop in pairwise(np.unique(cuts)):
         graphs = np.arange(graph_of[first], graph_of[stop - 1] + 1)
-        ends = (np.clip(end - starts[graphs], 0, sizes[graphs]) for end in (first, stop))
+        ends = (np.clip(end - firsts[graphs], 0, sizes[graphs]) for end in (first, stop))
         shares.append(np.stack([graphs, sizes[graphs], *ends], axis=1).astype(np.int64))
     return np.concatenate(shares), np.cumsum(list(map(len, shares)), dtype=np.int64)

@@ -10,12 +10,12 @@ from torch import Tensor
 from torch.nn import Linear, Module, ModuleDict, ModuleList
 from torch.nn.functional import dropout
 
-from pyg_univgnn.algebra.equation import CLIQUES
+from pyg_univgnn.algebra.equation import products as products_of
 from pyg_univgnn.algebra.options import check_choice, check_count, check_dropout
 from pyg_univgnn.data.graphs import Graphs
 from pyg_univgnn.data.precision import widen
 from pyg_univgnn.data.support import Support
-from pyg_univgnn.data.tracing import traceable
+from pyg_univgnn.data.tracing import constant, traceable
 from pyg_univgnn.functional import update_diagonal
 from pyg_univgnn.fusion import can_fuse, chain, fused, norm_of_graphs, through
 from pyg_univgnn.nn.activation import find_activation
@@ -48,7 +48,7 @@ class KroneckerBlock(TensorLayer):
     cliques of its pairs.
 
     Args:
-        channels: Of the input and the output, which have order 2.
+        channels: Of the input and the output, which have order ``state_order``.
         order: 3, or 4 to add :math:`P^4` in a quarter of the channels.
         dropout: The probability of dropping an entry of a residual update.
         act: :math:`\rho`: a name that PyG resolves, ``"cos"``, or a callable.
@@ -59,15 +59,17 @@ class KroneckerBlock(TensorLayer):
             needs a local tensor and order 3.
         gated: Whether the factors are linear, and the MLP's hidden layer is
             :math:`\rho(\mathrm{Linear}(Z))` times a linear map of the products. It learns faster.
+        state_order: With 3 and ``order=4``, the state is on triples, and the only product is
+            :math:`\sum_l a_{ljk} b_{ilk} c_{ijl}`. Higher ones follow that pattern.
 
     >>> KroneckerBlock(16)(GraphTensor.from_list([torch.randn(3, 3, 16)]))
     GraphTensor(order=2, graphs=1, nodes=3, channels=16)
     """
 
-    in_order = out_order = 2
     norm = "graph"  # For a block that version 0.4 pickled.
     product = "pairs"
     gated = False
+    state_order = 2
     _width_option = "channels"
     _takes_local_pairs = True
 
@@ -81,26 +83,29 @@ class KroneckerBlock(TensorLayer):
         norm: str = "graph",
         product: str = "pairs",
         gated: bool = False,
+        state_order: int = 2,
     ) -> None:
         super().__init__()
         channels, order = check_count("channels", channels, 1), check_count("order", order)
         self.dropout, self.act = check_dropout(dropout), find_activation(act)
         self.norm = check_choice("norm", norm, ("graph", "pair", "layer"))
-        if order not in (3, 4):
-            raise ValueError(f"order is {order}, expected 3 or 4; UniversalGNN takes any order")
+        self.state_order = check_count("state_order", state_order, 2)
+        equations = products_of(order, self.state_order)
         self.product = check_choice("product", product, ("pairs", "edges"))
         self.gated = bool(gated)
-        if order == 4 and product == "edges":
+        if order > 3 and product == "edges":
             raise ValueError(
-                "product is 'edges', which order 4 does not have; pass product='pairs'"
+                f"product is 'edges', which order {order} does not have; pass product='pairs'"
             )
         # Each further node multiplies a channel's work by n, so larger cliques get fewer.
-        self._widths = widths = {k: -(-channels // 4 ** (k - 3)) for k in range(3, order + 1)}
+        self._widths = widths = {
+            k: -(-channels // 4 ** (k - 1 - self.state_order)) for k in equations
+        }
         # With no norm of its own, a product of torch's small factors would start too faint.
         factor: Any = Linear if self.norm == "graph" or gated else partial(GainLinear, gain=2)
         self.factors = ModuleDict(
             {
-                str(k): ModuleList(factor(channels, width) for _ in CLIQUES[k].split(","))
+                str(k): ModuleList(factor(channels, width) for _ in equations[k].split(","))
                 for k, width in widths.items()
             }
         )
@@ -115,6 +120,12 @@ class KroneckerBlock(TensorLayer):
         return self._cliques[0][1]
 
     out_channels = in_channels
+
+    @property
+    def in_order(self) -> int:  # type: ignore[override]
+        return self.state_order
+
+    out_order = in_order
 
     def reset_parameters(self) -> None:
         reset_descendants(self)
@@ -135,7 +146,9 @@ class KroneckerBlock(TensorLayer):
                 x = x.apply(torch.clone)  # The backward pass reads it, and its owner may change it.
             return self._update(x, eps, _weight)
         # KroneckerGNN passes plain rows, which backward hooks and reentrant checkpoints can follow.
-        return self._update(GraphTensor(2, x, _graphs, _support), eps, _weight).values
+        return self._update(
+            GraphTensor(self.state_order, x, _graphs, _support), eps, _weight
+        ).values
 
     def _update(self, x: GraphTensor, eps: float, weight: Tensor | None) -> GraphTensor:
         return update_diagonal(self._update_pairs(x, eps, weight), self._update_nodes, inplace=True)
@@ -163,12 +176,13 @@ class KroneckerBlock(TensorLayer):
         self, like: GraphTensor, k: int, weight: Tensor | None, factors: list[Tensor]
     ) -> Tensor:
         """It removes its own from the front of ``factors``, so that inference can free them."""
+        equation = _equation(k, self.state_order)
         own = [
             like.with_values(factors.pop(0) if weight is None else factors.pop(0) * weight)
-            for _ in CLIQUES[k].split(",")
+            for _ in equation.split(",")
         ]
-        product = edge_product(*own) if self.product == "edges" else einsum(CLIQUES[k], *own)
-        if self.norm == "pair" and k > 3:
+        product = edge_product(*own) if self.product == "edges" else einsum(equation, *own)
+        if self.norm == "pair" and k > self.state_order + 1:
             ones = product.with_values(product.values.new_ones(product.values.size(0), 1))
             product = product / einsum("ik->ij", ones)
         return product.values
@@ -184,7 +198,7 @@ class KroneckerBlock(TensorLayer):
     ) -> Tensor:
         def term(k: int, product: Tensor) -> Tensor:
             if self.norm != "pair":
-                product = through(product, self._norm(like, eps, summed=k - 2))
+                product = through(product, self._norm(like, eps, summed=k - self.state_order))
             return through(product.to(like.values.dtype), self.lin_products[str(k)])
 
         terms = (term(k, each) for (k, _), each in zip(self._cliques, products, strict=True))
@@ -210,7 +224,8 @@ class KroneckerBlock(TensorLayer):
         return tuple((k, operator.index(width)) for k, width in self._widths.items())
 
     def _name(self) -> str:
-        return f"{type(self).__name__}({self.in_channels}, order={self._cliques[-1][0]})"
+        state = f", state_order={self.state_order}" * (self.state_order > 2)
+        return f"{type(self).__name__}({self.in_channels}, order={self._cliques[-1][0]}{state})"
 
     @property
     def _like(self) -> Tensor:
@@ -221,4 +236,17 @@ class KroneckerBlock(TensorLayer):
         options = (True,) if self.training and self.dropout else (False,)
         maps = *self._factor_maps(), *self.lin_products.values(), self.lin_pair, self.lin_out
         fusable = self.norm * can_fuse(self._like, self.act, *maps)
-        return (*price, *options, self.product, self.gated, self.norm == "layer", fusable)
+        return (
+            *price,
+            *options,
+            self.product,
+            self.gated,
+            self.norm == "layer",
+            fusable,
+            self.state_order,
+        )
+
+
+@constant
+def _equation(order: int, state_order: int) -> str:
+    return products_of(order, state_order)[order]

@@ -24,6 +24,7 @@ from pyg_univgnn.nn.models.kronecker_head import HEAD_PARTS, KroneckerHead, Stat
 from pyg_univgnn.nn.models.link_readout import LinkReadout, queries_in
 from pyg_univgnn.nn.models.pair_embedding import PairEmbedding, PairFeatures, hops_for_walks
 from pyg_univgnn.nn.models.saved_eps import SavedEps
+from pyg_univgnn.nn.models.tuples import TupleEmbedding, read_pairs
 from pyg_univgnn.nn.models.wide_path import WidePath
 from pyg_univgnn.nn.node_path import on_graphs
 from pyg_univgnn.nn.pyg_module import Features
@@ -125,6 +126,7 @@ class KroneckerGNN(SavedEps, KroneckerHead):  # type: ignore[misc]
         jk: str | None = None,
         readout: Choice = "sum",
         ckpt_grad: bool = False,
+        state_order: int = 2,
     ) -> None:
         super().__init__(in_channels, hidden_channels, num_layers, out_channels, level, edge_dim)
         self.order, self.dropout = check_count("order", order), check_dropout(dropout)
@@ -133,6 +135,11 @@ class KroneckerGNN(SavedEps, KroneckerHead):  # type: ignore[misc]
         if node_channels is None:
             node_channels = 0 if hops is None else max(2 * width, 64)
         self.node_channels = wide = check_count("node_channels", node_channels)
+        self.state_order = check_count("state_order", state_order, 2)
+        if self.state_order > 2 and (hops or wide):
+            raise ValueError(
+                f"state_order is {state_order}, but only a state on pairs has hops or node_channels"
+            )
         self.pair_dim = None if pair_dim is None else check_count("pair_dim", pair_dim)
         self.walk_length, self.ckpt_grad = check_count("walk_length", walk_length), bool(ckpt_grad)
         self.jk_mode = (
@@ -153,9 +160,12 @@ class KroneckerGNN(SavedEps, KroneckerHead):  # type: ignore[misc]
         if product == "edges" and hops is None:
             raise ValueError("product is 'edges', which needs a local model; pass hops")
         options: Any = {"dropout": dropout, "act": self.act, "norm": norm, "product": product}
+        options |= {"gated": gated, "state_order": state_order}
         self.blocks = ModuleList(
-            KroneckerBlock(width, order=order, gated=gated, **options) for _ in range(num_layers)
+            KroneckerBlock(width, order=order, **options) for _ in range(num_layers)
         )
+        if self.state_order > 2:
+            self.tuples = TupleEmbedding(width, self.state_order)
         if self.hops is not None:
             self.lin_hops = HopEmbedding(self.hops, width)
         if self._has_features:
@@ -222,7 +232,8 @@ class KroneckerGNN(SavedEps, KroneckerHead):  # type: ignore[misc]
 
     def extra_repr(self) -> str:
         hops = "" if self.hops is None else f"hops={self.hops}, "
-        return f"order={self.order}, {hops}{super().extra_repr()}"
+        state = f"state_order={self.state_order}, " * (self.state_order > 2)
+        return f"order={self.order}, {state}{hops}{super().extra_repr()}"
 
     @property
     def _needs_batch(self) -> bool:
@@ -240,6 +251,8 @@ class KroneckerGNN(SavedEps, KroneckerHead):  # type: ignore[misc]
         if queries is None and self.level == "link":
             raise TypeError("level is 'link', so pass the pairs to score as edge_label_index=")
         x, *given = pair_input.complete(pair_attr, self.pair_dim, self.hops, *arguments)
+        if pair_weight is not None and self.state_order > 2:
+            raise ValueError(f"state_order is {self.state_order}, but pair_weight needs 2")
         if pair_weight is not None:
             pair_input.check_weight(pair_weight, self._sums_rows, self.level)
         named = {"pair_attr": pair_attr, "pair_weight": pair_weight}
@@ -275,7 +288,14 @@ class KroneckerGNN(SavedEps, KroneckerHead):  # type: ignore[misc]
         pairs = self.embedding(inputs)
         if self._has_features:
             pairs = pairs + self.features(inputs)
+        if self.state_order > 2:
+            return self.tuples(on_graphs(inputs, 2, pairs)).values
         return pairs if self.hops is None else pairs + self.lin_hops(one_hot_hops(inputs))
+
+    def _on_pairs_alone(self, inputs: SparseBatch, state: list[Tensor]) -> State:
+        if self.state_order == 2:
+            return state[0], state[1]
+        return read_pairs(on_graphs(inputs, self.state_order, state[0])).values, state[1]
 
     def _states(self, inputs: SparseBatch, of_all_layers: bool) -> list[State]:
         given: tuple[Any, ...] = inputs.graphs, self._eps, inputs.support, inputs.pair_weight
@@ -290,8 +310,9 @@ class KroneckerGNN(SavedEps, KroneckerHead):  # type: ignore[misc]
         del nodes
         for layer in recomputed(layers, self, of_all_layers) if self.ckpt_grad else layers:
             state = layer(state)
-            states += [(state[0], state[1])] * of_all_layers
-        return states or [(state[0], state[1])]
+            if of_all_layers:
+                states.append(self._on_pairs_alone(inputs, state))
+        return states or [self._on_pairs_alone(inputs, state)]
 
     def _output(self, inputs: SparseBatch) -> Tensor:
         return self._head(inputs, self._states(inputs, self._jumps))
@@ -320,7 +341,7 @@ class KroneckerGNN(SavedEps, KroneckerHead):  # type: ignore[misc]
             each._price() for each in self.blocks.modules() if isinstance(each, KroneckerBlock)
         )
         body: Price = "kronecker_gnn", self.in_channels, width, blocks, self.hops or 0
-        body += self.node_channels, self.ckpt_grad
+        body += self.node_channels, self.ckpt_grad, self.state_order
         if self._has_features:
             body = "with_features", body, width, self.pair_dim or 0, self.walk_length
         if self.level == "link":

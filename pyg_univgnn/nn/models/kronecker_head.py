@@ -33,6 +33,7 @@ class KroneckerHead(StackedModel):
     # For a model that an earlier version pickled whole.
     node_channels, _sums_nodes, _sums_rows = 0, True, False
     jk_mode: str | None = None
+    state_order = 2
 
     def _build_head(self, readout: Choice) -> None:
         width, channels = 2 * self.hidden_channels, self._head_channels
