@@ -1,0 +1,114 @@
+"""Colour refinement by the products of a model, with hashes in place of its weights.
+
+A colour is 64 bits. The products sum small integers in float64, which is exact, so equal colours
+stay equal. Different ones collide with a chance of about 2⁻⁶⁴.
+"""
+
+from collections.abc import Callable
+from itertools import permutations
+from math import ceil, log2
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from torch_geometric.data import Data
+
+from pyg_univgnn.algebra.equation import LETTERS, Equation, products
+from pyg_univgnn.tensor import GraphTensor, einsum
+
+Colours = NDArray[np.uint64]
+
+
+def by_messages(graph: Data) -> int:
+    """A hash of all that message passing along the edges can see."""
+    x, index, attr, weight = _arguments(graph)
+    nodes = len(_pairs(graph, hops=1).batch)
+    sources, targets = index.numpy()
+    edges = _hash(torch.cat([weight, attr], dim=1))
+
+    def refine(colours: Colours) -> Colours:
+        received = np.zeros_like(colours)
+        np.add.at(received, targets, _join(colours[sources], edges))
+        return _join(colours, received)
+
+    return _stable(_hash(x if x.numel() else x.new_zeros(nodes, 0)), refine)
+
+
+def by_products(graph: Data, order: int, state_order: int, hops: int | None) -> int:
+    """The same for ``KroneckerGNN``."""
+    equations, pairs = products(order, state_order).values(), _pairs(graph, hops)
+    nodes = pairs.apply(lambda rows: rows.new_ones(len(rows), 1))
+    diagonal = einsum("i->ii", einsum("ii->i", nodes)).values
+    where = diagonal if hops is None else pairs.support()[1].unsqueeze(1)
+    pairs, parts = pairs.with_values(torch.cat([pairs.values, where], dim=1)), []
+    for ends in map("".join, permutations(LETTERS[:state_order], 2)):
+        state = einsum(f"{ends}->{LETTERS[:state_order]}", pairs)
+        parts.append(_hash(state.values))
+
+    def refine(colours: Colours) -> Colours:
+        return _join(colours, *(_product(each, state, colours) for each in equations))
+
+    return _stable(_join(*parts), refine)
+
+
+def _arguments(graph: Data) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    index = graph.edge_index if graph.edge_index is not None else torch.empty(2, 0).long()
+    edges = index.size(-1)
+    defaults = {"x": (graph.num_nodes or 0, 0), "edge_attr": (edges, 0), "edge_weight": (edges, 1)}
+    given = (graph.get(name, torch.ones(shape)) for name, shape in defaults.items())
+    x, attr, weight = (
+        (t.unsqueeze(1) if t.dim() == 1 else t).detach().cpu().double() for t in given
+    )
+    return x, index.cpu(), attr, weight
+
+
+def _pairs(graph: Data, hops: int | None) -> GraphTensor:
+    x, index, attr, weight = _arguments(graph)
+    batch = torch.zeros(len(x), dtype=torch.long)
+    return GraphTensor.from_pyg(x, index, attr, batch, 1, edge_weight=weight.flatten(), hops=hops)
+
+
+def _stable(colours: Colours, refine: Callable[[Colours], Colours]) -> int:
+    """One round past the last that splits a class: it records how the classes are joined."""
+    classes = -1
+    while classes < (classes := len(np.unique(colours))):
+        colours = refine(colours)
+    return int(colours.sum())
+
+
+def _product(equation: str, like: GraphTensor, colours: Colours) -> Colours:
+    """Each channel is a polynomial at a random point, and is seldom a root of a difference."""
+    parsed = Equation.parse(equation)
+    count, terms = len(parsed.inputs), len(like.batch) ** parsed.num_summed
+    bits = (53 - terms.bit_length()) // count
+    channels = ceil(64 / (bits - log2(count)))
+    salts = _salts(count * channels).reshape(count, 1, channels)
+    factors = (_mix(colours[:, None] + own) >> np.uint64(64 - bits) for own in salts)
+    given = (like.with_values(torch.from_numpy(each.astype(np.float64))) for each in factors)
+    return _hash(einsum(equation, *given).values)
+
+
+def _hash(rows: Tensor) -> Colours:
+    bits = (rows + 0.0).contiguous().numpy().view(np.uint64)  # Adding zero turns -0 into 0.
+    return _fold(bits)
+
+
+def _join(*colours: Colours) -> Colours:
+    return _fold(np.stack(colours, axis=1))
+
+
+def _fold(columns: Colours) -> Colours:
+    return _mix(_mix(columns + _salts(columns.shape[1])).sum(1, dtype=np.uint64) + _salts(1))
+
+
+def _salts(count: int) -> Colours:
+    return _mix(np.arange(1, count + 1, dtype=np.uint64))
+
+
+def _mix(bits: Any) -> Colours:
+    """The constants are those of SplitMix64 (Steele, Lea and Flood, 2014)."""
+    for shift, factor in (30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB):
+        bits = (bits ^ (bits >> np.uint64(shift))) * np.uint64(factor)
+    return bits ^ (bits >> np.uint64(31))

@@ -1,0 +1,80 @@
+"""Which model can tell graphs apart, whatever its width, depth and weights."""
+
+from collections import Counter
+from collections.abc import Iterable
+from typing import Any
+
+from torch_geometric.data import Batch, Data
+
+from pyg_univgnn.algebra.options import check_choice, check_count
+from pyg_univgnn.testing.colours import by_messages, by_products
+
+MODELS: dict[str, dict[str, Any]] = {
+    "message passing": {"order": 2},
+    "KroneckerGNN(hops=2)": {"hops": 2},
+    "KroneckerGNN(hops=3)": {"hops": 3},
+    "KroneckerGNN()": {},
+    "KroneckerGNN(order=4)": {"order": 4},
+    "KroneckerGNN(order=4, state_order=3)": {"order": 4, "state_order": 3},
+}
+"""From the cheapest on. Each ``KroneckerGNN`` separates all that those before it do."""
+
+
+def separable(
+    a: Data, b: Data, *, order: int = 3, state_order: int = 2, hops: int | None = None
+) -> bool:
+    """Whether ``KroneckerGNN`` with these options can give two graphs different outputs.
+
+    ``order=2`` stands for message passing. It reads ``x``, ``edge_index``, ``edge_attr`` and
+    ``edge_weight``, and features differ unless they are exactly equal.
+
+    >>> from torch_geometric.data import Data
+    >>> def rings(*successors):
+    ...     return Data(edge_index=torch.tensor([range(6), successors]), num_nodes=6)
+    >>> hexagon, triangles = rings(1, 2, 3, 4, 5, 0), rings(1, 2, 0, 4, 5, 3)
+    >>> separable(hexagon, triangles, order=2), separable(hexagon, triangles, hops=1)
+    (False, True)
+    >>> cheapest_model(hexagon, triangles)
+    'KroneckerGNN(hops=2)'
+    """
+    return _colour(a, order, state_order, hops) != _colour(b, order, state_order, hops)
+
+
+def cheapest_model(a: Data, b: Data) -> str | None:
+    """The first of message passing and five ``KroneckerGNN``s that separates them, if any does."""
+    return next((name for name, options in MODELS.items() if separable(a, b, **options)), None)
+
+
+def count_confused(graphs: Iterable[Data], up_to: str | None = None) -> dict[str, int]:
+    """For each of those models, how many of the graphs it must confuse with another of them.
+
+    Duplicates count for every model. ``up_to`` names the last one to try, to save time.
+    """
+    names = list(MODELS)
+    last = names[-1] if up_to is None else check_choice("up_to", up_to, names)
+    if isinstance(graphs, Data) and not isinstance(graphs, Batch):
+        raise TypeError("graphs is one Data, expected a data set, a list or a Batch")
+    left, counts = graphs.to_data_list() if isinstance(graphs, Batch) else list(graphs), {}
+    for name in names[: names.index(last) + 1]:
+        colours = [_colour(graph, **MODELS[name]) for graph in left]
+        sizes = Counter(colours)
+        confused = [graph for graph, own in zip(left, colours, strict=True) if sizes[own] > 1]
+        counts[name] = len(confused)
+        # Message passing sees parallel edges one by one, where our models add them up.
+        left = left if name == names[0] else confused
+    return counts
+
+
+def _colour(graph: Data, order: int = 3, state_order: int = 2, hops: int | None = None) -> int:
+    if not isinstance(graph, Data) or (isinstance(graph, Batch) and graph.num_graphs != 1):
+        raise TypeError(
+            f"a graph is a {type(graph).__name__}, expected a Data of one graph; "
+            f"for NetworkX's, use torch_geometric.utils.from_networkx"
+        )
+    if graph.edge_index is None and any(key.startswith("adj") for key in graph.keys()):  # noqa: SIM118
+        raise ValueError("a graph has an adjacency matrix, expected an edge_index")
+    if hops is not None and (order == 2 or state_order != 2):
+        raise ValueError(f"hops is {hops}, which needs order 3 or 4, and state_order=2")
+    if (order, state_order) == (2, 2):
+        return by_messages(graph)
+    return by_products(graph, order, state_order, hops and check_count("hops", hops, 1))
