@@ -1,5 +1,7 @@
 """Slow twins of the deep models, on one graph. They share no code with the package."""
 
+import itertools
+
 import torch
 from local_twins import distances, within
 from torch.nn.functional import layer_norm, linear
@@ -47,6 +49,43 @@ def kronecker_block(block, pairs, act, mask=None, near=None, weight=1):
     pairs = pairs + dense(block.lin_out, act(own) * hidden if block.gated else act(own + hidden))
     nodes = normalised(pairs.diagonal().T)
     return pairs + eye * dense(block.node_out, act(dense(block.node_in, nodes)))
+
+
+def tuple_block(block, state, act):
+    k, n, axes = state.dim() - 1, len(state), list(range(state.dim() - 1))
+
+    def norm(values):
+        if block.norm == "graph":
+            return standard_scores(values.flatten(1, k - 1)).view_as(values)
+        return normalised(values, 0.02)
+
+    z, operands = norm(state), []
+    for place, layer in enumerate(block.factors[str(k + 1)]):
+        factor = dense(layer, z) if block.gated else act(dense(layer, z))
+        operands += [factor, [*axes[:place], k, *axes[place + 1 :], k + 1]]
+    sums = torch.einsum(*operands, [*axes, k + 1])
+    sums = sums if block.norm == "pair" else norm(sums / n**0.5 if block.norm == "graph" else sums)
+    own, hidden = dense(block.lin_pair, z), dense(block.lin_products[str(k + 1)], sums)
+    state = state + dense(block.lin_out, act(own) * hidden if block.gated else act(own + hidden))
+    diagonal = (torch.arange(n),) * k
+    update = dense(block.node_out, act(dense(block.node_in, normalised(state[diagonal]))))
+    return state.index_put(diagonal, update, accumulate=True)
+
+
+def tuple_states(model, pairs, act):
+    """The pairs after each layer."""
+    n, k = len(pairs), model.state_order
+    if not n:
+        return [pairs] * model.num_layers
+    maps = list(zip(model.tuples.lins, itertools.combinations(range(k), 2), strict=True))
+    tuples = itertools.product(range(n), repeat=k)
+    entries = [sum(dense(lin, pairs[t[a], t[b]]) for lin, (a, b) in maps) for t in tuples]
+    state, states = torch.stack(entries).view(*[n] * k, -1), []
+    i, j = torch.arange(n)[:, None], torch.arange(n)
+    for block in model.blocks:
+        state = tuple_block(block, state, act)
+        states.append(state[(i, *[j] * (k - 1))] + state.flatten(2, -2).mean(2))
+    return states
 
 
 def edge_matrix(layer, data):
@@ -127,6 +166,8 @@ def kronecker_states(model, data, act, mask):
         pairs = pairs + hop_counts(model.lin_hops, data, model.hops)
     if model.pair_dim or model.walk_length:
         pairs = pairs + pair_features(model, data)
+    if model.state_order > 2:
+        return [(each, data.x[:, :0]) for each in tuple_states(model, pairs, act)]
     states, near = [], within(data, 1) if model.hops else None
     first = nodes = act(dense(path.lin_in, with_one(data.x))) if path else data.x[:, :0]
     for t, block in enumerate(model.blocks):

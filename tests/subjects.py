@@ -11,7 +11,7 @@ from pyg_univgnn import GraphTensor
 from pyg_univgnn.nn import IGN, PPGN, KroneckerConv, KroneckerGNN, UniversalConv, UniversalGNN
 
 NODE_LEVEL = ["conv-2", "conv-3", "node", "deep-3-node", "local-conv", "local-3-node"]
-DEEP = ["deep-4-graph", "deep-3-edge", "deep-4-pair", "ign-graph", "ppgn-graph"]
+DEEP = ["deep-4-graph", "deep-3-edge", "deep-4-pair", "triples-node", "ign-graph", "ppgn-graph"]
 LOCAL = ["local-4-graph", "local-3-edge", "local-3-pair", "wide-3-graph", "local-all-graph"]
 KINDS = [*NODE_LEVEL, "graph", "edge", "pair", *DEEP, *LOCAL]
 DENSE = [kind for kind in KINDS if not kind.startswith("local")]
@@ -40,6 +40,9 @@ def construct(kind, in_channels=3, out_channels=3, edge_dim=None, width=4):
     if kind == "local-all-graph":
         options |= {"level": "graph", "hops": 2, "node_channels": 0, "walk_length": 3}
         options |= {"gated": True, "jk": "cat", "readout": ["sum", "mean"], "ckpt_grad": True}
+        return KroneckerGNN(in_channels, width, 2, out_channels, **options)
+    if family == "triples":
+        options |= {"order": 4, "state_order": 3, "level": level_of(kind)}
         return KroneckerGNN(in_channels, width, 2, out_channels, **options)
     if family in ("deep", "local", "wide"):
         options |= {"order": int(kind.split("-")[1]), "level": level_of(kind)}

@@ -62,6 +62,8 @@ def case(module, *channels, n, degree=4, **options):
         case(KroneckerGNN, 8, 16, 6, level="graph", n=100),
         case(KroneckerGNN, 8, 24, 3, dropout=0.1, act="gelu", n=200),
         case(KroneckerGNN, 8, 32, 3, order=4, n=70),
+        case(KroneckerGNN, 8, 16, 3, order=4, state_order=3, n=24),
+        case(KroneckerGNN, 8, 8, 1, order=4, state_order=3, level="graph", n=30),
         case(KroneckerGNN, 8, 16, 2, node_channels=128, n=100),
         case(KroneckerGNN, 8, 16, 3, hops=2, n=2000, degree=2),
         case(KroneckerGNN, 8, 32, 2, hops=1, level="graph", node_channels=256, n=4000, degree=1),

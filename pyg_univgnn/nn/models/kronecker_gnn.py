@@ -91,6 +91,9 @@ class KroneckerGNN(SavedEps, KroneckerHead):  # type: ignore[misc]
         readout: How ``level="graph"`` pools the nodes, which have twice ``hidden_channels``: one of
             PyG's aggregations, its name, or a list of them.
         ckpt_grad: Save memory by running the layers again in the backward pass.
+        state_order: With 3 and ``order=4``, the blocks keep a state on triples, in memory
+            :math:`n^3`, and have the power of the 4-WL test. Any higher one goes with
+            ``order=state_order + 1``. The pairs are read from that state.
 
     >>> model = KroneckerGNN(4, 32, 3, 2, order=4, level="graph")
     >>> model(torch.randn(4, 4), torch.tensor([[0, 1, 2], [1, 2, 3]])).shape
