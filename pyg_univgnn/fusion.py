@@ -99,7 +99,7 @@ class _Record:
 
     def given(self, kind: str, tensor: Tensor) -> int:
         like = self.like
-        if not is_plain(tensor) or tensor.is_neg():
+        if not is_plain(tensor):
             raise _NotFusable
         if tensor.dtype != like.dtype or tensor.device != like.device:
             raise _NotFusable

@@ -57,7 +57,9 @@ class Prepare(BaseTransform):  # type: ignore[misc]
         self.follow_batch, self.exclude_keys = follow_batch, exclude_keys
 
     def __call__(self, data: Data | Sequence[Data]) -> Data:
-        if isinstance(data, list | tuple) and data and all(isinstance(x, Data) for x in data):
+        if isinstance(data, list | tuple) and data:
+            if others := [each for each in data if not isinstance(each, Data)]:
+                raise TypeError(f"data holds a {type(others[0]).__name__}, expected each a Data")
             return self.forward(Batch.from_data_list(data, self.follow_batch, self.exclude_keys))
         return self.forward(copy(data))
 
@@ -72,7 +74,8 @@ class Prepare(BaseTransform):  # type: ignore[misc]
         check_tuples("edge_index", data.edge_index, 2 if self.hops else None)
         count = None if batch is None else getattr(data, "num_graphs", None)
         batch, count = check_graphs("edge_index", edges.ids, batch, count, nodes)
-        batch.found["graphs", count] = sort_graphs(batch.ids, count)
+        if "batch" in mirrors:
+            batch.found["graphs", count] = sort_graphs(batch.ids, count)
         for hops in self.hops:
             found = search(edges, nodes := len(batch.ids), count, hops, "cpu", TABLES, "Prepare")
             edges.found["support", nodes, hops] = found

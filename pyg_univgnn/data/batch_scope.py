@@ -21,6 +21,7 @@ from torch import Tensor
 from torch.autograd.function import BackwardCFunction
 
 from pyg_univgnn.data.arguments import check_integers
+from pyg_univgnn.data.tables import alike
 from pyg_univgnn.data.tracing import uncompiled
 
 REMEMBERED_SCOPES = 128
@@ -41,7 +42,7 @@ class _Scope:
         self.first_node, self.last_node = _next_node(), inf
         batch, batch_size = given
         # The caller may reuse their tensor before the backward pass.
-        self.kept = ScopedBatch(None if batch is None else batch.clone(), batch_size)
+        self.kept = ScopedBatch(None if batch is None else alike(batch.clone(), batch), batch_size)
 
 
 class _Call(NamedTuple):

@@ -94,3 +94,7 @@ def _alias(ids: Tensor, cls: type[Tensor], mirror: Mirror | None) -> Tensor:
         alias = Tensor.clone(ids) if ids.is_inference() else Tensor.detach(ids)
         alias = alias if cls is Tensor else alias.as_subclass(cls)
     return alias if mirror is None else with_mirror(alias, mirror)
+
+
+# Otherwise a list of PyG's own classes, which lets torch.load open a graph, would not open ours.
+torch.serialization.add_safe_globals([PreparedStorage])

@@ -11,7 +11,7 @@ from torch import Tensor
 from pyg_univgnn.data import arguments
 from pyg_univgnn.data.batch_scope import fill_in_batch
 from pyg_univgnn.data.graphs import Edges, Graphs, Numbering, numbering_like
-from pyg_univgnn.data.tables import Latest, ids_of, mirror_of, table
+from pyg_univgnn.data.tables import Latest, alike, ids_of, mirror_of, table
 from pyg_univgnn.data.tracing import is_traced, register
 
 _LIBRARIES = "pyg_univgnn", "torch", "torch_geometric"
@@ -64,7 +64,7 @@ def tuples_in(graphs: Graphs, name: str, index: Tensor) -> Tensor:
     arguments.check_devices("the tensor", graphs.batch, **{name: index})
     arguments.check_natural(name, ids := mirror_of(index).ids)
     arguments.check_within_graphs(name, ids, ids_of(graphs.batch), graphs.batch_size)
-    return index.long()
+    return alike(index.long(), index)
 
 
 def without_seed_count(batch: Any, batch_size: Any) -> Any:

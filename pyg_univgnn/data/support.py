@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 
 from pyg_univgnn.algebra.cost import Reach
-from pyg_univgnn.data.tables import Mirror, TableOwner, ids_of, same_ids, table, with_mirror
+from pyg_univgnn.data.tables import Mirror, TableOwner, ids_of, mirrored, same_ids, table
 from pyg_univgnn.data.tracing import is_traced
-from pyg_univgnn.data.transfer import Ids, send, upload
+from pyg_univgnn.data.transfer import Ids, upload
 
 Vectors = TypeVar("Vectors", Tensor, Ids)
 
@@ -37,9 +37,7 @@ class Support(TableOwner):
         """An :attr:`original`, from tables that never change."""
         # A loader may have made them in inference mode, and a backward pass could not save those.
         pairs, nodes = (each.clone() if each.is_inference() else each for each in (pairs, nodes))
-        support = cls(send(pairs, device), send(nodes, device), hops)
-        with_mirror(support.pairs, Mirror(pairs.numpy(), {}))
-        with_mirror(support.nodes, Mirror(nodes.numpy(), {}))
+        support = cls(mirrored(pairs, device), mirrored(nodes, device), hops)
         vars(support)["_memory"] = memory = support.nodes.untyped_storage()
         _originals[id(memory)] = support
         return support

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.utils.weak import WeakIdKeyDictionary
 
 from pyg_univgnn.data.tracing import Function, is_traced
-from pyg_univgnn.data.transfer import Ids, download, host_ids, upload
+from pyg_univgnn.data.transfer import Ids, download, host_ids, send, upload
 
 Value = TypeVar("Value")
 
@@ -130,6 +130,18 @@ def with_mirror(tensor: Tensor, mirror: Mirror) -> Tensor:
     if not (is_traced() or tensor.is_inference()):
         _mirrors[tensor] = mirror, _stamp(tensor)
     return tensor
+
+
+def mirrored(ids: Tensor, device: torch.device) -> Tensor:
+    """From the host. The mirror is a copy: sharing a tensor with a process frees its old memory."""
+    sent = send(ids, device)
+    return sent if free_to_read(sent) else with_mirror(sent, Mirror(ids.numpy().copy(), {}))
+
+
+def alike(copy: Tensor, original: Tensor) -> Tensor:
+    """A copy of some ids, with their mirror if they need one and have one."""
+    mirror = None if is_traced() or free_to_read(original) else known_mirror(original)
+    return copy if mirror is None else with_mirror(copy, mirror)
 
 
 def same_ids(first: Ids, other: Ids) -> bool:

@@ -37,7 +37,7 @@ class NodeUpdate(Module):
         self.lin_out = Linear(width, out_channels)
 
     def forward(self, own: Tensor, rows: Tensor, size: Tensor) -> Tensor:
-        size = size.expand(-1, self.lin_out.out_features)
+        size = size.expand(-1, getattr(self.lin_out, "out_features", 1))  # It may be wrapped.
         return fused(self._update, own, rows.to(own.dtype), size)[0].to(own.dtype)
 
     def _update(self, own: Tensor, rows: Tensor, size: Tensor) -> list[Tensor]:

@@ -106,9 +106,14 @@ def define(
 
 
 def is_plain(tensor: Tensor) -> bool:
-    """False for a subclass, and for the gradients of ``vectorize=True``, which have no memory."""
+    """Whether its memory holds its values.
+
+    Not so for a subclass, the gradients of ``vectorize=True``, or autograd's lazy zeros and signs.
+    """
+    if type(tensor) not in (Tensor, torch.nn.Parameter) or tensor.is_neg():
+        return False
     try:
-        return type(tensor) in (Tensor, torch.nn.Parameter) and tensor.data_ptr() >= 0
+        return tensor.data_ptr() > 0 or tensor.is_meta or not tensor.numel()
     except RuntimeError:
         return False
 

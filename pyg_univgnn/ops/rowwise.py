@@ -42,12 +42,19 @@ def _forward(ctx: Any, call: Any, *arguments: Tensor) -> tuple[Tensor, ...]:
     is_kept = (program.steps[each].operation in KEPT for each in program.results)
     kept = (out if keeps else None for out, keeps in zip(results, is_kept, strict=True))
     ctx.save_for_backward(*arguments, *kept)
+    ctx.shapes = [each.shape for each in (*arguments, *results)]
     return tuple(results)
 
 
 def _backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
     (kernel, program, packing), needs, saved = ctx.call, ctx.needs_input_grad[1:], ctx.saved_tensors
-    if torch.is_grad_enabled() or not all(map(is_plain, grads)):
+    # A hook or a cast may have replaced what was saved, and the kernel reads bare addresses.
+    is_intact = all(
+        each is None
+        or (is_plain(each) and each.is_cpu and each.dtype == torch.float32 and each.shape == shape)
+        for each, shape in zip(saved, ctx.shapes, strict=True)
+    )
+    if torch.is_grad_enabled() or not (is_intact and all(map(is_plain, grads))):
         return None, *pull_back(partial(_one_by_one, program, packing), saved[: len(needs)], grads)
     found = iter(kernel.run(derive(program, needs), packing and packing.layout, [*saved, *grads]))
     # The gradient of a bias comes as a matrix of one row.

@@ -210,3 +210,54 @@ def test_the_input_of_a_block_may_be_overwritten_afterwards():
     out = block(copy)
     copy.values.zero_()
     assert_close(torch.autograd.grad(out.values.sum(), x.values), expected)
+
+
+def penalty(out, x):
+    return torch.autograd.grad(out.abs().sum(), x, create_graph=True)[0].square().sum() + out.sum()
+
+
+LOSSES = {
+    "lazy zeros": lambda out, _: out.sgn().sum(),
+    "penalty": penalty,
+    "lazy sign": lambda out, _: (torch.complex(out.detach(), out).conj() * (1 + 2j)).real.sum(),
+}
+
+
+@pytest.mark.parametrize("loss", LOSSES)
+@pytest.mark.parametrize("step", ["fused", "product"])
+def test_gradients_whose_memory_is_not_their_value(step, loss):
+    linear, like, found = Linear(16, 16), pairs(16), []
+    for dtype in torch.float32, torch.float64:
+        x = like.to(dtype)
+        out = chain(x.values, linear.to(dtype), torch.tanh) if step == "fused" else (x @ x).values
+        found.append(torch.autograd.grad(LOSSES[loss](out, x.values), x.values))
+    assert_near(*found)
+
+
+def test_a_weight_that_was_cast_since_is_not_read_as_it_was():
+    linear, x = Linear(16, 16), pairs(16).values
+    out = chain(x, linear)
+    linear.bfloat16()
+    with pytest.raises(RuntimeError, match="dtype"):
+        out.sum().backward()
+
+
+def test_a_linear_may_be_wrapped():
+    conv, given = KroneckerConv(16, 16), (torch.randn(3, 16), torch.tensor([[0, 1], [1, 2]]))
+    expected = conv(*given)
+    conv.node_update.lin_out = torch.nn.Sequential(conv.node_update.lin_out)
+    assert_close(conv(*given), expected)
+
+
+@pytest.mark.parametrize("by_hook", [False, True])
+def test_a_state_that_was_seen_may_be_overwritten(by_hook):
+    model, index, seen = KroneckerGNN(0, 16, 2), torch.tensor([[0, 1], [1, 2]]), []
+    expected = torch.autograd.grad(model(None, index).sum(), model.parameters())
+    if by_hook:
+        model.blocks[0].register_forward_hook(lambda _, __, out: seen.append(out))
+        out = model(None, index)
+    else:
+        out, states = model(None, index, return_states=True)
+        seen.append(states[0].pairs.values)
+    seen[0].zero_()
+    assert_close(torch.autograd.grad(out.sum(), model.parameters()), expected)

@@ -1,5 +1,6 @@
 """What an accelerator needs: tensors that stay on it, few calls, and a host that seldom waits."""
 
+import warnings
 from contextlib import contextmanager, nullcontext
 from functools import partial
 
@@ -7,11 +8,20 @@ import pytest
 import torch
 from helpers import Observer, OperationLog, call, random_batch, randomise
 from torch.testing import assert_close
+from torch.utils.checkpoint import checkpoint
 
 from pyg_univgnn import GraphTensor, set_backend
 from pyg_univgnn.backends.reference import local_product, tiles, walks
 from pyg_univgnn.data import tables
-from pyg_univgnn.nn import IGN, PPGN, KroneckerConv, KroneckerGNN, UniversalConv, UniversalGNN
+from pyg_univgnn.nn import (
+    IGN,
+    PPGN,
+    KroneckerConv,
+    KroneckerGNN,
+    UniversalConv,
+    UniversalGNN,
+    using_batch,
+)
 from pyg_univgnn.transforms import Prepare
 
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
@@ -150,6 +160,23 @@ def test_a_prepared_batch_never_waits_in_inference_mode(kind, as_accelerator):
         data = batch_of([9, 0, 3, 3], prepare=True).clone()
         with waits() as seen:
             forward(module, data), forward(module, data)
+    assert seen == []
+
+
+def test_narrow_links_and_a_checkpoint_add_no_wait(as_accelerator):
+    data, conv = random_batch([5, 3]), randomise(UniversalConv(3, 3))
+    data.edge_label_index = data.edge_index[:, :2].flip(0).int()
+    model = randomise(KroneckerGNN(3, 4, 1, level="link"))
+    for _ in range(2):  # The first uploads constants.
+        own = Prepare()(data.clone())
+        given = own.x, own.edge_index
+        with waits() as seen, warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            model._warned_of_leak = False
+            model(*given, batch=own.batch, edge_label_index=own.edge_label_index)
+            with using_batch(own.batch):
+                out = checkpoint(conv, *given, use_reentrant=False)
+            out.sum().backward()
     assert seen == []
 
 

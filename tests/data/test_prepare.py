@@ -14,6 +14,8 @@ from torch.testing import assert_close
 from torch.utils.data import DataLoader
 from torch_geometric import EdgeIndex
 from torch_geometric.data import Batch, Data, HeteroData
+from torch_geometric.data.data import DataEdgeAttr, DataTensorAttr
+from torch_geometric.data.storage import GlobalStorage
 from torch_geometric.nn import GCN
 
 from pyg_univgnn import GraphTensor, set_limits
@@ -279,3 +281,29 @@ def test_a_change_to_a_clone_leaves_its_source_prepared(site, model):
     made = Prepare(2)(data)
     made.clone().edge_index.zero_()
     assert_close(without_indexing(model, made), call(model, data))
+
+
+@pytest.mark.skipif(not hasattr(torch.serialization, "safe_globals"), reason="needs a new torch")
+def test_it_loads_wherever_a_raw_graph_does():
+    torch.save(Prepare(hops=2)(graph := random_graph(5)), file := io.BytesIO())
+    with torch.serialization.safe_globals([Data, DataEdgeAttr, DataTensorAttr, GlobalStorage]):
+        loaded = torch.load(io.BytesIO(file.getvalue()), weights_only=True)
+    assert_close(loaded.edge_index, graph.edge_index)
+
+
+def test_a_list_of_other_things_names_them():
+    with pytest.raises(TypeError, match="holds a tuple"):
+        Prepare()([(random_graph(3), 1)])
+
+
+@pytest.mark.parametrize("is_free", [True, False], ids=["cpu", "device"])
+def test_tables_outlive_a_move_to_shared_memory(is_free, monkeypatch):
+    monkeypatch.setattr(tables, "free_to_read", lambda _: is_free)
+    data = Prepare(hops=2)([random_graph(30) for _ in range(5)])
+    pairs = GraphTensor.from_pyg(None, data.edge_index, batch=data.batch, hops=2)
+    expected, own = (pairs @ pairs).values, (pairs._support.pairs, pairs._support.nodes)
+    litter = [torch.full_like(each.share_memory_(), 1) for each in own for _ in range(20)]
+    for each in own:
+        assert tables.ids_of(each).tolist() == each.tolist()
+    assert_close((pairs @ pairs).values, expected)
+    del litter

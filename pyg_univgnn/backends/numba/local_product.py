@@ -35,12 +35,13 @@ def run(step: LocalStep, support: Support, operands: Sequence[Tensor]) -> Tensor
 
 def in_lanes(values: Tensor) -> Any:
     """An array with a whole number of vectors in each row."""
-    missing, values = -values.size(1) % WIDTH, values.detach()
+    missing, values = -values.size(1) % WIDTH, values.detach().float()
     return (pad(values, (0, missing)) if missing else values).contiguous().numpy()
 
 
 def run_loop(name: str, support: Support, width: int, *arrays: Any) -> None:
-    pairs, nodes, work = _tables(support := support.original)
+    pairs, nodes = support.pairs.contiguous().numpy(), support.nodes.contiguous().numpy()
+    work = _work(support := support.original)
     threads = min(torch.get_num_threads(), 1 + int(work[-1]) * width // ENTRIES_PER_THREAD)
     loop = getattr(loops("local_product"), name)
     cuts = _cuts(support, threads)
@@ -48,16 +49,15 @@ def run_loop(name: str, support: Support, width: int, *arrays: Any) -> None:
 
 
 @table
-def _tables(support: Support) -> tuple[Any, Any, Any]:
-    """The last is the work before each node, and in all."""
-    pairs, nodes = support.pairs.contiguous().numpy(), support.nodes.contiguous().numpy()
-    return pairs, nodes, np.append(0, np.square(nodes[1]).cumsum())
+def _work(support: Support) -> Any:
+    """Before each node, and in all."""
+    return np.append(0, np.square(support.lengths.numpy()).cumsum())
 
 
 @table
 def _cuts(support: Support, threads: int) -> Any:
     """Each thread takes a range of nodes, of equal work."""
-    work = _tables(support)[2]
+    work = _work(support)
     return np.unique(work.searchsorted(np.arange(threads + 1) * work[-1] // threads))
 
 

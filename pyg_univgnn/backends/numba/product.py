@@ -39,7 +39,7 @@ def run(step: Contraction, layout: Layout, operands: Sequence[Tensor]) -> Tensor
     missing, factors = _missing(step, channels), {}
     for (_, axes), values in zip(step.operands, operands, strict=True):
         values = pad(values.detach(), (0, missing)) if missing else values
-        factors[min(axes), max(axes)] = values.contiguous(), axes[0] > axes[1]
+        factors[min(axes), max(axes)] = values.float().contiguous(), axes[0] > axes[1]
     given = tuple((factors[side][0].data_ptr(), factors[side][1]) for side in sides)
     out = empty(rows, width := channels + missing)
     loop = getattr(loops("product"), _LOOPS[sides])

@@ -31,11 +31,8 @@ ENTRIES_PER_THREAD = 2**14
 
 def accepts(shapes: Shapes, census: Census | None) -> bool:
     """``census`` counts the graphs that a ``graph_norm`` reads."""
-    if not (width := _widest(shapes)) or census is None:
-        return bool(width)
-    largest, rows = census.largest**2, census.rows(2)
-    # A graph is one thread's work, so a large one would keep the others waiting.
-    return largest * width <= MAX_GRAPH_ENTRIES and largest * _threads(rows, width) <= 4 * rows
+    width, rows = _widest(shapes), 0 if census is None else census.largest**2
+    return width > 0 and rows * width <= MAX_GRAPH_ENTRIES
 
 
 def run(program: Program, layout: Layout | None, arguments: Sequence[Any]) -> list[Tensor]:
@@ -57,11 +54,10 @@ def run(program: Program, layout: Layout | None, arguments: Sequence[Any]) -> li
         strides = (0, strides[2], strides[1]) if step.operation == "transpose" else strides
         tensors.append(tensor)
         views.append((tensor.data_ptr(), *strides))
-    room = empty(count, size := plan.room[0] + plan.room[1] + plan.room[2] * span)
-    loop = loops("rowwise").run
-    run_shares(
-        loop, count, *plan[:5], np.array(views, np.int64), room.data_ptr(), size, spans, cuts
-    )
+    room = empty(count, size := plan.room.fixed + plan.room.tile + plan.room.span * span)
+    code = plan.instructions, plan.eps, plan.stages, plan.homes, tuple(plan.room)
+    memory = np.array(views, np.int64), room.data_ptr(), size
+    run_shares(loops("rowwise").run, count, *code, *memory, spans, cuts)
     results = [tensors[each] for each in plan.results]
     return [each.sum(0) if each.dim() > 2 else each for each in results]
 

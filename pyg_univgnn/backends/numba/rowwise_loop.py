@@ -84,7 +84,7 @@ def _norm(backward: bool, at: Addresses, group: Group, eps: float) -> None:
 
 @outer
 def _copy(out: View, source: View, rows: int, width: int, stop: int) -> None:
-    """``stop`` floats of each row of ``out`` are written, with zeros past ``width``."""
+    """``stop`` floats of each row of ``out`` are written; those past ``width`` are padding."""
     address, down, across = source
     if across > 1:
         target, floats = floats_at(out[0]), floats_at(address)

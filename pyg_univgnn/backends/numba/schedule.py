@@ -32,6 +32,14 @@ BEFORE, BY_TILE, BY_GRAPH, AFTER = range(4)
 """When an instruction runs."""
 
 
+class Room(NamedTuple):
+    """A thread's scratch memory, in floats: for a ``SPAN``, in each of its rows."""
+
+    fixed: int
+    tile: int
+    span: int
+
+
 class Schedule(NamedTuple):
     instructions: NDArray[np.int64]
     """Rows of an operation, its result, three operands or -1, and its ``number``."""
@@ -40,8 +48,7 @@ class Schedule(NamedTuple):
     """Rows of a timing, a first instruction and the last + 1."""
     homes: NDArray[np.int64]
     """For each value: where it is, which tensor or place there, its width and its height."""
-    room: tuple[int, int, int]
-    """The floats of the ``FIXED`` values, of the ``TILE`` ones, and in a row of a ``SPAN``."""
+    room: Room
     tensors: tuple[Step, ...]
     """The arguments, some of them to ``transpose``, and the steps that write results."""
     results: tuple[int, ...]
@@ -92,7 +99,7 @@ def schedule(program: Program, strided: tuple[bool, ...]) -> Schedule:
         np.array([steps[place].eps for place in run], np.float32),
         np.array(ranges, np.int64).reshape(-1, 3),
         np.array(homes, np.int64).reshape(-1, 4),
-        (used[FIXED], used[TILE], used[SPAN]),
+        Room(used[FIXED], used[TILE], used[SPAN]),
         tuple(step for step, home in zip(steps, homes, strict=True) if home[0] == TENSOR),
         tuple(homes[each][1] for each in results),
     )

@@ -142,12 +142,12 @@ class KroneckerBlock(TensorLayer):
 
     def _update_pairs(self, x: GraphTensor, eps: float, weight: Tensor | None) -> GraphTensor:
         x = self._admit(x)
-        rows, own, *rest = fused(partial(self._before_products, x, eps), x.values)
-        rest = [self._product(x, k, weight, rest) for k, _ in self._cliques]
+        rows, own, *factors = fused(partial(self._before_products, x, eps), x.values)
+        products = [self._product(x, k, weight, factors) for k, _ in self._cliques]
         after = partial(self._after_products, x, eps)
         if self.training and self.dropout:
-            return x.with_values(rows + self._drop(fused(partial(after, None), own, *rest)[0]))
-        return x.with_values(fused(after, rows, own, *rest)[0])
+            return x.with_values(rows + self._drop(fused(partial(after, None), own, *products)[0]))
+        return x.with_values(fused(after, rows, own, *products)[0])
 
     def _before_products(self, like: GraphTensor, eps: float, x: Tensor) -> list[Tensor]:
         """``x`` is handed on, so that its two gradients are added within the same pass."""
@@ -220,5 +220,5 @@ class KroneckerBlock(TensorLayer):
         price = "kronecker_block", self.in_channels, self._cliques, stock_name(self.act)
         options = (True,) if self.training and self.dropout else (False,)
         maps = *self._factor_maps(), *self.lin_products.values(), self.lin_pair, self.lin_out
-        fusable = self.norm * can_fuse(self._like, self.act, *maps)
+        fusable = self.norm if can_fuse(self._like, self.act, *maps) else ""
         return (*price, *options, self.product, self.gated, self.norm == "layer", fusable)

@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor
 from torch.nn import Module, ModuleList
 from torch_geometric.typing import Adj
@@ -31,7 +32,7 @@ from pyg_univgnn.nn.readout import Choice
 from pyg_univgnn.nn.recompute import recomputed
 from pyg_univgnn.nn.tracing import refuse_proxy
 from pyg_univgnn.ops.admission import Price
-from pyg_univgnn.pointwise import Activation
+from pyg_univgnn.pointwise import Activation, has_hooks
 from pyg_univgnn.tensor import GraphTensor
 
 
@@ -205,7 +206,7 @@ class KroneckerGNN(SavedEps, KroneckerHead):  # type: ignore[misc]
         self._call_node_hooks(inputs, x, edge_index)
         if queries is None and not return_states:
             return self._at_callers_level(inputs, self._rows(inputs))
-        states = self._states(inputs, return_states)
+        states = self._states(inputs, return_states, return_states)
         if queries is None:
             rows = inputs.graphs.spread(self._head(inputs, states), self._out_order)
         else:
@@ -277,11 +278,16 @@ class KroneckerGNN(SavedEps, KroneckerHead):  # type: ignore[misc]
             pairs = pairs + self.features(inputs)
         return pairs if self.hops is None else pairs + self.lin_hops(one_hot_hops(inputs))
 
-    def _states(self, inputs: SparseBatch, of_all_layers: bool) -> list[State]:
+    def _states(
+        self, inputs: SparseBatch, of_all_layers: bool, returned: bool = False
+    ) -> list[State]:
         given: tuple[Any, ...] = inputs.graphs, self._eps, inputs.support, inputs.pair_weight
         while given[-1] is None:  # A block written for an earlier version takes fewer.
             given = given[:-1]
-        blocks = [partial(_call_block, block, given) for block in self.blocks]
+        # A fused block reads its input in the backward pass, and whoever has seen it may change it.
+        is_seen = returned or any(map(has_hooks, (self.embedding, *self.blocks)))
+        copies = is_seen and torch.is_grad_enabled()
+        blocks = [partial(_call_block, block, given, copies) for block in self.blocks]
         if self.node_channels:
             nodes, layers = self.wide_path.unroll(inputs, blocks, partial(self._read_rows, inputs))
         else:
@@ -331,8 +337,8 @@ class KroneckerGNN(SavedEps, KroneckerHead):  # type: ignore[misc]
         return self._model_price(body, self._head_price(), self._trains(input_grad, *parts), wide)
 
 
-def _call_block(block: Module, given: tuple[Any, ...], pairs: Tensor) -> Tensor:
-    return block(pairs, *given)
+def _call_block(block: Module, given: tuple[Any, ...], copies: bool, pairs: Tensor) -> Tensor:
+    return block(pairs.clone() if copies else pairs, *given)
 
 
 def _on_pairs(block: Callable[[Tensor], Tensor], state: list[Tensor]) -> list[Tensor]:
