@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.nn import Linear, SiLU
 from torch.nn.functional import linear, silu
 
-from pyg_univgnn.algebra.rowwise import Program, Step
+from pyg_univgnn.algebra.rowwise import Program, Step, shapes_of
 from pyg_univgnn.data.precision import widen
 from pyg_univgnn.data.tracing import is_traced
 from pyg_univgnn.functional import graph_norm
@@ -32,8 +32,7 @@ def fused(function: Callable[..., Sequence[Tensor]], *matrices: Tensor) -> Seque
         with suppress(_NotFusable):
             record = _Record(matrices[0])
             outs: Any = function(*[_StandIn(record, record.given("rows", m)) for m in matrices])
-            program = Program(tuple(record.steps), tuple(each.place for each in outs))
-            if results := run_rowwise(program, record.graphs, record.arguments):
+            if results := record.run(tuple(each.place for each in outs)):
                 return results
     return function(*matrices)
 
@@ -92,6 +91,19 @@ class _Record:
         self.graphs: Any = None
         self.steps: list[Step] = []
         self.arguments: list[Tensor] = []
+        self.beforehand: list[tuple[int, int, Callable[[Tensor], Tensor]]] = []
+        """The steps of an argument and of a function of it, which runs on its own."""
+
+    def run(self, results: tuple[int, ...]) -> Sequence[Tensor] | None:
+        program, arguments = Program(tuple(self.steps), results), self.arguments
+        if self.beforehand and not has_kernel(self.like, shapes_of(program)):
+            return None
+        for source, place, function in self.beforehand:
+            old, new = self.steps[source].number, self.steps[place].number
+            arguments[new] = function(arguments[new])
+            if source not in results and not any(source in step.reads for step in self.steps):
+                arguments[old] = arguments[old].detach()
+        return run_rowwise(program, self.graphs, arguments)
 
     def add(self, step: Step) -> int:
         self.steps.append(step)
@@ -127,14 +139,16 @@ class _StandIn:
         options = function.keywords if isinstance(function, partial) else {}
         if name == "matmul":
             return self._linear(**options or {"weight": function.weight, "bias": function.bias})
+        if isinstance(eps := options.get("eps", 0.0), Tensor) or not eps >= 0:
+            raise _NotFusable
         if name == "graph_norm":
             like = options["like"]
-            if like.order != 2 or like._local_pairs is not None or not options["eps"] >= 0:
-                raise _NotFusable
+            shapes = ((1, max(self.width, 16)),)  # A narrower row fills a vector too.
+            is_dense = like.order == 2 and like._local_pairs is None
+            if not (is_dense and has_kernel(like.values, shapes, like._graphs.layout.census)):
+                return self._beforehand(function)
             like._with(self.record.like)._check_rows()
             self.record.graphs = like._graphs
-        if isinstance(eps := options.get("eps", 0.0), Tensor):
-            raise _NotFusable
         return self._then(name, number=options.get("summed", 0), eps=eps)
 
     def to(self, dtype: torch.dtype) -> "_StandIn":
@@ -153,6 +167,14 @@ class _StandIn:
             raise _NotFusable
         step = Step(operation, self.width, (self.place, *[o.place for o in others]), **options)
         return _StandIn(self.record, self.record.add(step))
+
+    def _beforehand(self, function: Callable[[Tensor], Tensor]) -> "_StandIn":
+        record, step = self.record, self.record.steps[self.place]
+        if not step.is_argument or any(self.place == each[1] for each in record.beforehand):
+            raise _NotFusable
+        place = record.given("rows", record.arguments[step.number])
+        record.beforehand.append((self.place, place, function))
+        return _StandIn(record, place)
 
     def _linear(self, weight: Tensor, bias: Tensor | None = None) -> "_StandIn":
         record = self.record

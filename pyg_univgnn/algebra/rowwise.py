@@ -42,6 +42,20 @@ def shapes_of(program: Program) -> Shapes:
 
 
 @cache
+def saved(program: Program) -> tuple[bool, ...]:
+    """Of the arguments and then the results, those on which the gradient may depend.
+
+    It does not on an argument that is only added to results.
+    """
+    steps, matters = program.steps, set[int]()
+    for place in reversed(range(len(steps))):
+        if steps[place].operation != "add" or place in matters:
+            matters.update(steps[place].reads)
+    arguments = (place in matters for place, step in enumerate(steps) if step.is_argument)
+    return *arguments, *(steps[each].operation in KEPT for each in program.results)
+
+
+@cache
 def derive(program: Program, needs: tuple[bool, ...]) -> Program:
     """The gradients of the arguments that need one, each of which must reach a result.
 

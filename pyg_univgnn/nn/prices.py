@@ -88,9 +88,8 @@ def kronecker_block(
     product: str = "pairs",  # For a program that version 0.5 exported.
     gated: bool = False,
     layer_norms: bool = False,
-    fusable: str = "",
+    fusable: bool = False,
 ) -> Usage:
-    """``fusable`` is the norm of a block whose parts could be fused."""
     state, nodes = pricer.size(2, channels), pricer.size(1, channels)
     factors = sum(pricer.size(2, (comb(k, 2) - 1) * width) for k, width in widths)
     products = pricer.size(2, sum(width for _, width in widths))
@@ -100,8 +99,7 @@ def kronecker_block(
     # The products before their norm, and the factors before a weight that needs a gradient.
     activated += (products + factors * gated) * layer_norms
     shapes = (2 * channels, channels), *((width, channels) for _, width in widths)
-    census = pricer.census if fusable == "graph" else None
-    if fusable and not isinstance(census, Reach) and has_kernel(pricer, shapes, census):
+    if fusable and has_kernel(pricer, shapes):
         # Only the arguments are kept, and the factors before a weight.
         activated = factors * (1 + layer_norms) + state
     masks = state + nodes if drops else 0

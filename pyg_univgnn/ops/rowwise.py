@@ -13,7 +13,7 @@ from torch.nn import functional
 
 from pyg_univgnn.algebra.cost import Census
 from pyg_univgnn.algebra.pricing import Pricer
-from pyg_univgnn.algebra.rowwise import KEPT, Program, Shapes, derive, shapes_of
+from pyg_univgnn.algebra.rowwise import Program, Shapes, derive, saved, shapes_of
 from pyg_univgnn.backends import faster
 from pyg_univgnn.data.packing import Packing
 from pyg_univgnn.ops.library import eager_function, is_plain
@@ -38,29 +38,34 @@ def run_rowwise(
 
 def _forward(ctx: Any, call: Any, *arguments: Tensor) -> tuple[Tensor, ...]:
     kernel, program, packing = ctx.call = call
-    results = kernel.run(program, packing and packing.layout, arguments)
-    is_kept = (program.steps[each].operation in KEPT for each in program.results)
-    kept = (out if keeps else None for out, keeps in zip(results, is_kept, strict=True))
-    ctx.save_for_backward(*arguments, *kept)
-    ctx.shapes = [each.shape for each in (*arguments, *results)]
+    results = kernel.run(program, packing and packing.layout, arguments[0].size(0), arguments)
+    tensors = *arguments, *results
+    ctx.save_for_backward(
+        *[t if keep else None for t, keep in zip(tensors, saved(program), strict=True)]
+    )
+    ctx.shapes = [each.shape for each in tensors]
     return tuple(results)
 
 
 def _backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
-    (kernel, program, packing), needs, saved = ctx.call, ctx.needs_input_grad[1:], ctx.saved_tensors
+    (kernel, program, packing), needs = ctx.call, ctx.needs_input_grad[1:]
+    kept, shapes = ctx.saved_tensors, ctx.shapes
     # A hook or a cast may have replaced what was saved, and the kernel reads bare addresses.
     is_intact = all(
         each is None
         or (is_plain(each) and each.is_cpu and each.dtype == torch.float32 and each.shape == shape)
-        for each, shape in zip(saved, ctx.shapes, strict=True)
+        for each, shape in zip(kept, shapes, strict=True)
     )
     if torch.is_grad_enabled() or not (is_intact and all(map(is_plain, grads))):
-        return None, *pull_back(partial(_one_by_one, program, packing), saved[: len(needs)], grads)
-    found = iter(kernel.run(derive(program, needs), packing and packing.layout, [*saved, *grads]))
+        zero = torch.zeros((), dtype=torch.float32, device="cpu")
+        given = [zero.expand(s) if t is None else t for t, s in zip(kept, shapes, strict=True)]
+        return None, *pull_back(partial(_one_by_one, program, packing), given[: len(needs)], grads)
+    layout = packing and packing.layout
+    found = iter(kernel.run(derive(program, needs), layout, shapes[0][0], [*kept, *grads]))
     # The gradient of a bias comes as a matrix of one row.
     own = (next(found) if need else None for need in needs)
     return None, *[
-        g if g is None or x.dim() > 1 else g[0] for g, x in zip(own, saved, strict=False)
+        g if g is None or len(s) > 1 else g[0] for g, s in zip(own, shapes, strict=False)
     ]
 
 

@@ -105,7 +105,9 @@ def values_and_gradients(module, *given, **options):
     ],
     ids=str,
 )
-def test_models(options, passes):
+@pytest.mark.parametrize("graph_entries", [rowwise.MAX_GRAPH_ENTRIES, 1])
+def test_models(options, graph_entries, passes, monkeypatch):
+    monkeypatch.setattr(rowwise, "MAX_GRAPH_ENTRIES", graph_entries)
     model, data = KroneckerGNN(3, 64, 2, 2, edge_dim=2, **options), random_batch([7, 0, 1, 5])
     found = []
     for dtype in torch.float32, torch.float64:
@@ -136,7 +138,9 @@ def test_dropout_draws_as_it_does_unfused(passes):
 
 
 @pytest.mark.parametrize("options", [{}, {"norm": "layer", "gated": True, "act": "silu"}], ids=str)
-def test_second_and_vectorised_derivatives(options):
+@pytest.mark.parametrize("graph_entries", [rowwise.MAX_GRAPH_ENTRIES, 1])
+def test_second_and_vectorised_derivatives(options, graph_entries, monkeypatch):
+    monkeypatch.setattr(rowwise, "MAX_GRAPH_ENTRIES", graph_entries)
     block, x, found = KroneckerBlock(16, **options), pairs(16, [3, 2]), []
     directions = torch.randn(2, *x.values.shape)
     for dtype in torch.float32, torch.float64:

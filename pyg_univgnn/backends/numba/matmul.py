@@ -16,7 +16,7 @@ def run(rows: Tensor, matrix: Tensor) -> Tensor:
     height, width = matrix.shape
     weight = Step("weight", width, number=1, height=height)
     steps = Step("rows", height), weight, Step("matmul", width, (0, 1))
-    return rowwise.run(Program(steps, (2,)), None, [rows.float(), matrix.float()])[0]
+    return rowwise.run(Program(steps, (2,)), None, len(rows), [rows.float(), matrix.float()])[0]
 
 
 def sum_outer(narrow: Tensor, wide: Tensor) -> Tensor:
@@ -24,4 +24,4 @@ def sum_outer(narrow: Tensor, wide: Tensor) -> Tensor:
     height, width = narrow.size(1), wide.size(1)
     total = Step("outer_sum", width, (0, 1), height=height)
     steps = Step("rows", height), Step("rows", width, number=1), total
-    return rowwise.run(Program(steps, (2,)), None, [narrow.float(), wide.float()])[0]
+    return rowwise.run(Program(steps, (2,)), None, len(wide), [narrow.float(), wide.float()])[0]

@@ -23,8 +23,8 @@ from pyg_univgnn.data.layout import Layout
 MAX_WEIGHTS = 2**15
 """Of one matrix. The loop reads it again for each tile, and BLAS is as fast on a larger one."""
 
-MAX_GRAPH_ENTRIES = 2**20
-"""With a graph norm, each thread holds a few values of a whole graph."""
+MAX_GRAPH_ENTRIES = 2**18
+"""With a graph norm, a graph is one thread's work, and should stay in its cache."""
 
 ENTRIES_PER_THREAD = 2**14
 
@@ -35,10 +35,12 @@ def accepts(shapes: Shapes, census: Census | None) -> bool:
     return width > 0 and rows * width <= MAX_GRAPH_ENTRIES
 
 
-def run(program: Program, layout: Layout | None, arguments: Sequence[Any]) -> list[Tensor]:
-    """The first argument has a row for each entry. One that is not read may be None."""
+def run(
+    program: Program, layout: Layout | None, rows: int, arguments: Sequence[Any]
+) -> list[Tensor]:
+    """An argument that is not read may be None."""
     plan = schedule(program, tuple([a is not None and not a.is_contiguous() for a in arguments]))
-    rows, span = arguments[0].size(0), 0 if layout is None else layout.census.largest**2
+    span = 0 if layout is None else layout.census.largest**2
     threads = _threads(rows, _widest(shapes_of(program)))
     spans, cuts = _ranges(rows, threads) if layout is None else whole_graphs(layout, threads)
     count = len(cuts) - 1

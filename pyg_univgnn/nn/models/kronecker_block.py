@@ -220,5 +220,5 @@ class KroneckerBlock(TensorLayer):
         price = "kronecker_block", self.in_channels, self._cliques, stock_name(self.act)
         options = (True,) if self.training and self.dropout else (False,)
         maps = *self._factor_maps(), *self.lin_products.values(), self.lin_pair, self.lin_out
-        fusable = self.norm if can_fuse(self._like, self.act, *maps) else ""
+        fusable = can_fuse(self._like, self.act, *maps)
         return (*price, *options, self.product, self.gated, self.norm == "layer", fusable)
