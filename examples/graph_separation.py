@@ -11,7 +11,7 @@ from pathlib import Path
 
 import torch
 from deep.checkpoint import Checkpoint
-from deep.graph6 import read_graph6, to_data
+from deep.graph6 import read_graph6, relabelled, to_data
 from deep.networks import NAMES, build
 from deep.options import count, model_options
 from torch import Tensor
@@ -22,10 +22,6 @@ from pyg_univgnn import set_limits
 
 MARGIN = 100
 SECONDS_BETWEEN_SAVES = 10
-
-
-def relabelled(graph: Data) -> Data:
-    return Data(graph.x, torch.randperm(graph.num_nodes)[graph.edge_index])
 
 
 @torch.no_grad()

@@ -23,6 +23,8 @@ _PLACES = "device", "out", "root", "file", "splits"
 class Checkpoint:
     def __init__(self, kind: str, graphs: Iterable[Data], args: argparse.Namespace) -> None:
         ignored = "models", *_PLACES, *(name for name in _READERS if kind not in _READERS[name])
+        if kind != "kronecker" or getattr(args, "state_order", 2) == 2:
+            ignored += ("state_order",)  # Runs from before that option keep their names.
         settings = sorted(each for each in vars(args).items() if each[0] not in ignored)
         digest = sha256(repr((__version__, settings)).encode())
         for _, value in sorted(Batch.from_data_list(list(graphs))):

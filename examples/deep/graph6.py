@@ -23,6 +23,10 @@ def read_graph6(path: Path) -> list[nx.Graph]:
     return graphs
 
 
+def relabelled(graph: Data) -> Data:
+    return Data(graph.x, torch.randperm(graph.num_nodes)[graph.edge_index])
+
+
 def to_data(graph: nx.Graph) -> Data:
     """Nodes must be numbered from 0. Each gets the feature 1."""
     edges = torch.tensor(list(graph.edges), dtype=torch.long).view(-1, 2).t()

@@ -107,6 +107,8 @@ def build(
         return Residual(*counts, **options, hops=hops).to(args.device)
     if kind in ("kronecker", "local"):
         options |= {"order": args.order, "hops": args.hops if kind == "local" else None}
+    if kind == "kronecker":
+        options["state_order"] = getattr(args, "state_order", 2)
     model = {"ign": IGN, "ppgn": PPGN}.get(kind, KroneckerGNN)(*counts, **options)
     return Deep(model).to(args.device)
 

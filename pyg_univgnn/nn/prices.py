@@ -89,10 +89,9 @@ def kronecker_block(
     product: str = "pairs",  # For a program that version 0.5 exported.
     gated: bool = False,
     layer_norms: bool = False,
-    fusable: str = "",
+    fusable: bool = False,
     order: int = 2,
 ) -> Usage:
-    """``fusable`` is the norm of a block whose parts could be fused."""
     equations = products_of(widths[-1][0], order)
     counts = {k: each.count(",") + 1 for k, each in equations.items()}
     state, nodes = pricer.size(order, channels), pricer.size(1, channels)
@@ -104,8 +103,7 @@ def kronecker_block(
     # The products before their norm, and the factors before a weight that needs a gradient.
     activated += (products + factors * gated) * layer_norms
     shapes = (2 * channels, channels), *((width, channels) for _, width in widths)
-    census = pricer.census if fusable == "graph" else None
-    if fusable and not isinstance(census, Reach) and has_kernel(pricer, shapes, census):
+    if fusable and has_kernel(pricer, shapes):
         # Only the arguments are kept, and the factors before a weight.
         activated = factors * (1 + layer_norms) + state
     masks = state + nodes if drops else 0

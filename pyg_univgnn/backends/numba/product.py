@@ -43,7 +43,7 @@ def run(step: Contraction, layout: Layout, operands: Sequence[Tensor]) -> Tensor
     for (_, axes), values in zip(step.operands, operands, strict=True):
         values = pad(values.detach(), (0, missing)) if missing else values
         powers = [len(axes) - 1 - axes.index(index) for index in sorted(axes)]
-        factors[tuple(sorted(axes))] = values.contiguous(), powers
+        factors[tuple(sorted(axes))] = values.float().contiguous(), powers
     given = tuple((factors[side][0].data_ptr(), *factors[side][1]) for side in sides)
     out = empty(rows, width := channels + missing)
     loop = getattr(loops("product"), _LOOPS[sides])

@@ -23,25 +23,24 @@ from pyg_univgnn.data.layout import Layout
 MAX_WEIGHTS = 2**15
 """Of one matrix. The loop reads it again for each tile, and BLAS is as fast on a larger one."""
 
-MAX_GRAPH_ENTRIES = 2**20
-"""With a graph norm, each thread holds a few values of a whole graph."""
+MAX_GRAPH_ENTRIES = 2**18
+"""With a graph norm, a graph is one thread's work, and should stay in its cache."""
 
 ENTRIES_PER_THREAD = 2**14
 
 
 def accepts(shapes: Shapes, census: Census | None) -> bool:
     """``census`` counts the graphs that a ``graph_norm`` reads."""
-    if not (width := _widest(shapes)) or census is None:
-        return bool(width)
-    largest, rows = census.largest**2, census.rows(2)
-    # A graph is one thread's work, so a large one would keep the others waiting.
-    return largest * width <= MAX_GRAPH_ENTRIES and largest * _threads(rows, width) <= 4 * rows
+    width, rows = _widest(shapes), 0 if census is None else census.largest**2
+    return width > 0 and rows * width <= MAX_GRAPH_ENTRIES
 
 
-def run(program: Program, layout: Layout | None, arguments: Sequence[Any]) -> list[Tensor]:
-    """The first argument has a row for each entry. One that is not read may be None."""
+def run(
+    program: Program, layout: Layout | None, rows: int, arguments: Sequence[Any]
+) -> list[Tensor]:
+    """An argument that is not read may be None."""
     plan = schedule(program, tuple([a is not None and not a.is_contiguous() for a in arguments]))
-    rows, span = arguments[0].size(0), 0 if layout is None else layout.census.largest**2
+    span = 0 if layout is None else layout.census.largest**2
     threads = _threads(rows, _widest(shapes_of(program)))
     spans, cuts = _ranges(rows, threads) if layout is None else whole_graphs(layout, 2, threads)
     count = len(cuts) - 1
@@ -57,11 +56,10 @@ def run(program: Program, layout: Layout | None, arguments: Sequence[Any]) -> li
         strides = (0, strides[2], strides[1]) if step.operation == "transpose" else strides
         tensors.append(tensor)
         views.append((tensor.data_ptr(), *strides))
-    room = empty(count, size := plan.room[0] + plan.room[1] + plan.room[2] * span)
-    loop = loops("rowwise").run
-    run_shares(
-        loop, count, *plan[:5], np.array(views, np.int64), room.data_ptr(), size, spans, cuts
-    )
+    room = empty(count, size := plan.room.fixed + plan.room.tile + plan.room.span * span)
+    code = plan.instructions, plan.eps, plan.stages, plan.homes, tuple(plan.room)
+    memory = np.array(views, np.int64), room.data_ptr(), size
+    run_shares(loops("rowwise").run, count, *code, *memory, spans, cuts)
     results = [tensors[each] for each in plan.results]
     return [each.sum(0) if each.dim() > 2 else each for each in results]
 
