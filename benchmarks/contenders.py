@@ -147,7 +147,10 @@ def deep_contenders(
         "matrix products": matrix_products(products),
     }
     if has_padded_twin:
-        contenders["padded"] = contender(model, kronecker_gnn)._replace(role="peer")
+        rounds = next(model.parameters()).dtype != torch.float64
+        contenders["padded"] = contender(model, kronecker_gnn)._replace(
+            role="peer", has_corners=rounds
+        )
     return contenders
 
 

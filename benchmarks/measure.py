@@ -30,6 +30,8 @@ class Contender(NamedTuple):
     """Whose floor, peer or earlier version it is. Several floors of one contender add up."""
     rebuild: Callable[[ModuleType], "Contender | None"] | None = None
     """The same, from another version's ``nn``, if that has it."""
+    has_corners: bool = False
+    """Whether rounding can take an entry across a ReLU's corner, and so move the gradients."""
 
 
 class Figures(NamedTuple):
@@ -66,7 +68,7 @@ def check_agreement(contenders: Mapping[str, Contender]) -> None:
                 actual,
                 expected,
                 rtol=0,
-                atol=TOLERANCE * expected.abs().max().item(),
+                atol=TOLERANCE * (10 if each.has_corners else 1) * expected.abs().max().item(),
                 msg=lambda details, name=name: f"{name} computes something else: {details}",
             )
 
