@@ -16,7 +16,7 @@ Group = tuple[int, int, int, int, int]
 """Its first float, its runs, their vectors, the floats between those, and a width.
 
 Lanes are separate if that is 0. Otherwise they are pooled, and those past it are padding.
-Each run is summed first, since short sums round less.
+Each run is summed first, and then as many runs as one has vectors, since short sums round less.
 """
 
 
@@ -30,7 +30,7 @@ def _mean(total: Any, group: Group) -> Any:
 def _means(a: Any, b: Any, group: Group, shift: Any) -> tuple[Any, Any]:
     """Of a and of a b, after ``shift`` is taken from each."""
     first, runs, length, step, width = group
-    total = products = fill(0)
+    total = products = block = block_of_products = fill(0)
     for run in range(runs):
         part = part_of_products = fill(0)
         for place in range(run * length, (run + 1) * length):
@@ -40,8 +40,11 @@ def _means(a: Any, b: Any, group: Group, shift: Any) -> tuple[Any, Any]:
                 left = first_lanes(left, width - place * step)
                 right = first_lanes(right, width - place * step)
             part, part_of_products = part + left, part_of_products + left * right
-        total, products = total + part, products + part_of_products
-    return _mean(total, group), _mean(products, group)
+        block, block_of_products = block + part, block_of_products + part_of_products
+        if runs > length and (run + 1) % length == 0:
+            total, products = total + block, products + block_of_products
+            block = block_of_products = fill(0)
+    return _mean(total + block, group), _mean(products + block_of_products, group)
 
 
 @inner
