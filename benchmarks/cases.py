@@ -5,6 +5,7 @@ from functools import partial
 from types import ModuleType
 from typing import Any, Literal, NamedTuple
 
+import torch
 from torch import Tensor
 from torch.nn import Linear, Module, ReLU, Sequential
 
@@ -25,6 +26,7 @@ from benchmarks.measure import Contender
 from benchmarks.users_block import UsersBlock
 from benchmarks.workloads import MEDIUM, PAPER, dense_graphs, molecules, proteins, sparse_batch
 from examples.networks import ConvNet
+from pyg_univgnn import GraphTensor, einsum
 from pyg_univgnn.nn import (
     PPGN,
     EquivariantLinear,
@@ -241,7 +243,40 @@ def ppgn_block(sizes: Sequence[int], width: int) -> Contenders:
     }
 
 
+def triples(n: int, width: int) -> Contenders:
+    dense = [torch.randn(n, n, n, width, requires_grad=True) for _ in range(3)]
+    ours = [GraphTensor.from_list([each]) for each in dense]
+
+    def step(out: Tensor, leaves: Sequence[Tensor]) -> list[Tensor]:
+        return [each.flatten() for each in (out, *torch.autograd.grad(out, leaves, out.detach()))]
+
+    return {
+        "ours": Contender(
+            lambda: step(einsum("ljk,ilk,ijl->ijk", *ours).values, [t.values for t in ours]), list
+        ),
+        "torch.einsum": Contender(
+            lambda: step(torch.einsum("ljkc,ilkc,ijlc->ijkc", *dense), dense), list, "peer"
+        ),
+    }
+
+
+def triples_inference(n: int) -> Contenders:
+    model = KroneckerGNN(8, 8, 4, 1, order=4, state_order=3, level="graph")
+    data = sparse_batch([n], 8)
+    return {"ours": Contender(torch.no_grad()(lambda: [model(data.x, data.edge_index)]))}
+
+
 CASES = {
+    "triples-product": Case(
+        "the product on triples, one graph of 40, 16 channels",
+        partial(triples, 40, 16),
+        [faster(3, "torch.einsum")],
+    ),
+    "triples-memory": Case(
+        "four blocks on triples, one graph of 100, width 8, inference",
+        partial(triples_inference, 100),
+        [under(1000)],
+    ),
     "linear-molecules": Case(
         "2 → 2, 100 molecules, 64 channels",
         partial(linear, molecules(100), 64),

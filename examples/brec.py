@@ -1,7 +1,7 @@
 """BREC's own test (Wang and Zhang, 2024): train a fresh model on each pair, then a paired test.
 
-A pair counts if Hotelling's T² of the differences between its graphs' outputs is over the threshold,
-and is not that of one graph against itself. A run is reliable if the latter is never over it.
+A pair counts if Hotelling's T² of the differences between its graphs' outputs is over the
+threshold, and is not that of one graph against itself. A run is reliable if that is never over it.
 """
 
 import argparse
@@ -40,7 +40,9 @@ def outputs(model: torch.nn.Module, pairs: Sequence[Pair], device: str) -> tuple
     return out[0::2], out[1::2]
 
 
-def train(model: torch.nn.Module, pairs: Sequence[Pair], at_once: int, args: argparse.Namespace) -> None:
+def train(
+    model: torch.nn.Module, pairs: Sequence[Pair], at_once: int, args: argparse.Namespace
+) -> None:
     optimizer = torch.optim.Adam(model.parameters(), RATE, weight_decay=WEIGHT_DECAY)
     scheduler = torch.optim.lr_scheduler.ReduceLROnPlateau(optimizer)
     for _ in range(EPOCHS):
@@ -85,14 +87,19 @@ def examine(kind: str, a: Data, b: Data, args: argparse.Namespace) -> tuple[floa
 
 def examine_all(kind: str, name: str, graphs: list[Data], args: argparse.Namespace) -> list[int]:
     """The pairs separated, in all and skipped, and those that fail the check of reliability."""
-    checkpoint, pairs = Checkpoint(kind, graphs, args), list(zip(graphs[::2], graphs[1::2], strict=True))
+    checkpoint, pairs = (
+        Checkpoint(kind, graphs, args),
+        list(zip(graphs[::2], graphs[1::2], strict=True)),
+    )
     found = checkpoint.load()
     for place, (a, b) in enumerate(tqdm(pairs, name, leave=False, unit="pair")):
         if place not in found and max(a.num_nodes, b.num_nodes) <= args.max_nodes:
             with set_limits(work=math.inf, memory=math.inf):  # --max-nodes is the limit here.
                 found[place] = examine(kind, a, b, args)
             checkpoint.save(found)
-    separated = sum(t > THRESHOLD and not math.isclose(t, own, rel_tol=1e-5) for t, own in found.values())
+    separated = sum(
+        t > THRESHOLD and not math.isclose(t, own, rel_tol=1e-5) for t, own in found.values()
+    )
     unreliable = sum(not own < THRESHOLD for _, own in found.values())
     return [separated, len(pairs), len(pairs) - len(found), unreliable]
 
@@ -103,13 +110,21 @@ def main() -> None:
     option("files", type=Path, nargs="*", help="a family each, in graph6, two lines a pair")
     option("--generate", type=count, help="so many pairs of our own, on which to choose settings")
     option("--max-nodes", type=count, default=200, help="larger pairs are skipped, as misses")
-    option("--one-labelling", action="store_true", help="of the 8 in a step, which an invariant model gives one gradient")
+    option(
+        "--one-labelling",
+        action="store_true",
+        help="in a step; an invariant model needs no more",
+    )
     parser.set_defaults(models=["kronecker"], layers=8)
     args = parser.parse_args()
     families = {path.stem: read_graph6(path) for path in vars(args).pop("files")}
     if generate := vars(args).pop("generate"):
+        if args.max_nodes < 32:
+            parser.error("--generate needs --max-nodes of at least 32")
         pairs = islice(twisted_pairs(args.seed, args.max_nodes), generate)
         families["generated"] = [graph for pair in pairs for graph in pair]
+    if args.state_order > 2 and args.order != args.state_order + 1:
+        parser.error(f"--state-order {args.state_order} needs --order {args.state_order + 1}")
     if not families:
         parser.error("pass some files, or --generate")
     for name, graphs in families.items():

@@ -52,6 +52,7 @@ CASES = [
             {"level": "edge", "jk": "lstm"},
         ]
     ),
+    ("KroneckerGNN", (3, 2, 2), {"order": 4, "state_order": 3, "edge_dim": 2}),
     ("PPGN", (3, 3, 2, 2), {"edge_dim": 2}),
     ("IGN", (3, 2, 2, 2), {"level": "graph", "edge_dim": 2, "mlp_channels": (4, 3)}),
 ]

@@ -2,13 +2,13 @@
 
 import random
 from collections.abc import Iterator
-from itertools import combinations, count
+from itertools import combinations
 
 import networkx as nx
 
 
 def cai_furer_immerman(base: nx.Graph, twisted: bool) -> nx.Graph:
-    """A node becomes two ends for each of its edges, and a middle node for each even set of them."""
+    """A node becomes two ends for each of its edges, and a node for each even set of them."""
     graph = nx.Graph()
     for node in base:
         for size in range(0, base.degree(node) + 1, 2):
@@ -23,7 +23,7 @@ def cai_furer_immerman(base: nx.Graph, twisted: bool) -> nx.Graph:
 def twisted_pairs(seed: int, max_nodes: int) -> Iterator[tuple[nx.Graph, nx.Graph]]:
     """Over random connected graphs of 4 to 9 nodes with no leaf."""
     draw = random.Random(seed)
-    for _ in count():
+    while True:
         nodes = draw.randint(4, 9)
         base = nx.gnm_random_graph(nodes, nodes + draw.randint(1, 4), draw)
         if nx.is_connected(base) and min(degree for _, degree in base.degree) > 1:

@@ -113,7 +113,9 @@ def kronecker_block(
     for k, width in widths:
         own = [width] * counts[k]
         alive = (
-            state if pricer.grad else pricer.narrow((k - 1) * state) + pricer.size(order, sum(own))
+            state
+            if pricer.grad
+            else pricer.narrow((k - order + 1) * state) + pricer.size(order, sum(own))
         )
         if product == "edges" and isinstance(pricer.census, Reach):
             total += price_edge_product(pricer, width).beside(alive)

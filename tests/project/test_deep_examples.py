@@ -8,6 +8,7 @@ from argparse import Namespace
 from itertools import combinations
 from pathlib import Path
 
+import brec
 import cycle_counting
 import graph_separation
 import networkx as nx
@@ -18,11 +19,13 @@ import torch
 import zinc
 from deep import checkpoint, training
 from deep.graph6 import read_graph6, to_data
+from deep.hard_pairs import cai_furer_immerman
 from deep.muon import orthogonalise
 from deep.networks import NAMES
 from torch.testing import assert_close
 
 from pyg_univgnn import set_limits
+from pyg_univgnn.testing import separable
 
 COUNTING = Path(__file__).parents[3] / "shared/data/counting"
 TINY = "--graphs 12 --sizes 4 6 --width 4 --layers 1 --batch-size 5 --epochs 3"
@@ -182,6 +185,46 @@ def test_the_control_catches_a_model_that_sees_labels(run, monkeypatch, tmp_path
     monkeypatch.setattr(graph_separation, "build", lambda *_: LastCopyDiffers())
     file = write_graph6(tmp_path / "two.g6", nx.path_graph(3), nx.path_graph(4))
     assert run(graph_separation, "--models gin --pairs all", file) == {"GIN": [0, 1, 0, 2]}
+
+
+def test_brec_counts_separated_and_skipped_pairs_and_resumes(run, tmp_path, monkeypatch):
+    hexagon, triangles = nx.cycle_graph(6), nx.disjoint_union(*[nx.cycle_graph(3)] * 2)
+    graphs = hexagon, triangles, hexagon, hexagon, hexagon, nx.path_graph(9)
+    file, options = (
+        write_graph6(tmp_path / "pairs.g6", *graphs),
+        "--max-nodes 8 --layers 2 --width 16",
+    )
+    monkeypatch.setattr(brec, "EPOCHS", 2)
+    assert run(brec, options, file) == {"KroneckerGNN": [1, 3, 1, 0]}
+    assert run(brec, f"--order 4 --state-order 3 --one-labelling {options}", file) == {
+        "KroneckerGNN": [1, 3, 1, 0]
+    }
+    monkeypatch.setattr(brec, "examine", None)
+    assert run(brec, options, file) == {"KroneckerGNN": [1, 3, 1, 0]}
+
+
+@pytest.mark.parametrize(
+    ("statistics", "row"), [((80, 1), [1, 0]), ((80, 80), [0, 1]), ((70, float("nan")), [0, 1])]
+)
+def test_brec_checks_reliability(statistics, row, run, tmp_path, monkeypatch):
+    monkeypatch.setattr(brec, "examine", lambda *_: statistics)
+    file = write_graph6(tmp_path / "two.g6", nx.path_graph(3), nx.path_graph(4))
+    assert run(brec, "", file)["KroneckerGNN"] == [row[0], 1, 0, row[1]]
+
+
+def test_t_squared_of_one_varying_output():
+    differences = torch.zeros(32, 16)
+    differences[:, 0] = torch.tensor([2.0, 4.0]).repeat(16)
+    assert brec.t_squared(differences) == pytest.approx(9 * 31 / 32)
+
+
+def test_twisting_changes_the_graph_but_not_what_order_3_sees_of_it():
+    a, b = (to_data(cai_furer_immerman(nx.complete_graph(4), each)) for each in (False, True))
+    assert (a.num_nodes, separable(a, b), separable(a, b, order=4, state_order=3)) == (
+        40,
+        False,
+        True,
+    )
 
 
 def test_graph6_as_editors_save_it(tmp_path):

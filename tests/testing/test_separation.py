@@ -138,7 +138,9 @@ def outputs(options, graphs):
     if options.get("order") == 2:
         model = GIN(x.size(1), 32, 6, act="tanh").double()
         return global_add_pool(model(x, data.edge_index), data.batch)
-    model = KroneckerGNN(x.size(1), 16, 4, level="graph", **options).double()
+    # On a very symmetric graph, some ReLU of five is zero in each of a few channels.
+    act = "tanh" if options.get("order") == 4 and "state_order" not in options else "relu"
+    model = KroneckerGNN(x.size(1), 16, 4, level="graph", act=act, **options).double()
     return model(x, data.edge_index, batch=data.batch)
 
 

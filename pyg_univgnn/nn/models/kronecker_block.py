@@ -32,6 +32,11 @@ and with a smaller value every norm magnifies their rounding errors. A larger on
 differences that separate hard pairs of graphs.
 """
 
+TUPLE_GAINS = 3, 3, 4
+"""Of the first weights of the factors, the products and the update, above pairs. With torch's, what
+separates graphs of Cai, Fürer and Immerman fades to the size of float64's rounding.
+"""
+
 
 class KroneckerBlock(TensorLayer):
     r"""Updates a state on pairs of nodes from products over the cliques that hold each pair.
@@ -103,6 +108,10 @@ class KroneckerBlock(TensorLayer):
         }
         # With no norm of its own, a product of torch's small factors would start too faint.
         factor: Any = Linear if self.norm == "graph" or gated else partial(GainLinear, gain=2)
+        mixer: Any = Linear
+        out: Any = Linear
+        if self.state_order > 2 and self.norm == "graph" and not gated:
+            factor, mixer, out = (partial(GainLinear, gain=gain) for gain in TUPLE_GAINS)
         self.factors = ModuleDict(
             {
                 str(k): ModuleList(factor(channels, width) for _ in equations[k].split(","))
@@ -110,9 +119,9 @@ class KroneckerBlock(TensorLayer):
             }
         )
         self.lin_products = ModuleDict(
-            {str(k): Linear(width, channels, bias=False) for k, width in widths.items()}
+            {str(k): mixer(width, channels, bias=False) for k, width in widths.items()}
         )
-        self.lin_pair, self.lin_out = Linear(channels, channels), Linear(channels, channels)
+        self.lin_pair, self.lin_out = Linear(channels, channels), out(channels, channels)
         self.node_in, self.node_out = Linear(channels, 2 * channels), Linear(2 * channels, channels)
 
     @property

@@ -301,12 +301,14 @@ class KroneckerGNN(SavedEps, KroneckerHead):  # type: ignore[misc]
             return state[0], state[1]
         return read_pairs(on_graphs(inputs, self.state_order, state[0])).values, state[1]
 
-    def _states(self, inputs: SparseBatch, of_all_layers: bool, returned: bool = False) -> list[State]:
+    def _states(
+        self, inputs: SparseBatch, of_all_layers: bool, returned: bool = False
+    ) -> list[State]:
         given: tuple[Any, ...] = inputs.graphs, self._eps, inputs.support, inputs.pair_weight
         while given[-1] is None:  # A block written for an earlier version takes fewer.
             given = given[:-1]
         # A fused block reads its input in the backward pass, and whoever has seen it may change it.
-        is_seen = returned or any(map(has_hooks, (self.embedding, *self.blocks)))
+        is_seen = returned or any(map(has_hooks, (*self.children(), *self.blocks)))
         copies = is_seen and torch.is_grad_enabled()
         blocks = [partial(_call_block, block, given, copies) for block in self.blocks]
         if self.node_channels:
