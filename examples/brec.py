@@ -70,7 +70,8 @@ def t_squared(differences: Tensor) -> float:
 
 def examine(kind: str, a: Data, b: Data, args: argparse.Namespace) -> tuple[float, float]:
     """T² of the two graphs, and of the first against itself."""
-    model = build(kind, a, OUTPUTS, "graph", args)
+    act = "relu" if args.frequency is None else lambda x: torch.cos(args.frequency * x)
+    model = build(kind, a, OUTPUTS, "graph", args, act).to(getattr(torch, args.dtype))
     apart, alike = ([(relabelled(a), relabelled(x)) for _ in range(LABELLINGS)] for x in (b, a))
     entries = 2 * max(a.num_nodes, b.num_nodes, 1) ** args.state_order
     at_once = max(ENTRIES_AT_ONCE // entries, 1) if kind != "gin" else PAIRS_IN_A_BATCH
@@ -115,6 +116,8 @@ def main() -> None:
         action="store_true",
         help="in a step; an invariant model needs no more",
     )
+    option("--frequency", type=float, help="KroneckerGNN gets cos(f x) in place of ReLU")
+    option("--dtype", choices=["float32", "float64"], default="float32", help="of the model")
     parser.set_defaults(models=["kronecker"], layers=8)
     args = parser.parse_args()
     families = {path.stem: read_graph6(path) for path in vars(args).pop("files")}

@@ -1,6 +1,7 @@
 """The deep models and their message-passing baselines, by name."""
 
 import argparse
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
@@ -93,7 +94,12 @@ class Deep(torch.nn.Module):
 
 
 def build(
-    kind: str, sample: Data, out_channels: int, level: str, args: argparse.Namespace
+    kind: str,
+    sample: Data,
+    out_channels: int,
+    level: str,
+    args: argparse.Namespace,
+    act: str | Callable[[Tensor], Tensor] = "relu",
 ) -> torch.nn.Module:
     """A function of a batch of graphs like ``sample``."""
     torch.manual_seed(args.seed)
@@ -106,6 +112,7 @@ def build(
         hops = args.hops if kind == "kronecker-conv" else None
         return Residual(*counts, **options, hops=hops).to(args.device)
     if kind in ("kronecker", "local"):
+        options["act"] = act
         options |= {"order": args.order, "hops": args.hops if kind == "local" else None}
     if kind == "kronecker":
         options["state_order"] = getattr(args, "state_order", 2)
