@@ -138,14 +138,17 @@ def test_a_raw_batch_waits_once_for_each_tensor_of_ids(kind, parts, as_accelerat
 def test_a_prepared_batch_never_waits(kind, as_accelerator):
     module, data = BUILDERS[kind](), batch_of([9, 0, 3, 3], prepare=True)
     step(module, batch_of([2]))
+    copy = data.clone()  # The oldest torch cannot make it under an observer.
     with waits() as seen:
-        step(module, data.clone())
+        step(module, copy)
     assert seen == []
 
 
 @kinds
 def test_a_prepared_batch_runs_on_a_device_that_cannot_be_read(kind, monkeypatch):
     """The meta device also refuses most tensors that were left on the host."""
+    if "options" in kind and torch.__version__ < "2.5":
+        pytest.skip("this torch has no checkpoints on the meta device")
     monkeypatch.setattr(torch, "autocast", lambda *_, **__: nullcontext())  # It has none.
     monkeypatch.setattr(torch, "is_autocast_enabled", lambda *_: False)
     module, data = BUILDERS[kind](), batch_of([9, 0, 3, 4], prepare=True)
