@@ -279,7 +279,7 @@ def jumping(
     size, wide = pricer.bytes(entries), layers * (mode == "lstm")
     joined = pricer.step(
         (2 + (2 if pricer.itemsize == 4 else 5) * wide) * size,
-        (1 + 11 * wide) * size,
+        (1 + (11 if pricer.itemsize == 4 else 8) * wide) * size,
         (1 + 7 * wide) * size,
         entries,
     )
