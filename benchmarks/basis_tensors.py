@@ -4,7 +4,7 @@ A map from order k to order l holds Bell(k + l) tensors of n^(k + l) entries, so
 fit. It borrows the weights of our layers, and graphs of one size go through together.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
 import torch
 from torch import Tensor
@@ -44,14 +44,9 @@ class StoredBases:
     def __init__(self, layer: Layer) -> None:
         self.layer, self.bases = layer, {}
 
-    def __call__(self, graphs: Sequence[Tensor]) -> Tensor:
-        """From ``[n, n, C]`` for each graph, the rows of each one's output in turn."""
-        outs = {}
-        for n in set(map(len, graphs)):
-            places = [place for place, graph in enumerate(graphs) if len(graph) == n]
-            x = torch.stack([graphs[place].flatten(0, 1) for place in places], dim=1)
-            outs.update(zip(places, self._layer(x, n).unbind(1), strict=True))
-        return torch.cat([outs[place] for place in range(len(graphs))])
+    def __call__(self, x: Tensor) -> Tensor:
+        """From ``[graphs, n, n, C]`` to ``[graphs, entries, C]``."""
+        return self._layer(x.flatten(1, 2).transpose(0, 1), x.size(1)).transpose(0, 1)
 
     def _layer(self, x: Tensor, n: int) -> Tensor:
         """Tensors are ``[entries, graphs, channels]``."""

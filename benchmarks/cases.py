@@ -13,16 +13,20 @@ from benchmarks import padded
 from benchmarks.basis_tensors import stored_entries
 from benchmarks.contenders import (
     HAS_PELICAN,
+    by_size,
     deep_contenders,
+    forget_tables,
     fresh_batches,
     packed,
     paper,
     pelican,
+    products_of,
     row_wise,
     stored,
 )
 from benchmarks.floors import Product, matrix_products, record_products, sigmoid_pass
 from benchmarks.measure import Contender
+from benchmarks.padded_kronecker import kronecker_gnn
 from benchmarks.users_block import UsersBlock
 from benchmarks.workloads import MEDIUM, PAPER, dense_graphs, molecules, proteins, sparse_batch
 from examples.networks import ConvNet
@@ -90,10 +94,17 @@ GROWTH = [
 ]
 
 
+def _beside_parts(layer: Module, sizes: Sequence[int]) -> Contenders:
+    """For work that padded tensors would not fit."""
+    graphs = dense_graphs(sizes, layer.in_channels)
+    return {"ours": packed(layer, graphs), "by size": by_size(layer, graphs)}
+
+
 def _same_function(
     layer: EquivariantLinear | UniversalLayer, graphs: Sequence[Tensor]
 ) -> Contenders:
-    contenders = {"ours": packed(layer, graphs), "padded": stored(layer, graphs)}
+    rivals = {"ours": packed, "padded": stored, "by size": by_size}
+    contenders = {name: rival(layer, graphs) for name, rival in rivals.items()}
     if stored_entries(layer, list(map(len, graphs))) <= PAPER_ENTRIES:
         contenders["paper"] = paper(layer, graphs)
     return contenders
@@ -104,7 +115,7 @@ def _on_pairs(sizes: Sequence[int], width: int, layers: int) -> Contender:
     return matrix_products([Product(sum(n**2 for n in sizes), width, width)] * layers)
 
 
-def _named(name: str, contenders: Contenders) -> Contenders:
+def named(name: str, contenders: Contenders) -> Contenders:
     """So that several of ours, each with its floor and peers, can share a case."""
     return {
         name if key == "ours" else f"{key} of {name}": each._replace(of=(name,))
@@ -131,29 +142,28 @@ def hidden(sizes: Sequence[int], out_order: int = 0, act: str = "sigmoid") -> Co
 
 def single(n: int, order: int, width: int) -> Contenders:
     return {
-        "ours": packed(UniversalLayer(4, width, 4, order=order), dense_graphs([n], 4)),
+        **_beside_parts(UniversalLayer(4, width, 4, order=order), [n]),
         "sigmoid pass": sigmoid_pass(width * n**order),
     }
 
 
 def kronecker(n: int, width: int) -> Contenders:
     layer = KroneckerLayer(width, width, width, orders=(2, 2), out_order=2)
-    floor = row_wise(Linear(width, width), [n], width)
-    return {"ours": packed(layer, dense_graphs([n], width)), "Linear": floor}
+    return {**_beside_parts(layer, [n]), "Linear": row_wise(Linear(width, width), [n], width)}
 
 
-def _ours(order: int, sizes: Sequence[int]) -> Contender:
-    """The layer of the other cases at this order, with nothing to agree with."""
+def _of_order(order: int, sizes: Sequence[int]) -> Contenders:
+    """The layer of the other cases."""
     layer = EquivariantLinear(64, 64) if order == 2 else UniversalLayer(4, 32, 4, order=order)
-    return Contender(packed(layer, dense_graphs(sizes, layer.in_channels)).step)
+    return _beside_parts(layer, sizes)
 
 
 def tenfold(order: int) -> Contenders:
     sizes, width = molecules(100), 64 if order == 2 else 32
     plain = Sequential(Linear(width, width), ReLU())
     return {
-        "ours": _ours(order, sizes),
-        "ours, 10x": _ours(order, sizes * 10),
+        **_of_order(order, sizes),
+        **named("ours, 10x", _of_order(order, sizes * 10)),
         "Linear + ReLU": row_wise(plain, sizes, width),
         "Linear + ReLU, 10x": row_wise(plain, sizes * 10, width)._replace(of=("ours, 10x",)),
     }
@@ -162,16 +172,16 @@ def tenfold(order: int) -> Contenders:
 def outlier(order: int) -> Contenders:
     small = molecules(64)
     return {
-        "ours": _ours(order, [*small, 200]),
-        "small alone": _ours(order, small)._replace(role="floor"),
-        "large alone": _ours(order, [200])._replace(role="floor"),
+        **_of_order(order, [*small, 200]),
+        "small alone": Contender(_of_order(order, small)["ours"].step, role="floor"),
+        "large alone": Contender(_of_order(order, [200])["ours"].step, role="floor"),
     }
 
 
 def paper_model(draw: Callable[[int], Sequence[int]], order: int) -> Contenders:
     model = UniversalGNN(8, 32, 1, order=order, level="graph")
     batches = [sparse_batch(draw(seed), 8) for seed in range(4)]
-    peer = fresh_batches(model, batches, partial(padded.graph_model, model))
+    peer = fresh_batches(model, batches, partial(padded.universal_gnn, model))
     return {
         "ours": fresh_batches(model, batches),
         "padded": peer._replace(role="peer"),
@@ -202,14 +212,14 @@ def deep_models(batch_sizes: Sequence[Sequence[int]]) -> Contenders:
 
     models = {
         f"KroneckerGNN, order {k}": deep_contenders(
-            partial(make, "KroneckerGNN", order=k), batches, True
+            partial(make, "KroneckerGNN", order=k), batches, kronecker_gnn
         )
         for k in (3, 4)
     }
-    models["PPGN"] = deep_contenders(partial(make, "PPGN"), batches)
-    models["IGN"] = deep_contenders(partial(make, "IGN"), batches)
+    models["PPGN"] = deep_contenders(partial(make, "PPGN"), batches, padded.ppgn)
+    models["IGN"] = deep_contenders(partial(make, "IGN"), batches, padded.ign)
     models["IGN"]["matrix products"] = _on_pairs([n for each in batch_sizes for n in each], 32, 4)
-    return {key: each for name in models for key, each in _named(name, models[name]).items()}
+    return {key: each for name in models for key, each in named(name, models[name]).items()}
 
 
 def recomputed(sizes: Sequence[int], **options: Any) -> Contenders:
@@ -257,13 +267,27 @@ def triples(n: int, width: int) -> Contenders:
         "torch.einsum": Contender(
             lambda: step(torch.einsum("ljkc,ilkc,ijlc->ijkc", *dense), dense), list, "peer"
         ),
+        "matrix products": matrix_products([Product(width * n**2, n, n)]),
     }
 
 
 def triples_inference(n: int) -> Contenders:
-    model = KroneckerGNN(8, 8, 4, 1, order=4, state_order=3, level="graph")
+    ours, on_pairs = (
+        KroneckerGNN(8, 8, 4, 1, order=4, state_order=k, level="graph") for k in (3, 2)
+    )
     data = sparse_batch([n], 8)
-    return {"ours": Contender(torch.no_grad()(lambda: [model(data.x, data.edge_index)]))}
+
+    def step(model: Module) -> Callable[[], list[Tensor]]:
+        return torch.no_grad()(lambda: [model(data.x, data.edge_index)])
+
+    floor = products_of(ours, [data], trains=False)
+    step(ours)()  # Loading the kernels would count as memory.
+    forget_tables()
+    return {
+        "ours": Contender(step(ours)),
+        "a state on pairs": Contender(step(on_pairs), role="peer"),
+        "matrix products": floor,
+    }
 
 
 CASES = {

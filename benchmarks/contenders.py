@@ -1,6 +1,7 @@
 """One forward and backward pass of our layers and models, and of their rivals."""
 
 from collections.abc import Callable, Iterable, Sequence
+from copy import deepcopy
 from functools import partial
 from importlib.util import find_spec
 from types import ModuleType
@@ -12,9 +13,9 @@ from torch_geometric.data import Batch, Data
 
 from benchmarks import padded
 from benchmarks.basis_tensors import StoredBases
+from benchmarks.by_size import in_groups, layer_in_parts
 from benchmarks.floors import matrix_products, record_products
 from benchmarks.measure import Contender
-from benchmarks.padded_kronecker import kronecker_gnn
 from pyg_univgnn import Basis, GraphTensor, nn
 from pyg_univgnn.nn import EquivariantLinear, UniversalLayer
 
@@ -23,6 +24,8 @@ PELICAN_OPERATORS = (
     *("ij->kj", "ij->ik", "ij->ki", "ii->jk", "ii->jj", "ij->kl", "ij->kk"),
 )
 """In the order of pelican-lite's weights."""
+
+Forward = Callable[[Module, Batch], Tensor]
 
 HAS_PELICAN = find_spec("pelican") is not None
 
@@ -60,7 +63,7 @@ def stored(layer: EquivariantLinear | UniversalLayer, graphs: Sequence[Tensor]) 
 
     def forward() -> Tensor:
         if isinstance(layer, UniversalLayer):
-            return padded.universal(layer, x, mask)
+            return padded.hidden_layer(layer, x, mask)
         return padded.masked(padded.linear(layer, x, mask, layer.bias), mask)
 
     def comparable(result: list[Tensor]) -> list[Tensor]:
@@ -70,12 +73,22 @@ def stored(layer: EquivariantLinear | UniversalLayer, graphs: Sequence[Tensor]) 
 
 
 def paper(layer: EquivariantLinear | UniversalLayer, graphs: Sequence[Tensor]) -> Contender:
-    sizes, bases = list(map(len, graphs)), StoredBases(layer)
+    return _grouped(layer, StoredBases(layer), graphs)
+
+
+def by_size(layer: EquivariantLinear | padded.HiddenLayer, graphs: Sequence[Tensor]) -> Contender:
+    return _grouped(layer, partial(layer_in_parts, layer), graphs)
+
+
+def _grouped(
+    layer: Module, function: Callable[[Tensor], Tensor], graphs: Sequence[Tensor]
+) -> Contender:
+    sizes = list(map(len, graphs))
     x = _rows(graphs, sizes).requires_grad_()
 
     def forward() -> Tensor:
-        parts = x.split([n * n for n in sizes])
-        return bases([part.view(n, n, -1) for part, n in zip(parts, sizes, strict=True)])
+        parts = zip(x.split([n * n for n in sizes]), sizes, strict=True)
+        return in_groups(function, [part.view(n, n, -1) for part, n in parts])
 
     return Contender(_step(forward, [x, *layer.parameters()]), list, "peer")
 
@@ -121,15 +134,24 @@ def on_edges(model: Module, data: Batch) -> Tensor:
 
 
 def deep_contenders(
-    make: Callable[[ModuleType], Module], batches: Sequence[Batch], has_padded_twin: bool = False
+    make: Callable[[ModuleType], Module], batches: Sequence[Batch], twin: Forward | None = None
 ) -> dict[str, Contender]:
-    """The model that ``make`` builds from ``pyg_univgnn.nn``, with its floor and its peer."""
+    """The model that ``make`` builds from ``pyg_univgnn.nn``, with its floor and padded twin."""
     model = make(nn)
+    floor = products_of(model, batches)
 
-    def contender(model: Module, forward: Callable[[Module, Batch], Tensor]) -> Contender:
+    def contender(model: Module, forward: Forward) -> Contender:
+        def comparable(result: list[Tensor]) -> list[Tensor]:
+            """Rounding can cross a ReLU's corner, so the gradients are compared in float64."""
+            exact, few = deepcopy(model).double(), Batch.from_data_list(batches[0][:4])
+            few = few.apply(lambda each: each.double() if each.is_floating_point() else each)
+            outputs = result[:: len(result) // len(batches)]
+            return outputs + fresh_batches(exact, [few], partial(forward, exact)).step()
+
         # Loading the kernels would count as memory. It also displaces any batch's tables.
         fresh_batches(model, [_path_like(batches[0])], partial(forward, model)).step()
-        return fresh_batches(model, batches, partial(forward, model))
+        timed = fresh_batches(model, batches, partial(forward, model))
+        return timed._replace(comparable=comparable)
 
     def rebuild(earlier: ModuleType) -> Contender | None:
         try:
@@ -139,19 +161,22 @@ def deep_contenders(
         other.load_state_dict(model.state_dict())
         return contender(other, on_edges)
 
-    products = [
-        p for data in batches for p in record_products(model, partial(on_edges, model, data))
-    ]
     contenders = {
         "ours": contender(model, on_edges)._replace(rebuild=rebuild),
-        "matrix products": matrix_products(products),
+        "matrix products": floor,
     }
-    if has_padded_twin:
-        rounds = next(model.parameters()).dtype != torch.float64
-        contenders["padded"] = contender(model, kronecker_gnn)._replace(
-            role="peer", has_corners=rounds
-        )
+    if twin is not None:
+        contenders["padded"] = contender(model, twin)._replace(role="peer")
     return contenders
+
+
+def products_of(model: Module, batches: Sequence[Batch], trains: bool = True) -> Contender:
+    def run() -> None:
+        with torch.set_grad_enabled(trains):
+            for data in batches:
+                on_edges(model, data)
+
+    return matrix_products(record_products(model, run))
 
 
 def forget_tables() -> None:

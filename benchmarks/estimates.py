@@ -1,5 +1,6 @@
 """Compare the size limit's estimate with the rise in resident memory. Needs Linux with glibc."""
 
+import argparse
 from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import accumulate
@@ -64,6 +65,7 @@ def prepare(
 
 
 def main() -> None:
+    argparse.ArgumentParser("python -m benchmarks.estimates", description=__doc__).parse_args()
     print("| module | nodes | inference, MB | estimate / that | training, MB | estimate / that |")
     print("| --- | ---: | ---: | ---: | ---: | ---: |")
     for name, (make, sizes) in MODULES.items():

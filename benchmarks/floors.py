@@ -16,6 +16,9 @@ IN_CACHE_ENTRIES = 2**20
 LAUNCH_ENTRIES = 2**25
 """Off the CPU, a small buffer would time the launches, and make the floor easy."""
 
+MOST_ROWS = 2**20
+"""A longer product goes in parts, or the floor's buffers would not fit beside the model's."""
+
 
 class Product(NamedTuple):
     """One call of a ``Linear``."""
@@ -24,6 +27,7 @@ class Product(NamedTuple):
     in_channels: int
     out_channels: int
     input_grad: bool = True
+    trains: bool = True
 
 
 def sigmoid_pass(entries: int) -> Contender:
@@ -44,7 +48,8 @@ def record_products(model: Module, run: Callable[[], object]) -> list[Product]:
     def record(linear: Module, inputs: tuple[Tensor, ...], out: Tensor) -> None:
         unseen.pop(linear, None)
         x = inputs[0]
-        products.append(Product(x.shape[:-1].numel(), x.size(-1), out.size(-1), x.requires_grad))
+        shape = x.shape[:-1].numel(), x.size(-1), out.size(-1)
+        products.append(Product(*shape, x.requires_grad, out.requires_grad))
 
     hooks = [linear.register_forward_hook(record) for linear in linears]
     try:
@@ -59,17 +64,23 @@ def record_products(model: Module, run: Callable[[], object]) -> list[Product]:
 
 def matrix_products(products: Sequence[Product]) -> Contender:
     """Forward and backward, with no bias, in buffers that are allocated once and shared."""
-    entries = max(max(rows, a, b) * max(a, b) for rows, a, b, _ in products)
+    products = [
+        each._replace(rows=min(each.rows - first, MOST_ROWS))
+        for each in products
+        for first in range(0, each.rows, MOST_ROWS)
+    ]
+    entries = max(max(rows * a, rows * b, a * b) for rows, a, b, *_ in products)
     inputs, weights, grads, results = torch.randn(4, entries)
 
-    def operands(rows: int, a: int, b: int, input_grad: bool) -> Iterable[tuple[Tensor, Tensor]]:
+    def operands(product: Product) -> Iterable[tuple[Tensor, Tensor]]:
+        rows, a, b, input_grad, trains = product
         x, weight, grad = _matrix(inputs, rows, a), _matrix(weights, b, a), _matrix(grads, rows, b)
-        return [(x, weight.T), (grad.T, x), (grad, weight)][: 2 + input_grad]
+        return [(x, weight.T), (grad.T, x), (grad, weight)][: 2 + input_grad if trains else 1]
 
     calls = [
         (left, right, _matrix(results, left.size(0), right.size(1)))
         for product in products
-        for left, right in operands(*product)
+        for left, right in operands(product)
     ]
     return Contender(lambda: [torch.mm(a, b, out=out) for a, b, out in calls], role="floor")
 

@@ -10,9 +10,10 @@ from torch_geometric.datasets import Planetoid
 from torch_geometric.transforms import RandomLinkSplit
 from torch_geometric.utils import to_undirected
 
-from benchmarks.cases import Case, Contenders, faster
+from benchmarks.cases import Case, Contenders, faster, named
 from benchmarks.command import choose, options, run
 from benchmarks.contenders import forget_tables
+from benchmarks.floors import matrix_products, record_products
 from benchmarks.local import ratio
 from benchmarks.measure import Contender
 from examples.links.seal import SEAL
@@ -40,10 +41,12 @@ def beside_seal(root: Path) -> Contenders:
     asked.edge_label_index = torch.cat([train.edge_label_index, others], dim=1)
     models = {"ours": Pairs(train, argparse.Namespace(**SETTINGS))}
     models |= {f"SEAL, hops={h}": SEAL(train, argparse.Namespace(seal_hops=h)) for h in (1, 2)}
-    return {name: scoring(model, asked) for name, model in models.items()}
+    found = {name: scoring(model, asked) for name, model in models.items()}
+    floor = matrix_products(record_products(models["ours"], found["ours"].step))
+    return found | {"matrix products": floor}
 
 
-def around_hub(degree: int, product: str) -> Contender:
+def around_hub(degree: int, product: str) -> Contenders:
     star = torch.stack([torch.zeros(degree, dtype=torch.long), 1 + torch.arange(degree)])
     edges, asked = to_undirected(star), torch.randint(1, degree, (2, 1000))
     model = KroneckerGNN(0, 16, 2, 1, level="link", hops=2, product=product)
@@ -53,15 +56,16 @@ def around_hub(degree: int, product: str) -> Contender:
         out = model(None, edges, edge_label_index=asked)
         return list(torch.autograd.grad(out.sum(), list(model.parameters())))
 
-    return Contender(step)
+    floor = matrix_products(record_products(model, step))
+    return {"ours": Contender(step), "matrix products": floor}
 
 
 def hubs() -> Contenders:
-    return {
-        f"{product}, {degree}": around_hub(degree, product)
-        for product in ("edges", "pairs")
-        for degree in (150, 300, 600)
-    }
+    found = {}
+    for degree in 150, 300, 600:
+        peer = around_hub(degree, "pairs")["ours"]._replace(role="peer")
+        found |= named(f"edges, {degree}", around_hub(degree, "edges") | {"pairs": peer})
+    return found
 
 
 def cases(root: Path) -> dict[str, Case]:
@@ -83,7 +87,7 @@ def main() -> None:
     chosen = choose(parser, args, cases(args.root))
     with torch.device(args.device):
         for product in ("edges", "pairs"):  # Loads the libraries and the kernels.
-            around_hub(50, product).step()
+            around_hub(50, product)["ours"].step()
     run(chosen, args)
 
 

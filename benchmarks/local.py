@@ -12,9 +12,9 @@ from torch_geometric.data import Batch, Data
 from torch_geometric.datasets import ZINC, Planetoid
 from torch_geometric.utils import from_smiles, to_undirected
 
-from benchmarks.cases import Case, Contenders, Target, at_most, faster, under
+from benchmarks.cases import Case, Contenders, Target, at_most, faster, named, under
 from benchmarks.command import choose, options, run
-from benchmarks.contenders import Convs, forget_tables, fresh_batches, on_edges
+from benchmarks.contenders import Convs, forget_tables, fresh_batches, on_edges, products_of
 from benchmarks.measure import Contender
 from examples.deep.convs import make_conv
 from pyg_univgnn.nn import KroneckerGNN
@@ -71,28 +71,29 @@ def deep(hops: int | None, width: int = 32) -> KroneckerGNN:
     return KroneckerGNN(WIDTH, width, LAYERS, 1, edge_dim=EDGE_DIM, hops=hops)
 
 
-def beside_gine(source: Source, size: int = 1, trains: bool = True) -> Contenders:
-    batches = batches_of(source, size)
-    models = {"ours": convs(2), "KroneckerGNN": deep(2, 16), "GINEConv": convs(None)}
-    found = {name: contender(model, batches, trains) for name, model in models.items()}
-    return found | {
-        "GINEConv": found["GINEConv"]._replace(role="peer", of=("ours", "KroneckerGNN"))
-    }
+def with_floor(model: torch.nn.Module, batches: Sequence[Batch], trains: bool = True) -> Contenders:
+    floor = products_of(model, batches, trains)
+    forget_tables()
+    return {"ours": contender(model, batches, trains), "matrix products": floor}
+
+
+def beside_gine(source: Source, size: int = 1, trains: bool = True, tag: str = "") -> Contenders:
+    batches, found = batches_of(source, size), {}
+    models = {f"ours{tag}": convs(2), f"KroneckerGNN{tag}": deep(2, 16)}
+    for name, model in models.items():
+        found |= named(name, with_floor(model, batches, trains))
+    peer = contender(convs(None), batches, trains)._replace(role="peer", of=tuple(models))
+    return found | {f"GINEConv{tag}": peer}
 
 
 def beside_dense(source: Source, size: int) -> Contenders:
     batches = batches_of(source, size)
-    ours, dense = (contender(deep(hops), batches) for hops in (3, None))
-    return {"ours": ours, "dense": dense._replace(role="peer")}
+    dense = contender(deep(None), batches)._replace(role="peer")
+    return with_floor(deep(3), batches) | {"dense": dense}
 
 
 def tenfold(nodes: int) -> Contenders:
-    sizes = {
-        "": batches_of(partial(mesh, nodes), 1),
-        ", 10x": batches_of(partial(mesh, 10 * nodes), 1),
-    }
-    models = {"ours": convs(2), "KroneckerGNN": deep(2, 16), "GINEConv": convs(None)}
-    return {name + size: contender(models[name], sizes[size]) for name in models for size in sizes}
+    return beside_gine(partial(mesh, nodes)) | beside_gine(partial(mesh, 10 * nodes), tag=", 10x")
 
 
 def ratio(top: str, bottom: str, quantity: str, relation: str, bound: float) -> Target:

@@ -16,6 +16,9 @@ from torch import Tensor
 TURN_SECONDS = 0.1
 """A contender repeats its step for this long in each round."""
 
+PEER_SECONDS = 10
+"""A peer whose steps have taken this long sits out the other rounds, with its last time."""
+
 TOLERANCE = 1e-3
 """Of the largest entry. Gradients are long float32 sums, added in different orders."""
 
@@ -30,8 +33,6 @@ class Contender(NamedTuple):
     """Whose floor, peer or earlier version it is. Several floors of one contender add up."""
     rebuild: Callable[[ModuleType], "Contender | None"] | None = None
     """The same, from another version's ``nn``, if that has it."""
-    has_corners: bool = False
-    """Whether rounding can take an entry across a ReLU's corner, and so move the gradients."""
 
 
 class Figures(NamedTuple):
@@ -51,7 +52,9 @@ def measure(contenders: Mapping[str, Contender], rounds: int, device: str) -> di
     for turn in range(rounds):
         # A contender finds the allocator as the last one left it, so the order alternates.
         for name in list(contenders)[:: -1 if turn % 2 else 1]:
-            seconds[name].append(take_turn(contenders[name].step, device))
+            each, times = contenders[name], seconds[name]
+            sits_out = each.role == "peer" and sum(times) > PEER_SECONDS
+            times.append(times[-1] if sits_out else take_turn(each.step, device))
     return {name: Figures(seconds[name], peaks[name]) for name in contenders}
 
 
@@ -68,7 +71,7 @@ def check_agreement(contenders: Mapping[str, Contender]) -> None:
                 actual,
                 expected,
                 rtol=0,
-                atol=TOLERANCE * (10 if each.has_corners else 1) * expected.abs().max().item(),
+                atol=TOLERANCE * expected.abs().max().item(),
                 msg=lambda details, name=name: f"{name} computes something else: {details}",
             )
 

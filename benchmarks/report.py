@@ -11,7 +11,8 @@ from benchmarks.measure import Figures
 PEER_STYLES = {
     "padded": ("#E69F00", "o", 0.18),
     "pelican-lite": ("#CC79A7", "D", -0.18),
-    "paper": ("#009E73", "s", 0),
+    "by size": ("#000000", "x", -0.06),
+    "paper": ("#009E73", "s", 0.06),
 }
 """The peers that compute our function: a colour, a marker and a shift in the plot."""
 
@@ -110,7 +111,7 @@ def plot(results: list[Result], path: Path) -> None:
         axes.xaxis.set_major_formatter("{x:g}x")
         axes.tick_params(which="minor", labelbottom=False)
         axes.grid(alpha=0.3)
-    figure.legend(*axes.get_legend_handles_labels(), loc="outside upper right", ncols=4)
+    figure.legend(*axes.get_legend_handles_labels(), loc="outside upper right", ncols=5)
     figure.savefig(path, dpi=110)
 
 

@@ -14,9 +14,11 @@ from torch_geometric.datasets import ZINC
 
 from benchmarks.cases import Case, Contenders, Target, at_most, faster
 from benchmarks.contenders import Convs, deep_contenders, fresh_batches, on_edges
+from benchmarks.padded_kronecker import kronecker_gnn
 from benchmarks.workloads import molecules, synthetic_molecules
 from examples.deep.convs import make_conv
 from examples.molecules.zinc import ATOMS, BONDS
+from pyg_univgnn.transforms import Prepare
 
 Source = Callable[[], Sequence[Data]]
 
@@ -34,7 +36,12 @@ def find_molecules(root: Path) -> tuple[str, Source]:
     return "synthetic molecules", partial(synthetic_molecules, molecules(256))
 
 
-def batches_of(source: Source, size: int, count: int) -> list[Batch]:
+def batches_of(
+    source: Source,
+    size: int,
+    count: int,
+    collate: Callable[[list[Data]], Batch] = Batch.from_data_list,
+) -> list[Batch]:
     """Of the first graphs, with one-hot atoms and bonds, on the default device."""
     with torch.device("cpu"):
         graphs = [
@@ -45,7 +52,7 @@ def batches_of(source: Source, size: int, count: int) -> list[Batch]:
             )
             for each in source()[: size * count]
         ]
-        batches = [Batch.from_data_list(graphs[k * size : (k + 1) * size]) for k in range(count)]
+        batches = [collate(graphs[k * size : (k + 1) * size]) for k in range(count)]
     return [batch.to(torch.empty(0).device) for batch in batches]
 
 
@@ -55,7 +62,7 @@ def kronecker(
     def make(nn: ModuleType) -> Module:
         return nn.KroneckerGNN(ATOMS, width, layers, 1, edge_dim=BONDS, level="graph", **options)
 
-    return deep_contenders(make, batches(), has_padded_twin=True)
+    return deep_contenders(make, batches(), kronecker_gnn)
 
 
 def convs(batches: Callable[[], Sequence[Batch]], width: int = 64) -> Contenders:
@@ -106,6 +113,13 @@ def zinc_cases(root: Path) -> dict[str, Case]:
         )
         cases[f"zinc-convs-{size}"] = Case(
             f"four KroneckerConvs, {work}", partial(convs, batches), [at_most(2, "GINEConv")]
+        )
+    for kind, hops in ("dense", None), ("local", 3):
+        prepared = partial(batches_of, source, 32, 4, Prepare(hops))
+        cases[f"zinc-prepared-{kind}"] = Case(
+            f"KroneckerGNN, {'3 hops, ' if hops else ''}width 32, {name}, 4 prepared batches of 32",
+            partial(kronecker, prepared, 32, hops=hops),
+            [] if hops else DENSE[1:],
         )
     cases["zinc-recommended"] = Case(
         f"KroneckerGNN as recommended for molecules, {name}, 2 batches of 64",

@@ -8,16 +8,18 @@ import pytest
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
-from benchmarks import cases, command, floors, links, local, measure, zinc
+from benchmarks import by_size, cases, command, floors, links, local, measure, padded, zinc
+from benchmarks import contenders as rivals
 from benchmarks.basis_tensors import StoredBases, stored_entries
 from benchmarks.beside import counterparts
 from benchmarks.contenders import deep_contenders, packed, paper, stored
 from benchmarks.measure import Contender, Figures, check_agreement, peak_growth
+from benchmarks.padded_kronecker import kronecker_gnn
 from benchmarks.report import Result, beside_rows, ratio_rows, target_row
-from benchmarks.workloads import dense_graphs, synthetic_molecules
+from benchmarks.workloads import dense_graphs, sparse_batch, synthetic_molecules
 from examples.molecules import zinc as example
 from pyg_univgnn import backends, set_backend
-from pyg_univgnn.nn import EquivariantLinear, UniversalLayer
+from pyg_univgnn.nn import EquivariantLinear, KroneckerLayer, UniversalLayer
 from pyg_univgnn.ops import support
 
 SIZES = [5, 1, 3]
@@ -49,9 +51,70 @@ def test_stored_basis_tensors_compute_our_function(order, out_order):
     torch.testing.assert_close(theirs.step(), ours.comparable(ours.step()))
 
 
+@pytest.mark.parametrize(
+    "make",
+    [
+        partial(EquivariantLinear, 2, 3),
+        partial(UniversalLayer, 2, 5, 3, order=3, out_order=1),
+        partial(UniversalLayer, 2, 3, 3, order=4),
+        partial(KroneckerLayer, 2, 3, 3, orders=(2, 1), out_order=2),
+    ],
+)
+def test_stored_tensors_in_parts_compute_our_function(make, monkeypatch):
+    monkeypatch.setattr(by_size, "PART_ENTRIES", 2 * 4**3)
+    layer, graphs = make().double(), [each.double() for each in dense_graphs([3, 1, 4, 3], 2)]
+    for weight in layer.parameters():
+        torch.nn.init.normal_(weight)
+    ours, theirs = packed(layer, graphs), rivals.by_size(layer, graphs)
+    torch.testing.assert_close(theirs.step(), ours.comparable(ours.step()))
+
+
+@pytest.mark.parametrize(("name", "twin"), [("PPGN", padded.ppgn), ("IGN", padded.ign)])
+def test_a_padded_twin_agrees_unless_its_outputs_or_gradients_are_wrong(name, twin):
+    def check(forward):
+        def make(nn):
+            return getattr(nn, name)(3, 8, 2, 2, level="graph")
+
+        batches = [sparse_batch(sizes, 3) for sizes in (SIZES, [2, 6])]
+        check_agreement(deep_contenders(make, batches, forward))
+
+    def wrong_gradients(model, data):
+        return 2 * twin(model, data) - twin(model, data).detach()
+
+    def wrong_in_the_last_batch(model, data):
+        return twin(model, data) + (data.num_graphs == 2)
+
+    check(twin)
+    for forward in wrong_gradients, wrong_in_the_last_batch:
+        with pytest.raises(AssertionError, match="padded computes something else"):
+            check(forward)
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        partial(cases.single, 4, 4, 2),
+        partial(cases.kronecker, 4, 2),
+        partial(cases.triples, 3, 2),
+        partial(cases.triples_inference, 4),
+        partial(cases.deep_models, [[3, 4]]),
+        partial(local.tenfold, 9),
+        partial(local.beside_dense, partial(local.mesh, 9), 1),
+    ],
+    ids=lambda build: build.func.__name__,
+)
+def test_each_of_ours_has_a_floor_and_a_peer(build):
+    contenders = build()
+    ours = {name for name, each in contenders.items() if each.role == "ours"}
+    for role in "floor", "peer":
+        assert {
+            name for each in contenders.values() if each.role == role for name in each.of
+        } == ours
+
+
 def test_the_papers_method_runs_only_where_its_tensors_fit():
     bases = StoredBases(layer := UniversalLayer(1, 2, 1, order=3, out_order=1))
-    bases(dense_graphs([3, 2, 3], 1))
+    by_size.in_groups(bases, dense_graphs([3, 2, 3], 1))
     held = sum(each.numel() for (in_order, *_), each in bases.bases.items() if in_order)
     assert stored_entries(layer, [3, 2, 3]) == held
     assert "paper" not in cases.hidden([30])
@@ -66,7 +129,7 @@ def test_the_padded_model_computes_our_function(options):
         return model.double()
 
     batches = [each.apply(torch.Tensor.double, "x", "edge_attr") for each in molecules()]
-    contenders = deep_contenders(make, batches, has_padded_twin=True)
+    contenders = deep_contenders(make, batches, kronecker_gnn)
     torch.testing.assert_close(contenders["padded"].step(), contenders["ours"].step())
 
 
@@ -87,10 +150,19 @@ def test_the_floor_does_the_products_of_a_training_step_and_leaves_no_hook():
     x = torch.randn(2, 2, 3)
     products = floors.record_products(model, lambda: model(x))
     assert flops(floors.matrix_products(products).step) == flops(lambda: model(x).sum().backward())
-    assert products == [(4, 3, 9, False), (4, 9, 2, True)]
+    assert products == [(4, 3, 9, False, True), (4, 9, 2, True, True)]
     with pytest.raises(RuntimeError, match="no hook saw 2"):
         floors.record_products(model, lambda: model[0](x))
     assert not any(each._forward_hooks for each in model.modules())
+
+
+def test_the_floor_of_inference_goes_forward_alone_and_long_products_go_in_parts(monkeypatch):
+    monkeypatch.setattr(floors, "MOST_ROWS", 3)
+    model, x = torch.nn.Linear(2, 9), torch.randn(7, 2)
+    step = floors.matrix_products(
+        floors.record_products(model, torch.no_grad()(lambda: model(x)))
+    ).step
+    assert flops(step) == flops(lambda: model(x)) and list(map(len, step())) == [3, 3, 1]
 
 
 def test_the_floor_of_a_dense_model_counts_every_linear_on_every_batch():
@@ -170,6 +242,16 @@ def test_turns_alternate_and_wait_for_the_device(monkeypatch):
     assert "".join(events) == ".a..b..b..a."
 
 
+def test_only_a_slow_peer_sits_out_later_rounds(monkeypatch):
+    times = iter(range(6, 99))
+    monkeypatch.setattr(measure, "take_turn", lambda *_: next(times))
+    monkeypatch.setattr(measure, "peak_growth", lambda *_: 0)
+    found = measure.measure(
+        {role: Contender(list, role=role) for role in ("ours", "peer")}, 4, "cpu"
+    )
+    assert found["ours"].seconds == [6, 9, 10, 11] and found["peer"].seconds == [7, 8, 8, 8]
+
+
 @pytest.mark.parametrize("has_cuda", [False, True])
 def test_cuda_is_the_default_where_it_is(has_cuda, monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: has_cuda)
@@ -225,18 +307,16 @@ def test_targets_are_judged_on_the_median_of_each_rounds_ratio(target, ending):
 
 
 def test_each_step_on_one_mesh_finds_its_pairs_again(monkeypatch):
-    hops, search = [], support._build
+    step, hops, search = local.beside_gine(partial(local.mesh, 25))["ours"].step, [], support._build
     monkeypatch.setattr(support, "_build", lambda *args: hops.append(args[2]) or search(*args))
-    step = local.beside_gine(partial(local.mesh, 25))["ours"].step
     step()
     step()
     assert hops.count(2) == 2
 
 
 def test_each_step_around_a_hub_finds_its_pairs_again(monkeypatch):
-    hops, search = [], support._build
+    step, hops, search = links.around_hub(20, "edges")["ours"].step, [], support._build
     monkeypatch.setattr(support, "_build", lambda *args: hops.append(args[2]) or search(*args))
-    step = links.around_hub(20, "edges").step
     assert all(each.isfinite().all() for each in step() + step())
     assert hops.count(2) == 2
 
