@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from pyg_univgnn.algebra.contraction import plan_einsum, plan_slicing
 from pyg_univgnn.algebra.partitions import num_blocks
 from pyg_univgnn.algebra.pricing import Pricer, Tables, Usage
-from pyg_univgnn.backends import choose
+from pyg_univgnn.backends import choose, faster
 from pyg_univgnn.backends.reference import rows
 from pyg_univgnn.data.layout import Layout
 from pyg_univgnn.data.packing import Packing
@@ -42,6 +43,23 @@ def _run(equation: str, sizes: Tensor, count: int, *given: Any) -> Tensor:
     return out.clone() if out is given[0] else out
 
 
+def _all_gradients(equation: str, sizes: Tensor, grad: Tensor, *given: Tensor) -> Any:
+    """Of a single product whose result is the output as it stands, if its kernel has them."""
+    plan, layout = plan_einsum(equation), Layout.of(sizes, grad.device)
+    if len(plan.steps) != 1 or not plan.result.axes == plan.pattern == (0, 1):
+        return None
+    kinds = {(each.shape, each.dtype, each.device) for each in (grad, *given)}
+    if not given or kinds != {(grad.shape, torch.float32, grad.device)}:
+        return None
+    (step,) = plan.steps
+    if not hasattr(kernel := faster("product", grad, step, layout.census), "gradients"):
+        return None
+    layout.check_rows(grad, 2)
+    sources = [each.source for each in step.operands]
+    found = kernel.gradients(step, layout, grad, [given[source] for source in sources])
+    return found and [found[sources.index(place)] for place in range(len(given))]
+
+
 def _price_run(pricer: Pricer, equation: str, given: Sequence[int]) -> Usage:
     """Its scratch memory is all but the output."""
     plan, census, widths = plan_einsum(equation), pricer.census, list(given)
@@ -67,4 +85,4 @@ def _price_run(pricer: Pricer, equation: str, given: Sequence[int]) -> Usage:
     return total.beside(pricer.size(blocks, max(widths)) if blocks < order else 0)
 
 
-_contract = define_einsum("contract", ("sizes",), _run)
+_contract = define_einsum("contract", ("sizes",), _run, _all_gradients)

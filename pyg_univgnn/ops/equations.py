@@ -4,12 +4,13 @@ from collections.abc import Callable, Sequence
 from functools import cache, partial, reduce
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from pyg_univgnn.algebra.equation import Equation
 from pyg_univgnn.algebra.pricing import Pricer, Usage
 from pyg_univgnn.data.tracing import constant, is_traced
-from pyg_univgnn.ops.library import define
+from pyg_univgnn.ops.library import define, is_plain, refuse_tangents
 
 MAX_TRACED_OPERANDS = 32
 """The schema has a place for each, since it may have no list. Eager code has no such limit."""
@@ -19,9 +20,16 @@ ENTRIES = 2**22
 
 
 def define_einsum(
-    name: str, tables: Sequence[str], run: Callable[..., Tensor]
+    name: str,
+    tables: Sequence[str],
+    run: Callable[..., Tensor],
+    all_gradients: Callable[..., list[Tensor] | None] | None = None,
 ) -> Callable[[str, Sequence[Tensor], int, Sequence[Tensor]], Tensor]:
-    """A function of the equation, the tables, the result's number of rows and the operands."""
+    """A function of the equation, the tables, the result's number of rows and the operands.
+
+    ``all_gradients`` may give every operand's, from the equation, the tables, the result's gradient
+    and the operands. It is asked only where nothing traces or differentiates the backward pass.
+    """
     count = len(tables)
 
     def call(equation: str, known: Sequence[Tensor], rows: int, operands: Sequence[Tensor]) -> Any:
@@ -47,7 +55,11 @@ def define_einsum(
             given = [grads[0], *others]
             return _sum_channels(turned, given, rows) if width == 1 else turned(*given)
 
-        first = count + 2
+        first, given = count + 2, [grads[0], *operands]
+        if all_gradients and all(needs[first : first + len(shapes)]) and _is_final(given):
+            refuse_tangents(given)
+            if found := all_gradients(equation, *known, *given):
+                return [*[None] * first, *found]
         return [None] * first + [of(t) if needs[first + t] else None for t in range(len(shapes))]
 
     arguments = [*(f"Tensor {each}" for each in tables), "SymInt rows", "Tensor x0"]
@@ -90,6 +102,10 @@ def price_with_gradients(
         widened + out + forward.scratch, widened, grads + out + backward.scratch, work
     )
     return step + Usage(tables=forward.tables + backward.tables)
+
+
+def _is_final(tensors: Sequence[Tensor]) -> bool:
+    return not (is_traced() or torch.is_grad_enabled()) and all(map(is_plain, tensors))
 
 
 def _sum_channels(run: Callable[..., Tensor], operands: Sequence[Tensor], rows: int) -> Tensor:

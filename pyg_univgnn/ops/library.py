@@ -41,7 +41,7 @@ def define(
 
     def checked_kernel(*args: Any) -> Any:
         try:
-            _refuse_tangents(args)
+            refuse_tangents(args)
         except RuntimeError:  # Forward mode is on, and a compiler's run time hides the tangents.
             raise NotImplementedError(_NO_FORWARD_MODE) from None
         return kernel(*args)
@@ -89,7 +89,7 @@ def define(
     def call(*args: Any) -> Any:
         if is_traced():
             if torch.compiler.is_dynamo_compiling():  # It does not run the kernel on them.
-                _refuse_tangents(args)
+                refuse_tangents(args)
             return registered(*args)
         tracked = False
         for each in args:
@@ -99,7 +99,7 @@ def define(
                 tracked |= each.requires_grad
         if tracked and torch.is_grad_enabled():
             return direct(*args)
-        _refuse_tangents(args)
+        refuse_tangents(args)
         return kernel(*args)
 
     return call
@@ -123,7 +123,7 @@ def _fresh(tensor: Tensor) -> Tensor:
     return tensor.contiguous().detach()
 
 
-def _refuse_tangents(args: Sequence[Any]) -> None:
+def refuse_tangents(args: Sequence[Any]) -> None:
     """Torch would drop them at a registered operator, and take the derivative for zero."""
     for each in args:
         if isinstance(each, Tensor) and unpack_dual(each).tangent is not None:

@@ -8,7 +8,7 @@ import twins
 from helpers import assert_quadratic_memory, assert_same_values_and_gradients, packing_of, shares_of
 from torch.testing import assert_close
 
-from pyg_univgnn.backends.numba import product, product_loop, shares
+from pyg_univgnn.backends.numba import cliques_loop, product, product_loop, shares
 from pyg_univgnn.backends.reference import tiles
 from pyg_univgnn.ops.contract import contract
 
@@ -51,17 +51,41 @@ def test_second_derivatives(order):
 
 
 @pytest.mark.parametrize("seed", range(4))
-@pytest.mark.parametrize("channels", [1, 8, 16, 35])
+@pytest.mark.parametrize("channels", [1, 5, 8, 16, 35])
 @pytest.mark.parametrize("threads", [1, 5])
-@pytest.mark.parametrize(("order", "loop"), [(3, "triangles"), (4, "cliques")])
-def test_the_compiled_product_equals_its_twin(order, loop, threads, channels, seed, monkeypatch):
+@pytest.mark.parametrize("order", [3, 4])
+def test_the_compiled_product_equals_its_twin(order, threads, channels, seed, monkeypatch):
     torch.manual_seed(seed)
     monkeypatch.setattr(shares, "ENTRIES_PER_THREAD", 1)
     monkeypatch.setattr(torch, "get_num_threads", lambda: threads)
-    calls = shares_of(monkeypatch, product_loop, loop)
+    loop = (product_loop, "triangles") if order == 3 else (cliques_loop, "cliques")
+    calls = shares_of(monkeypatch, *loop)
     case = random_case(order, [*SIZES, 8, 11], channels, torch.float32)
     assert_same_values_and_gradients([clique_product(*case)], [by_definition(*case)], case[2], 1e-5)
-    assert len(calls) == (len(case[1]) + 1) * threads
+    at_once = order == 4 and threads == 1  # With more, the largest graph would hold them up.
+    assert len(calls) == (1 if at_once else len(case[1]) + 1) * threads
+
+
+@pytest.mark.parametrize("channels", [3, 19])
+def test_threads_share_the_graphs_for_all_five_gradients(channels, monkeypatch):
+    monkeypatch.setattr(shares, "ENTRIES_PER_THREAD", 1)
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 3)
+    calls = shares_of(monkeypatch, cliques_loop, "clique_gradients")
+    packing, sides, factors = random_case(4, [0, 1, 6, 6, 7, 7, 7, 7], channels, torch.float32)
+    given = packing, sides, [factors[0], factors[0], factors[1].T.contiguous().T, *factors[2:4]]
+    actual, expected = clique_product(*given), by_definition(*given)
+    assert_same_values_and_gradients([actual], [expected], factors[:4], 1e-5)
+    assert len(calls) == 3
+
+
+def test_a_compiled_product_has_second_derivatives_and_frozen_factors():
+    case, found = random_case(4, [2, 4], 3, torch.float32), []
+    for compute in clique_product, by_definition:
+        grads = torch.autograd.grad(compute(*case).sum(), case[2], create_graph=True)
+        frozen = compute(*case[:2], [case[2][0].detach(), *case[2][1:]])
+        loss = sum(each.square().sum() for each in (*grads, frozen))
+        found.append(torch.autograd.grad(loss, case[2]))
+    assert_close(*found, rtol=1e-4, atol=1e-3)
 
 
 def test_large_graphs_go_to_blas(monkeypatch):

@@ -16,6 +16,9 @@ from pyg_univgnn.backends.numba.lanes import FLOATS, inner, outer, pointer, spre
 
 View = tuple[int, int, int]
 
+Factor = tuple[int, ...]
+"""Packed rows: their address, and for each axis the power of n in its stride."""
+
 NOTHING = 0, 0, 0
 """The view of a matrix of zeros."""
 
@@ -86,18 +89,25 @@ _wide = _tiled(8, 2, True) if _HAS_32_REGISTERS else _narrow
 
 
 @inner
+def view_of(factor: Factor, first: int, n: int, width: int, i: int = 0) -> View:
+    """Of the graph whose first float is ``first``, from its row i on."""
+    down, across = width * n ** factor[1], width * n ** factor[2]
+    return factor[0] + 4 * (first + i * down), down, across
+
+
+@inner
 def tile_side(n: int) -> int:
     """The one that passes the edge of an n x n result least."""
     return _SMALL if -n % _SMALL < -n % _LARGE else _LARGE
 
 
 @inner
-def within_channels(out: View, a: View, b: View, m: int, n: int) -> None:
-    """``out_ij = sum_k a_ik b_jk`` in each lane, for m values of i, and n of j and of k."""
+def within_channels(out: View, a: View, b: View, plus: View, m: int, n: int) -> None:
+    """``out_ij = plus_ij + sum_k a_ik b_jk`` in each lane, for m values of i, n of j and of k."""
     if tile_side(n) == _SMALL:
-        _small(out, a, b, NOTHING, m, n, n)
+        _small(out, a, b, plus, m, n, n)
     else:
-        _large(out, a, b, NOTHING, m, n, n)
+        _large(out, a, b, plus, m, n, n)
 
 
 @inner

@@ -13,7 +13,7 @@ from pyg_univgnn.algebra.pricing import Pricer
 from pyg_univgnn.backends.memory import empty
 from pyg_univgnn.backends.numba.loops import loops
 from pyg_univgnn.backends.numba.planes import WIDTH
-from pyg_univgnn.backends.numba.shares import divide, starts
+from pyg_univgnn.backends.numba.shares import count_threads, divide, starts, whole_graphs
 from pyg_univgnn.backends.numba.threads import run_shares
 from pyg_univgnn.data.layout import Layout
 
@@ -22,12 +22,12 @@ MAX_NODES = 160
 
 Sides = tuple[tuple[int, ...], ...]
 
-_LOOPS: dict[Sides, str] = {
-    ((0, 2), (1, 2)): "triangles",
-    ((0, 2), (0, 3), (1, 2), (1, 3), (2, 3)): "cliques",
-    ((0, 1, 3), (0, 2, 3), (1, 2, 3)): "tetrahedra",
+_LOOPS: dict[Sides, tuple[str, str]] = {
+    ((0, 2), (1, 2)): ("product", "triangles"),
+    ((0, 2), (0, 3), (1, 2), (1, 3), (2, 3)): ("cliques", "cliques"),
+    ((0, 1, 3), (0, 2, 3), (1, 2, 3)): ("product", "tetrahedra"),
 }
-"""By the axes of their factors."""
+"""A module and a loop, by the axes of its factors."""
 
 
 def accepts(step: Contraction, census: Census) -> bool:
@@ -38,15 +38,12 @@ def accepts(step: Contraction, census: Census) -> bool:
 
 
 def run(step: Contraction, layout: Layout, operands: Sequence[Tensor]) -> Tensor:
-    (rows, channels), sides = operands[0].shape, _sides(step)
-    missing, factors = _missing(step, channels), {}
-    for (_, axes), values in zip(step.operands, operands, strict=True):
-        values = pad(values.detach(), (0, missing)) if missing else values
-        powers = [len(axes) - 1 - axes.index(index) for index in sorted(axes)]
-        factors[tuple(sorted(axes))] = values.float().contiguous(), powers
-    given = tuple((factors[side][0].data_ptr(), *factors[side][1]) for side in sides)
-    out = empty(rows, width := channels + missing)
-    loop = getattr(loops("product"), _LOOPS[sides])
+    (rows, channels), (module, name) = operands[0].shape, _LOOPS[_sides(step)]
+    missing = _missing(step, channels)
+    filled = (pad(each.detach(), (0, missing)) if missing else each for each in operands)
+    values = [each.float().contiguous() for each in filled]
+    out, given = empty(rows, width := channels + missing), _factors(step, values)
+    loop = getattr(loops(module), name)
     spans, cuts = divide(layout, width * layout.census.largest ** (step.indices - 3))
     rooms = empty(count := len(cuts) - 1, size := _room(step, layout.census))
     where = out.data_ptr(), width, starts(layout, step.rank)
@@ -54,17 +51,53 @@ def run(step: Contraction, layout: Layout, operands: Sequence[Tensor]) -> Tensor
     return out[:, :channels]
 
 
+def gradients(
+    step: Contraction, layout: Layout, grad: Tensor, operands: Sequence[Tensor]
+) -> list[Tensor] | None:
+    """Of every operand at once, where that is faster than a product for each."""
+    if not (threads := _threads_for_gradients(step, layout.census, width := grad.size(1))):
+        return None
+    grad, *values = (each.contiguous() for each in (grad, *operands))
+    outs, (graphs, cuts) = [empty(*each.shape) for each in values], whole_graphs(layout, 4, threads)
+    rooms = empty(count := len(cuts) - 1, size := _gradients_room(layout.census))
+    given = _factors(step, values), _factors(step, outs), grad.data_ptr(), width, starts(layout, 2)
+    loop = loops("cliques").clique_gradients
+    run_shares(loop, count, *given, graphs, cuts, (rooms.data_ptr(), size))
+    return outs
+
+
 def price(pricer: Pricer, step: Contraction, channels: int) -> int:
     """The bytes of the padded copies, and of the threads' scratch memory."""
     missing = _missing(step, channels)
     copies = (step.rank + 1) * (channels + missing) * bool(missing)
     rooms = torch.get_num_threads() * _room(step, pricer.census)
+    threads = pricer.grad * _threads_for_gradients(step, pricer.census, channels)
+    rooms = max(rooms, threads * _gradients_room(pricer.census))
     return pricer.size(step.rank, copies) + pricer.bytes(rooms)
 
 
 @cache
 def _sides(step: Contraction) -> Sides:
     return tuple(sorted(tuple(sorted(each.axes)) for each in step.operands))
+
+
+def _factors(step: Contraction, values: Sequence[Tensor]) -> tuple[tuple[int, ...], ...]:
+    """In the order of their sides."""
+    pairs = sorted(zip(step.operands, values, strict=True), key=lambda each: sorted(each[0].axes))
+    return tuple(
+        (each.data_ptr(), *[len(axes) - 1 - axes.index(index) for index in sorted(axes)])
+        for (_, axes), each in pairs
+    )
+
+
+def _threads_for_gradients(step: Contraction, census: Census, width: int) -> int:
+    """Zero if one graph, which is one thread's work there, would keep the others waiting."""
+    threads = count_threads(census, width * census.largest)
+    return threads * (_is_clique(step) and threads * census.largest**4 <= census.rows(4))
+
+
+def _gradients_room(census: Census) -> int:
+    return WIDTH * census.largest * (9 * census.largest + 5)
 
 
 def _room(step: Contraction, census: Census) -> int:
@@ -77,4 +110,4 @@ def _missing(step: Contraction, channels: int) -> int:
 
 
 def _is_clique(step: Contraction) -> bool:
-    return _LOOPS[_sides(step)] == "cliques"
+    return _LOOPS[_sides(step)][1] == "cliques"

@@ -18,7 +18,7 @@ from torch.testing import assert_close
 from torch_geometric.data import Batch, Data
 from torch_geometric.utils import from_networkx
 
-from pyg_univgnn.backends.numba import product_loop, scores_loop
+from pyg_univgnn.backends.numba import cliques_loop, product_loop, scores_loop
 from pyg_univgnn.backends.reference import tiles
 from pyg_univgnn.nn import IGN, PPGN, KroneckerGNN
 
@@ -38,7 +38,7 @@ def test_equals_its_twin(family, level):
 @pytest.mark.parametrize("order", [3, 4])
 def test_the_compiled_loops_equal_the_twin(order, monkeypatch):
     ran = Counter()
-    loops = {"triangles": product_loop, "cliques": product_loop}
+    loops = {"triangles": product_loop, "cliques": cliques_loop, "clique_gradients": cliques_loop}
     for name, module in (loops | {"forward": scores_loop, "backward": scores_loop}).items():
         loop = getattr(module, name)
         monkeypatch.setattr(module, name, lambda *a, n=name, f=loop: ran.update([n]) or f(*a))
@@ -48,7 +48,8 @@ def test_the_compiled_loops_equal_the_twin(order, monkeypatch):
     actual = [out, *torch.autograd.grad(out.square().sum(), list(model.parameters()))]
     # In each of two blocks: each product and its gradients, and a norm for each order from 2.
     norms = 2 * (order - 1)
-    assert ran == Counter(triangles=6, cliques=12 * (order - 3), forward=norms, backward=norms)
+    cliques = dict.fromkeys(["cliques", "clique_gradients"], 2 * (order - 3))
+    assert ran == Counter(triangles=6, forward=norms, backward=norms, **cliques)
     out = right_output(model.double(), graphs)
     expected = [out, *torch.autograd.grad(out.square().sum(), list(model.parameters()))]
     assert_close(actual, expected, rtol=1e-3, atol=1e-4, check_dtype=False)
