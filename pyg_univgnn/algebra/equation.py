@@ -1,5 +1,6 @@
 """Einsum equations over node indices."""
 
+from itertools import combinations
 from string import ascii_lowercase
 from typing import NamedTuple
 
@@ -31,6 +32,11 @@ def products(order: int, state_order: int) -> dict[int, str]:
         )
     state, new = LETTERS[:state_order], LETTERS[state_order]
     return {order: f"{','.join(state.replace(old, new) for old in state)}->{state}"}
+
+
+def pairs_into_tuples(order: int) -> list[str]:
+    """The equations that write a tensor on pairs at each two places of a tuple."""
+    return [f"{a}{b}->{LETTERS[:order]}" for a, b in combinations(LETTERS[:order], 2)]
 
 
 class Equation(NamedTuple):

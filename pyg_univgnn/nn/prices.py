@@ -5,11 +5,10 @@ A price is a function of plain values, so that an exported program can check it 
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from itertools import combinations
 
 from pyg_univgnn.algebra.basis import Basis
 from pyg_univgnn.algebra.cost import Reach
-from pyg_univgnn.algebra.equation import CLIQUES, LETTERS
+from pyg_univgnn.algebra.equation import CLIQUES, LETTERS, pairs_into_tuples
 from pyg_univgnn.algebra.equation import products as products_of
 from pyg_univgnn.algebra.plan import max_steps, plan_hidden, plan_linear
 from pyg_univgnn.algebra.pricing import Pricer, Usage
@@ -222,7 +221,7 @@ def kronecker_gnn(
     each = {block: price_of(pricer, block) for block in set(blocks)}
     if order > 2:
         letters, state = LETTERS[:order], pricer.size(order, width)
-        for equation in (f"{a}{b}->{letters}" for a, b in combinations(letters, 2)):
+        for equation in pairs_into_tuples(order):
             total += price_contraction(pricer, equation, [width]).beside(2 * state)
         total += price_contraction(pricer, f"{letters}->ij", [width]).beside(state)
     if hops:

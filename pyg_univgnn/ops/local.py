@@ -8,7 +8,7 @@ from torch import Tensor
 from pyg_univgnn.algebra.local import plan_local
 from pyg_univgnn.algebra.pricing import INDEX_BYTES, Pricer, Usage
 from pyg_univgnn.backends import choose
-from pyg_univgnn.backends.reference import local_product, local_rows
+from pyg_univgnn.backends.reference import local_rows
 from pyg_univgnn.data.arguments import id_bound
 from pyg_univgnn.data.graphs import Graphs
 from pyg_univgnn.data.support import Support
@@ -31,20 +31,16 @@ def price_local_run(pricer: Pricer, equation: str, given: Sequence[int]) -> Usag
         own, order = [widths[each.source] for each in step.terms], len(step.letters)
         widths.append(width := max(own))
         if order > 2:
-            kernel = choose("local_product", pricer, step)
-            scratch, work = kernel.price(pricer, step, width)
-            total += Usage(
-                tables=kernel.kept_tables(pricer, step) if kernel is local_product else ()
-            )
+            usage = choose("local_product", pricer, step).price(pricer, step, width)
         elif local_rows.weighting(step, own) is not None:
-            scratch, work = pricer.size(2, 1), pricer.census.rows(2) * width
+            usage = Usage(0, pricer.size(2, 1), pricer.census.rows(2) * width)
         else:
             moved = sum(each.letters != step.letters for each in step.terms)
             summed, rows = len(step.output) < order, pricer.census.rows(order)
             formed = min(moved + len(own) - 1, 3) - (not summed) if own[1:] else 0
             scratch = pricer.size(order, formed * width + 2 * width * (not step.output))
-            scratch, work = scratch + INDEX_BYTES * rows * summed, rows * width
-        total += Usage(0, results + scratch, work)
+            usage = Usage(0, scratch + INDEX_BYTES * rows * summed, rows * width)
+        total += usage.beside(results)
         results += pricer.size(len(step.output), width)
     return total
 

@@ -5,7 +5,7 @@ from torch import Tensor
 from pyg_univgnn.algebra.pricing import INDEX_BYTES, Pricer
 from pyg_univgnn.backends.memory import empty
 from pyg_univgnn.backends.numba.local_product import in_lanes, run_loop
-from pyg_univgnn.backends.numba.planes import WIDTH
+from pyg_univgnn.backends.numba.planes import padded
 from pyg_univgnn.data.support import Support
 
 
@@ -23,6 +23,6 @@ def run(support: Support, index: Tensor, x: Tensor, b: Tensor, sends: bool) -> T
 
 def price(pricer: Pricer, listed: int, steps: int, channels: int) -> tuple[int, int]:
     """The bytes of the copies and of the tables, and the work."""
-    padded, census = channels + -channels % WIDTH, pricer.census
-    copies = pricer.bytes((2 * census.rows(2) + listed) * padded) * bool(channels % WIDTH)
-    return copies + INDEX_BYTES * (3 * listed + 4 * census.rows(1)), steps * padded
+    width, census = padded(channels), pricer.census
+    copies = pricer.bytes((2 * census.rows(2) + listed) * width) * (width > channels)
+    return copies + INDEX_BYTES * (3 * listed + 4 * census.rows(1)), steps * width

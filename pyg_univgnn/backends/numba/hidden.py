@@ -15,7 +15,7 @@ from pyg_univgnn.algebra.pooling import Route
 from pyg_univgnn.algebra.pricing import Pricer
 from pyg_univgnn.backends.memory import empty
 from pyg_univgnn.backends.numba.loops import loops
-from pyg_univgnn.backends.numba.planes import BLOCK, ENTRY, JK, WIDTH, Forms, plane_columns
+from pyg_univgnn.backends.numba.planes import BLOCK, ENTRY, JK, WIDTH, Forms, padded, plane_columns
 from pyg_univgnn.backends.numba.shares import THREADS_PER_GRAPH, count_threads, divide, first_rows
 from pyg_univgnn.backends.numba.threads import run_together
 from pyg_univgnn.data.layout import Layout
@@ -44,16 +44,16 @@ def gradient(
 
 def price(pricer: Pricer, plan: HiddenPlan, channels: int) -> tuple[int, int]:
     """The bytes of padded copies and of the threads' planes, forward and backward."""
-    width = channels + -channels % WIDTH
+    width = padded(channels)
     sides = (plan.broadcast, plan.in_rank), (plan.pool, plan.out_rank)
-    padded = sum(pricer.forms(*side, width) for side in sides) if width > channels else 0
+    copies = sum(pricer.forms(*side, width) for side in sides) if width > channels else 0
     census = pricer.census
     most = THREADS_PER_GRAPH * census.rows(3) // max(census.largest**3, 1)
     threads = min(count_threads(census, width), max(most, 1))
     planes = pricer.bytes(census.largest**2 * (3 * WIDTH * threads + width * (threads - 1)))
     planes += pricer.bytes(threads * 3 * BLOCK * JK * census.largest * WIDTH)
     # The forward pass leaves a third of the planes untouched, and the system does not back them.
-    return padded + planes * 3 // 4, 2 * padded + planes
+    return copies + planes * 3 // 4, 2 * copies + planes
 
 
 class _Side(NamedTuple):
@@ -72,7 +72,7 @@ class _Cube:
     ) -> None:
         self.layout, self.relu = layout, act == "relu"
         self.channels = pieces.size(1) // len(plan.broadcast.forms(plan.in_rank))
-        self.width = self.channels + -self.channels % WIDTH
+        self.width = padded(self.channels)
         ranks, given = ((1, 2), (lower, pieces)) if lower.size(1) else ((plan.in_rank,), (pieces,))
         self.source = _Side(plan.broadcast, ranks, False)
         self.target = _Side(plan.pool, tuple(range(1, plan.out_rank + 1)), mean)

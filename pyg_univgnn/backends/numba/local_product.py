@@ -9,10 +9,10 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from pyg_univgnn.algebra.local import LocalStep
-from pyg_univgnn.algebra.pricing import Pricer
+from pyg_univgnn.algebra.pricing import Pricer, Usage
 from pyg_univgnn.backends.memory import empty
 from pyg_univgnn.backends.numba.loops import loops
-from pyg_univgnn.backends.numba.planes import WIDTH
+from pyg_univgnn.backends.numba.planes import padded
 from pyg_univgnn.backends.numba.threads import run_shares
 from pyg_univgnn.data.support import Support
 from pyg_univgnn.data.tables import table
@@ -35,7 +35,7 @@ def run(step: LocalStep, support: Support, operands: Sequence[Tensor]) -> Tensor
 
 def in_lanes(values: Tensor) -> Any:
     """An array with a whole number of vectors in each row."""
-    missing, values = -values.size(1) % WIDTH, values.detach().float()
+    missing, values = padded(values.size(1)) - values.size(1), values.detach().float()
     return (pad(values, (0, missing)) if missing else values).contiguous().numpy()
 
 
@@ -61,8 +61,10 @@ def _cuts(support: Support, threads: int) -> Any:
     return np.unique(work.searchsorted(np.arange(threads + 1) * work[-1] // threads))
 
 
-def price(pricer: Pricer, step: LocalStep, channels: int) -> tuple[int, int]:
-    """The bytes of the copies and of the threads' tables, and the work."""
-    padded = channels + -channels % WIDTH
-    copies = pricer.size(2, 3 * padded * bool(channels % WIDTH))
-    return copies + pricer.size(1, 4 + torch.get_num_threads()), pricer.census.rows(3) * padded
+def price(pricer: Pricer, step: LocalStep, channels: int) -> Usage:
+    """The scratch memory is the copies and the threads' tables."""
+    width = padded(channels)
+    copies = pricer.size(2, 3 * width * (width > channels))
+    return Usage(
+        0, copies + pricer.size(1, 4 + torch.get_num_threads()), pricer.census.rows(3) * width
+    )

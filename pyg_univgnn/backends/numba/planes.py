@@ -45,6 +45,11 @@ class Forms(NamedTuple):
     """Whether ``pairs`` holds means along the third axis, not sums."""
 
 
+def padded(width: int) -> int:
+    """To a whole number of vectors."""
+    return width + -width % WIDTH
+
+
 @cache
 def plane_columns(route: Route, ranks: tuple[int, ...]) -> NDArray[np.int64]:
     """The ``columns`` of the route's forms of these ranks."""

@@ -12,7 +12,7 @@ from pyg_univgnn.algebra.cost import Census
 from pyg_univgnn.algebra.pricing import Pricer
 from pyg_univgnn.backends.memory import empty
 from pyg_univgnn.backends.numba.loops import loops
-from pyg_univgnn.backends.numba.planes import WIDTH
+from pyg_univgnn.backends.numba.planes import WIDTH, padded
 from pyg_univgnn.backends.numba.shares import count_threads, divide, starts, whole_graphs
 from pyg_univgnn.backends.numba.threads import run_shares
 from pyg_univgnn.data.layout import Layout
@@ -106,7 +106,7 @@ def _room(step: Contraction, census: Census) -> int:
 
 def _missing(step: Contraction, channels: int) -> int:
     """The loop over larger cliques pads its own copies."""
-    return 0 if _is_clique(step) else -channels % WIDTH
+    return 0 if _is_clique(step) else padded(channels) - channels
 
 
 def _is_clique(step: Contraction) -> bool:

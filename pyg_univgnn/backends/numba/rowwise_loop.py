@@ -17,10 +17,10 @@ from pyg_univgnn.backends.numba.lanes import (
 )
 from pyg_univgnn.backends.numba.matrices import NOTHING, View, across_channels
 from pyg_univgnn.backends.numba.moments import Group, moments, pull_scores_back, write_scores
-from pyg_univgnn.backends.numba.planes import WIDTH
+from pyg_univgnn.backends.numba.planes import WIDTH, padded
 from pyg_univgnn.backends.numba.threaded import threaded
 
-_padded = inner(s.padded)
+_padded = inner(padded)
 
 Addresses = tuple[int, int, int, int]
 """Of a result and its operands, at the first of their rows. One that is absent is 0."""

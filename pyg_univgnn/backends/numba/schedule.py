@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pyg_univgnn.algebra.rowwise import Program, Step
-from pyg_univgnn.backends.numba.planes import WIDTH
+from pyg_univgnn.backends.numba.planes import WIDTH, padded
 
 TILE_ROWS = 64
 
@@ -53,10 +53,6 @@ class Schedule(NamedTuple):
     """The arguments, some of them to ``transpose``, and the steps that write results."""
     results: tuple[int, ...]
     """Among the tensors."""
-
-
-def padded(width: int) -> int:
-    return width + -width % WIDTH
 
 
 @cache

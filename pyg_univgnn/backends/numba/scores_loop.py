@@ -5,10 +5,16 @@
 
 from typing import Any
 
-from pyg_univgnn.backends.numba.lanes import load, outer, store
+from pyg_univgnn.backends.numba.lanes import inner, load, outer, store
 from pyg_univgnn.backends.numba.moments import moments, pull_scores_back, write_scores
 from pyg_univgnn.backends.numba.planes import WIDTH
 from pyg_univgnn.backends.numba.threaded import threaded
+
+
+@inner
+def _group(graphs: Any, place: int, lane: int, width: int) -> Any:
+    n, first, stop = graphs[place, 1], graphs[place, 2], graphs[place, 3]
+    return first * width + lane, (stop - first) // n, n, width, 0
 
 
 @threaded
@@ -18,14 +24,9 @@ def forward(
 ) -> None:
     width = values.shape[1]
     for place in range(cuts[share], cuts[share + 1]):
-        graph, n, first, stop = (
-            graphs[place, 0],
-            graphs[place, 1],
-            graphs[place, 2],
-            graphs[place, 3],
-        )
+        graph = graphs[place, 0]
         for lane in range(0, width, WIDTH):
-            group = first * width + lane, (stop - first) // n, n, width, 0
+            group = _group(graphs, place, lane, width)
             mean, scale = moments(values, group, eps[graph, 0])
             write_scores(out, values, group, mean, scale)
             store(scales, graph * width + lane, scale)
@@ -38,12 +39,7 @@ def backward(
 ) -> None:
     width = scores.shape[1]
     for place in range(cuts[share], cuts[share + 1]):
-        graph, n, first, stop = (
-            graphs[place, 0],
-            graphs[place, 1],
-            graphs[place, 2],
-            graphs[place, 3],
-        )
+        graph = graphs[place, 0]
         for lane in range(0, width, WIDTH):
-            group = first * width + lane, (stop - first) // n, n, width, 0
+            group = _group(graphs, place, lane, width)
             pull_scores_back(out, grad, scores, group, load(scales, graph * width + lane))

@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from pyg_univgnn.algebra.local import LocalStep
-from pyg_univgnn.algebra.pricing import INDEX_BYTES, Pricer, Tables
+from pyg_univgnn.algebra.pricing import INDEX_BYTES, Pricer, Tables, Usage
 from pyg_univgnn.backends.reference.tuning import for_cpu
 from pyg_univgnn.data.support import Support
 from pyg_univgnn.data.tables import table
@@ -61,8 +61,7 @@ def run(step: LocalStep, support: Support, operands: Sequence[Tensor]) -> Tensor
     return out
 
 
-def price(pricer: Pricer, step: LocalStep, channels: int) -> tuple[int, int]:
-    """The bytes of scratch memory, and the work."""
+def price(pricer: Pricer, step: LocalStep, channels: int) -> Usage:
     letters, links, census = len(step.letters), len(_links(step)), pricer.census
     count = census.rows(letters)
     tuples = min(count, tuples_at_once(channels, pricer.device))
@@ -72,12 +71,8 @@ def price(pricer: Pricer, step: LocalStep, channels: int) -> tuple[int, int]:
         letters + 2
     ) * census.rows(2)
     work = count * (channels + SLOWNESS) * len(step.terms)
-    return max(INDEX_BYTES * ids, pricer.bytes(2 * tuples * channels)), work
-
-
-def kept_tables(pricer: Pricer, step: LocalStep) -> tuple[Tables, ...]:
-    links, order = _links(step), len(step.letters)
-    return (Tables(links, order, len(links) + 1),) if pricer.census.rows(order) <= KEPT else ()
+    scratch = max(INDEX_BYTES * ids, pricer.bytes(2 * tuples * channels))
+    return Usage(0, scratch, work, (Tables(_links(step), letters, links + 1),) * is_kept)
 
 
 def tuples_at_once(channels: int, device: str) -> int:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from torch import Tensor
 
 from pyg_univgnn.algebra.local import LocalStep
-from pyg_univgnn.algebra.pricing import Pricer
+from pyg_univgnn.algebra.pricing import Pricer, Usage
 from pyg_univgnn.backends.triton.grid import LANES, blocks, launch
 from pyg_univgnn.data.support import Support
 
@@ -33,6 +33,5 @@ def multiply(support: Support, a: Tensor, flip_a: bool, b: Tensor, flip_b: bool)
     return out
 
 
-def price(pricer: Pricer, step: LocalStep, channels: int) -> tuple[int, int]:
-    """No scratch memory, and the work."""
-    return 0, pricer.census.rows(3) * blocks(channels, LANES) * LANES
+def price(pricer: Pricer, step: LocalStep, channels: int) -> Usage:
+    return Usage(work=pricer.census.rows(3) * blocks(channels, LANES) * LANES)

@@ -219,7 +219,7 @@ class KroneckerGNN(SavedEps, KroneckerHead):  # type: ignore[misc]
         self._call_node_hooks(inputs, x, edge_index)
         if queries is None and not return_states:
             return self._at_callers_level(inputs, self._rows(inputs))
-        states = self._states(inputs, return_states, return_states)
+        states = self._states(inputs, return_states)
         if queries is None:
             rows = inputs.graphs.spread(self._head(inputs, states), self._out_order)
         else:
@@ -301,9 +301,9 @@ class KroneckerGNN(SavedEps, KroneckerHead):  # type: ignore[misc]
             return state[0], state[1]
         return read_pairs(on_graphs(inputs, self.state_order, state[0])).values, state[1]
 
-    def _states(
-        self, inputs: SparseBatch, of_all_layers: bool, returned: bool = False
-    ) -> list[State]:
+    def _states(self, inputs: SparseBatch, returned: bool = False) -> list[State]:
+        """Of the last layer, or of each if the caller or the head reads them."""
+        of_all_layers = returned or self._jumps
         given: tuple[Any, ...] = inputs.graphs, self._eps, inputs.support, inputs.pair_weight
         while given[-1] is None:  # A block written for an earlier version takes fewer.
             given = given[:-1]
@@ -324,10 +324,10 @@ class KroneckerGNN(SavedEps, KroneckerHead):  # type: ignore[misc]
         return states or [self._on_pairs_alone(inputs, state)]
 
     def _output(self, inputs: SparseBatch) -> Tensor:
-        return self._head(inputs, self._states(inputs, self._jumps))
+        return self._head(inputs, self._states(inputs))
 
     def _node_states(self, inputs: SparseBatch) -> Tensor:
-        return self._at_nodes(inputs, self._states(inputs, False)[0])
+        return self._at_nodes(inputs, self._states(inputs)[-1])
 
     @property
     def _like(self) -> Tensor:

@@ -2,11 +2,10 @@
 
 import operator
 from functools import reduce
-from itertools import combinations
 
 from torch.nn import Module, ModuleList
 
-from pyg_univgnn.algebra.equation import LETTERS
+from pyg_univgnn.algebra.equation import LETTERS, pairs_into_tuples
 from pyg_univgnn.nn.weights import GainLinear
 from pyg_univgnn.tensor import GraphTensor, einsum
 
@@ -16,8 +15,7 @@ class TupleEmbedding(Module):
 
     def __init__(self, channels: int, order: int) -> None:
         super().__init__()
-        letters = LETTERS[:order]
-        self.equations = [f"{a}{b}->{letters}" for a, b in combinations(letters, 2)]
+        self.equations = pairs_into_tuples(order)
         gain = (3 / len(self.equations)) ** 0.5  # It keeps the variance.
         self.lins = ModuleList(
             GainLinear(channels, channels, gain, bias=False) for _ in self.equations
