@@ -2,7 +2,8 @@
 
 A back end is a package with ``runs_on(device, itemsize)``, and a module for each kernel it has.
 Such a module says which cases it ``accepts``, and has the functions of its namesake, if any, in
-``reference``, which is plain torch and runs every case.
+``reference``, which is plain torch and runs every case. It computes in float32, but for the cases
+in which it ``has_float64``.
 """
 
 from typing import Any
@@ -42,8 +43,10 @@ def faster(kernel: str, site: Tensor | Pricer, *case: object) -> Any:
     device = site.device.type if isinstance(site, Tensor) else site.device
     for backend in FASTER if _selected == "auto" else (triton, *FASTER):
         module = getattr(backend, kernel, None)
-        if module and module.accepts(*case) and backend.runs_on(device, site.itemsize):
-            return module
+        if module and module.accepts(*case):
+            is_exact = hasattr(module, "has_float64") and module.has_float64(*case)
+            if backend.runs_on(device, 4 if is_exact else site.itemsize):
+                return module
     return None
 
 

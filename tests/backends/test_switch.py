@@ -9,7 +9,7 @@ import torch
 
 from pyg_univgnn import GraphTensor, backends, einsum, set_backend
 from pyg_univgnn.algebra.cost import Census
-from pyg_univgnn.algebra.pricing import Pricer
+from pyg_univgnn.algebra.pricing import Pricer, Usage
 from pyg_univgnn.backends import numba, reference, triton
 from pyg_univgnn.nn import KroneckerGNN
 
@@ -74,7 +74,7 @@ def test_holds_for_a_backward_pass_in_another_thread(monkeypatch):
 def test_no_price_outlives_its_back_end(hops, kernel, monkeypatch):
     model, edge = KroneckerGNN(0, 7, 1, hops=hops).requires_grad_(False), torch.tensor([[0], [1]])
     model(None, edge)
-    price = (2**60, 0) if hops else 2**60
+    price = Usage(scratch=2**60) if hops else 2**60
     monkeypatch.setattr(getattr(reference, kernel), "price", lambda *_: price)
     with set_backend("torch"), pytest.raises(ValueError, match="the limit on memory"):
         model(None, edge)

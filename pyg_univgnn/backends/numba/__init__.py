@@ -1,4 +1,4 @@
-"""CPU loops in float32. Each ``*_loop`` module is compiled, or read from a cache, on first use."""
+"""CPU loops. Each ``*_loop`` module is compiled, or read from a cache, on first use."""
 
 from functools import cache
 from importlib import import_module

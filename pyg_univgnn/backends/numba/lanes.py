@@ -179,6 +179,19 @@ def add_if(_: Any, condition: Any, total: Any, left: Any, right: Any) -> Any:
     return lanes(types.boolean, lanes, lanes, lanes), emit
 
 
+@intrinsic
+def add_product_of_doubles(_: Any, total: Any, a: Any, b: Any, c: Any) -> Any:
+    """``total + a * b * c``, where each two lanes hold the bits of one float64."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        doubles = ir.VectorType(ir.DoubleType(), WIDTH // 2)
+        total, a, b, c = (builder.bitcast(each, doubles) for each in arguments)
+        term = builder.fmul(builder.fmul(a, b), c, flags=["contract"])
+        return builder.bitcast(builder.fadd(total, term, flags=["contract"]), FLOATS)
+
+    return lanes(*[lanes] * 4), emit
+
+
 def _bound(comparison: str) -> Any:
     """Keeps the value if either is NaN. A strict comparison makes it one instruction."""
 

@@ -12,7 +12,7 @@ from pyg_univgnn.algebra.cost import Census
 from pyg_univgnn.algebra.pricing import Pricer
 from pyg_univgnn.backends.memory import empty
 from pyg_univgnn.backends.numba.loops import loops
-from pyg_univgnn.backends.numba.planes import WIDTH, padded
+from pyg_univgnn.backends.numba.planes import WIDTH
 from pyg_univgnn.backends.numba.shares import count_threads, divide, starts, whole_graphs
 from pyg_univgnn.backends.numba.threads import run_shares
 from pyg_univgnn.data.layout import Layout
@@ -37,18 +37,28 @@ def accepts(step: Contraction, census: Census) -> bool:
     return sides in _LOOPS and step.rank == len(sides[0]) and is_small
 
 
+def has_float64(step: Contraction, census: Census) -> bool:
+    """The others are matrix products, which BLAS does well enough."""
+    return step.rank > 2
+
+
 def run(step: Contraction, layout: Layout, operands: Sequence[Tensor]) -> Tensor:
     (rows, channels), (module, name) = operands[0].shape, _LOOPS[_sides(step)]
-    missing = _missing(step, channels)
+    dtype = torch.promote_types(operands[0].dtype, torch.float32)
+    missing = _missing(step, channels, dtype.itemsize)
     filled = (pad(each.detach(), (0, missing)) if missing else each for each in operands)
-    values = [each.float().contiguous() for each in filled]
-    out, given = empty(rows, width := channels + missing), _factors(step, values)
+    values, width = (
+        [each.to(dtype).contiguous() for each in filled],
+        (channels + missing) * dtype.itemsize // 4,
+    )
+    out, given = empty(rows, width), _factors(step, values)
     loop = getattr(loops(module), name)
     spans, cuts = divide(layout, width * layout.census.largest ** (step.indices - 3))
     rooms = empty(count := len(cuts) - 1, size := _room(step, layout.census))
     where = out.data_ptr(), width, starts(layout, step.rank)
-    run_shares(loop, count, given, *where, spans, cuts, (rooms.data_ptr(), size))
-    return out[:, :channels]
+    last = (rooms.data_ptr(), size) if _is_clique(step) else dtype == torch.float64
+    run_shares(loop, count, given, *where, spans, cuts, last)
+    return out.view(dtype)[:, :channels]
 
 
 def gradients(
@@ -68,7 +78,7 @@ def gradients(
 
 def price(pricer: Pricer, step: Contraction, channels: int) -> int:
     """The bytes of the padded copies, and of the threads' scratch memory."""
-    missing = _missing(step, channels)
+    missing = _missing(step, channels, pricer.bytes(1))
     copies = (step.rank + 1) * (channels + missing) * bool(missing)
     rooms = torch.get_num_threads() * _room(step, pricer.census)
     threads = pricer.grad * _threads_for_gradients(step, pricer.census, channels)
@@ -104,9 +114,9 @@ def _room(step: Contraction, census: Census) -> int:
     return WIDTH * census.largest * (3 * census.largest + 12) if _is_clique(step) else 0
 
 
-def _missing(step: Contraction, channels: int) -> int:
+def _missing(step: Contraction, channels: int, itemsize: int) -> int:
     """The loop over larger cliques pads its own copies."""
-    return 0 if _is_clique(step) else padded(channels) - channels
+    return 0 if _is_clique(step) else -channels % (4 * WIDTH // itemsize)
 
 
 def _is_clique(step: Contraction) -> bool:

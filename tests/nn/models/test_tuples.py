@@ -57,7 +57,10 @@ def test_single_precision_equals_the_twin(width):
 
 @pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize(("threads", "channels"), [(1, 16), (5, 3), (2, 35)])
-def test_the_compiled_product_equals_its_twin(threads, channels, seed, monkeypatch):
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-4), (torch.float64, 1e-12)])
+def test_the_compiled_product_equals_its_twin(
+    dtype, tolerance, threads, channels, seed, monkeypatch
+):
     torch.manual_seed(seed)
     monkeypatch.setattr(shares, "ENTRIES_PER_THREAD", 1)
     monkeypatch.setattr(torch, "get_num_threads", lambda: threads)
@@ -68,12 +71,14 @@ def test_the_compiled_product_equals_its_twin(threads, channels, seed, monkeypat
     faces = [
         "".join(list(permutations(each))[torch.randint(6, ())]) for each in ("ljk", "ilk", "ijl")
     ]
-    factors = [torch.randn(packing.num_rows(3), channels, requires_grad=True) for _ in faces]
+    factors = [
+        torch.randn(packing.num_rows(3), channels, dtype=dtype, requires_grad=True) for _ in faces
+    ]
     blocks = zip(*(packing.layout.blocks(each, 3) for each in factors), strict=True)
     equation = f"{','.join(f'g{each}c' for each in faces)}->gijkc"
     expected = torch.cat([torch.einsum(equation, *own).flatten(0, 3) for own in blocks])
     out = contract(f"{','.join(faces)}->ijk", packing, factors)
-    assert_same_values_and_gradients([out], [expected], factors, 1e-4)
+    assert_same_values_and_gradients([out], [expected], factors, tolerance)
     assert len(calls) == 4 * threads
 
 
