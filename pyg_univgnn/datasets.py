@@ -27,8 +27,9 @@ class KerivenPeyreDataset(InMemoryDataset):  # type: ignore[misc]
     r"""The weighted graphs of Figure 3 in `"Universal Invariant and Equivariant Graph Neural
     Networks" <https://arxiv.org/abs/1905.04943>`_, generated in memory.
 
-    Each graph is drawn uniformly from ``families``. As in the paper's code, an edge's weight is the
-    sum of two draws of :math:`|N(0, 1)| + 0.01`; the paper's text has a single :math:`|N(0, 1)|`.
+    Each graph is drawn uniformly from ``families``: complete, star, cycle, path and wheel. As in
+    the paper's code, an edge's weight is the sum of two draws of :math:`|N(0, 1)| + 0.01`; the
+    paper's text has a single :math:`|N(0, 1)|`.
 
     A graph has ``edge_index`` and ``edge_weight`` in both directions, ``num_nodes``, its place in
     ``families`` as ``family``, and ``y``. It has no ``x``.

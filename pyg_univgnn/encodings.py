@@ -34,6 +34,10 @@ def pair_distances(
         edge_index: With ``hops``, the edges along which they are counted.
         hops: For a local tensor, as in ``GraphTensor.from_pyg``.
 
+    Shapes:
+        - **input:** ``pos [N, dimensions]``, ``batch [N]``, ``edge_index [2, E]``
+        - **output:** ``[n, n, 1]`` for each graph
+
     >>> pair_distances(torch.tensor([[0.0, 0.0], [3.0, 4.0]])).to_list()[0].squeeze(-1)
     tensor([[0., 5.],
             [5., 0.]])
@@ -60,6 +64,10 @@ def walk_probabilities(adjacency: GraphTensor, steps: int) -> GraphTensor:
     Args:
         adjacency: The edges in one channel, as from ``GraphTensor.from_pyg(None, edge_index)``.
         steps: The channels of the result. On a local tensor, at most twice its ``hops``.
+
+    Shapes:
+        - **input:** ``[n, n, 1]`` for each graph
+        - **output:** ``[n, n, steps]``
 
     >>> path = GraphTensor.from_pyg(None, torch.tensor([[0, 1, 1, 2], [1, 0, 2, 1]]))
     >>> walk_probabilities(path, 2).to_list()[0][0].T
@@ -88,6 +96,10 @@ def hop_counts(adjacency: GraphTensor, most: int) -> GraphTensor:
     Args:
         adjacency: As in :func:`walk_probabilities`. Each entry but zero is an edge.
         most: The last channel. Pairs that are further apart, or not connected, have only zeros.
+
+    Shapes:
+        - **input:** ``[n, n, 1]`` for each graph
+        - **output:** ``[n, n, most + 1]``
 
     >>> path = GraphTensor.from_pyg(None, torch.tensor([[0, 1], [1, 2]]))
     >>> hop_counts(path, 1).to_list()[0][2]

@@ -17,6 +17,10 @@ from pyg_univgnn.tensor import GraphTensor, check_alike, check_operands, einsum
 def cat(tensors: Sequence[GraphTensor]) -> GraphTensor:
     """Join the channels of tensors of one order on the same graphs.
 
+    Shapes:
+        - **input:** ``[n, ..., n, C1]``, ``[n, ..., n, C2]``, ... for each graph
+        - **output:** ``[n, ..., n, C1 + C2 + ...]``
+
     >>> a = GraphTensor.from_list([torch.randn(3, 3, 4)])
     >>> cat([a, a @ a])
     GraphTensor(order=2, graphs=1, nodes=3, channels=8)
@@ -31,6 +35,10 @@ def graph_norm(x: GraphTensor, eps: float = 1e-5, *, summed: int = 0) -> GraphTe
 
     ``x`` is first divided by ``sqrt(n ** summed)``, as suits an einsum that summed so many letters.
     Of local pairs, only the stored entries count, and n is the mean number of them in a row.
+
+    Shapes:
+        - **input:** ``[n, ..., n, C]`` for each graph
+        - **output:** the same
 
     >>> graph_norm(GraphTensor.from_set(torch.tensor([1.0, 5.0]))).values.flatten()
     tensor([-1.0000,  1.0000])
@@ -56,6 +64,15 @@ def update_diagonal(
     At order 2 it is ``x + einsum("i->ii", einsum("ii->i", x).apply(function))``, in fewer passes.
     The rows that ``function`` gets are in a private order. With ``inplace``, ``x`` may be
     overwritten.
+
+    Shapes:
+        - **input:** ``[n, ..., n, C]`` for each graph; ``function`` maps ``[N, C]`` to ``[N, C]``
+        - **output:** the same as ``x``
+
+    >>> x = GraphTensor.from_list([torch.ones(2, 2, 1)])
+    >>> update_diagonal(x, lambda nodes: 4 * nodes).to_list()[0].squeeze(-1)
+    tensor([[5., 1.],
+            [1., 5.]])
     """
     _check_order(x, "update_diagonal")
     graphs, support, values = x._graphs, x._local_pairs, x._packed()
@@ -77,6 +94,13 @@ def max_readout(x: GraphTensor, out_order: int) -> GraphTensor:
 
     They are over each graph if ``out_order`` is 0, and over each node's row if it is 1. The maximum
     of nothing is zero.
+
+    Shapes:
+        - **input:** ``[n, n, C]`` for each graph
+        - **output:** ``values`` is ``[B, 2 * C]`` or ``[N, 2 * C]``
+
+    >>> max_readout(GraphTensor.from_list([torch.arange(4.0).view(2, 2, 1)]), 0).values
+    tensor([[3., 2.]])
     """
     check_operands([x])
     out_order = check_count("out_order", out_order)

@@ -20,6 +20,10 @@ def product_at(a: GraphTensor, b: GraphTensor, index: Tensor) -> Tensor:
     Of local tensors, it computes only those, and does not mask them: it reaches twice as far as
     ``(a @ b).at(index)``.
 
+    Shapes:
+        - **input:** ``a`` and ``b`` are ``[n, n, C]`` for each graph; ``index [2, M]``
+        - **output:** ``[M, C]``
+
     >>> a = GraphTensor.from_pyg(None, torch.tensor([[0, 1], [1, 2]]), hops=1)
     >>> product_at(a, a, torch.tensor([[0, 2], [2, 0]])).flatten()
     tensor([1., 0.])
@@ -36,6 +40,10 @@ def edge_product(a: GraphTensor, b: GraphTensor) -> GraphTensor:
     """``near(a) @ b + a @ near(b)``, where ``near`` keeps the pairs that are at most a hop apart.
 
     A node of degree d adds d² to its work within two hops, where it adds d³ to that of ``a @ b``.
+
+    Shapes:
+        - **input:** ``[n, n, C]`` for each graph, on the same local pairs
+        - **output:** the same
 
     >>> a = GraphTensor.from_pyg(None, torch.tensor([[0, 1], [1, 2]]), hops=2)
     >>> edge_product(a, a).at(torch.tensor([[0], [2]]))

@@ -51,9 +51,10 @@ def _entrywise(function: Callable[[Any, Any], Tensor], reflected: bool = False) 
 class GraphTensor:
     """A batch of dense order-k tensors, one for each graph, with channels last and no padding.
 
-    Build one with a ``from_*`` method. ``+``, ``-``, ``*`` and ``/`` act on each entry, with a
-    number, a ``[C]`` tensor, or a ``GraphTensor`` of the same order and graphs. ``@`` is the matrix
-    product within each graph and channel. One channel broadcasts to any number.
+    Build one with a ``from_*`` method. Those are differentiable, and cast integers and booleans to
+    torch's default dtype. ``+``, ``-``, ``*`` and ``/`` act on each entry, with a number, a ``[C]``
+    tensor, or a ``GraphTensor`` of the same order and graphs. ``@`` is the matrix product within
+    each graph and channel. One channel broadcasts to any number.
 
     A *local* tensor, from ``from_pyg(..., hops=r)``, keeps only the pairs within r hops. It is zero
     elsewhere, and every result on pairs is kept only there.
@@ -92,7 +93,11 @@ class GraphTensor:
         return None if self._support is None else self._support.hops
 
     def support(self) -> tuple[Tensor, Tensor]:
-        """A local tensor's pairs ``[2, P]``, sorted, and the hops ``[P]`` between their nodes."""
+        """A local tensor's pairs ``[2, P]``, sorted, and the hops ``[P]`` between their nodes.
+
+        >>> GraphTensor.from_pyg(None, torch.tensor([[0], [1]]), hops=1).support()[1]
+        tensor([0, 1, 1, 0])
+        """
         if self._support is None:
             raise ValueError("the tensor is dense and keeps all pairs; build it with hops=")
         return self._support.index.clone(), self._support.distance.clone()
@@ -116,6 +121,13 @@ class GraphTensor:
         The channels are ``edge_weight`` (1 by default), then ``edge_attr``, then ``x`` on the
         diagonal. With ``hops``, the tensor is local: it keeps the pairs that are at most so many
         edges apart, in either direction and of any weight.
+
+        Shapes:
+            - **input:** ``x [N, F]``, ``edge_index [2, E]``, ``edge_attr [E, D]``, ``batch [N]``
+            - **output:** ``[n, n, 1 + D + F]`` for each graph
+
+        >>> GraphTensor.from_pyg(torch.ones(3, 4), torch.tensor([[0], [1]]), hops=2)
+        GraphTensor(order=2, graphs=1, nodes=3, channels=5, hops=2)
         """
         given = x, edge_index, edge_weight, edge_attr, batch, batch_size
         inputs = reading(check_pyg)(cls, *given, num_nodes=num_nodes, warns=hops is None)
@@ -129,7 +141,11 @@ class GraphTensor:
     def from_set(
         cls, x: Tensor, batch: Tensor | None = None, batch_size: int | None = None
     ) -> "GraphTensor":
-        """The order-1 tensor with one element for each row of ``x``."""
+        """The order-1 tensor with one element for each row of ``x [N, C]``.
+
+        >>> GraphTensor.from_set(torch.ones(3, 4), torch.tensor([0, 0, 1]))
+        GraphTensor(order=1, graphs=2, nodes=3, channels=4)
+        """
         return cls(1, *reading(check_set)(cls, x, batch, batch_size))
 
     @classmethod
@@ -149,6 +165,9 @@ class GraphTensor:
 
         List a hyperedge once: it fills the entries of all k! orders of its nodes, and repeats add.
         The channels are those of :meth:`from_pyg`. For ordered tuples, use :meth:`from_sparse`.
+
+        >>> GraphTensor.from_hyperedges(None, torch.tensor([[0], [1], [2]])).values.sum()
+        tensor(6.)
         """
         hyperedges.check_distinct(arguments.check_index("edge_index", edge_index, None))
         given = x, edge_index, edge_weight, edge_attr, batch, batch_size
@@ -174,6 +193,9 @@ class GraphTensor:
 
         Each column of ``edge_index`` is a node and the id of a hyperedge that holds it. Every
         hyperedge must have ``order`` nodes, and has one row of ``edge_attr`` and ``edge_weight``.
+
+        >>> GraphTensor.from_incidence(None, torch.tensor([[0, 1, 2], [0, 0, 0]]), order=3)
+        GraphTensor(order=3, graphs=1, nodes=3, channels=1)
         """
         given = x, edge_index, batch, batch_size, num_nodes
         incidences, graphs, num_nodes = check_incidences(cls, *given)
@@ -196,6 +218,9 @@ class GraphTensor:
         """The order-k tensor with ``values [M, C]`` at the node ids ``index [k, M]``.
 
         Other entries are zero, and repeated tuples add.
+
+        >>> GraphTensor.from_sparse(torch.tensor([[0], [2]]), torch.ones(1, 4))
+        GraphTensor(order=2, graphs=1, nodes=3, channels=4)
         """
         index = arguments.check_tuples("index", index, None)
         values = arguments.check_features("values", values, index.size(1), "column of index")
@@ -219,6 +244,9 @@ class GraphTensor:
         """From one ``[n, ..., n, C]`` tensor for each graph. Order 0 needs ``sizes``.
 
         ``batch`` is as in :meth:`from_padded`.
+
+        >>> GraphTensor.from_list([torch.ones(2, 2, 4), torch.ones(3, 3, 4)]).sizes
+        tensor([2, 3])
         """
         order, sizes = arguments.check_dense_list(tensors, sizes)
         graphs = arguments.check_numbered(sizes, batch)
@@ -234,6 +262,12 @@ class GraphTensor:
 
         The nodes are numbered graph by graph, or as in ``batch``: the i-th node that it puts in a
         graph is the i-th one kept there.
+
+        The last axis is always channels: pass a dense adjacency as ``adj.unsqueeze(-1)``.
+
+        >>> mask = torch.tensor([[True, True], [True, False]])
+        >>> GraphTensor.from_padded(torch.ones(2, 2, 2, 4), mask).sizes
+        tensor([2, 1])
         """
         order = arguments.check_padded(dense, mask)
         graphs = arguments.check_numbered(mask.sum(1), batch)
@@ -263,6 +297,9 @@ class GraphTensor:
 
         These do not show how the nodes of different graphs interleave. To keep the numbering of an
         unsorted ``batch``, go back with ``from_padded(dense, mask, t.batch)``.
+
+        >>> GraphTensor.from_set(torch.ones(3, 4), torch.tensor([0, 0, 1])).to_padded()[0].shape
+        torch.Size([2, 2, 4])
         """
         graphs = self._graphs
         census = graphs.census
@@ -291,7 +328,12 @@ class GraphTensor:
 
     @traceable
     def at(self, index: Tensor) -> Tensor:
-        """The entries ``[M, C]`` at the node ids ``index [k, M]``; zero outside a support."""
+        """The entries ``[M, C]`` at the node ids ``index [k, M]``; zero outside a support.
+
+        >>> edge = GraphTensor.from_pyg(None, torch.tensor([[0], [1]]))
+        >>> edge.at(torch.tensor([[0, 1], [1, 0]])).T
+        tensor([[1., 0.]])
+        """
         if self.order == 0:
             raise ValueError("a tensor of order 0 has no nodes to index; read its values")
         index = reading(tuples_in)(
@@ -312,10 +354,15 @@ class GraphTensor:
         return self._with(arguments.as_floating(values))
 
     def apply(self, function: Callable[[Tensor], Tensor]) -> "GraphTensor":
-        """The same graphs with ``function`` of each entry's channels, such as an MLP."""
+        """The same graphs with ``function`` of each entry's channels, such as an MLP.
+
+        >>> GraphTensor.from_list([torch.ones(3, 3, 4)]).apply(torch.nn.Linear(4, 8))
+        GraphTensor(order=2, graphs=1, nodes=3, channels=8)
+        """
         return self.with_values(function(self.values))
 
     def detach(self) -> "GraphTensor":
+        """The same tensor, cut off from autograd."""
         return self._with(self.values.detach())
 
     @traceable
@@ -408,6 +455,10 @@ def einsum(equation: str, *operands: GraphTensor, aggr: str = "sum") -> GraphTen
         equation: Such as ``"ik,kj->ij"``, or ``str`` of an operator of a ``Basis``.
         operands: On the same graphs, with equally many channels or one.
         aggr: ``"sum"``, or ``"mean"`` to divide by the graph's size for each summed letter.
+
+    Shapes:
+        - **input:** ``[n, ..., n, C]`` for each graph, with a node axis for each letter of its term
+        - **output:** the same, with a node axis for each letter after the arrow
 
     >>> a = GraphTensor.from_list([torch.ones(3, 3, 1), torch.ones(2, 2, 1)])
     >>> einsum("ij,jk,ki->", a, a, a).values.flatten()

@@ -37,6 +37,10 @@ class Operator:
 class Basis(Sequence[Operator]):
     """The Bell(``in_order + out_order``) equivariant operators, in the order of the weights.
 
+    It is an immutable sequence, and needs no torch. Each operator has its ``partition``, and prints
+    as the equation by which :func:`einsum` applies it. Here and in every layer, the two orders of a
+    map may add up to at most 10.
+
     >>> list(Basis(2, 1))
     [ii->i, ii->j, ij->i, ij->j, ij->k]
     """

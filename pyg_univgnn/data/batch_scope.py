@@ -68,6 +68,10 @@ def using_batch(batch: Tensor | None, batch_size: int | None = None) -> Iterator
     explicit ``batch`` wins. A layer that a checkpoint runs again gets the batch of its first run,
     so ``backward()`` may come after the block.
 
+    Args:
+        batch: Each node's graph, ``[N]``.
+        batch_size: The number of graphs, if the last may have no nodes.
+
     >>> from torch_geometric.nn import DirGNNConv
     >>> from pyg_univgnn.nn import UniversalConv
     >>> conv = DirGNNConv(UniversalConv(4, 8))

@@ -50,6 +50,15 @@ class KroneckerConv(PyGModule):
           ``edge_attr [E, edge_dim]``, ``edge_weight [E]``
         - **output:** ``[..., N, out_channels]``
 
+    Attributes:
+        lin_nodes: Three maps of 1 and ``x``, one above the other: the MLP's first layer, :math:`V`,
+            and the messages. The MLP is as wide as the output, but at least twice :math:`Z`.
+        lin_hops: :math:`h`.
+        lin_edges: :math:`E`, of ``edge_weight`` then ``edge_attr``.
+        lin_factor: The map of the third factor.
+        node_update: The MLP's first layer on :math:`r`, ``lin_pairs``, and its second, ``lin_out``.
+        bias: Added to the output.
+
     >>> KroneckerConv(4, 8)(torch.randn(5, 4), torch.tensor([[0, 1, 3], [1, 2, 4]])).shape
     torch.Size([5, 8])
     """

@@ -27,7 +27,8 @@ class KroneckerLayer(LiftLayer):
 
     The outer product is taken within each hidden channel s, and has order ``sum(orders)``. H is the
     complete basis on it. Each of its operators is computed as a contraction of the factors, such as
-    their matrix product, so the outer product is not formed unless the output is as large.
+    their matrix product, so the outer product is not formed unless the output is as large. A step's
+    time grows with the number of operators: 203 for (2, 2) to 2, and 4,140 for (2, 2, 2) to 2.
 
     Args:
         in_channels: Channels of the input, or -1 to take them from the first one.
@@ -38,6 +39,10 @@ class KroneckerLayer(LiftLayer):
         out_order: 0 for graph outputs, 1 for node outputs, 2 for pairs, and so on.
         act: As in :class:`UniversalLayer`.
         aggr: ``"mean"`` or ``"sum"``, as in :class:`EquivariantLinear`.
+
+    Shapes:
+        - **input:** ``[n, ..., n, in_channels]`` for each graph, of order ``in_order``
+        - **output:** ``[n, ..., n, out_channels]``, of order ``out_order``
 
     Attributes:
         lift: :math:`F` and :math:`B` of each factor: ``lift[0]``.

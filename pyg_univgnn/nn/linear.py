@@ -79,6 +79,8 @@ class EquivariantLinear(TensorLayer):
         bias: Whether to learn a bias.
 
     Shapes:
+        - **input:** ``[n, ..., n, in_channels]`` for each graph, of order ``in_order``
+        - **output:** ``[n, ..., n, out_channels]``, of order ``out_order``
         - **weight:** ``[Bell(in_order + out_order), in_channels, out_channels]``
         - **bias:** ``[Bell(out_order), out_channels]``
 

@@ -61,6 +61,13 @@ class UniversalConv(PyGModule):
           ``edge_attr [E, edge_dim]``, ``batch [N]``, ``edge_weight [E]``
         - **output:** ``[..., N, out_channels]``
 
+    Attributes:
+        lift_edges: :math:`F` and :math:`B`: an :class:`EquivariantLinear` from order 2.
+        lift_nodes: :math:`F'`, from order 1; absent if ``in_channels`` is 0.
+        project: :math:`H` and :math:`b`.
+        lin_root: :math:`R`; absent if ``in_channels`` is 0.
+        lin_walks: The :math:`W` side by side, shortest walks first.
+
     >>> conv = UniversalConv(4, 8, order=3)
     >>> edge_index, batch = torch.tensor([[0, 1, 3], [1, 2, 4]]), torch.tensor([0, 0, 0, 1, 1])
     >>> conv(torch.randn(5, 4), edge_index, batch=batch).shape

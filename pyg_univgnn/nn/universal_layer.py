@@ -24,6 +24,8 @@ class UniversalLayer(LiftLayer):
         f(G) = \sum_s H_s[\rho(F_s[G] + B_s)] + b
 
     A hidden tensor of higher order than both input and output is streamed in tiles, not stored.
+    Hooks on ``lift`` and ``project`` run, so pruning and ``spectral_norm`` work. The tensor between
+    them is formed only if a hook on ``lift`` reads its ``values``, and a hook cannot replace it.
 
     Args:
         in_channels: Channels of the input, or -1 to take them from the first one.
@@ -33,9 +35,13 @@ class UniversalLayer(LiftLayer):
         order: Order of the hidden channels, or a sequence of distinct orders.
         out_order: 0 for graph outputs, 1 for node outputs, 2 for pairs, and so on.
         act: :math:`\rho`: a name that PyG resolves, ``"cos"``, or a callable. It must be
-            pointwise, deterministic and without parameters.
+            pointwise, deterministic, differentiable and without parameters, as it is recomputed.
         aggr: As in :class:`EquivariantLinear`.
         basis: As in :class:`EquivariantLinear`.
+
+    Shapes:
+        - **input:** ``[n, ..., n, in_channels]`` for each graph, of order ``in_order``
+        - **output:** ``[n, ..., n, out_channels]``, of order ``out_order``
 
     Attributes:
         lift: :math:`F` and :math:`B`, by order: ``lift["3"]``.

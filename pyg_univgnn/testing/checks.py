@@ -78,6 +78,10 @@ def assert_batch_independent(
 
     The arguments are those of :func:`assert_equivariant`. Graphs of different sizes also show
     padding that leaks.
+
+    >>> from torch_geometric.datasets import FakeDataset
+    >>> from pyg_univgnn.nn import KroneckerConv
+    >>> assert_batch_independent(KroneckerConv(4, 8), FakeDataset(3, 10, num_channels=4))
     """
     sample = read_sample(data)
     if sum(n > 0 for n in sample.sizes) < 2:

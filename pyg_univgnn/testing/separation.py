@@ -34,21 +34,34 @@ def separable(
     >>> hexagon, triangles = rings(1, 2, 3, 4, 5, 0), rings(1, 2, 0, 4, 5, 3)
     >>> separable(hexagon, triangles, order=2), separable(hexagon, triangles, hops=1)
     (False, True)
-    >>> cheapest_model(hexagon, triangles)
-    'KroneckerGNN(hops=2)'
     """
     return _colour(a, order, state_order, hops) != _colour(b, order, state_order, hops)
 
 
 def cheapest_model(a: Data, b: Data) -> str | None:
-    """The first of message passing and five ``KroneckerGNN``s that separates them, if any does."""
+    """The name of the cheapest model that separates them, or ``None`` if none does.
+
+    It tries message passing, and then ``KroneckerGNN`` with five settings.
+
+    >>> from torch_geometric.data import Data
+    >>> successors = [1, 2, 3, 4, 5, 0], [1, 2, 0, 4, 5, 3]  # A hexagon, and two triangles.
+    >>> graphs = [Data(edge_index=torch.tensor([range(6), to]), num_nodes=6) for to in successors]
+    >>> cheapest_model(*graphs)
+    'KroneckerGNN(hops=2)'
+    """
     return next((name for name, options in MODELS.items() if separable(a, b, **options)), None)
 
 
 def count_confused(graphs: Iterable[Data], up_to: str | None = None) -> dict[str, int]:
-    """For each of those models, how many of the graphs it must confuse with another of them.
+    """By the names of :func:`cheapest_model`, how many graphs each must confuse with another.
 
     Duplicates count for every model. ``up_to`` names the last one to try, to save time.
+
+    >>> from torch_geometric.data import Data
+    >>> successors = [1, 2, 3, 4, 5, 0], [1, 2, 0, 4, 5, 3]  # A hexagon, and two triangles.
+    >>> graphs = [Data(edge_index=torch.tensor([range(6), to]), num_nodes=6) for to in successors]
+    >>> count_confused(graphs, up_to="KroneckerGNN(hops=2)")
+    {'message passing': 2, 'KroneckerGNN(hops=2)': 0}
     """
     names = list(MODELS)
     last = names[-1] if up_to is None else check_choice("up_to", up_to, names)

@@ -36,6 +36,16 @@ class IGN(StackedModel):
         edge_dim: Channels of ``edge_attr``, if there is one; -1 as above.
         mlp_channels: The MLP's hidden widths; by default those of the paper's code.
 
+    Shapes:
+        - **input:** ``x [..., N, in_channels]``, ``edge_index [2, E]``, ``edge_weight [E]``,
+          ``edge_attr [E, edge_dim]``, ``batch [N]``
+        - **output:** ``[..., rows, out_channels]``, with B, N or E rows by ``level``; for pairs, a
+          ``GraphTensor`` that is ``[n, n, out_channels]`` for each graph
+
+    Attributes:
+        layers: An :class:`EquivariantLinear` for each layer.
+        head: The MLP.
+
     >>> model = IGN(4, 16, 3, 2, level="graph")
     >>> model(torch.randn(4, 4), torch.tensor([[0, 1, 2], [1, 2, 3]])).shape
     torch.Size([1, 2])

@@ -67,6 +67,16 @@ class KroneckerBlock(TensorLayer):
         state_order: With 3 and ``order=4``, the state is on triples, and the only product is
             :math:`\sum_l a_{ljk} b_{ilk} c_{ijl}`. Higher ones follow that pattern.
 
+    Shapes:
+        - **input:** ``[n, ..., n, channels]`` for each graph, of order ``state_order``
+        - **output:** the same
+
+    Attributes:
+        factors: Under ``"3"`` the maps to a and b, and under ``"4"`` those to c to g. Above pairs
+            there is one list, under ``order``.
+        lin_pair: With ``lin_products``, the first layer of the MLP. ``lin_out`` is its second.
+        node_in: With ``node_out``, the MLP on the diagonal.
+
     >>> KroneckerBlock(16)(GraphTensor.from_list([torch.randn(3, 3, 16)]))
     GraphTensor(order=2, graphs=1, nodes=3, channels=16)
     """
@@ -148,7 +158,7 @@ class KroneckerBlock(TensorLayer):
         _support: Support | None = None,
         _weight: Tensor | None = None,
     ) -> Any:
-        """``x`` is a ``GraphTensor``, and so is the result."""
+        """Call it as ``block(x, eps=0.02)``, where ``eps`` is that of its norms."""
         if _graphs is None:
             self._check(x)
             if self.norm == "graph" and torch.is_grad_enabled():

@@ -43,7 +43,12 @@ class LayerState(NamedTuple):
     Attributes:
         nodes: ``[N, 2 * hidden_channels + node_channels]``: each node's diagonal entry, the pooled
             entries of its row, and its channels of the wide path.
-        pairs: Of ``hidden_channels``.
+        pairs: ``[n, n, hidden_channels]`` for each graph.
+
+    >>> model = KroneckerGNN(0, 16, 2)
+    >>> _, states = model(None, torch.tensor([[0, 1], [1, 2]]), return_states=True)
+    >>> states[-1].nodes.shape, states[-1].pairs
+    (torch.Size([3, 32]), GraphTensor(order=2, graphs=1, nodes=3, channels=16))
     """
 
     nodes: Tensor
@@ -95,6 +100,29 @@ class KroneckerGNN(SavedEps, KroneckerHead):  # type: ignore[misc]
         state_order: With 3 and ``order=4``, the blocks keep a state on triples, in memory
             :math:`n^3`, and have the power of the 4-WL test. Any higher one goes with
             ``order=state_order + 1``. The pairs are read from that state.
+
+    Shapes:
+        - **input:** ``x [..., N, in_channels]``, ``edge_index [2, E]``, ``edge_weight [E]``,
+          ``edge_attr [E, edge_dim]``, ``batch [N]``, ``edge_label_index [2, M]``
+        - **output:** ``[..., rows, out_channels]``, with B, N, E or M rows by ``level``; for pairs,
+          a ``GraphTensor`` that is ``[n, n, out_channels]`` for each graph
+
+    Attributes:
+        embedding: The first state. ``nodes`` reads 1 then ``x``, and ``edges`` reads
+            ``edge_weight`` then ``edge_attr``.
+        blocks: A :class:`KroneckerBlock` for each layer.
+        tuples: With ``state_order`` above 2: in ``lins``, a map for each two places of a tuple.
+        lin_hops: With ``hops``: the embedding of hop counts.
+        features: With ``pair_dim`` or ``walk_length``: ``given`` maps ``pair_attr``, ``walks`` and
+            ``hops`` the encodings, and ``ends`` 1 and ``x`` at both nodes of a pair.
+        wide_path: ``lin_in`` starts it. In layer t, ``lin_ends[t]`` writes to the pairs,
+            and ``lin_own[t]`` and ``updates[t]`` are the MLP. For edges, pairs and links,
+            ``lin_last`` adds both nodes at the end.
+        lin_out: The last layer, after ``lin_nodes`` and ``lin_hidden``. Edges and pairs have no
+            ``lin_nodes``, and nodes with a wide path have neither.
+        jk: PyG's ``JumpingKnowledge``. The aggregations are ``readout.aggrs``.
+        links: For links, the readout in their place: ``likeness`` for the cosine, ``lin_factors``
+            for the product, and the MLP in ``lin_ends`` and ``scorer``.
 
     >>> model = KroneckerGNN(4, 32, 3, 2, order=4, level="graph")
     >>> model(torch.randn(4, 4), torch.tensor([[0, 1, 2], [1, 2, 3]])).shape
@@ -199,7 +227,7 @@ class KroneckerGNN(SavedEps, KroneckerHead):  # type: ignore[misc]
         return_states: bool = False,
         pair_weight: GraphTensor | None = None,
     ) -> Any:
-        """PyG's arguments, and four more.
+        """PyG's arguments, and four more. The last three do not go with several signals in ``x``.
 
         Args:
             edge_label_index: The pairs ``[2, M]`` that ``level="link"`` scores.

@@ -47,6 +47,7 @@ class Model(PyGModule):
         batch: Tensor | None = None,
         batch_size: int | None = None,
     ) -> Tensor | GraphTensor:
+        """The arguments of PyG's ``GIN``. Pass ``batch`` whenever there are several graphs."""
         inputs = reading(self._read)(x, edge_index, edge_weight, edge_attr, batch, batch_size)
         self._call_node_hooks(inputs, x, edge_index)
         return self._at_callers_level(inputs, self._rows(inputs))

@@ -37,6 +37,16 @@ class PPGN(StackedModel):
         level: As in :class:`UniversalGNN`.
         edge_dim: Channels of ``edge_attr``, if there is one; -1 as above.
 
+    Shapes:
+        - **input:** ``x [..., N, in_channels]``, ``edge_index [2, E]``, ``edge_weight [E]``,
+          ``edge_attr [E, edge_dim]``, ``batch [N]``
+        - **output:** ``[..., rows, out_channels]``, with B, N or E rows by ``level``; for pairs, a
+          ``GraphTensor`` that is ``[n, n, out_channels]`` for each graph
+
+    Attributes:
+        blocks: Each has :math:`m_1` and :math:`m_2` as ``factors``, and :math:`W` as ``skip``.
+        heads: The linear map of each block's maxima.
+
     >>> model = PPGN(4, 16, 3, 2, level="graph")
     >>> model(torch.randn(4, 4), torch.tensor([[0, 1, 2], [1, 2, 3]])).shape
     torch.Size([1, 2])

@@ -29,6 +29,15 @@ class UniversalGNN(Model):
         aggr: As in :class:`EquivariantLinear`.
         basis: As in :class:`EquivariantLinear`.
 
+    Shapes:
+        - **input:** ``x [..., N, in_channels]``, ``edge_index [2, E]``, ``edge_weight [E]``,
+          ``edge_attr [E, edge_dim]``, ``batch [N]``
+        - **output:** ``[..., rows, out_channels]``, with B, N or E rows by ``level``; for pairs, a
+          ``GraphTensor`` that is ``[n, n, out_channels]`` for each graph
+
+    Attributes:
+        layer: The :class:`UniversalLayer`.
+
     >>> model = UniversalGNN(4, 16, 2, order=3, level="edge")
     >>> model(torch.randn(4, 4), torch.tensor([[0, 1, 2], [1, 2, 3]])).shape
     torch.Size([3, 2])
