@@ -16,7 +16,7 @@ demo: $(INSTALLED)
 	$(BIN)/python examples/triangle_counting.py
 
 figure3: $(INSTALLED)
-	$(BIN)/python examples/figure3.py $(ARGS)
+	$(BIN)/python -m benchmarks.experiments.figure3 $(ARGS)
 
 # A core for each process. The tests of threads ask for their own.
 test: $(INSTALLED)

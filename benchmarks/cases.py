@@ -24,12 +24,12 @@ from benchmarks.contenders import (
     row_wise,
     stored,
 )
+from benchmarks.experiments.conv_net import ConvNet
 from benchmarks.floors import Product, matrix_products, record_products, sigmoid_pass
 from benchmarks.measure import Contender
 from benchmarks.padded_kronecker import kronecker_gnn
 from benchmarks.users_block import UsersBlock
 from benchmarks.workloads import MEDIUM, PAPER, dense_graphs, molecules, proteins, sparse_batch
-from examples.networks import ConvNet
 from pyg_univgnn import GraphTensor, einsum
 from pyg_univgnn.nn import (
     PPGN,

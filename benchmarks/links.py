@@ -13,11 +13,11 @@ from torch_geometric.utils import to_undirected
 from benchmarks.cases import Case, Contenders, faster, named
 from benchmarks.command import choose, options, run
 from benchmarks.contenders import forget_tables
+from benchmarks.experiments.links.seal import SEAL
+from benchmarks.experiments.links.whole import Pairs
 from benchmarks.floors import matrix_products, record_products
 from benchmarks.local import ratio
 from benchmarks.measure import Contender
-from examples.links.seal import SEAL
-from examples.links.whole import Pairs
 from pyg_univgnn.nn import KroneckerGNN
 
 SETTINGS = {"hops": 2, "width": 16, "node_width": 64, "layers": 2, "dropout": 0.0}

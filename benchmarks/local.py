@@ -15,8 +15,8 @@ from torch_geometric.utils import from_smiles, to_undirected
 from benchmarks.cases import Case, Contenders, Target, at_most, faster, named, under
 from benchmarks.command import choose, options, run
 from benchmarks.contenders import Convs, forget_tables, fresh_batches, on_edges, products_of
+from benchmarks.experiments.deep.convs import make_conv
 from benchmarks.measure import Contender
-from examples.deep.convs import make_conv
 from pyg_univgnn.nn import KroneckerGNN
 
 WIDTH, EDGE_DIM, LAYERS = 64, 3, 4

@@ -14,9 +14,9 @@ from torch_geometric.datasets import ZINC
 
 from benchmarks.cases import Case, Contenders, Target, at_most, faster
 from benchmarks.contenders import Convs, deep_contenders, fresh_batches, on_edges
+from benchmarks.experiments.deep.convs import make_conv
 from benchmarks.padded_kronecker import kronecker_gnn
 from benchmarks.workloads import molecules, synthetic_molecules
-from examples.deep.convs import make_conv
 from examples.molecules.zinc import ATOMS, BONDS
 from pyg_univgnn.transforms import Prepare
 

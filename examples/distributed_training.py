@@ -7,18 +7,26 @@ For several machines, run it on each with torchrun's --nnodes and --rdzv-endpoin
 
 import argparse
 import os
+import random
 
+import networkx as nx
 import torch
 import torch.distributed as dist
 from torch.nn import LayerNorm, Linear
 from torch.nn.parallel import DistributedDataParallel
 from torch_geometric import seed_everything
-from torch_geometric.data import Batch
+from torch_geometric.data import Batch, Data
 from torch_geometric.loader import DataLoader
-from triangle_counting import random_graph
+from torch_geometric.utils import from_networkx
 
 from pyg_univgnn.loader import BudgetBatchSampler
 from pyg_univgnn.nn import UniversalConv
+
+
+def random_graph() -> Data:
+    graph = nx.random_regular_graph(4, random.choice(range(8, 25)))
+    triangles = torch.tensor([[float(count)] for count in nx.triangles(graph).values()])
+    return Data(torch.ones(len(graph), 1), from_networkx(graph).edge_index, y=triangles)
 
 
 class Net(torch.nn.Module):
@@ -60,7 +68,7 @@ def relative_error(model: Net, loader: DataLoader, device: torch.device) -> floa
 
 def train(args: argparse.Namespace, device: torch.device) -> None:
     seed_everything(args.seed)  # Every rank makes the same graphs.
-    graphs = [random_graph(4, list(range(8, 25))) for _ in range(2 * args.graphs)]
+    graphs = [random_graph() for _ in range(2 * args.graphs)]
     train_set, test_set = graphs[: args.graphs], graphs[args.graphs :]
     sampler = BudgetBatchSampler(train_set, args.budget, args.order, shuffle=True, seed=args.seed)
     loader = DataLoader(train_set, batch_sampler=sampler)

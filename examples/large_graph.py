@@ -3,7 +3,7 @@
 import argparse
 
 import torch
-from networks import ConvNet
+from torch.nn import BatchNorm1d, Linear, Module, ModuleList
 from torch.nn.functional import cross_entropy
 from torch_geometric import seed_everything
 from torch_geometric.data import Batch, Data
@@ -12,6 +12,7 @@ from torch_geometric.utils import k_hop_subgraph, remove_self_loops, subgraph, t
 from tqdm import tqdm, trange
 
 from pyg_univgnn.loader import BudgetBatchSampler
+from pyg_univgnn.nn import UniversalConv
 
 RING_LENGTHS = 3, 4, 12
 
@@ -44,9 +45,20 @@ def neighbourhood(graph: Data, node: int, hops: int, max_nodes: int) -> Data:
     return Data(x=x, edge_index=edge_index, is_root=is_root, y=graph.y[node])
 
 
-def logits(model: ConvNet, data: Batch) -> torch.Tensor:
+class ConvNet(Module):
     """Each subgraph is a graph of the batch, and only its root is scored."""
-    return model(data.x, data.edge_index, data.batch)[data.is_root]
+
+    def __init__(self, width: int, order: int) -> None:
+        super().__init__()
+        self.convs = ModuleList(UniversalConv(c, width, order=order) for c in (2, width, width))
+        self.norms = ModuleList(BatchNorm1d(width) for _ in self.convs)
+        self.head = Linear(width, len(RING_LENGTHS))
+
+    def forward(self, data: Batch) -> torch.Tensor:
+        x = data.x
+        for conv, norm in zip(self.convs, self.norms, strict=True):
+            x = norm(conv(x, data.edge_index, batch=data.batch)).relu()
+        return self.head(x)[data.is_root]
 
 
 def train(model: ConvNet, subgraphs: list[Data], args: argparse.Namespace) -> None:
@@ -58,7 +70,7 @@ def train(model: ConvNet, subgraphs: list[Data], args: argparse.Namespace) -> No
         sampler.set_epoch(epoch)
         for data in loader:
             optimizer.zero_grad()
-            cross_entropy(logits(model, data.to(args.device)), data.y).backward()
+            cross_entropy(model(data.to(args.device)), data.y).backward()
             optimizer.step()
             schedule.step()
 
@@ -67,7 +79,7 @@ def train(model: ConvNet, subgraphs: list[Data], args: argparse.Namespace) -> No
 def accuracy(model: ConvNet, subgraphs: list[Data], args: argparse.Namespace) -> float:
     loader = DataLoader(subgraphs, batch_sampler=BudgetBatchSampler(subgraphs, args.budget))
     model.eval()
-    hits = sum((logits(model, data.to(args.device)).argmax(1) == data.y).sum() for data in loader)
+    hits = sum((model(data.to(args.device)).argmax(1) == data.y).sum() for data in loader)
     return float(hits / len(subgraphs))
 
 
@@ -92,7 +104,7 @@ def main() -> None:
 
     seed_everything(args.seed)
     graph = planted_rings(args.nodes)
-    model = ConvNet(2, args.width, len(RING_LENGTHS), args.order, level="node").to(args.device)
+    model = ConvNet(args.width, args.order).to(args.device)
     cost = model.convs[0].estimate_cost(graph.num_nodes)
     print(f"On all {graph.num_nodes} nodes at once, one layer would need {cost}.")
 

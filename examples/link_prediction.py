@@ -1,129 +1,100 @@
-"""Predict the held-out links of Cora or of an edge list, beside heuristics, a GCN and SEAL."""
+"""Predict the held-out links of an undirected graph, beside a count of common neighbours."""
 
 import argparse
-from collections.abc import Callable
 from copy import deepcopy
-from functools import partial
-from math import nan
 from pathlib import Path
-from time import perf_counter
 
+import networkx as nx
+import numpy as np
 import torch
-from deep.options import count
-from links.graphs import read_edge_list
-from links.heuristics import shared_neighbours
-from links.seal import SEAL
-from links.whole import AutoEncoder, Pairs
 from scipy.stats import mannwhitneyu
 from torch import Tensor
-from torch.nn import Module
 from torch.nn.functional import binary_cross_entropy_with_logits
 from torch_geometric import seed_everything
 from torch_geometric.data import Data
-from torch_geometric.datasets import Planetoid
 from torch_geometric.transforms import RandomLinkSplit
+from torch_geometric.utils import from_networkx, remove_self_loops, to_undirected
 from tqdm import trange
 
-NAMES = {
-    "common": "common neighbours",
-    "resource": "resource allocation",
-    "gae": "GCN auto-encoder",
-    "seal": "SEAL",
-    "kronecker": "KroneckerGNN",
-}
-POWERS = {"common": 0, "resource": -1}
-NETWORKS = {"gae": AutoEncoder, "seal": SEAL, "kronecker": Pairs}
-
-Scorer = Callable[[Data], Tensor]
+from pyg_univgnn import GraphTensor, product_at
+from pyg_univgnn.nn import KroneckerGNN
+from pyg_univgnn.transforms import HideLinks
 
 
-@torch.no_grad()
-def evaluate(score: Scorer, data: Data) -> dict[str, float]:
-    """In percent. A hit is a link that scores above the hundredth of the non-edges."""
-    scores, is_link = score(data).cpu(), data.edge_label.bool().cpu()
-    links, others = scores[is_link], scores[~is_link]
-    hits = (links > others.topk(100).values[-1]).float().mean().item() if len(others) > 100 else nan
-    auc = float(mannwhitneyu(links, others).statistic) / (len(links) * len(others))
-    return {"auc": 100 * auc, "hits": 100 * hits}
+def read_edges(path: Path, delimiter: str | None) -> Tensor:
+    """The ids that occur are numbered from 0."""
+    options = {"comments": ("#", "%"), "delimiter": delimiter, "encoding": "utf-8-sig"}
+    try:
+        ids = np.loadtxt(path, np.int64, usecols=(0, 1), ndmin=2, **options)
+    except (OSError, ValueError) as error:
+        raise SystemExit(f"{path}: {error} Expected two integers a line; see --delimiter") from None
+    return torch.from_numpy(ids).T.unique(return_inverse=True)[1]
 
 
-def fit(model: Module, train: Data, val: Data, name: str, args: argparse.Namespace) -> None:
-    """It ends with the weights of the epoch with the best validation AUC."""
-    optimizer = torch.optim.Adam(model.parameters(), args.lr)
-    best, weights, epochs = -1.0, None, trange(args.epochs, desc=name, unit="epoch", leave=False)
-    for _ in epochs:
-        for batch in model.train().batches(train):
+def score(model: KroneckerGNN, data: Data) -> Tensor:
+    """The model tells (i, j) from (j, i), and this graph does not."""
+    both_ways = torch.cat([data.edge_label_index, data.edge_label_index.flip(0)], dim=1)
+    return model(data.x, data.edge_index, edge_label_index=both_ways).view(2, -1).mean(0)
+
+
+def common_neighbours(data: Data) -> Tensor:
+    edges = GraphTensor.from_pyg(data.x, data.edge_index, hops=1)
+    return product_at(edges, edges, data.edge_label_index).squeeze(1)
+
+
+def auc(scores: Tensor, data: Data) -> float:
+    """In percent: how often a link scores above a non-edge."""
+    links, others = (scores[data.edge_label == label].detach().cpu() for label in (1, 0))
+    return 100 * float(mannwhitneyu(links, others).statistic) / (len(links) * len(others))
+
+
+def fit(model: KroneckerGNN, train: Data, val: Data, args: argparse.Namespace) -> None:
+    """Each step hides the tenth of the links that it supervises, or the model would see them."""
+    optimizer, hide = torch.optim.Adam(model.parameters(), args.lr), HideLinks(0.1, negatives=1)
+    best, weights = -1.0, None
+    for _ in trange(args.epochs, unit="epoch"):
+        for data in (hide(train) for _ in range(10)):
             optimizer.zero_grad()
-            binary_cross_entropy_with_logits(model(batch), batch.edge_label).backward()
+            binary_cross_entropy_with_logits(score(model.train(), data), data.edge_label).backward()
             optimizer.step()
-        if (found := evaluate(model.eval().score, val)["auc"]) > best:
+        if (found := auc(score(model.eval(), val), val)) > best:
             best, weights = found, deepcopy(model.state_dict())
-        epochs.set_postfix(val=f"{found:.1f}")
     model.load_state_dict(weights)
 
 
-def run(kind: str, graph: Data, seed: int, args: argparse.Namespace) -> list[float]:
-    seed_everything(seed)
-    split = RandomLinkSplit(args.val, args.test, True, add_negative_train_samples=False)
-    (train, val, test), start = (each.to(args.device) for each in split(graph)), perf_counter()
-    if args.train_edges_only:
-        test.edge_index = train.edge_index
-    if kind in POWERS:
-        score: Scorer = partial(shared_neighbours, power=POWERS[kind])
-    else:
-        model = NETWORKS[kind](train, args).to(args.device)
-        fit(model, train, val, NAMES[kind], args)
-        score = model.score
-    found = *evaluate(score, test).values(), evaluate(score, val)["auc"]
-    return [*found, perf_counter() - start]
-
-
-def options() -> argparse.ArgumentParser:
+def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter
     )
     option = parser.add_argument
-    option("--file", type=Path, help="an undirected edge on each line, in place of Cora")
+    option("--file", type=Path, help="an edge on each line; without it, a random small world")
     option("--delimiter", help="between the two ids, if it is not white space")
-    option("--nodes", type=count, help="how many, if ids count from 0 and some have no edge")
-    option("--root", default="data/Planetoid", help="where Cora is, or is downloaded to")
-    option("--val", type=float, default=0.05, help="the share of the edges that chooses the epoch")
-    option("--test", type=float, default=0.1, help="the share that tests")
-    option("--train-edges-only", action="store_true", help="test without the validation edges")
-    option("--models", nargs="+", choices=NAMES, default=list(NAMES), help="to compare")
-    option("--hops", type=count, default=2, help="of KroneckerGNN's pairs")
-    option("--seal-hops", type=count, default=2, help="of SEAL's subgraphs")
-    option("--width", type=count, default=16, help="channels of the pairs")
-    option("--node-width", type=count, default=64, help="channels of the nodes")
-    option("--layers", type=count, default=2, help="of KroneckerGNN and of the auto-encoder")
-    option("--dropout", type=float, default=0.0, help="in their hidden layers")
-    option("--feature-dropout", type=float, default=0.5, help="of their input")
-    option("--hide", type=float, default=0.1, help="the share of the links in each of their steps")
-    option("--epochs", type=count, default=10, help="for each run")
+    option("--hops", type=int, default=2, help="of the pairs; 1 for a graph with large hubs")
+    option("--width", type=int, default=16, help="channels of the pairs")
+    option("--layers", type=int, default=2, help="of the model")
+    option("--epochs", type=int, default=10, help="of ten steps each")
     option("--lr", type=float, default=0.003, help="Adam's learning rate")
-    option("--seed", type=int, default=0, help="of the first run")
-    option("--runs", type=count, default=3, help="of each model, with the next seeds and splits")
+    option("--seed", type=int, default=0, help="for the split and the weights")
     option("--device", default="cpu", help="such as cpu or cuda")
-    return parser
+    args = parser.parse_args()
 
-
-def main() -> None:
-    args = options().parse_args()
-    torch.set_flush_denormal(True)
+    seed_everything(args.seed)
     if args.file is None:
-        graph = Planetoid(args.root, "Cora")[0]
+        edges = from_networkx(nx.watts_strogatz_graph(500, 4, 0.1)).edge_index
     else:
-        graph = read_edge_list(args.file, args.delimiter, args.nodes)
-    edges = graph.num_edges // 2
-    if min(args.val, args.test, 1 - args.val - args.test) * edges < 1:
-        raise SystemExit(f"--val and --test leave a split with none of the {edges} edges")
-    print(f"{graph.num_nodes:,} nodes and {edges:,} edges, in percent over {args.runs} runs")
-    print(f"{'':<20}{'AUC':>13}{'Hits@100':>13}{'validation':>12}{'seconds a run':>15}")
-    for kind in args.models:
-        runs = [run(kind, graph, args.seed + each, args) for each in range(args.runs)]
-        spread, (auc, hits, val, seconds) = torch.std_mean(torch.tensor(runs), 0, correction=0)
-        tests = f"{auc:7.1f} ± {spread[0]:3.1f}{hits:7.1f} ± {spread[1]:3.1f}"
-        print(f"{NAMES[kind]:<20}{tests}{val:12.1f}{seconds:15.0f}", flush=True)
+        edges = read_edges(args.file, args.delimiter)
+    edges = to_undirected(remove_self_loops(edges)[0])
+    if edges.size(1) < 40 or args.epochs < 1:
+        parser.error("the graph needs at least 20 edges, and --epochs must be at least 1")
+    graph = Data(torch.empty(int(edges.max()) + 1, 0), edges)
+    split = RandomLinkSplit(0.05, 0.1, is_undirected=True, add_negative_train_samples=False)
+    train, val, test = (each.to(args.device) for each in split(graph))
+
+    model = KroneckerGNN(0, args.width, args.layers, 1, level="link", hops=args.hops)
+    fit(model.to(args.device), train, val, args)
+    print(f"{'':<20}test AUC")
+    print(f"{'common neighbours':<20}{auc(common_neighbours(test), test):8.1f}")
+    print(f"{'KroneckerGNN':<20}{auc(score(model, test), test):8.1f}")
 
 
 if __name__ == "__main__":

@@ -4,7 +4,6 @@ import argparse
 from time import perf_counter
 
 import torch
-from deep.options import count
 from torch import Tensor
 from torch.nn import Module
 from torch.nn.functional import cross_entropy, dropout
@@ -63,15 +62,17 @@ def main() -> None:
     option("--dataset", choices=["Cora", "CiteSeer", "PubMed"], default="Cora", help="of Planetoid")
     option("--root", default="data/Planetoid", help="where it is, or is downloaded to")
     option("--models", nargs="+", choices=NAMES, default=list(NAMES), help="to compare")
-    option("--width", type=count, default=64, help="channels of the nodes")
+    option("--width", type=int, default=64, help="channels of the nodes")
     option("--dropout", type=float, default=0.5, help="of the features and the hidden layers")
-    option("--epochs", type=count, default=100, help="for each run")
+    option("--epochs", type=int, default=100, help="for each run")
     option("--lr", type=float, default=0.01, help="Adam's learning rate")
     option("--weight-decay", type=float, default=5e-4, help="added to the gradients")
     option("--seed", type=int, default=0, help="of the first run")
-    option("--runs", type=count, default=5, help="of each model, with the next seeds")
+    option("--runs", type=int, default=5, help="of each model, with the next seeds")
     option("--device", default="cpu", help="such as cpu or cuda")
     args = parser.parse_args()
+    if min(args.width, args.epochs, args.runs) < 1:
+        parser.error("--width, --epochs and --runs must be at least 1")
     torch.set_flush_denormal(True)  # Weight decay makes such numbers, and a CPU is slow on them.
     dataset = Planetoid(args.root, args.dataset, transform=NormalizeFeatures())
     data = dataset[0].to(args.device)

@@ -2,16 +2,43 @@
 
 import argparse
 import random
+from collections.abc import Callable
+from functools import partial
 
 import networkx as nx
 import torch
-from networks import ConvNet
+from torch.nn import BatchNorm1d, Linear, Module, ModuleList, ReLU, Sequential
 from torch.nn.functional import mse_loss
 from torch_geometric import seed_everything
 from torch_geometric.data import Data
 from torch_geometric.loader import DataLoader
+from torch_geometric.nn import GINConv
 from torch_geometric.utils import from_networkx
 from tqdm import trange
+
+from pyg_univgnn.nn import KroneckerConv, UniversalConv
+
+
+class ConvNet(Module):
+    """Three blocks of conv, BatchNorm and ReLU."""
+
+    def __init__(self, make_conv: Callable[[int, int], Module], width: int, eps: float) -> None:
+        super().__init__()
+        self.convs = ModuleList(make_conv(channels, width) for channels in (1, width, width))
+        self.norms = ModuleList(BatchNorm1d(width, eps) for _ in self.convs)
+        self.head = Linear(width, 1)
+
+    def forward(self, data: Data) -> torch.Tensor:
+        x = data.x
+        for conv, norm in zip(self.convs, self.norms, strict=True):
+            # Only UniversalConv looks beyond the edges, and so must know the graphs.
+            graphs = {"batch": data.batch} if isinstance(conv, UniversalConv) else {}
+            x = norm(conv(x, data.edge_index, **graphs)).relu()
+        return self.head(x)
+
+
+def gin_conv(in_channels: int, width: int) -> GINConv:
+    return GINConv(Sequential(Linear(in_channels, width), ReLU(), Linear(width, width)))
 
 
 def random_graph(degree: int, sizes: list[int]) -> Data:
@@ -36,7 +63,7 @@ def train(model: ConvNet, graphs: list[Data], name: str, args: argparse.Namespac
         for data in loader:
             data = data.to(args.device)
             optimizer.zero_grad()
-            loss = mse_loss(model(data.x, data.edge_index, data.batch), data.y)
+            loss = mse_loss(model(data), data.y)
             loss.backward()
             optimizer.step()
             schedule.step()
@@ -48,7 +75,7 @@ def train(model: ConvNet, graphs: list[Data], name: str, args: argparse.Namespac
 def predict(model: ConvNet, graphs: list[Data], args: argparse.Namespace) -> torch.Tensor:
     model.eval()
     batches = (data.to(args.device) for data in DataLoader(graphs, args.batch_size))
-    return torch.cat([model(data.x, data.edge_index, data.batch) for data in batches]).cpu()
+    return torch.cat([model(data) for data in batches]).cpu()
 
 
 def main() -> None:
@@ -81,12 +108,12 @@ def main() -> None:
     counts = torch.cat([graph.y for graph in test_graphs])
     print(f"Counting triangles in {args.degree}-regular graphs, where all nodes look alike to GIN.")
 
-    layers = {"KroneckerConv": (None, args.hops), "GINConv": (None, None)}
-    layers |= {f"UniversalConv(order={order})": (order, None) for order in args.orders}
+    layers = {"KroneckerConv": partial(KroneckerConv, hops=args.hops), "GINConv": gin_conv}
+    layers |= {f"UniversalConv(order={k})": partial(UniversalConv, order=k) for k in args.orders}
     predictions = {}
-    for name, (order, hops) in layers.items():
+    for name, make_conv in layers.items():
         seed_everything(args.seed)
-        model = ConvNet(1, args.width, 1, order, "node", args.norm_eps, hops).to(args.device)
+        model = ConvNet(make_conv, args.width, args.norm_eps).to(args.device)
         train(model, train_graphs, f"{name:<22}", args)
         predictions[name] = predict(model, test_graphs, args)
 

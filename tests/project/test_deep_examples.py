@@ -8,22 +8,24 @@ from argparse import Namespace
 from itertools import combinations
 from pathlib import Path
 
-import brec
-import cycle_counting
-import graph_separation
 import networkx as nx
 import pytest
-import shortest_paths
-import substructure_counting
 import torch
-import zinc
-from deep import checkpoint, training
-from deep.graph6 import read_graph6, to_data
-from deep.hard_pairs import cai_furer_immerman
-from deep.muon import orthogonalise
-from deep.networks import NAMES
 from torch.testing import assert_close
 
+from benchmarks.experiments import (
+    brec,
+    cycle_counting,
+    graph_separation,
+    shortest_paths,
+    substructure_counting,
+    zinc,
+)
+from benchmarks.experiments.deep import checkpoint, training
+from benchmarks.experiments.deep.graph6 import read_graph6, to_data
+from benchmarks.experiments.deep.hard_pairs import cai_furer_immerman
+from benchmarks.experiments.deep.muon import orthogonalise
+from benchmarks.experiments.deep.networks import NAMES
 from pyg_univgnn import set_limits
 from pyg_univgnn.testing import separable
 

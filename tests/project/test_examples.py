@@ -1,9 +1,12 @@
+import ast
+import os
 import re
+import runpy
+import shutil
 import sys
-from importlib import import_module
+import warnings
 from pathlib import Path
 
-import graph_classification
 import networkx as nx
 import node_classification
 import pytest
@@ -13,13 +16,19 @@ from torch.testing import assert_close
 from torch_geometric.data import InMemoryDataset
 from torch_geometric.utils import from_networkx
 
+from benchmarks.experiments import graph_classification
+
 EXAMPLES = Path(__file__).parents[2] / "examples"
-SCRIPTS = sorted(path.name for path in EXAMPLES.glob("*.py") if "__main__" in path.read_text())
+SCRIPTS = sorted(EXAMPLES.rglob("*.py"))
+ALONE = [path for path in SCRIPTS if not path.read_text().startswith('"""No example')]
 pytestmark = pytest.mark.slow
 
 
-def run(script, *arguments):
-    return run_interpreter(EXAMPLES / script, *arguments)
+@pytest.fixture
+def run(tmp_path, monkeypatch):
+    """A copy of an example, in an empty folder."""
+    monkeypatch.chdir(tmp_path)
+    return lambda script, *given: run_interpreter(shutil.copy(EXAMPLES / script, tmp_path), *given)
 
 
 def score(report, name):
@@ -39,15 +48,46 @@ def write_tu_dataset(root, name, graphs, labels):
         (raw / f"{name}_{suffix}.txt").write_text("".join(f"{line}\n" for line in lines))
 
 
-@pytest.mark.parametrize("script", SCRIPTS)
+@pytest.mark.parametrize("script", SCRIPTS, ids=lambda path: str(path.relative_to(EXAMPLES)))
 def test_help(script, monkeypatch, capsys):
-    monkeypatch.setattr(sys, "argv", [script, "--help"])
+    monkeypatch.setattr(sys, "argv", [script.name, "--help"])
+    monkeypatch.setattr(sys, "path", sys.path[:])
     with pytest.raises(SystemExit, match="0"):
-        import_module(script.removesuffix(".py")).main()
-    assert "--seed" in capsys.readouterr().out
+        runpy.run_path(str(script), run_name="__main__")
+    assert ("--help" if script.stem == "angles" else "--seed") in capsys.readouterr().out
 
 
-def test_order_3_counts_triangles_and_message_passing_guesses():
+@pytest.mark.parametrize("script", ALONE, ids=lambda path: path.name)
+def test_an_example_imports_nothing_else_of_the_checkout(script):
+    nodes = list(ast.walk(ast.parse(script.read_text())))
+    modules = [node.module for node in nodes if isinstance(node, ast.ImportFrom)]
+    modules += [each.name for node in nodes if isinstance(node, ast.Import) for each in node.names]
+    own = {"benchmarks", "examples", "molecules", *(path.stem for path in SCRIPTS)}
+    assert {name.split(".")[0] for name in modules} & (own | {"pyg_univgnn"}) == {"pyg_univgnn"}
+
+
+def test_links_of_a_file_are_predicted_better_than_by_common_neighbours(run, tmp_path):
+    graph = nx.watts_strogatz_graph(300, 4, 0.1, seed=0)
+    nx.write_edgelist(nx.relabel_nodes(graph, lambda i: 7 * i + 1), tmp_path / "e", "#", ",", False)
+    report = run("link_prediction.py", "--file", "e", "--delimiter", ",", "--epochs", 3)
+    assert score(report, "KroneckerGNN") > score(report, "common neighbours") + 5 > 70
+
+
+def test_lightning_resumes_and_learns(monkeypatch, capsys, caplog, tmp_path):
+    errors = []
+    for epochs in 1, 8:
+        options = f"--graphs 90 --lr 0.01 --epochs {epochs} --out {tmp_path}".split()
+        monkeypatch.setattr(sys, "argv", ["script", *options])
+        monkeypatch.setattr(os, "environ", os.environ.copy())  # Lightning leaves its seed there.
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # Lightning's advice.
+            runpy.run_path(str(EXAMPLES / "lightning_training.py"), run_name="__main__")
+        errors.append(float(capsys.readouterr().out.split()[-1]))
+        assert ("Restored all states" in caplog.text) == (epochs > 1)
+    assert errors[1] < errors[0] / 2
+
+
+def test_order_3_counts_triangles_and_message_passing_guesses(run):
     report = run("triangle_counting.py", "--sizes", 12, "--graphs", 160, "--batch-size", 16)
     assert 0.99 < score(report, "GINConv") < 1.1
     assert 0.99 < score(report, "UniversalConv(order=2)") < 1.1
@@ -119,7 +159,7 @@ def test_interrupted_classification_ends_with_the_same_weights(classify, monkeyp
     assert_close(*(torch.load(file, weights_only=True)["model"] for file in files), rtol=0, atol=0)
 
 
-def test_large_graph_is_classified_through_subgraphs():
+def test_large_graph_is_classified_through_subgraphs(run):
     options = "--nodes 3600 --roots 200 --max-nodes 20 --width 16 --budget 5000 --epochs 12"
     report = run("large_graph.py", *options.split())
     assert score(report, "commonest class") < 45
@@ -130,6 +170,6 @@ def test_large_graph_is_classified_through_subgraphs():
     ("script", "network"),
     [("set_function.py", "orders 1 and 2"), ("hypergraph_function.py", "order 2")],
 )
-def test_sets_and_hypergraphs_beat_the_trivial_baseline(script, network):
+def test_sets_and_hypergraphs_beat_the_trivial_baseline(script, network, run):
     report = run(script)
     assert score(report, network) < score(report, "baseline") / 3

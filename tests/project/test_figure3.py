@@ -7,12 +7,17 @@ from pathlib import Path
 import pytest
 import torch
 from helpers import run_interpreter
-from paper_experiment import report
-from paper_experiment.graphs import SIZES, TARGETS, load
-from paper_experiment.networks import network, side_by_side
-from paper_experiment.training import Run, advance, learning_rate, train_epoch
 from torch.testing import assert_close
 
+from benchmarks.experiments.paper_experiment import report
+from benchmarks.experiments.paper_experiment.graphs import SIZES, TARGETS, load
+from benchmarks.experiments.paper_experiment.networks import network, side_by_side
+from benchmarks.experiments.paper_experiment.training import (
+    Run,
+    advance,
+    learning_rate,
+    train_epoch,
+)
 from pyg_univgnn import GraphTensor
 from pyg_univgnn.datasets import KerivenPeyreDataset
 

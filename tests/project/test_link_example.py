@@ -3,15 +3,16 @@
 import re
 import sys
 
-import link_prediction
 import networkx as nx
 import pytest
 import torch
-from links.graphs import read_edge_list
-from links.heuristics import shared_neighbours
-from links.seal import subgraphs
 from torch_geometric.data import Data
 from torch_geometric.utils import from_networkx
+
+from benchmarks.experiments import link_prediction
+from benchmarks.experiments.links.graphs import read_edge_list
+from benchmarks.experiments.links.heuristics import shared_neighbours
+from benchmarks.experiments.links.seal import subgraphs
 
 
 @pytest.mark.slow

@@ -9,7 +9,7 @@ from torch.nn import BatchNorm1d, Linear, ModuleList
 from torch_geometric.data import Batch, Data
 from torch_geometric.nn import GIN, MLP, GINEConv, global_add_pool
 
-from deep.convs import make_conv
+from benchmarks.experiments.deep.convs import make_conv
 from pyg_univgnn import GraphTensor
 from pyg_univgnn.nn import IGN, PPGN, KroneckerGNN
 

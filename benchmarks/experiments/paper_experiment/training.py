@@ -11,8 +11,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from paper_experiment.graphs import SIZES, Stack, load
-from paper_experiment.networks import side_by_side
+from benchmarks.experiments.paper_experiment.graphs import SIZES, Stack, load
+from benchmarks.experiments.paper_experiment.networks import side_by_side
 from pyg_univgnn.nn import UniversalLayer
 
 BATCH_SIZE = 14

@@ -11,16 +11,16 @@ from itertools import islice
 from pathlib import Path
 
 import torch
-from deep.checkpoint import Checkpoint
-from deep.graph6 import read_graph6, relabelled, to_data
-from deep.hard_pairs import twisted_pairs
-from deep.networks import NAMES, build
-from deep.options import count, model_options
 from torch import Tensor
 from torch.nn.functional import cosine_embedding_loss
 from torch_geometric.data import Batch, Data
 from tqdm import tqdm
 
+from benchmarks.experiments.deep.checkpoint import Checkpoint
+from benchmarks.experiments.deep.graph6 import read_graph6, relabelled, to_data
+from benchmarks.experiments.deep.hard_pairs import twisted_pairs
+from benchmarks.experiments.deep.networks import NAMES, build
+from benchmarks.experiments.deep.options import count, model_options
 from pyg_univgnn import set_limits
 
 LABELLINGS, OUTPUTS, PAIRS_IN_A_BATCH = 32, 16, 8

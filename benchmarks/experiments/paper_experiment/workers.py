@@ -9,7 +9,7 @@ from pathlib import Path
 import torch
 from tqdm import tqdm
 
-from paper_experiment.training import Run, advance
+from benchmarks.experiments.paper_experiment.training import Run, advance
 
 
 def finish(runs: Sequence[Run], folder: Path, jobs: int, device: str) -> None:

@@ -1,4 +1,4 @@
-"""The small PyG model that the examples train, with any kind of layer."""
+"""A small PyG model, with any kind of layer."""
 
 import torch
 from torch.nn import BatchNorm1d, Linear, ModuleList, ReLU, Sequential

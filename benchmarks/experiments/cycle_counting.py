@@ -8,12 +8,13 @@ import random
 
 import networkx as nx
 import torch
-from deep.graph6 import to_data
-from deep.options import count, training_options
-from deep.training import Task, compare, error_over_variance
 from torch import Tensor
 from torch.nn.functional import mse_loss
 from torch_geometric.data import Data
+
+from benchmarks.experiments.deep.graph6 import to_data
+from benchmarks.experiments.deep.options import count, training_options
+from benchmarks.experiments.deep.training import Task, compare, error_over_variance
 
 LENGTHS = range(3, 7)
 DEGREES = {10: 6, 15: 6, 20: 5, 30: 5}

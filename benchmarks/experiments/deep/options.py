@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from deep.networks import NAMES
+from benchmarks.experiments.deep.networks import NAMES
 
 
 def count(text: str) -> int:

@@ -10,7 +10,7 @@ from typing import Any
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from paper_experiment.training import ERRORS, Run
+from benchmarks.experiments.paper_experiment.training import ERRORS, Run
 
 Row = dict[str, Any]
 

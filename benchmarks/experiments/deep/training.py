@@ -15,9 +15,9 @@ from torch_geometric.data import Data
 from torch_geometric.loader import DataLoader
 from tqdm import tqdm
 
-from deep.checkpoint import Checkpoint
-from deep.muon import Muon
-from deep.networks import NAMES, build
+from benchmarks.experiments.deep.checkpoint import Checkpoint
+from benchmarks.experiments.deep.muon import Muon
+from benchmarks.experiments.deep.networks import NAMES, build
 
 WARM_UP = 0.05
 """The share of the steps over which the rate rises. It then falls to zero."""
