@@ -7,7 +7,7 @@ SCATTER := $(VENV)-scatter
 TRITON := $(VENV)/triton
 PARALLEL := --numprocesses 2 --dist worksteal
 
-.PHONY: demo figure3 test test-triton test-scatter test-package test-oldest bench lint install
+.PHONY: demo figure3 test test-triton test-scatter test-package test-oldest bench docs pictures lint install
 
 # Idle OpenMP threads spin by default, which stalls small steps when another process holds a core.
 demo test test-scatter: export OMP_WAIT_POLICY ?= PASSIVE
@@ -43,6 +43,13 @@ test-oldest:
 bench: $(VENV)/.bench
 	$(BIN)/python -m benchmarks $(ARGS)
 
+docs: $(VENV)/.docs
+	$(BIN)/sphinx-build --fail-on-warning --fresh-env --quiet docs build/docs
+
+# The times in one picture are those of a single thread.
+pictures: $(INSTALLED)
+	OMP_NUM_THREADS=1 $(BIN)/python -m docs.pictures.draw $(ARGS)
+
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -57,8 +64,8 @@ $(INSTALLED): setup.cfg $(CONSTRAINTS)
 	$(BIN)/pip install -c $(CONSTRAINTS) -e ".[dev]"
 	touch $@
 
-$(VENV)/.bench: $(INSTALLED)
-	$(BIN)/pip install -c $(CONSTRAINTS) -e ".[bench]"
+$(VENV)/.bench $(VENV)/.docs: $(VENV)/.%: $(INSTALLED)
+	$(BIN)/pip install -c $(CONSTRAINTS) -e ".[$*]"
 	touch $@
 
 # A folder of its own, so that `make test` still runs without it.

@@ -77,5 +77,8 @@ else:
         homes |= dict.fromkeys(["hop_counts", "pair_distances", "walk_probabilities"], "encodings")
         return getattr(import_module(f"pyg_univgnn.{homes.get(name, 'functional')}"), name)
 
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})
+
     if "torch" in sys.modules:
         import_module("pyg_univgnn.nn")

@@ -22,6 +22,8 @@ _TRIAL_SHUFFLES = 6
 
 _SHUFFLES_PER_EPOCH = 50
 
+__all__ = ["BudgetBatchSampler"]
+
 
 class BudgetBatchSampler(Sampler[list[int]]):
     """Batches in which the sum of n^``order`` over the graphs is at most ``budget``.

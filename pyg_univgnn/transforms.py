@@ -26,6 +26,8 @@ from pyg_univgnn.data.tables import Mirror
 from pyg_univgnn.data.transfer import download
 from pyg_univgnn.ops.support import TABLES, search
 
+__all__ = ["HideLinks", "Prepare"]
+
 
 class Prepare(BaseTransform):  # type: ignore[misc]
     """Checks and indexes a batch on the host, so that a step on it never waits for a device.

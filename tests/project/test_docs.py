@@ -1,6 +1,7 @@
 """The examples in the README, the docs and the docstrings run."""
 
 import doctest
+import inspect
 import pkgutil
 import re
 from importlib import import_module
@@ -24,6 +25,20 @@ def test_page_runs(page):
     namespace = {}
     for block in re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL):
         exec(compile(block, page, "exec"), namespace)
+
+
+def public_names():
+    for part in "", ".nn", ".transforms", ".loader", ".testing", ".datasets":
+        module = import_module(f"pyg_univgnn{part}")
+        found = (getattr(module, name) for name in module.__all__)
+        yield from (each for each in found if not inspect.ismodule(each))
+
+
+@pytest.mark.parametrize("name", list(public_names()), ids=lambda each: each.__name__)
+def test_every_public_name_has_an_example(name):
+    assert ">>> " in name.__doc__
+    if inspect.isclass(name) and issubclass(name, torch.nn.Module):
+        assert "Shapes:" in name.__doc__
 
 
 def test_docstring_examples():
