@@ -38,7 +38,7 @@ def score(model: KroneckerGNN, data: Data) -> Tensor:
 
 
 def common_neighbours(data: Data) -> Tensor:
-    edges = GraphTensor.from_pyg(data.x, data.edge_index, hops=1)
+    edges = GraphTensor.from_pyg(None, data.edge_index, num_nodes=data.num_nodes, hops=1)
     return product_at(edges, edges, data.edge_label_index).squeeze(1)
 
 
@@ -86,11 +86,13 @@ def main() -> None:
     edges = to_undirected(remove_self_loops(edges)[0])
     if edges.size(1) < 40 or args.epochs < 1:
         parser.error("the graph needs at least 20 edges, and --epochs must be at least 1")
-    graph = Data(torch.empty(int(edges.max()) + 1, 0), edges)
+    graph = Data(
+        torch.empty(int(edges.max()) + 1, 0), edges
+    )  # Features of the nodes would go here.
     split = RandomLinkSplit(0.05, 0.1, is_undirected=True, add_negative_train_samples=False)
     train, val, test = (each.to(args.device) for each in split(graph))
 
-    model = KroneckerGNN(0, args.width, args.layers, 1, level="link", hops=args.hops)
+    model = KroneckerGNN(graph.x.size(1), args.width, args.layers, 1, level="link", hops=args.hops)
     fit(model.to(args.device), train, val, args)
     print(f"{'':<20}test AUC")
     print(f"{'common neighbours':<20}{auc(common_neighbours(test), test):8.1f}")

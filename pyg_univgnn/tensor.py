@@ -471,7 +471,7 @@ def einsum(equation: str, *operands: GraphTensor, aggr: str = "sum") -> GraphTen
     if orders != tuple(each.order for each in operands):
         raise ValueError(
             f"equation {equation!r} is for operands of orders {list(orders)}, but they have "
-            f"{[each.order for each in operands]}"
+            f"{[each.order for each in operands]}; graphs and channels take no letter"
         )
     graphs, support = operands[0]._graphs, _common_support(operands, out_order)
     if support is not None and out_order > 2:

@@ -124,3 +124,10 @@ def test_biases_that_a_lazy_ppgn_does_not_load_are_zero():
     model = PPGN(-1, 64, 1, edge_dim=-1)
     model.load_state_dict(weights, strict=False)
     assert not any(value.any() for name, value in model.state_dict().items() if "bias" in name)
+
+
+def test_weights_under_another_prefix_are_not_blamed_on_epsilon():
+    model = KroneckerGNN(0, 4, 1)
+    with pytest.raises(RuntimeError, match=r"module\.blocks") as error:
+        model.load_state_dict(torch.optim.swa_utils.AveragedModel(model).state_dict())
+    assert "strict=False" not in str(error.value)

@@ -51,7 +51,7 @@ class SavedEps(Module):
                 )
         reports = missing_keys, unexpected_keys, errors
         super()._load_from_state_dict(state_dict, prefix, metadata, strict, *reports)
-        if key in missing_keys:
+        if key in missing_keys and has_blocks:  # Otherwise strict=False would be bad advice.
             missing_keys[missing_keys.index(key)] = _MissingEps(key)
 
 
