@@ -281,7 +281,8 @@ def triples_inference(n: int) -> Contenders:
         return torch.no_grad()(lambda: [model(data.x, data.edge_index)])
 
     floor = products_of(ours, [data], trains=False)
-    step(ours)()  # Loading the kernels would count as memory.
+    for model in ours, on_pairs:  # Loading the kernels would count as memory.
+        step(model)()
     forget_tables()
     return {
         "ours": Contender(step(ours)),

@@ -142,7 +142,7 @@ def deep_contenders(
 
     def contender(model: Module, forward: Forward) -> Contender:
         def comparable(result: list[Tensor]) -> list[Tensor]:
-            """Rounding can cross a ReLU's corner, so the gradients are compared in float64."""
+            """Rounding can cross a ReLU's corner, so only in float64 do gradients agree closely."""
             exact, few = deepcopy(model).double(), Batch.from_data_list(batches[0][:4])
             few = few.apply(lambda each: each.double() if each.is_floating_point() else each)
             outputs = result[:: len(result) // len(batches)]
@@ -151,7 +151,7 @@ def deep_contenders(
         # Loading the kernels would count as memory. It also displaces any batch's tables.
         fresh_batches(model, [_path_like(batches[0])], partial(forward, model)).step()
         timed = fresh_batches(model, batches, partial(forward, model))
-        return timed._replace(comparable=comparable)
+        return timed._replace(comparable=comparable, agrees_roughly=True)
 
     def rebuild(earlier: ModuleType) -> Contender | None:
         try:

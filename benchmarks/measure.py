@@ -17,10 +17,13 @@ TURN_SECONDS = 0.1
 """A contender repeats its step for this long in each round."""
 
 PEER_SECONDS = 10
-"""A peer whose steps have taken this long sits out the other rounds, with its last time."""
+"""A peer whose steps have taken this long sits out the rounds after the second."""
 
 TOLERANCE = 1e-3
 """Of the largest entry. Gradients are long float32 sums, added in different orders."""
+
+ROUGH_TOLERANCE = 0.05
+"""Of a tensor's norm, where rounding can take entries across a ReLU's corner."""
 
 
 class Contender(NamedTuple):
@@ -33,11 +36,13 @@ class Contender(NamedTuple):
     """Whose floor, peer or earlier version it is. Several floors of one contender add up."""
     rebuild: Callable[[ModuleType], "Contender | None"] | None = None
     """The same, from another version's ``nn``, if that has it."""
+    agrees_roughly: bool = False
+    """Whether the whole result of ``step`` is compared too, within ``ROUGH_TOLERANCE``."""
 
 
 class Figures(NamedTuple):
     seconds: list[float]
-    """For one step, in each round."""
+    """For one step, in each round that it took part in."""
     peak_bytes: int
 
 
@@ -53,20 +58,22 @@ def measure(contenders: Mapping[str, Contender], rounds: int, device: str) -> di
         # A contender finds the allocator as the last one left it, so the order alternates.
         for name in list(contenders)[:: -1 if turn % 2 else 1]:
             each, times = contenders[name], seconds[name]
-            sits_out = each.role == "peer" and sum(times) > PEER_SECONDS
-            times.append(times[-1] if sits_out else take_turn(each.step, device))
+            if each.role != "peer" or turn < 2 or sum(times) <= PEER_SECONDS:
+                times.append(take_turn(each.step, device))
     return {name: Figures(seconds[name], peaks[name]) for name in contenders}
 
 
 def check_agreement(contenders: Mapping[str, Contender]) -> None:
     """Each is compared with the first that has the same ``of``."""
-    firsts: dict[Sequence[str], list[Tensor]] = {}
+    firsts: dict[Sequence[str], tuple[list[Tensor], list[Tensor]]] = {}
     for name, each in contenders.items():
         if each.comparable is None:
             continue
-        result = each.comparable(each.step())
-        first = firsts.setdefault(tuple(each.of), result)
-        for actual, expected in zip(result, first, strict=False) if first is not result else ():
+        result = each.comparable(timed := each.step())
+        first, first_timed = firsts.setdefault(tuple(each.of), (result, timed))
+        if first is result:
+            continue
+        for actual, expected in zip(result, first, strict=False):
             torch.testing.assert_close(
                 actual,
                 expected,
@@ -74,6 +81,10 @@ def check_agreement(contenders: Mapping[str, Contender]) -> None:
                 atol=TOLERANCE * expected.abs().max().item(),
                 msg=lambda details, name=name: f"{name} computes something else: {details}",
             )
+        for actual, expected in zip(timed, first_timed, strict=True) if each.agrees_roughly else ():
+            if not (gap := (actual - expected).norm()) <= ROUGH_TOLERANCE * expected.norm():
+                share = gap / expected.norm()
+                raise AssertionError(f"{name} computes something else: {share:.1%} of a gradient")
 
 
 def peak_growth(step: Callable[[], object], device: str) -> int:

@@ -28,7 +28,7 @@ class Result(NamedTuple):
 
     def ratios(self, name: str, others: Sequence[str]) -> list[float]:
         """In each round, its time over the sum of theirs, so that the machine's drift cancels."""
-        rounds = zip(*(self.figures[each].seconds for each in (name, *others)), strict=True)
+        rounds = zip(*(self.figures[each].seconds for each in (name, *others)), strict=False)
         return [first / sum(rest) for first, *rest in rounds]
 
 
@@ -66,15 +66,20 @@ def beside_rows(result: Result) -> Iterator[str]:
 
 def target_row(result: Result, target: Target) -> str:
     """Times are compared within each round, so that the machine's drift cancels."""
-    seconds, peaks = zip(*result.figures.values(), strict=True)
-    rounds = zip(*seconds, strict=True) if target.quantity == "time" else [[p / 1e6 for p in peaks]]
-    values = [dict(zip(result.figures, row, strict=True)) for row in rounds]
-    bound = median(map(target.bound, values))
+    series = {
+        name: seconds if target.quantity == "time" else [peak / 1e6]
+        for name, (seconds, peak) in result.figures.items()
+    }
+    values = [
+        {name: each[turn] for name, each in series.items() if turn < len(each)}
+        for turn in range(max(map(len, series.values())))
+    ]
+    bound, figures = median(map(target.bound, values)), []
     try:
-        figures = list(map(target.figure, values))
-    except KeyError as absent:
+        figures.extend(map(target.figure, values))
+    except KeyError as absent:  # From the start, or from the round that a slow peer sat out.
         measured, verdict = f"{absent} did not run", "not measured"
-    else:
+    if figures:
         met = median(figures) <= bound if target.relation == "at most" else median(figures) >= bound
         measured, verdict = _spread(figures), "met" if met else "**missed**"
     return (

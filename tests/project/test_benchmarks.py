@@ -19,6 +19,7 @@ from benchmarks.report import Result, beside_rows, ratio_rows, target_row
 from benchmarks.workloads import dense_graphs, sparse_batch, synthetic_molecules
 from examples.molecules import zinc as example
 from pyg_univgnn import backends, set_backend
+from pyg_univgnn.backends.numba import product
 from pyg_univgnn.nn import EquivariantLinear, KroneckerLayer, UniversalLayer
 from pyg_univgnn.ops import support
 
@@ -249,7 +250,27 @@ def test_only_a_slow_peer_sits_out_later_rounds(monkeypatch):
     found = measure.measure(
         {role: Contender(list, role=role) for role in ("ours", "peer")}, 4, "cpu"
     )
-    assert found["ours"].seconds == [6, 9, 10, 11] and found["peer"].seconds == [7, 8, 8, 8]
+    assert found["ours"].seconds == [6, 9, 10, 11] and found["peer"].seconds == [7, 8]
+
+
+def test_a_peer_counts_in_the_rounds_that_it_ran():
+    figures = {"ours": Figures([1, 2, 50], 0), "rival": Figures([10, 10], 0)}
+    result = Result(cases.Case("work", dict), figures)
+    assert result.ratios("ours", ["rival"]) == [0.1, 0.2]
+    assert target_row(result, cases.faster(7, "rival")).endswith(
+        "7.50 (5.00 to 10.0) | at least 7 | met |"
+    )
+
+
+@pytest.mark.parametrize("factor", [1.2, float("nan")])
+def test_a_wrong_compiled_gradient_is_rejected(factor, monkeypatch):
+    contenders, right = zinc.kronecker(molecules, 16, 1, order=4), product.gradients
+    check_agreement(contenders)
+    monkeypatch.setattr(
+        product, "gradients", lambda *a: (g := right(*a)) and [factor * x for x in g]
+    )
+    with pytest.raises(AssertionError, match="of a gradient"):
+        check_agreement(contenders)
 
 
 @pytest.mark.parametrize("has_cuda", [False, True])

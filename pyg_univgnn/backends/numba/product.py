@@ -58,7 +58,7 @@ def run(step: Contraction, layout: Layout, operands: Sequence[Tensor]) -> Tensor
     where = out.data_ptr(), width, starts(layout, step.rank)
     last = (rooms.data_ptr(), size) if _is_clique(step) else dtype == torch.float64
     run_shares(loop, count, given, *where, spans, cuts, last)
-    return out.view(dtype)[:, :channels]
+    return out.view(-1).view(dtype).view(rows, channels + missing)[:, :channels]
 
 
 def gradients(

@@ -82,6 +82,12 @@ def test_the_compiled_product_equals_its_twin(
     assert len(calls) == 4 * threads
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_the_product_of_no_channels_has_none(dtype):
+    a = torch.ones(27, 0, dtype=dtype)
+    assert_close(contract("ljk,ilk,ijl->ijk", packing_of([3]), [a, a, a]), a)
+
+
 def test_memory_is_cubic():
     model, peaks = KroneckerGNN(3, 4, 2, edge_dim=2, **TRIPLES), []
     for n in 15, 30:
