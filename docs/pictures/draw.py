@@ -11,6 +11,7 @@ import networkx as nx
 import torch
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator
 from rdkit.Chem import MolFromSmiles
 from rdkit.Chem.rdDepictor import Compute2DCoords
 from torch import Tensor
@@ -111,7 +112,7 @@ def state() -> Figure:
     return figure
 
 
-def cost() -> Figure:
+def measure_costs() -> dict[str, tuple[float, float]]:
     """Each model learns the cycles of 3 to 6 nodes at each node, in one loop and untuned."""
     drawn = [nx.gnm_random_graph(n := random.randint(12, 24), 2 * n) for _ in range(1200)]
     counts = list(map(count_cycles, drawn))
@@ -120,8 +121,7 @@ def cost() -> Figure:
         to_data(graph).update({"y": (y - centre) / spread})
         for graph, y in zip(drawn, counts, strict=True)
     ]
-    test, figure = Batch.from_data_list(graphs[800:]), Figure((7.5, 4.2), layout="constrained")
-    axes = figure.subplots()
+    test, found = Batch.from_data_list(graphs[800:]), {}
     models = [
         (kind, NAMES[kind], 3) for kind in ("gin", "ign", "ppgn", "kronecker-conv", "kronecker")
     ]
@@ -132,12 +132,22 @@ def cost() -> Figure:
         milliseconds = 1000 * fit(model, model, graphs[:800], 16)
         error = ((model(test) - test.y).square().mean(0) / test.y.var(0)).mean().item()
         print(f"| {name} | {milliseconds:.1f} | {error:.2g} |", flush=True)
-        axes.scatter(milliseconds, error, color=BLUE if "Kronecker" in name else ORANGE)
-        axes.annotate(name, (milliseconds, error), (0, 7), textcoords="offset points", ha="center")
-    axes.set(xscale="log", xlabel="ms for a training step on 32 graphs")
-    axes.set(yscale="log", ylabel="test MSE / variance", title="Counting cycles of 3 to 6 nodes")
-    axes.xaxis.set_major_formatter("{x:g}")
-    axes.margins(0.2, 0.12)
+        found[name] = milliseconds, error
+    return found
+
+
+def cost() -> Figure:
+    axes = (figure := Figure((8, 4.2), layout="constrained")).subplots()
+    for name, point in measure_costs().items():
+        axes.scatter(*point, color=BLUE if "Kronecker" in name else ORANGE)
+        axes.annotate(name, point, (0, 7), textcoords="offset points", ha="center", size=9)
+    axes.set(xlabel="ms for a training step on 32 graphs", title="Counting cycles of 3 to 6 nodes")
+    axes.set(yscale="log", ylabel="test MSE / variance")
+    axes.margins(0.15, 0.15)
+    axes.set_xlim(left=0)
+    axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+    axes.yaxis.set_major_formatter("{x:g}")
+    axes.tick_params(which="minor", labelleft=False)
     axes.grid(alpha=0.3)
     return figure
 
