@@ -286,7 +286,9 @@ def test_a_change_to_a_clone_leaves_its_source_prepared(site, model):
 @pytest.mark.skipif(not hasattr(torch.serialization, "safe_globals"), reason="needs a new torch")
 def test_it_loads_wherever_a_raw_graph_does():
     torch.save(Prepare(hops=2)(graph := random_graph(5)), file := io.BytesIO())
-    with torch.serialization.safe_globals([Data, DataEdgeAttr, DataTensorAttr, GlobalStorage]):
+    # The block's end removes all that it was given, even what PyG had allowed before.
+    needed = {Data, DataEdgeAttr, DataTensorAttr, GlobalStorage}
+    with torch.serialization.safe_globals([*needed - {*torch.serialization.get_safe_globals()}]):
         loaded = torch.load(io.BytesIO(file.getvalue()), weights_only=True)
     assert_close(loaded.edge_index, graph.edge_index)
 
