@@ -40,9 +40,7 @@ class Packing(TableOwner):
 
     @table
     def graph_size(self, order: int) -> Tensor:
-        # The compiler traces a backward pass without saying so, on a subclass of tensors.
-        is_known = not is_traced() and type(self.key) is Tensor
-        sizes = self.layout.sizes if is_known else self.key.to(self.device)
+        sizes = self.key.to(self.device) if is_traced() else self.layout.sizes
         return sizes[self.select(order, ())] if order else sizes
 
 

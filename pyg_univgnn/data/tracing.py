@@ -1,16 +1,20 @@
-"""How the code looks to torch's tracers: ``torch.compile``, ``torch.export`` and ``torch.func``."""
+"""How the code looks to ``torch.compile``, ``torch.export``, ``torch.func`` and ``make_fx``."""
 
 from collections.abc import Callable
 from functools import cache, partial
 from typing import Any, TypeVar, cast
 
 import torch
+from torch.fx.experimental import proxy_tensor
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 OLDEST_COMPILER = "2.13"
 
 is_exporting: Callable[[], bool] = getattr(torch.compiler, "is_exporting", lambda: False)
+
+_recorder = getattr(proxy_tensor, "get_proxy_mode", None) or proxy_tensor.get_innermost_proxy_mode
+"""Of ``make_fx``, which would miss a kernel that is called directly."""
 
 
 def is_traced() -> bool:
@@ -24,8 +28,8 @@ def is_traced() -> bool:
 
 
 def is_symbolic() -> bool:
-    """Whether tensors have no values. ``is_compiling`` would be true in other threads too."""
-    return torch.compiler.is_dynamo_compiling() or is_exporting()
+    """Whether values must not be read. ``is_compiling`` would be true in other threads too."""
+    return torch.compiler.is_dynamo_compiling() or is_exporting() or _recorder() is not None
 
 
 def integers(vector: torch.Tensor) -> list[int]:

@@ -10,7 +10,7 @@ from torch import Tensor
 from pyg_univgnn.algebra.equation import Equation
 from pyg_univgnn.algebra.pricing import Pricer, Usage
 from pyg_univgnn.data.tracing import constant, is_traced
-from pyg_univgnn.ops.library import define, is_plain, refuse_tangents
+from pyg_univgnn.ops.library import define, refuse_tangents
 
 MAX_TRACED_OPERANDS = 32
 """The schema has a place for each, since it may have no list. Eager code has no such limit."""
@@ -18,17 +18,20 @@ MAX_TRACED_OPERANDS = 32
 ENTRIES = 2**22
 """Of the gradient of a one-channel operand, before its channels are summed."""
 
+AllGradients = Callable[..., list[Tensor] | None]
+"""Every operand's gradient, or None, from the tables, the result's gradient and the operands."""
+
 
 def define_einsum(
     name: str,
     tables: Sequence[str],
     run: Callable[..., Tensor],
-    all_gradients: Callable[..., list[Tensor] | None] | None = None,
+    at_once: Callable[[str], AllGradients | None] = lambda equation: None,
 ) -> Callable[[str, Sequence[Tensor], int, Sequence[Tensor]], Tensor]:
     """A function of the equation, the tables, the result's number of rows and the operands.
 
-    ``all_gradients`` may give every operand's, from the equation, the tables, the result's gradient
-    and the operands. It is asked only where nothing traces or differentiates the backward pass.
+    What ``at_once`` has for an equation is used only where nothing traces or differentiates the
+    backward pass.
     """
     count = len(tables)
 
@@ -55,10 +58,10 @@ def define_einsum(
             given = [grads[0], *others]
             return _sum_channels(turned, given, rows) if width == 1 else turned(*given)
 
-        first, given = count + 2, [grads[0], *operands]
-        if all_gradients and all(needs[first : first + len(shapes)]) and _is_final(given):
+        first, given, all_gradients = count + 2, [grads[0], *operands], at_once(equation)
+        if all_gradients and all(needs[first : first + len(shapes)]) and _is_final():
             refuse_tangents(given)
-            if found := all_gradients(equation, *known, *given):
+            if found := all_gradients(*known, *given):
                 return [*[None] * first, *found]
         return [None] * first + [of(t) if needs[first + t] else None for t in range(len(shapes))]
 
@@ -104,19 +107,14 @@ def price_with_gradients(
     return step + Usage(tables=forward.tables + backward.tables)
 
 
-def _is_final(tensors: Sequence[Tensor]) -> bool:
-    return not (is_traced() or torch.is_grad_enabled()) and all(map(is_plain, tensors))
+def _is_final() -> bool:
+    return not (is_traced() or torch.is_grad_enabled())
 
 
 def _sum_channels(run: Callable[..., Tensor], operands: Sequence[Tensor], rows: int) -> Tensor:
     """Some at a time: weights on the pairs may multiply node features that are very wide."""
     width = width_of(operands)
-    # The compiler traces a backward pass without saying so.
-    if (
-        is_traced()
-        or not isinstance(rows, int)
-        or width <= (step := max(ENTRIES // max(rows, 1), 16))
-    ):
+    if is_traced() or width <= (step := max(ENTRIES // max(rows, 1), 16)):
         return run(*operands).sum(1, keepdim=True)
     parts = (
         [x if x.size(1) == 1 else x[:, first : first + step] for x in operands]

@@ -4,6 +4,7 @@ import pytest
 import torch
 from helpers import run_python
 from torch.export import Dim, export
+from torch.fx.experimental.proxy_tensor import make_fx
 from traced import MODULES, arguments, assert_same, every_module, needs_compiler, quiet, values
 
 from pyg_univgnn import GraphTensor, einsum
@@ -58,6 +59,24 @@ def test_a_program_has_gradients_and_no_silent_tangents(name, strict):
 def test_an_activation_that_cannot_be_stored_is_named():
     with pytest.raises(ValueError, match="an exported program cannot store"):
         exported(UniversalConv(3, 2, edge_dim=2, act=lambda z: z.sin()))
+
+
+@needs_compiler
+@pytest.mark.parametrize(
+    ("name", "mode", "sizes"),
+    [("kronecker", "real", [4, 6]), ("own-local", "real", [4, 6]), ("gelu", "symbolic", [7, 2, 5])],
+)
+def test_make_fx_records_the_kernels_of_a_gradient(name, mode, sizes):
+    module, example, given = MODULES[name](), arguments([4, 6]), arguments(sizes)
+    if mode == "real":
+        given = example | {"x": given["x"]}
+
+    def forces(given):
+        x = given["x"].detach().requires_grad_()
+        return torch.autograd.grad(module(**given | {"x": x}).square().sum(), x)
+
+    program = make_fx(forces, tracing_mode=mode, _allow_non_fake_inputs=True)(example)
+    assert_same(program(given), forces(given))
 
 
 @every_module
