@@ -1,9 +1,9 @@
 """How each operator runs, and the one place that chooses.
 
-A back end is a package with ``runs_on(device, itemsize)``, and a module for each kernel it has.
+A back end is a package with ``runs_on(device)``, and a module for each kernel it has.
 Such a module says which cases it ``accepts``, and has the functions of its namesake, if any, in
-``reference``, which is plain torch and runs every case. It computes in float32, but for the cases
-in which it ``has_float64``.
+``reference``, which is plain torch and runs every case. It widens narrower numbers to float32,
+and takes wider ones only in the cases in which it ``has_float64``.
 """
 
 from typing import Any
@@ -43,10 +43,10 @@ def faster(kernel: str, site: Tensor | Pricer, *case: object) -> Any:
     device = site.device.type if isinstance(site, Tensor) else site.device
     for backend in FASTER if _selected == "auto" else (triton, *FASTER):
         module = getattr(backend, kernel, None)
-        if module and module.accepts(*case):
-            is_exact = hasattr(module, "has_float64") and module.has_float64(*case)
-            if backend.runs_on(device, 4 if is_exact else site.itemsize):
-                return module
+        if not (module and backend.runs_on(device) and module.accepts(*case)):
+            continue
+        if site.itemsize <= 4 or (hasattr(module, "has_float64") and module.has_float64(*case)):
+            return module
     return None
 
 

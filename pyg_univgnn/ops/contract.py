@@ -1,19 +1,27 @@
 """An einsum within each graph and channel. Its gradients are einsums of the same tensors."""
 
 from collections.abc import Sequence
+from functools import cache, partial
 from typing import Any
 
-import torch
 from torch import Tensor
 
-from pyg_univgnn.algebra.contraction import plan_einsum, plan_slicing
+from pyg_univgnn.algebra.contraction import Contraction, plan_einsum, plan_slicing
+from pyg_univgnn.algebra.cost import Census
 from pyg_univgnn.algebra.partitions import num_blocks
 from pyg_univgnn.algebra.pricing import Pricer, Tables, Usage
 from pyg_univgnn.backends import choose, faster
 from pyg_univgnn.backends.reference import rows
 from pyg_univgnn.data.layout import Layout
 from pyg_univgnn.data.packing import Packing
-from pyg_univgnn.ops.equations import define_einsum, parse, price_with_gradients, width_of
+from pyg_univgnn.ops.equations import (
+    AllGradients,
+    define_einsum,
+    parse,
+    price_with_gradients,
+    width_of,
+)
+from pyg_univgnn.ops.library import is_intact
 
 
 def contract(equation: str, packing: Packing, operands: Sequence[Tensor]) -> Tensor:
@@ -35,7 +43,7 @@ def _run(equation: str, sizes: Tensor, count: int, *given: Any) -> Tensor:
     for step in plan.steps:
         operands = [values[each.source] for each in step.operands]
         if step.is_product:
-            kernel, width = choose("product", operands[0], step, layout.census), width_of(operands)
+            kernel, width = _kernel(operands[0], step, layout.census), width_of(operands)
             values.append(kernel.run(step, layout, [each.expand(-1, width) for each in operands]))
         else:
             values.append(rows.contract(step, layout, operands))
@@ -43,16 +51,23 @@ def _run(equation: str, sizes: Tensor, count: int, *given: Any) -> Tensor:
     return out.clone() if out is given[0] else out
 
 
-def _all_gradients(equation: str, sizes: Tensor, grad: Tensor, *given: Tensor) -> Any:
-    """Of a single product whose result is the output as it stands, if its kernel has them."""
-    plan, layout = plan_einsum(equation), Layout.of(sizes, grad.device)
-    if len(plan.steps) != 1 or not plan.result.axes == plan.pattern == (0, 1):
-        return None
-    kinds = {(each.shape, each.dtype, each.device) for each in (grad, *given)}
-    if not given or kinds != {(grad.shape, torch.float32, grad.device)}:
-        return None
-    (step,) = plan.steps
-    if not hasattr(kernel := faster("product", grad, step, layout.census), "gradients"):
+def _kernel(site: Tensor | Pricer, step: Contraction, census: Census) -> Any:
+    return faster("cliques", site, step, census) or choose("product", site, step, census)
+
+
+@cache
+def _at_once(equation: str) -> AllGradients | None:
+    """For a single product over four nodes whose result is the output as it stands."""
+    plan = plan_einsum(equation)
+    if [step.indices for step in plan.steps] == [4] and plan.result.axes == plan.pattern == (0, 1):
+        return partial(_clique_gradients, plan.steps[0])
+    return None
+
+
+def _clique_gradients(step: Contraction, sizes: Tensor, grad: Tensor, *given: Tensor) -> Any:
+    layout = Layout.of(sizes, grad.device)
+    kernel = faster("cliques", grad, step, layout.census)
+    if not (kernel and all(is_intact(each, grad.shape) for each in (grad, *given))):
         return None
     layout.check_rows(grad, 2)
     sources = [each.source for each in step.operands]
@@ -69,7 +84,7 @@ def _price_run(pricer: Pricer, equation: str, given: Sequence[int]) -> Usage:
         own, indices = [widths[each.source] for each in step.operands], step.indices
         widths.append(width := max(own))
         if step.is_product:
-            scratch = choose("product", pricer, step, census).price(pricer, step, width)
+            scratch = _kernel(pricer, step, census).price(pricer, step, width)
             indices = plan_slicing(step).indices
         else:
             gathers += [(each.axes, indices) for each in step.operands]
@@ -85,4 +100,4 @@ def _price_run(pricer: Pricer, equation: str, given: Sequence[int]) -> Usage:
     return total.beside(pricer.size(blocks, max(widths)) if blocks < order else 0)
 
 
-_contract = define_einsum("contract", ("sizes",), _run, _all_gradients)
+_contract = define_einsum("contract", ("sizes",), _run, _at_once)

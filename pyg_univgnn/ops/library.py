@@ -118,6 +118,12 @@ def is_plain(tensor: Tensor) -> bool:
         return False
 
 
+def is_intact(tensor: Tensor, shape: Sequence[int]) -> bool:
+    """Whether a CPU loop may read its address: a hook or a cast can replace what was saved."""
+    is_float = tensor.is_cpu and tensor.dtype == torch.float32
+    return is_float and tensor.shape == shape and is_plain(tensor)
+
+
 def _fresh(tensor: Tensor) -> Tensor:
     """Autograd would forbid changing the result in place if it were a view."""
     return tensor.contiguous().detach()

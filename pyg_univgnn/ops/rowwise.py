@@ -16,7 +16,7 @@ from pyg_univgnn.algebra.pricing import Pricer
 from pyg_univgnn.algebra.rowwise import Program, Shapes, derive, saved, shapes_of
 from pyg_univgnn.backends import faster
 from pyg_univgnn.data.packing import Packing
-from pyg_univgnn.ops.library import eager_function, is_plain
+from pyg_univgnn.ops.library import eager_function, is_intact, is_plain
 from pyg_univgnn.ops.norm import standardise
 from pyg_univgnn.ops.twins import pull_back
 from pyg_univgnn.pointwise import row_norm
@@ -50,13 +50,8 @@ def _forward(ctx: Any, call: Any, *arguments: Tensor) -> tuple[Tensor, ...]:
 def _backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
     (kernel, program, packing), needs = ctx.call, ctx.needs_input_grad[1:]
     kept, shapes = ctx.saved_tensors, ctx.shapes
-    # A hook or a cast may have replaced what was saved, and the kernel reads bare addresses.
-    is_intact = all(
-        each is None
-        or (is_plain(each) and each.is_cpu and each.dtype == torch.float32 and each.shape == shape)
-        for each, shape in zip(kept, shapes, strict=True)
-    )
-    if torch.is_grad_enabled() or not (is_intact and all(map(is_plain, grads))):
+    are_intact = all(t is None or is_intact(t, s) for t, s in zip(kept, shapes, strict=True))
+    if torch.is_grad_enabled() or not (are_intact and all(map(is_plain, grads))):
         zero = torch.zeros((), dtype=torch.float32, device="cpu")
         given = [zero.expand(s) if t is None else t for t, s in zip(kept, shapes, strict=True)]
         return None, *pull_back(partial(_one_by_one, program, packing), given[: len(needs)], grads)

@@ -6,6 +6,7 @@ from typing import Any
 
 from pyg_univgnn.backends.numba import (
     bridges,
+    cliques,
     hidden,
     local_product,
     matmul,
@@ -18,6 +19,7 @@ from pyg_univgnn.backends.numba import (
 
 __all__ = [
     "bridges",
+    "cliques",
     "hidden",
     "local_product",
     "matmul",
@@ -30,9 +32,8 @@ __all__ = [
 ]
 
 
-def runs_on(device: str, itemsize: int) -> bool:
-    """Narrower numbers are widened before they reach a kernel."""
-    return device == "cpu" and itemsize <= 4 and not _config().DISABLE_JIT
+def runs_on(device: str) -> bool:
+    return device == "cpu" and not _config().DISABLE_JIT
 
 
 @cache

@@ -25,7 +25,5 @@ def check_installed() -> None:
         raise ImportError(f"{needs}, and found {found}; upgrade torch, which pins Triton")
 
 
-def runs_on(device: str, itemsize: int) -> bool:
-    """Narrower numbers are widened before they reach a kernel."""
-    interpreted = device == "cpu" and os.environ.get("TRITON_INTERPRET") == "1"
-    return itemsize <= 4 and (device == "cuda" or interpreted)
+def runs_on(device: str) -> bool:
+    return device == "cuda" or (device == "cpu" and os.environ.get("TRITON_INTERPRET") == "1")
