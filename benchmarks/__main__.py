@@ -6,9 +6,10 @@ from pathlib import Path
 import torch
 
 from benchmarks.beside import earlier_version
-from benchmarks.cases import CASES, hidden, linear
+from benchmarks.cases import CASES
 from benchmarks.command import choose, options, run
 from benchmarks.contenders import HAS_PELICAN
+from benchmarks.lineups import hidden, linear
 from benchmarks.measure import check_agreement
 from benchmarks.report import PEER_STYLES, plot
 from benchmarks.zinc import zinc_cases

@@ -14,7 +14,7 @@ from tempfile import TemporaryDirectory
 
 import torch
 
-from benchmarks.cases import Contenders
+from benchmarks.measure import Contenders
 
 FOLDERS = "pyg_univgnn", "benchmarks", "examples"
 

@@ -6,9 +6,9 @@ from collections.abc import Collection, Mapping
 import torch
 
 from benchmarks.beside import Earlier
-from benchmarks.cases import Case
 from benchmarks.measure import measure
 from benchmarks.report import Result, beside_rows, figure_rows, ratio_rows, target_row
+from benchmarks.targets import Case
 from pyg_univgnn import set_backend
 
 

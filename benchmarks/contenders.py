@@ -15,7 +15,7 @@ from benchmarks import padded
 from benchmarks.basis_tensors import StoredBases
 from benchmarks.by_size import in_groups, layer_in_parts
 from benchmarks.floors import matrix_products, record_products
-from benchmarks.measure import Contender
+from benchmarks.measure import Contender, Contenders
 from pyg_univgnn import Basis, GraphTensor, nn
 from pyg_univgnn.nn import EquivariantLinear, UniversalLayer
 
@@ -53,7 +53,9 @@ def packed(layer: Module, graphs: Sequence[Tensor]) -> Contender:
             tensors = layer(x).with_values(result[0]), x.with_values(result[1])
         return [_rows(tensor.to_list(), sizes.tolist()) for tensor in tensors] + result[2:]
 
-    return Contender(_step(lambda: layer(x).values, [x.values, *layer.parameters()]), comparable)
+    return Contender(
+        training_step(lambda: layer(x).values, [x.values, *layer.parameters()]), comparable
+    )
 
 
 def stored(layer: EquivariantLinear | UniversalLayer, graphs: Sequence[Tensor]) -> Contender:
@@ -69,7 +71,7 @@ def stored(layer: EquivariantLinear | UniversalLayer, graphs: Sequence[Tensor]) 
     def comparable(result: list[Tensor]) -> list[Tensor]:
         return [_rows(each, sizes) for each in result[:2]] + result[2:]
 
-    return Contender(_step(forward, [x, *layer.parameters()]), comparable, "peer")
+    return Contender(training_step(forward, [x, *layer.parameters()]), comparable, "peer")
 
 
 def paper(layer: EquivariantLinear | UniversalLayer, graphs: Sequence[Tensor]) -> Contender:
@@ -90,7 +92,7 @@ def _grouped(
         parts = zip(x.split([n * n for n in sizes]), sizes, strict=True)
         return in_groups(function, [part.view(n, n, -1) for part, n in parts])
 
-    return Contender(_step(forward, [x, *layer.parameters()]), list, "peer")
+    return Contender(training_step(forward, [x, *layer.parameters()]), list, "peer")
 
 
 def pelican(layer: EquivariantLinear, graphs: Sequence[Tensor]) -> Contender:
@@ -106,14 +108,14 @@ def pelican(layer: EquivariantLinear, graphs: Sequence[Tensor]) -> Contender:
     batch = torch.repeat_interleave(torch.tensor(list(map(len, graphs))))
     pairs = (batch.unsqueeze(1) == batch).nonzero().T.contiguous()
     x = _rows(graphs, list(map(len, graphs))).requires_grad_()
-    step = _step(lambda: peer(x, pairs, batch), [x, *peer.parameters()])
+    step = training_step(lambda: peer(x, pairs, batch), [x, *peer.parameters()])
     return Contender(step, lambda result: result[:2], "peer")
 
 
 def row_wise(module: Module, sizes: Iterable[int], channels: int) -> Contender:
     """A plain module on as many rows as the graphs have pairs of nodes."""
     x = torch.randn(sum(n**2 for n in sizes), channels, requires_grad=True)
-    return Contender(_step(lambda: module(x), [x, *module.parameters()]), role="floor")
+    return Contender(training_step(lambda: module(x), [x, *module.parameters()]), role="floor")
 
 
 def fresh_batches(
@@ -124,7 +126,7 @@ def fresh_batches(
     """Only the latest batch's tables are kept, so each of several batches builds its own."""
     forward = forward or (lambda data: model(data.x, data.edge_index, batch=data.batch))
     weights = [weight for _, weight in sorted(model.named_parameters())]
-    steps = [_step(partial(forward, data), weights) for data in batches]
+    steps = [training_step(partial(forward, data), weights) for data in batches]
     return Contender(lambda: [tensor for step in steps for tensor in step()], list)
 
 
@@ -135,7 +137,7 @@ def on_edges(model: Module, data: Batch) -> Tensor:
 
 def deep_contenders(
     make: Callable[[ModuleType], Module], batches: Sequence[Batch], twin: Forward | None = None
-) -> dict[str, Contender]:
+) -> Contenders:
     """The model that ``make`` builds from ``pyg_univgnn.nn``, with its floor and padded twin."""
     model = make(nn)
     floor = products_of(model, batches)
@@ -179,6 +181,33 @@ def products_of(model: Module, batches: Sequence[Batch], trains: bool = True) ->
     return matrix_products(record_products(model, run))
 
 
+def from_scratch(model: Module, batches: Sequence[Batch], trains: bool = True) -> Contender:
+    """Every step builds its tables, even on a single batch."""
+
+    def forward(data: Batch) -> Tensor:
+        if len(batches) == 1:
+            forget_tables()
+        return on_edges(model, data)
+
+    if trains:
+        return Contender(fresh_batches(model, batches, forward).step)
+    return Contender(torch.no_grad()(lambda: list(map(forward, batches))))
+
+
+def with_floor(model: Module, batches: Sequence[Batch], trains: bool = True) -> Contenders:
+    floor = products_of(model, batches, trains)
+    forget_tables()
+    return {"ours": from_scratch(model, batches, trains), "matrix products": floor}
+
+
+def named(name: str, contenders: Contenders) -> Contenders:
+    """So that several of ours, each with its floor and peers, can share a case."""
+    return {
+        name if key == "ours" else f"{key} of {name}": each._replace(of=(name,))
+        for key, each in contenders.items()
+    }
+
+
 def forget_tables() -> None:
     """Only the latest batch's are kept, so those of a single node displace them."""
     GraphTensor.from_pyg(None, torch.zeros(2, 1, dtype=torch.long), hops=1)
@@ -191,7 +220,9 @@ def _path_like(data: Batch) -> Batch:
     return Batch.from_data_list([Data(data.x[[0] * 3], edges, edge_attr)])
 
 
-def _step(forward: Callable[[], Tensor], leaves: Sequence[Tensor]) -> Callable[[], list[Tensor]]:
+def training_step(
+    forward: Callable[[], Tensor], leaves: Sequence[Tensor]
+) -> Callable[[], list[Tensor]]:
     def step() -> list[Tensor]:
         out = forward()
         # The gradient of half the squared output costs nothing, and suits every layout.

@@ -1,6 +1,7 @@
 """Measure the scoring of links: beside SEAL on Cora, and as a hub grows. Needs Linux with glibc."""
 
 import argparse
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
@@ -10,14 +11,13 @@ from torch_geometric.datasets import Planetoid
 from torch_geometric.transforms import RandomLinkSplit
 from torch_geometric.utils import to_undirected
 
-from benchmarks.cases import Case, Contenders, faster, named
 from benchmarks.command import choose, options, run
-from benchmarks.contenders import forget_tables
+from benchmarks.contenders import forget_tables, named
 from benchmarks.experiments.links.seal import SEAL
 from benchmarks.experiments.links.whole import Pairs
 from benchmarks.floors import matrix_products, record_products
-from benchmarks.local import ratio
-from benchmarks.measure import Contender
+from benchmarks.measure import Contender, Contenders
+from benchmarks.targets import Case, faster, ratio
 from pyg_univgnn.nn import KroneckerGNN
 
 SETTINGS = {"hops": 2, "width": 16, "node_width": 64, "layers": 2, "dropout": 0.0}
@@ -46,7 +46,7 @@ def beside_seal(root: Path) -> Contenders:
     return found | {"matrix products": floor}
 
 
-def around_hub(degree: int, product: str) -> Contenders:
+def around_hub(degree: int, product: str) -> tuple[KroneckerGNN, Callable[[], list[torch.Tensor]]]:
     star = torch.stack([torch.zeros(degree, dtype=torch.long), 1 + torch.arange(degree)])
     edges, asked = to_undirected(star), torch.randint(1, degree, (2, 1000))
     model = KroneckerGNN(0, 16, 2, 1, level="link", hops=2, product=product)
@@ -56,15 +56,19 @@ def around_hub(degree: int, product: str) -> Contenders:
         out = model(None, edges, edge_label_index=asked)
         return list(torch.autograd.grad(out.sum(), list(model.parameters())))
 
-    floor = matrix_products(record_products(model, step))
-    return {"ours": Contender(step), "matrix products": floor}
+    return model, step
 
 
 def hubs() -> Contenders:
     found = {}
     for degree in 150, 300, 600:
-        peer = around_hub(degree, "pairs")["ours"]._replace(role="peer")
-        found |= named(f"edges, {degree}", around_hub(degree, "edges") | {"pairs": peer})
+        model, step = around_hub(degree, "edges")
+        contenders = {
+            "ours": Contender(step),
+            "matrix products": matrix_products(record_products(model, step)),
+            "pairs": Contender(around_hub(degree, "pairs")[1], role="peer"),
+        }
+        found |= named(f"edges, {degree}", contenders)
     return found
 
 
@@ -87,7 +91,7 @@ def main() -> None:
     chosen = choose(parser, args, cases(args.root))
     with torch.device(args.device):
         for product in ("edges", "pairs"):  # Loads the libraries and the kernels.
-            around_hub(50, product)["ours"].step()
+            around_hub(50, product)[1]()
     run(chosen, args)
 
 

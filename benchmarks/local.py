@@ -7,16 +7,15 @@ from math import isqrt
 from pathlib import Path
 
 import torch
-from torch import Tensor
 from torch_geometric.data import Batch, Data
 from torch_geometric.datasets import ZINC, Planetoid
 from torch_geometric.utils import from_smiles, to_undirected
 
-from benchmarks.cases import Case, Contenders, Target, at_most, faster, named, under
 from benchmarks.command import choose, options, run
-from benchmarks.contenders import Convs, forget_tables, fresh_batches, on_edges, products_of
+from benchmarks.contenders import Convs, from_scratch, named, with_floor
 from benchmarks.experiments.deep.convs import make_conv
-from benchmarks.measure import Contender
+from benchmarks.measure import Contenders
+from benchmarks.targets import Case, at_most, faster, ratio, under
 from pyg_univgnn.nn import KroneckerGNN
 
 WIDTH, EDGE_DIM, LAYERS = 64, 3, 4
@@ -56,25 +55,8 @@ def batches_of(source: Source, size: int) -> list[Batch]:
     return [Batch.from_data_list(part).to(graphs[0].x.device) for part in parts]
 
 
-def contender(model: torch.nn.Module, batches: Sequence[Batch], trains: bool = True) -> Contender:
-    def forward(data: Batch) -> Tensor:
-        if len(batches) == 1:
-            forget_tables()
-        return on_edges(model, data)
-
-    if trains:
-        return Contender(fresh_batches(model, batches, forward).step)
-    return Contender(torch.no_grad()(lambda: list(map(forward, batches))))
-
-
 def deep(hops: int | None, width: int = 32) -> KroneckerGNN:
     return KroneckerGNN(WIDTH, width, LAYERS, 1, edge_dim=EDGE_DIM, hops=hops)
-
-
-def with_floor(model: torch.nn.Module, batches: Sequence[Batch], trains: bool = True) -> Contenders:
-    floor = products_of(model, batches, trains)
-    forget_tables()
-    return {"ours": contender(model, batches, trains), "matrix products": floor}
 
 
 def beside_gine(source: Source, size: int = 1, trains: bool = True, tag: str = "") -> Contenders:
@@ -82,23 +64,18 @@ def beside_gine(source: Source, size: int = 1, trains: bool = True, tag: str = "
     models = {f"ours{tag}": convs(2), f"KroneckerGNN{tag}": deep(2, 16)}
     for name, model in models.items():
         found |= named(name, with_floor(model, batches, trains))
-    peer = contender(convs(None), batches, trains)._replace(role="peer", of=tuple(models))
+    peer = from_scratch(convs(None), batches, trains)._replace(role="peer", of=tuple(models))
     return found | {f"GINEConv{tag}": peer}
 
 
 def beside_dense(source: Source, size: int) -> Contenders:
     batches = batches_of(source, size)
-    dense = contender(deep(None), batches)._replace(role="peer")
+    dense = from_scratch(deep(None), batches)._replace(role="peer")
     return with_floor(deep(3), batches) | {"dense": dense}
 
 
 def tenfold(nodes: int) -> Contenders:
     return beside_gine(partial(mesh, nodes)) | beside_gine(partial(mesh, 10 * nodes), tag=", 10x")
-
-
-def ratio(top: str, bottom: str, quantity: str, relation: str, bound: float) -> Target:
-    text = f"{top} / {bottom}, {quantity}"
-    return Target(text, quantity, lambda each: each[top] / each[bottom], relation, lambda _: bound)
 
 
 def cases(args: argparse.Namespace) -> dict[str, Case]:

@@ -40,6 +40,9 @@ class Contender(NamedTuple):
     """Whether the whole result of ``step`` is compared too, within ``ROUGH_TOLERANCE``."""
 
 
+Contenders = dict[str, Contender]
+
+
 class Figures(NamedTuple):
     seconds: list[float]
     """For one step, in each round that it took part in."""

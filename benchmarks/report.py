@@ -5,8 +5,8 @@ from pathlib import Path
 from statistics import median
 from typing import NamedTuple
 
-from benchmarks.cases import Case, Target
 from benchmarks.measure import Figures
+from benchmarks.targets import Case, Target
 
 PEER_STYLES = {
     "padded": ("#E69F00", "o", 0.18),

@@ -12,10 +12,11 @@ from torch.nn.functional import one_hot
 from torch_geometric.data import Batch, Data
 from torch_geometric.datasets import ZINC
 
-from benchmarks.cases import Case, Contenders, Target, at_most, faster
 from benchmarks.contenders import Convs, deep_contenders, fresh_batches, on_edges
 from benchmarks.experiments.deep.convs import make_conv
+from benchmarks.measure import Contenders
 from benchmarks.padded_kronecker import kronecker_gnn
+from benchmarks.targets import Case, Target, at_most, faster, ratio
 from benchmarks.workloads import molecules, synthetic_molecules
 from examples.molecules.zinc import ATOMS, BONDS
 from pyg_univgnn.transforms import Prepare
@@ -83,14 +84,7 @@ def _beyond_floor(seconds: Mapping[str, float]) -> float:
 DENSE = [
     Target("beyond the floor, ours / version 0.4", "time", _beyond_floor, "at most", lambda _: 0.5),
     faster(1.5, "padded")._replace(device="cuda"),
-    Target(
-        "peak memory, ours / padded",
-        "memory",
-        lambda mb: mb["ours"] / mb["padded"],
-        "at most",
-        lambda _: 0.5,
-        device="cuda",
-    ),
+    ratio("ours", "padded", "memory", "at most", 0.5)._replace(device="cuda"),
 ]
 
 

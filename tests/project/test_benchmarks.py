@@ -8,7 +8,18 @@ import pytest
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
-from benchmarks import by_size, cases, command, floors, links, local, measure, padded, zinc
+from benchmarks import (
+    by_size,
+    command,
+    floors,
+    lineups,
+    links,
+    local,
+    measure,
+    padded,
+    targets,
+    zinc,
+)
 from benchmarks import contenders as rivals
 from benchmarks.basis_tensors import StoredBases, stored_entries
 from benchmarks.beside import counterparts
@@ -19,7 +30,7 @@ from benchmarks.report import Result, beside_rows, ratio_rows, target_row
 from benchmarks.workloads import dense_graphs, sparse_batch, synthetic_molecules
 from examples.molecules import zinc as example
 from pyg_univgnn import backends, set_backend
-from pyg_univgnn.backends.numba import product
+from pyg_univgnn.backends.numba import cliques
 from pyg_univgnn.nn import EquivariantLinear, KroneckerLayer, UniversalLayer
 from pyg_univgnn.ops import support
 
@@ -33,7 +44,7 @@ def molecules():
 
 @pytest.mark.parametrize("out_order", [0, 1, 2])
 def test_the_padded_layer_and_the_papers_agree(out_order):
-    contenders = cases.hidden(SIZES, out_order)
+    contenders = lineups.hidden(SIZES, out_order)
     assert contenders["padded"].comparable and contenders["paper"].comparable
     check_agreement(contenders)
 
@@ -87,18 +98,18 @@ def test_a_padded_twin_agrees_unless_its_outputs_or_gradients_are_wrong(name, tw
 
     check(twin)
     for forward in wrong_gradients, wrong_in_the_last_batch:
-        with pytest.raises(AssertionError, match="padded computes something else"):
+        with pytest.raises(AssertionError, match="by size computes something else"):
             check(forward)
 
 
 @pytest.mark.parametrize(
     "build",
     [
-        partial(cases.single, 4, 4, 2),
-        partial(cases.kronecker, 4, 2),
-        partial(cases.triples, 3, 2),
-        partial(cases.triples_inference, 4),
-        partial(cases.deep_models, [[3, 4]]),
+        partial(lineups.single, 4, 4, 2),
+        partial(lineups.kronecker, 4, 2),
+        partial(lineups.triples, 3, 2),
+        partial(lineups.triples_inference, 4),
+        partial(lineups.deep_models, [[3, 4]]),
         partial(local.tenfold, 9),
         partial(local.beside_dense, partial(local.mesh, 9), 1),
     ],
@@ -118,7 +129,7 @@ def test_the_papers_method_runs_only_where_its_tensors_fit():
     by_size.in_groups(bases, dense_graphs([3, 2, 3], 1))
     held = sum(each.numel() for (in_order, *_), each in bases.bases.items() if in_order)
     assert stored_entries(layer, [3, 2, 3]) == held
-    assert "paper" not in cases.hidden([30])
+    assert "paper" not in lineups.hidden([30])
 
 
 @pytest.mark.parametrize("options", [{}, {"order": 4}, {"hops": 3}, zinc.RECOMMENDED], ids=str)
@@ -212,7 +223,7 @@ def test_ratios_are_to_the_sum_of_the_floors_and_to_the_fastest_peer():
     figures = {name: Figures([t, 2 * t], 100 * t) for name, t in times.items()}
     roles = dict.fromkeys("ab", ("floor", ["ours"])) | {"then": ("earlier", ["ours"])}
     roles |= dict.fromkeys(["slow", "fast"], ("peer", ["ours"])) | {"other's": ("peer", ["x"])}
-    result = Result(cases.Case("work", dict), figures, roles)
+    result = Result(targets.Case("work", dict), figures, roles)
     assert list(ratio_rows(result)) == [
         "| work | ours | a + b | 4.00 (4.00 to 4.00) | fast | 0.50 (0.50 to 0.50) | 0.50 |"
     ]
@@ -231,7 +242,7 @@ def test_ratios_are_to_the_sum_of_the_floors_and_to_the_fastest_peer():
 def test_time_beyond_the_floor_is_compared_with_version_4(then, ending):
     times = {"ours": 4, "matrix products": 2, zinc.VERSION_4: then}
     figures = {name: Figures([t], 0) for name, t in times.items() if t}
-    assert target_row(Result(cases.Case("work", dict), figures), zinc.DENSE[0]).endswith(ending)
+    assert target_row(Result(targets.Case("work", dict), figures), zinc.DENSE[0]).endswith(ending)
 
 
 def test_turns_alternate_and_wait_for_the_device(monkeypatch):
@@ -255,19 +266,19 @@ def test_only_a_slow_peer_sits_out_later_rounds(monkeypatch):
 
 def test_a_peer_counts_in_the_rounds_that_it_ran():
     figures = {"ours": Figures([1, 2, 50], 0), "rival": Figures([10, 10], 0)}
-    result = Result(cases.Case("work", dict), figures)
+    result = Result(targets.Case("work", dict), figures)
     assert result.ratios("ours", ["rival"]) == [0.1, 0.2]
-    assert target_row(result, cases.faster(7, "rival")).endswith(
+    assert target_row(result, targets.faster(7, "rival")).endswith(
         "7.50 (5.00 to 10.0) | at least 7 | met |"
     )
 
 
 @pytest.mark.parametrize("factor", [1.2, float("nan")])
 def test_a_wrong_compiled_gradient_is_rejected(factor, monkeypatch):
-    contenders, right = zinc.kronecker(molecules, 16, 1, order=4), product.gradients
+    contenders, right = zinc.kronecker(molecules, 16, 1, order=4), cliques.gradients
     check_agreement(contenders)
     monkeypatch.setattr(
-        product, "gradients", lambda *a: (g := right(*a)) and [factor * x for x in g]
+        cliques, "gradients", lambda *a: (g := right(*a)) and [factor * x for x in g]
     )
     with pytest.raises(AssertionError, match="of a gradient"):
         check_agreement(contenders)
@@ -301,10 +312,10 @@ def test_a_rival_with_one_other_weight_is_rejected():
 
 
 def test_a_wrong_weight_gradient_is_rejected():
-    contenders = cases.hidden(SIZES)
+    contenders = lineups.hidden(SIZES)
     step = contenders["ours"].step
     contenders["ours"] = contenders["ours"]._replace(step=lambda: [*step()[:-1], 0 * step()[-1]])
-    with pytest.raises(AssertionError, match="padded computes something else"):
+    with pytest.raises(AssertionError, match="by size computes something else"):
         check_agreement(contenders)
 
 
@@ -316,15 +327,15 @@ def test_peak_memory_counts_what_a_step_has_freed():
 @pytest.mark.parametrize(
     ("target", "ending"),
     [
-        (cases.at_most(4, "rival"), "| 3.00 (2.00 to 5.00) | at most 4 | met |"),
-        (cases.at_most(2, "rival"), "| 3.00 (2.00 to 5.00) | at most 2 | **missed** |"),
-        (cases.faster(5, "rival"), "| 0.33 (0.20 to 0.50) | at least 5 | **missed** |"),
-        (cases.under(600), "| 700 | at most 600 | **missed** |"),
+        (targets.at_most(4, "rival"), "| 3.00 (2.00 to 5.00) | at most 4 | met |"),
+        (targets.at_most(2, "rival"), "| 3.00 (2.00 to 5.00) | at most 2 | **missed** |"),
+        (targets.faster(5, "rival"), "| 0.33 (0.20 to 0.50) | at least 5 | **missed** |"),
+        (targets.under(600), "| 700 | at most 600 | **missed** |"),
     ],
 )
 def test_targets_are_judged_on_the_median_of_each_rounds_ratio(target, ending):
     figures = {"ours": Figures([2, 30, 5], 700_000_000), "rival": Figures([1, 10, 1], 0)}
-    assert target_row(Result(cases.Case("work", dict), figures), target).endswith(ending)
+    assert target_row(Result(targets.Case("work", dict), figures), target).endswith(ending)
 
 
 def test_each_step_on_one_mesh_finds_its_pairs_again(monkeypatch):
@@ -336,7 +347,7 @@ def test_each_step_on_one_mesh_finds_its_pairs_again(monkeypatch):
 
 
 def test_each_step_around_a_hub_finds_its_pairs_again(monkeypatch):
-    step, hops, search = links.around_hub(20, "edges")["ours"].step, [], support._build
+    step, hops, search = links.around_hub(20, "edges")[1], [], support._build
     monkeypatch.setattr(support, "_build", lambda *args: hops.append(args[2]) or search(*args))
     assert all(each.isfinite().all() for each in step() + step())
     assert hops.count(2) == 2
