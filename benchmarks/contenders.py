@@ -146,6 +146,8 @@ def deep_contenders(
         def comparable(result: list[Tensor]) -> list[Tensor]:
             """Rounding can cross a ReLU's corner, so only in float64 do gradients agree closely."""
             exact, few = deepcopy(model).double(), Batch.from_data_list(batches[0][:4])
+            for weight in exact.parameters():
+                weight.detach().add_(1e-3)  # With zero biases, maxima tie and have no one gradient.
             few = few.apply(lambda each: each.double() if each.is_floating_point() else each)
             outputs = result[:: len(result) // len(batches)]
             return outputs + fresh_batches(exact, [few], partial(forward, exact)).step()
