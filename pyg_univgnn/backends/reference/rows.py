@@ -23,9 +23,10 @@ def sum_bags(values: Tensor, rows: Tensor, starts: Tensor, weights: Tensor | Non
 def sum_last(layout: Layout, values: Tensor, order: int, to_order: int) -> Tensor:
     """An axis at a time, since short sums round less."""
     for upper in range(order, to_order, -1):
-        if values.requires_grad and torch.is_grad_enabled():
+        # In float64, embedding_bag calls BLAS for each row, which is slow on narrow ones.
+        if values.dtype == torch.float64 or (values.requires_grad and torch.is_grad_enabled()):
             zeros = values.new_zeros(layout.num_rows(upper - 1), values.size(1))
-            values = zeros.index_add(0, layout.prefix(upper), values)
+            values = zeros.index_add_(0, layout.prefix(upper), values)
         else:
             values = sum_bags(values, layout.rows(upper), layout.fibre_start(upper - 1))
     return values
