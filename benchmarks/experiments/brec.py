@@ -20,7 +20,7 @@ from benchmarks.experiments.deep.checkpoint import Checkpoint
 from benchmarks.experiments.deep.graph6 import read_graph6, relabelled, to_data
 from benchmarks.experiments.deep.hard_pairs import twisted_pairs
 from benchmarks.experiments.deep.networks import NAMES, build
-from benchmarks.experiments.deep.options import count, model_options
+from benchmarks.experiments.deep.options import count, separation_options
 from pyg_univgnn import set_limits
 
 LABELLINGS, OUTPUTS, PAIRS_IN_A_BATCH = 32, 16, 8
@@ -70,8 +70,7 @@ def t_squared(differences: Tensor) -> float:
 
 def examine(kind: str, a: Data, b: Data, args: argparse.Namespace) -> tuple[float, float]:
     """T² of the two graphs, and of the first against itself."""
-    act = "relu" if args.frequency is None else lambda x: torch.cos(args.frequency * x)
-    model = build(kind, a, OUTPUTS, "graph", args, act).to(getattr(torch, args.dtype))
+    model = build(kind, a, OUTPUTS, "graph", args).to(getattr(torch, args.dtype))
     apart, alike = ([(relabelled(a), relabelled(x)) for _ in range(LABELLINGS)] for x in (b, a))
     entries = 2 * max(a.num_nodes, b.num_nodes, 1) ** args.state_order
     at_once = max(ENTRIES_AT_ONCE // entries, 1) if kind != "gin" else PAIRS_IN_A_BATCH
@@ -88,37 +87,31 @@ def examine(kind: str, a: Data, b: Data, args: argparse.Namespace) -> tuple[floa
 
 def examine_all(kind: str, name: str, graphs: list[Data], args: argparse.Namespace) -> list[int]:
     """The pairs separated, in all and skipped, and those that fail the check of reliability."""
-    checkpoint, pairs = (
-        Checkpoint(kind, graphs, args),
-        list(zip(graphs[::2], graphs[1::2], strict=True)),
-    )
-    found = checkpoint.load()
+    # No pair's result depends on --max-nodes, so a run with a higher one resumes too.
+    checkpoint = Checkpoint(kind, graphs, argparse.Namespace(**vars(args) | {"max_nodes": None}))
+    found, results = checkpoint.load(), []
+    pairs = list(zip(graphs[::2], graphs[1::2], strict=True))
     for place, (a, b) in enumerate(tqdm(pairs, name, leave=False, unit="pair")):
-        if place not in found and max(a.num_nodes, b.num_nodes) <= args.max_nodes:
+        if max(a.num_nodes, b.num_nodes) > args.max_nodes:
+            continue
+        if place not in found:
             with set_limits(work=math.inf, memory=math.inf):  # --max-nodes is the limit here.
                 found[place] = examine(kind, a, b, args)
             checkpoint.save(found)
-    separated = sum(
-        t > THRESHOLD and not math.isclose(t, own, rel_tol=1e-5) for t, own in found.values()
-    )
-    unreliable = sum(not own < THRESHOLD for _, own in found.values())
-    return [separated, len(pairs), len(pairs) - len(found), unreliable]
+        results.append(found[place])
+    separated = sum(t > THRESHOLD and not math.isclose(t, own, rel_tol=1e-5) for t, own in results)
+    unreliable = sum(not own < THRESHOLD for _, own in results)
+    return [separated, len(pairs), len(pairs) - len(results), unreliable]
 
 
 def main() -> None:
-    parser = model_options(__doc__)
+    parser = separation_options(__doc__)
     option = parser.add_argument
     option("files", type=Path, nargs="*", help="a family each, in graph6, two lines a pair")
     option("--generate", type=count, help="so many pairs of our own, on which to choose settings")
-    option("--max-nodes", type=count, default=200, help="larger pairs are skipped, as misses")
-    option(
-        "--one-labelling",
-        action="store_true",
-        help="in a step; an invariant model needs no more",
-    )
-    option("--frequency", type=float, help="KroneckerGNN gets cos(f x) in place of ReLU")
+    option("--one-labelling", action="store_true", help="in a step; enough for an invariant model")
     option("--dtype", choices=["float32", "float64"], default="float32", help="of the model")
-    parser.set_defaults(models=["kronecker"], layers=8)
+    parser.set_defaults(models=["kronecker"])
     args = parser.parse_args()
     families = {path.stem: read_graph6(path) for path in vars(args).pop("files")}
     if generate := vars(args).pop("generate"):

@@ -17,7 +17,7 @@ from tqdm import tqdm
 from benchmarks.experiments.deep.checkpoint import Checkpoint
 from benchmarks.experiments.deep.graph6 import read_graph6, relabelled, to_data
 from benchmarks.experiments.deep.networks import NAMES, build
-from benchmarks.experiments.deep.options import count, model_options
+from benchmarks.experiments.deep.options import separation_options
 from pyg_univgnn import set_limits
 
 MARGIN = 100
@@ -66,12 +66,10 @@ def tally(outputs: dict[int, Tensor], graphs: int, pairs: str) -> tuple[int, int
 
 
 def main() -> None:
-    parser = model_options(__doc__)
+    parser = separation_options(__doc__)
     option = parser.add_argument
     option("files", type=Path, nargs="+", help="graphs in graph6, one a line")
     option("--pairs", choices=["consecutive", "all"], default="all", help="within each file")
-    option("--max-nodes", type=count, default=200, help="larger graphs are skipped, as misses")
-    parser.set_defaults(layers=8)
     args = parser.parse_args()
     files = {path: list(map(to_data, read_graph6(path))) for path in vars(args).pop("files")}
     for path, graphs in files.items():

@@ -203,6 +203,22 @@ def test_brec_counts_separated_and_skipped_pairs_and_resumes(run, tmp_path, monk
     }
     monkeypatch.setattr(brec, "examine", None)
     assert run(brec, options, file) == {"KroneckerGNN": [1, 3, 1, 0]}
+    assert run(brec, f"{options} --max-nodes 6", file) == {"KroneckerGNN": [1, 3, 1, 0]}
+    assert run(brec, f"{options} --max-nodes 5", file) == {"KroneckerGNN": [0, 3, 3, 0]}
+
+
+def test_a_cosine_keeps_a_difference_that_relu_lets_fade(run, tmp_path, monkeypatch):
+    base = nx.complete_bipartite_graph(2, 3)
+    pair = [cai_furer_immerman(base, twisted) for twisted in (False, True)]
+    file, options = write_graph6(tmp_path / "pair.g6", *pair), "--width 8 --dtype float64"
+    monkeypatch.setattr(brec, "EPOCHS", 1)
+    assert run(brec, f"{options} --one-labelling", file)["KroneckerGNN"] == [0, 1, 0, 0]
+    assert run(brec, f"{options} --one-labelling --frequency 8", file)["KroneckerGNN"] == [
+        1,
+        1,
+        0,
+        0,
+    ]
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,6 @@
 """The deep models and their message-passing baselines, by name."""
 
 import argparse
-from collections.abc import Callable
 
 import torch
 from torch import Tensor
@@ -94,12 +93,7 @@ class Deep(torch.nn.Module):
 
 
 def build(
-    kind: str,
-    sample: Data,
-    out_channels: int,
-    level: str,
-    args: argparse.Namespace,
-    act: str | Callable[[Tensor], Tensor] = "relu",
+    kind: str, sample: Data, out_channels: int, level: str, args: argparse.Namespace
 ) -> torch.nn.Module:
     """A function of a batch of graphs like ``sample``."""
     torch.manual_seed(args.seed)
@@ -112,7 +106,8 @@ def build(
         hops = args.hops if kind == "kronecker-conv" else None
         return Residual(*counts, **options, hops=hops).to(args.device)
     if kind in ("kronecker", "local"):
-        options["act"] = act
+        if frequency := getattr(args, "frequency", None):
+            options["act"] = lambda x: torch.cos(frequency * x)
         options |= {"order": args.order, "hops": args.hops if kind == "local" else None}
     if kind == "kronecker":
         options["state_order"] = getattr(args, "state_order", 2)

@@ -29,6 +29,15 @@ def model_options(description: str) -> argparse.ArgumentParser:
     return parser
 
 
+def separation_options(description: str) -> argparse.ArgumentParser:
+    parser = model_options(description)
+    option = parser.add_argument
+    option("--max-nodes", type=count, default=200, help="larger graphs are skipped, as misses")
+    option("--frequency", type=float, help="KroneckerGNN gets cos(f x) in place of ReLU")
+    parser.set_defaults(layers=8)
+    return parser
+
+
 def training_options(description: str, epochs: int) -> argparse.ArgumentParser:
     parser = model_options(description)
     option = parser.add_argument
