@@ -1,4 +1,4 @@
-"""Predict the energies of QM7 from coordinates, within a time limit. Run it again to resume."""
+"""Predict the energies of QM7 from coordinates, within a time limit."""
 
 import argparse
 import gzip
@@ -7,7 +7,6 @@ import time
 from copy import deepcopy
 from math import inf, isfinite
 from pathlib import Path
-from zlib import crc32
 
 import torch
 from torch import Tensor
@@ -96,16 +95,9 @@ def make_optimizers(model: Module, args: argparse.Namespace) -> list[Optimizer]:
 def fit(model: Module, train: list[Data], val: list[Data], args: argparse.Namespace) -> None:
     """Leave in the model the average of its recent weights that validates best."""
     average = AveragedModel(model, multi_avg_fn=get_ema_multi_avg_fn(0.99), use_buffers=True)
-    optimizers, state = make_optimizers(model, args), {"epoch": 0, "spent": 0.0, "error": inf}
-    path = args.out / f"{args.model}-{crc32(repr(args).encode() + args.file.read_bytes()):08x}.pt"
-    parts = [model, average, *optimizers]
-    if path.exists():
-        state = torch.load(path, args.device, weights_only=True)
-        for part, saved in zip(parts, state["parts"], strict=True):
-            part.load_state_dict(saved)
-    start, budget = time.monotonic() - state["spent"], 60 * args.minutes
-    while state["spent"] < budget:
-        torch.manual_seed(hash((args.seed, state["epoch"])))
+    optimizers, least, best = make_optimizers(model, args), inf, average.module.state_dict()
+    start, budget, epoch, spent = time.monotonic(), 60 * args.minutes, 0, 0.0
+    while spent < budget:
         for data in DataLoader(train, args.batch_size, shuffle=True):
             if (done := (time.monotonic() - start) / budget) >= 1:
                 break
@@ -117,13 +109,11 @@ def fit(model: Module, train: list[Data], val: list[Data], args: argparse.Namesp
                 each.param_groups[0]["lr"] = each.defaults["lr"] * min(20 * done, 1 - done)
                 each.step()
             average.update_parameters(model)
-        if (error := evaluate(average, val, args)) < state["error"]:
-            state.update(error=error, best=deepcopy(average.module.state_dict()))
-        state.update(epoch=state["epoch"] + 1, spent=time.monotonic() - start)
-        torch.save(state | {"parts": [each.state_dict() for each in parts]}, f"{path}.new")
-        Path(f"{path}.new").replace(path)
-        print(f"epoch {state['epoch']}, {state['spent'] / 60:.1f} minutes: {error:.4f}", flush=True)
-    model.load_state_dict(state["best"])
+        if (error := evaluate(average, val, args)) < least:
+            least, best = error, deepcopy(average.module.state_dict())
+        epoch, spent = epoch + 1, time.monotonic() - start
+        print(f"epoch {epoch}, {spent / 60:.1f} minutes: {error:.4f}", flush=True)
+    model.load_state_dict(best)
 
 
 @torch.no_grad()
@@ -150,9 +140,7 @@ def main() -> None:
     option("--weight-decay", type=float, default=0.03, help="decoupled, as in AdamW")
     option("--seed", type=int, default=0, help="for the weights and the batches")
     option("--device", default="cpu", help="such as cpu or cuda")
-    option("--out", type=Path, default=Path("runs/qm7"), help="for checkpoints to resume from")
     args = parser.parse_args()
-    args.out.mkdir(parents=True, exist_ok=True)
     torch.set_flush_denormal(True)
     train, val, test = load(args.file, args.training)
     torch.manual_seed(args.seed)

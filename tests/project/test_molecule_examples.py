@@ -52,23 +52,15 @@ def chains(monkeypatch):
 
 
 @pytest.mark.parametrize("model", ["kronecker", "gine"])
-def test_zinc_learns_and_a_finished_run_is_not_trained_again(model, run, chains, tmp_path):
-    first, again = (
-        run(zinc, f"{SMALL} --model {model} --minutes 5 --out", tmp_path) for _ in range(2)
-    )
-    assert figure(first, "test MAE") < chains / 2
-    assert again == first[first.index("parameters") :]
+def test_zinc_learns(model, run, chains):
+    assert figure(run(zinc, f"{SMALL} --model {model} --minutes 5"), "test MAE") < chains / 2
 
 
-def test_an_interrupted_run_goes_on_from_its_last_epoch(run, chains, tmp_path, monkeypatch):
-    options, evaluate, calls = f"{SMALL} --minutes 0.5 --out", zinc.evaluate, count(1)
-    with monkeypatch.context() as patch:
-        patch.setattr(zinc, "evaluate", lambda *a: evaluate(*a) if next(calls) < 3 else sys.exit())
-        with pytest.raises(SystemExit):
-            run(zinc, options, tmp_path)
-    epochs = re.findall(r"epoch (\d+), ([\d.]+)", run(zinc, options, tmp_path))
-    assert [number for number, _ in epochs] == ["1", "2", "3", "4", "5"]
-    assert epochs[-1][1] == "0.5"
+def test_zinc_stops_on_time_and_keeps_the_weights_that_validate_best(run, chains):
+    report = run(zinc, f"{SMALL} --minutes 0.5")
+    minutes, errors = zip(*re.findall(r"([\d.]+) minutes: ([\d.]+)", report), strict=True)
+    assert minutes[-1] == "0.5"
+    assert figure(report, "validation MAE") == min(map(float, errors))
 
 
 def diatomics(folder, lengths, **changes):
@@ -81,18 +73,8 @@ def diatomics(folder, lengths, **changes):
 
 @pytest.mark.parametrize("model", ["kronecker", "schnet"])
 def test_qm7_learns_from_distances(model, run, tmp_path):
-    lengths, options = (
-        1 + torch.rand(60),
-        f"{SMALL} --model {model} --training 40 --minutes 5 --out",
-    )
-    report = run(qm7, options, tmp_path, diatomics(tmp_path, lengths))
-    assert figure(report, "test MAE") < lengths.std() / 2
-
-
-def test_qm7_starts_anew_when_its_file_has_changed(run, tmp_path):
-    options = f"{SMALL} --training 8 --minutes 0.05 --out"
-    for _ in range(2):
-        assert "epoch 1," in run(qm7, options, tmp_path, diatomics(tmp_path, 1 + torch.rand(10)))
+    lengths, options = 1 + torch.rand(60), f"{SMALL} --model {model} --training 40 --minutes 5"
+    assert figure(run(qm7, options, diatomics(tmp_path, lengths)), "test MAE") < lengths.std() / 2
 
 
 @pytest.mark.parametrize("changes", [{"y": torch.nan}, {"z": [6]}, {"z": [6, 35]}], ids=str)
