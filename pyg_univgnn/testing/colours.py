@@ -41,6 +41,7 @@ def by_products(graph: Data, order: int, state_order: int, hops: int | None) -> 
     equations, pairs = products(order, state_order).values(), _pairs(graph, hops)
     nodes = pairs.apply(lambda rows: rows.new_ones(len(rows), 1))
     diagonal = einsum("i->ii", einsum("ii->i", nodes)).values
+    longest_row = int(einsum("ij->i", nodes).values.numpy().max(initial=0))
     where = diagonal if hops is None else pairs.support()[1].unsqueeze(1)
     pairs, parts = pairs.with_values(torch.cat([pairs.values, where], dim=1)), []
     for ends in map("".join, permutations(LETTERS[:state_order], 2)):
@@ -48,9 +49,14 @@ def by_products(graph: Data, order: int, state_order: int, hops: int | None) -> 
         parts.append(_hash(state.values))
 
     def refine(colours: Colours) -> Colours:
-        return _join(colours, *(_product(each, state, colours) for each in equations))
+        return _join(colours, *(_product(each, state, colours, longest_row) for each in equations))
 
     return _stable(_join(*parts), refine)
+
+
+def has_blank_edge(graph: Data) -> bool:
+    """One whose features add up to zero. A local model sees it, and a dense one does not."""
+    return not _pairs(graph, hops=1).at(_arguments(graph)[1]).any(1).all()
 
 
 def _arguments(graph: Data) -> tuple[Tensor, Tensor, Tensor, Tensor]:
@@ -66,6 +72,10 @@ def _arguments(graph: Data) -> tuple[Tensor, Tensor, Tensor, Tensor]:
 
 def _pairs(graph: Data, hops: int | None) -> GraphTensor:
     x, index, attr, weight = _arguments(graph)
+    if len(attr) == len(weight) == index.size(-1):  # Otherwise from_pyg names the fault.
+        # Parallel edges are added up, and the rounding must not depend on their order.
+        order = torch.from_numpy(_hash(torch.cat([weight, attr], dim=1)).argsort())
+        index, attr, weight = index[..., order], attr[order], weight[order]
     batch = torch.zeros(len(x), dtype=torch.long)
     return GraphTensor.from_pyg(x, index, attr, batch, 1, edge_weight=weight.flatten(), hops=hops)
 
@@ -78,10 +88,10 @@ def _stable(colours: Colours, refine: Callable[[Colours], Colours]) -> int:
     return int(colours.sum())
 
 
-def _product(equation: str, like: GraphTensor, colours: Colours) -> Colours:
+def _product(equation: str, like: GraphTensor, colours: Colours, longest_row: int) -> Colours:
     """Each channel is a polynomial at a random point, and is seldom a root of a difference."""
     parsed = Equation.parse(equation)
-    count, terms = len(parsed.inputs), len(like.batch) ** parsed.num_summed
+    count, terms = len(parsed.inputs), longest_row**parsed.num_summed
     bits = (53 - terms.bit_length()) // count
     channels = ceil(64 / (bits - log2(count)))
     salts = _salts(count * channels).reshape(count, 1, channels)

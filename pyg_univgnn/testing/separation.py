@@ -7,7 +7,7 @@ from typing import Any
 from torch_geometric.data import Batch, Data
 
 from pyg_univgnn.algebra.options import check_choice, check_count
-from pyg_univgnn.testing.colours import by_messages, by_products
+from pyg_univgnn.testing.colours import by_messages, by_products, has_blank_edge
 
 MODELS: dict[str, dict[str, Any]] = {
     "message passing": {"order": 2},
@@ -17,7 +17,7 @@ MODELS: dict[str, dict[str, Any]] = {
     "KroneckerGNN(order=4)": {"order": 4},
     "KroneckerGNN(order=4, state_order=3)": {"order": 4, "state_order": 3},
 }
-"""From the cheapest on. Each ``KroneckerGNN`` separates all that those before it do."""
+"""From the cheapest on. Blank edges aside, a ``KroneckerGNN`` separates what those before do."""
 
 
 def separable(
@@ -26,7 +26,7 @@ def separable(
     """Whether ``KroneckerGNN`` with these options can give two graphs different outputs.
 
     ``order=2`` stands for message passing. It reads ``x``, ``edge_index``, ``edge_attr`` and
-    ``edge_weight``, and features differ unless they are exactly equal.
+    ``edge_weight``, and features differ unless they are exactly equal in float64.
 
     >>> from torch_geometric.data import Data
     >>> def rings(*successors):
@@ -39,9 +39,10 @@ def separable(
 
 
 def cheapest_model(a: Data, b: Data) -> str | None:
-    """The name of the cheapest model that separates them, or ``None`` if none does.
+    """The name of the first of six models that separates them, or ``None`` if none does.
 
-    It tries message passing, and then ``KroneckerGNN`` with five settings.
+    It tries message passing, and then ``KroneckerGNN`` with ``hops=2``, with ``hops=3``, on all
+    pairs, with ``order=4``, and with a state on triples.
 
     >>> from torch_geometric.data import Data
     >>> successors = [1, 2, 3, 4, 5, 0], [1, 2, 0, 4, 5, 3]  # A hexagon, and two triangles.
@@ -67,9 +68,17 @@ def count_confused(graphs: Iterable[Data], up_to: str | None = None) -> dict[str
     last = names[-1] if up_to is None else check_choice("up_to", up_to, names)
     if isinstance(graphs, Data) and not isinstance(graphs, Batch):
         raise TypeError("graphs is one Data, expected a data set, a list or a Batch")
-    left, counts = graphs.to_data_list() if isinstance(graphs, Batch) else list(graphs), {}
+    left = every = graphs.to_data_list() if isinstance(graphs, Batch) else list(graphs)
+    counts: dict[str, int] = {}
     for name in names[: names.index(last) + 1]:
-        colours = [_colour(graph, **MODELS[name]) for graph in left]
+        if not MODELS[name] and any(map(has_blank_edge, every)):
+            left = every
+        try:
+            colours = [_colour(graph, **MODELS[name]) for graph in left]
+        except ValueError as error:
+            if not counts:
+                raise
+            raise ValueError(f"{name} was refused after {counts}; pass up_to. {error}") from None
         sizes = Counter(colours)
         confused = [graph for graph, own in zip(left, colours, strict=True) if sizes[own] > 1]
         counts[name] = len(confused)
@@ -82,7 +91,8 @@ def _colour(graph: Data, order: int = 3, state_order: int = 2, hops: int | None 
     if not isinstance(graph, Data) or (isinstance(graph, Batch) and graph.num_graphs != 1):
         raise TypeError(
             f"a graph is a {type(graph).__name__}, expected a Data of one graph; "
-            f"for NetworkX's, use torch_geometric.utils.from_networkx"
+            f"for NetworkX's, use torch_geometric.utils.from_networkx, with group_edge_attrs if "
+            f"its edges have weights"
         )
     if graph.edge_index is None and any(key.startswith("adj") for key in graph.keys()):  # noqa: SIM118
         raise ValueError("a graph has an adjacency matrix, expected an edge_index")

@@ -181,6 +181,24 @@ def test_features_count_exactly(options):
     assert not separable(Data(num_nodes=0), Data(num_nodes=0), **options)
 
 
+def test_the_order_of_parallel_edges_does_not_count():
+    index, weights = torch.tensor([[0] * 3, [1] * 3]), torch.tensor([0.1, 0.2, 0.3], dtype=float)
+    graphs = (
+        Data(None, index, edge_weight=each, num_nodes=2) for each in (weights, weights.flip(0))
+    )
+    assert cheapest_model(*graphs) is None
+
+
+def test_only_dense_models_confuse_an_edge_of_weight_zero_with_none():
+    blank = Data(None, torch.tensor([[0], [1]]), edge_weight=torch.zeros(1), num_nodes=2)
+    assert list(count_confused([blank, Data(num_nodes=2)]).values()) == [0, 0, 0, 2, 2, 2]
+
+
+def test_many_nodes_cost_local_pairs_no_precision():
+    graphs = (Data(edge_index=each.edge_index, num_nodes=2**19) for each in LADDER[-1])
+    assert separable(*graphs, order=4, hops=1)
+
+
 def test_refusals():
     ring = rings(30)
     with pytest.raises(TypeError, match="from_networkx"):
@@ -195,3 +213,5 @@ def test_refusals():
         separable(ring, ring, order=4, state_order=3, hops=2)
     with set_limits(memory=1e6), pytest.raises(ValueError, match="limit on memory"):
         separable(ring, ring, order=4, state_order=3)
+    with set_limits(memory=1e6), pytest.raises(ValueError, match=r"passing': 2.*up_to.*memory"):
+        count_confused([ring, ring])
