@@ -20,7 +20,7 @@ from benchmarks.experiments.deep.checkpoint import Checkpoint
 from benchmarks.experiments.deep.graph6 import read_graph6, relabelled, to_data
 from benchmarks.experiments.deep.hard_pairs import twisted_pairs
 from benchmarks.experiments.deep.networks import NAMES, build
-from benchmarks.experiments.deep.options import count, separation_options
+from benchmarks.experiments.deep.options import count, parse_separation, separation_options
 from pyg_univgnn import set_limits
 
 LABELLINGS, OUTPUTS, PAIRS_IN_A_BATCH = 32, 16, 8
@@ -28,7 +28,7 @@ EPOCHS, ENOUGH_LOSS, RATE, WEIGHT_DECAY = 20, 0.2, 1e-4, 1e-4
 THRESHOLD, RIDGE = 72.34, 1e-7
 
 ENTRIES_AT_ONCE = 2**18
-"""Of the state. A batch is run in parts, which only a baseline with BatchNorm would notice."""
+"""Of a dense state. A batch is run in parts, which only the models with BatchNorm would notice."""
 
 Pair = tuple[Data, Data]
 
@@ -72,8 +72,11 @@ def examine(kind: str, a: Data, b: Data, args: argparse.Namespace) -> tuple[floa
     """T² of the two graphs, and of the first against itself."""
     model = build(kind, a, OUTPUTS, "graph", args).to(getattr(torch, args.dtype))
     apart, alike = ([(relabelled(a), relabelled(x)) for _ in range(LABELLINGS)] for x in (b, a))
-    entries = 2 * max(a.num_nodes, b.num_nodes, 1) ** args.state_order
-    at_once = max(ENTRIES_AT_ONCE // entries, 1) if kind != "gin" else PAIRS_IN_A_BATCH
+    entries = 2 * max(a.num_nodes, b.num_nodes, 1) ** (
+        args.state_order if kind == "kronecker" else 2
+    )
+    is_dense = kind in ("ign", "ppgn", "kronecker")
+    at_once = max(ENTRIES_AT_ONCE // entries, 1) if is_dense else PAIRS_IN_A_BATCH
     train(model.train(), apart, at_once, args)
     model.eval()
 
@@ -108,22 +111,24 @@ def main() -> None:
     parser = separation_options(__doc__)
     option = parser.add_argument
     option("files", type=Path, nargs="*", help="a family each, in graph6, two lines a pair")
-    option("--generate", type=count, help="so many pairs of our own, on which to choose settings")
+    option(
+        "--generate", type=count, help="up to so many pairs of our own, on which to choose settings"
+    )
     option("--one-labelling", action="store_true", help="in a step; enough for an invariant model")
     option("--dtype", choices=["float32", "float64"], default="float32", help="of the model")
     parser.set_defaults(models=["kronecker"])
-    args = parser.parse_args()
-    families = {path.stem: read_graph6(path) for path in vars(args).pop("files")}
+    args = parse_separation(parser)
+    if args.frequency and args.dtype != "float64":
+        parser.error("--frequency needs --dtype float64, or rounding errors drown the outputs")
+    families = [(path.stem, read_graph6(path)) for path in vars(args).pop("files")]
     if generate := vars(args).pop("generate"):
-        if args.max_nodes < 32:
-            parser.error("--generate needs --max-nodes of at least 32")
+        if args.max_nodes < 56:
+            parser.error("--generate needs --max-nodes of at least 56")
         pairs = islice(twisted_pairs(args.seed, args.max_nodes), generate)
-        families["generated"] = [graph for pair in pairs for graph in pair]
-    if args.state_order > 2 and args.order != args.state_order + 1:
-        parser.error(f"--state-order {args.state_order} needs --order {args.state_order + 1}")
+        families.append(("generated", [graph for pair in pairs for graph in pair]))
     if not families:
         parser.error("pass some files, or --generate")
-    for name, graphs in families.items():
+    for name, graphs in families:
         if not graphs or len(graphs) % 2:
             parser.error(f"{name} has {len(graphs)} graphs, which do not make pairs")
 
@@ -131,7 +136,7 @@ def main() -> None:
     print(row("", "separated", "pairs", "skipped", "unreliable", ""))
     for kind in args.models:
         rows = []
-        for name, graphs in families.items():
+        for name, graphs in families:
             rows.append(examine_all(kind, name, list(map(to_data, graphs)), args))
             print(row(NAMES[kind], *rows[-1], name), flush=True)
         total = list(map(sum, zip(*rows, strict=True)))

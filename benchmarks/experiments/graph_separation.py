@@ -17,7 +17,7 @@ from tqdm import tqdm
 from benchmarks.experiments.deep.checkpoint import Checkpoint
 from benchmarks.experiments.deep.graph6 import read_graph6, relabelled, to_data
 from benchmarks.experiments.deep.networks import NAMES, build
-from benchmarks.experiments.deep.options import separation_options
+from benchmarks.experiments.deep.options import parse_separation, separation_options
 from pyg_univgnn import set_limits
 
 MARGIN = 100
@@ -70,7 +70,7 @@ def main() -> None:
     option = parser.add_argument
     option("files", type=Path, nargs="+", help="graphs in graph6, one a line")
     option("--pairs", choices=["consecutive", "all"], default="all", help="within each file")
-    args = parser.parse_args()
+    args = parse_separation(parser)
     files = {path: list(map(to_data, read_graph6(path))) for path in vars(args).pop("files")}
     for path, graphs in files.items():
         if len(graphs) < 2 or (args.pairs == "consecutive" and len(graphs) % 2):

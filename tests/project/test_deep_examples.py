@@ -5,7 +5,7 @@ import pickle
 import re
 import sys
 from argparse import Namespace
-from itertools import combinations
+from itertools import combinations, islice
 from pathlib import Path
 
 import networkx as nx
@@ -23,11 +23,11 @@ from benchmarks.experiments import (
 )
 from benchmarks.experiments.deep import checkpoint, training
 from benchmarks.experiments.deep.graph6 import read_graph6, to_data
-from benchmarks.experiments.deep.hard_pairs import cai_furer_immerman
+from benchmarks.experiments.deep.hard_pairs import cai_furer_immerman, twisted_pairs
 from benchmarks.experiments.deep.muon import orthogonalise
 from benchmarks.experiments.deep.networks import NAMES
 from pyg_univgnn import set_limits
-from pyg_univgnn.testing import separable
+from pyg_univgnn.testing import count_confused, separable
 
 COUNTING = Path(__file__).parents[3] / "shared/data/counting"
 TINY = "--graphs 12 --sizes 4 6 --width 4 --layers 1 --batch-size 5 --epochs 3"
@@ -208,8 +208,7 @@ def test_brec_counts_separated_and_skipped_pairs_and_resumes(run, tmp_path, monk
 
 
 def test_a_cosine_keeps_a_difference_that_relu_lets_fade(run, tmp_path, monkeypatch):
-    base = nx.complete_bipartite_graph(2, 3)
-    pair = [cai_furer_immerman(base, twisted) for twisted in (False, True)]
+    pair = next(twisted_pairs(0, 56))
     file, options = write_graph6(tmp_path / "pair.g6", *pair), "--width 8 --dtype float64"
     monkeypatch.setattr(brec, "EPOCHS", 1)
     assert run(brec, f"{options} --one-labelling", file)["KroneckerGNN"] == [0, 1, 0, 0]
@@ -228,6 +227,22 @@ def test_brec_checks_reliability(statistics, row, run, tmp_path, monkeypatch):
     monkeypatch.setattr(brec, "examine", lambda *_: statistics)
     file = write_graph6(tmp_path / "two.g6", nx.path_graph(3), nx.path_graph(4))
     assert run(brec, "", file)["KroneckerGNN"] == [row[0], 1, 0, row[1]]
+
+
+def test_brec_keeps_two_files_of_one_name(run, tmp_path, monkeypatch):
+    monkeypatch.setattr(brec, "examine", lambda *_: (80, 1))
+    (tmp_path / "other").mkdir()
+    files = (
+        write_graph6(tmp_path / name, nx.path_graph(3), nx.path_graph(n))
+        for n, name in enumerate(["two.g6", "other/two.g6"], 4)
+    )
+    assert run(brec, "", *files)["KroneckerGNN"] == [2, 2, 0, 0]
+
+
+def test_generated_pairs_are_distinct():
+    graphs = [to_data(first) for first, _ in islice(twisted_pairs(0, 56), 6)]
+    assert len(graphs) == 6
+    assert count_confused(graphs, up_to="KroneckerGNN()")["KroneckerGNN()"] == 0
 
 
 def test_t_squared_of_one_varying_output():

@@ -6,6 +6,9 @@ from itertools import combinations
 
 import networkx as nx
 
+DRAWS = 20_000
+"""A size limit leaves only so many distinct pairs."""
+
 
 def cai_furer_immerman(base: nx.Graph, twisted: bool) -> nx.Graph:
     """A node becomes two ends for each of its edges, and a node for each even set of them."""
@@ -21,12 +24,13 @@ def cai_furer_immerman(base: nx.Graph, twisted: bool) -> nx.Graph:
 
 
 def twisted_pairs(seed: int, max_nodes: int) -> Iterator[tuple[nx.Graph, nx.Graph]]:
-    """Over random connected graphs of 4 to 9 nodes with no leaf."""
-    draw = random.Random(seed)
-    while True:
-        nodes = draw.randint(4, 9)
+    """Over distinct connected graphs with no leaf. BREC's are over graphs of up to 7 nodes."""
+    draw, bases = random.Random(seed), []
+    for _ in range(DRAWS):
+        nodes = draw.randint(8, 11)
         base = nx.gnm_random_graph(nodes, nodes + draw.randint(1, 4), draw)
         if nx.is_connected(base) and min(degree for _, degree in base.degree) > 1:
             pair = cai_furer_immerman(base, False), cai_furer_immerman(base, True)
-            if len(pair[0]) <= max_nodes:
+            if len(pair[0]) <= max_nodes and not any(nx.is_isomorphic(base, b) for b in bases):
+                bases.append(base)
                 yield pair

@@ -32,10 +32,18 @@ def model_options(description: str) -> argparse.ArgumentParser:
 def separation_options(description: str) -> argparse.ArgumentParser:
     parser = model_options(description)
     option = parser.add_argument
-    option("--max-nodes", type=count, default=200, help="larger graphs are skipped, as misses")
-    option("--frequency", type=float, help="KroneckerGNN gets cos(f x) in place of ReLU")
+    option("--max-nodes", type=count, help="larger graphs are misses; 200, or 80 on triples")
+    option("--frequency", type=float, help="cos(f x) for ReLU; it magnifies rounding errors too")
     parser.set_defaults(layers=8)
     return parser
+
+
+def parse_separation(parser: argparse.ArgumentParser) -> argparse.Namespace:
+    args = parser.parse_args()
+    if args.state_order > 2 and args.order != args.state_order + 1:
+        parser.error(f"--state-order {args.state_order} needs --order {args.state_order + 1}")
+    args.max_nodes = args.max_nodes or (200 if args.state_order == 2 else 80)
+    return args
 
 
 def training_options(description: str, epochs: int) -> argparse.ArgumentParser:
