@@ -34,7 +34,7 @@ class Kronecker(Module):
 
     def forward(self, z: Tensor, pos: Tensor, batch: Tensor) -> Tensor:
         x, distances = one_hot(z - 1, ELEMENTS), pair_distances(pos, batch)
-        nearness = distances.apply(lambda r: 1.5 * (-(r / 3).square()).exp())
+        nearness = distances.apply(lambda r: 1.5 * (-(r / 2.5).square()).exp())
         atoms = self.gnn(x, pair_attr=distances.apply(bells), pair_weight=nearness)
         return global_add_pool(atoms, batch) / 4
 
