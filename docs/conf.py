@@ -12,6 +12,7 @@ from pyg_univgnn import __version__
 project, release, author = "pyg_univgnn", __version__, "The pyg_univgnn developers"
 extensions = ["myst_parser", "sphinx.ext.autodoc", "sphinx.ext.napoleon"]
 html_theme, html_show_copyright = "furo", False
+html_title, html_static_path, html_css_files = project, ["tables.css"], ["tables.css"]
 
 myst_enable_extensions, myst_heading_anchors = ["dollarmath"], 4
 
