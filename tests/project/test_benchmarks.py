@@ -98,7 +98,7 @@ def test_a_padded_twin_agrees_unless_its_outputs_or_gradients_are_wrong(name, tw
 
     check(twin)
     for forward in wrong_gradients, wrong_in_the_last_batch:
-        with pytest.raises(AssertionError, match="by size computes something else"):
+        with pytest.raises(AssertionError, match="padded computes something else"):
             check(forward)
 
 
