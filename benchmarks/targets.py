@@ -34,9 +34,7 @@ def at_most(times: float, *others: str) -> Target:
 
 
 def faster(times: float, other: str) -> Target:
-    return Target(
-        f"{other} / ours", "time", lambda s: s[other] / s["ours"], "at least", lambda _: times
-    )
+    return ratio(other, "ours", "time", "at least", times)._replace(text=f"{other} / ours")
 
 
 def under(megabytes: float, name: str = "ours") -> Target:

@@ -72,9 +72,8 @@ def examine(kind: str, a: Data, b: Data, args: argparse.Namespace) -> tuple[floa
     """T² of the two graphs, and of the first against itself."""
     model = build(kind, a, OUTPUTS, "graph", args).to(getattr(torch, args.dtype))
     apart, alike = ([(relabelled(a), relabelled(x)) for _ in range(LABELLINGS)] for x in (b, a))
-    entries = 2 * max(a.num_nodes, b.num_nodes, 1) ** (
-        args.state_order if kind == "kronecker" else 2
-    )
+    state_order = args.state_order if kind == "kronecker" else 2
+    entries = 2 * max(a.num_nodes, b.num_nodes, 1) ** state_order
     is_dense = kind in ("ign", "ppgn", "kronecker")
     at_once = max(ENTRIES_AT_ONCE // entries, 1) if is_dense else PAIRS_IN_A_BATCH
     train(model.train(), apart, at_once, args)

@@ -71,7 +71,8 @@ def count_confused(graphs: Iterable[Data], up_to: str | None = None) -> dict[str
     left = every = graphs.to_data_list() if isinstance(graphs, Batch) else list(graphs)
     counts: dict[str, int] = {}
     for name in names[: names.index(last) + 1]:
-        if not MODELS[name] and any(map(has_blank_edge, every)):
+        # Only message passing sees parallel edges singly, and no dense model sees a blank edge.
+        if name == names[1] or (name == "KroneckerGNN()" and any(map(has_blank_edge, every))):
             left = every
         try:
             colours = [_colour(graph, **MODELS[name]) for graph in left]
@@ -80,10 +81,8 @@ def count_confused(graphs: Iterable[Data], up_to: str | None = None) -> dict[str
                 raise
             raise ValueError(f"{name} was refused after {counts}; pass up_to. {error}") from None
         sizes = Counter(colours)
-        confused = [graph for graph, own in zip(left, colours, strict=True) if sizes[own] > 1]
-        counts[name] = len(confused)
-        # Message passing sees parallel edges one by one, where our models add them up.
-        left = left if name == names[0] else confused
+        left = [graph for graph, own in zip(left, colours, strict=True) if sizes[own] > 1]
+        counts[name] = len(left)
     return counts
 
 
