@@ -21,7 +21,16 @@ from torch_geometric.nn import SchNet, global_add_pool
 from pyg_univgnn import pair_distances
 from pyg_univgnn.nn import KroneckerGNN
 
-ELEMENTS, BELLS, CUTOFF = 18, 32, 4.0
+ELEMENTS, BELLS, CUTOFF = 18, 32, 2.8
+
+
+class Bells(Module):
+    """Gaussians from 0.8 to 6 ångström, narrowest at the lengths of bonds. Both models gain."""
+
+    def forward(self, distances: Tensor) -> Tensor:
+        centres = torch.linspace(0.05, 0.67, BELLS, device=distances.device)
+        gaps = (-distances.view(-1, 1) / 2).exp() - centres
+        return (-(gaps / (centres[1] - centres[0])).square() / 2).exp()
 
 
 class Kronecker(Module):
@@ -35,14 +44,8 @@ class Kronecker(Module):
     def forward(self, z: Tensor, pos: Tensor, batch: Tensor) -> Tensor:
         x, distances = one_hot(z - 1, ELEMENTS), pair_distances(pos, batch)
         nearness = distances.apply(lambda r: 1.5 * (-(r / 2.5).square()).exp())
-        atoms = self.gnn(x, pair_attr=distances.apply(bells), pair_weight=nearness)
+        atoms = self.gnn(x, pair_attr=distances.apply(Bells()), pair_weight=nearness)
         return global_add_pool(atoms, batch) / 4
-
-
-def bells(distances: Tensor) -> Tensor:
-    """Gaussians from 0.8 to 6 ångström, narrowest at the lengths of bonds."""
-    centres = torch.linspace(0.05, 0.67, BELLS, device=distances.device)
-    return (-(((-distances / 2).exp() - centres) / (centres[1] - centres[0])).square() / 2).exp()
 
 
 def schnet(width: int, layers: int) -> Module:
@@ -52,7 +55,9 @@ def schnet(width: int, layers: int) -> Module:
         lengths = (pos[index[0]] - pos[index[1]]).norm(dim=1)
         return index[:, lengths < CUTOFF], lengths[lengths < CUTOFF]
 
-    return SchNet(width, width, layers, cutoff=CUTOFF, interaction_graph=neighbours)
+    model = SchNet(width, width, layers, BELLS, CUTOFF, interaction_graph=neighbours)
+    model.distance_expansion = Bells()
+    return model
 
 
 def predict(model: Module, data: Data) -> Tensor:
