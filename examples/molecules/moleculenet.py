@@ -6,6 +6,7 @@ from functools import partial
 from statistics import fmean
 
 import torch
+from rdkit.Chem import CanonSmiles
 from rdkit.Chem.Scaffolds.MurckoScaffold import MurckoScaffoldSmiles
 from torch import Tensor
 from torch.nn import BatchNorm1d, Linear, Module, ModuleList
@@ -15,7 +16,7 @@ from torch_geometric.data import Data
 from torch_geometric.datasets import MoleculeNet
 from torch_geometric.loader import DataLoader
 from torch_geometric.nn import MLP, GINEConv, global_add_pool, global_mean_pool
-from torch_geometric.utils.smiles import e_map, x_map
+from torch_geometric.utils.smiles import e_map, from_smiles, x_map
 
 from pyg_univgnn.nn import KroneckerGNN
 
@@ -50,20 +51,21 @@ def predict(model: Module, data: Data) -> Tensor:
     return model(data.x, data.edge_index, edge_attr=data.edge_attr, batch=data.batch)
 
 
-def encode(data: Data) -> Data:
+def encode(smiles: str, y: Tensor) -> Data:
     """PyG's ``from_smiles`` gives categories, which must not be read as numbers."""
+    data = from_smiles(CanonSmiles(smiles))  # Its chirality follows the order of the atoms.
     atoms, bonds = (
         torch.cat([one_hot(c, len(k)) for c, k in zip(ids.T, kinds.values(), strict=True)], 1)
         for ids, kinds in ((data.x, x_map), (data.edge_attr, e_map))
     )
-    return Data(atoms.float(), data.edge_index, bonds.float(), data.y)
+    return Data(atoms.float(), data.edge_index, bonds.float(), y)
 
 
 def split_by_scaffold(molecules: MoleculeNet) -> list[list[Data]]:
     """As in DeepChem: the commonest scaffolds train (80%), and of equals the last in the file."""
     groups, (train, val, test) = defaultdict(list), ([], [], [])
     for data in molecules:
-        groups[MurckoScaffoldSmiles(data.smiles)].append(encode(data))
+        groups[MurckoScaffoldSmiles(data.smiles)].append(encode(data.smiles, data.y))
     for group in reversed(sorted(groups.values(), key=len)):
         in_train, in_val = (len(each) + len(group) for each in (train, train + val))
         size = len(molecules)

@@ -71,17 +71,21 @@ def load(file: Path, training: int) -> list[list[Data]]:
     if len(rows) < training + 2:
         raise SystemExit(f"{file} has {len(rows)} molecules, too few to train on {training}")
     for number, row in enumerate(rows, 1):
-        if len(row["z"]) != len(row["pos"]) or max(row["z"]) > ELEMENTS or not isfinite(row["y"]):
+        z, pos = torch.tensor(row["z"]), torch.tensor(row["pos"]).float()
+        row.update(z=z, pos=pos)
+        is_finite = isfinite(row["y"]) and pos.isfinite().all()
+        if not is_finite or pos.shape != (len(z), 3) or z.min() < 1 or z.max() > ELEMENTS:
             raise SystemExit(
-                f"molecule {number} needs a finite y, and a pos for each z ≤ {ELEMENTS}"
+                f"molecule {number} needs a finite y, each z from 1 to {ELEMENTS}, "
+                "and three finite coordinates for each z"
             )
     rows = [rows[i] for i in torch.randperm(len(rows), generator=torch.Generator().manual_seed(0))]
-    counts = torch.stack([one_hot(torch.tensor(row["z"]) - 1, ELEMENTS).sum(0) for row in rows])
+    counts = torch.stack([one_hot(row["z"] - 1, ELEMENTS).sum(0) for row in rows])
     counts, y = counts.double(), torch.tensor([[row["y"]] for row in rows], dtype=torch.float64)
     y = (y - counts @ counts[:training].pinverse() @ y[:training]).float()
     unit, half = y[:training].std(), (len(rows) + training) // 2
     graphs = [
-        Data(z=torch.tensor(row["z"]), pos=torch.tensor(row["pos"]), y=rest[None] / unit, unit=unit)
+        Data(z=row["z"], pos=row["pos"], y=rest[None] / unit, unit=unit)
         for row, rest in zip(rows, y, strict=True)
     ]
     return [graphs[:training], graphs[training:half], graphs[half:]]

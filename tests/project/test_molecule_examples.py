@@ -77,10 +77,27 @@ def test_qm7_learns_from_distances(model, run, tmp_path):
     assert figure(run(qm7, options, diatomics(tmp_path, lengths)), "test MAE") < lengths.std() / 2
 
 
-@pytest.mark.parametrize("changes", [{"y": torch.nan}, {"z": [6]}, {"z": [6, 35]}], ids=str)
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"y": torch.nan},
+        {"z": [6]},
+        {"z": [6, 35]},
+        {"z": [0, 8]},
+        {"z": [], "pos": []},
+        {"pos": [[0, 0], [1, 0]]},
+        {"pos": [[0, 0, 0], [torch.nan, 0, 0]]},
+    ],
+    ids=str,
+)
 def test_qm7_names_a_molecule_that_it_cannot_use(changes, tmp_path):
     with pytest.raises(SystemExit, match="molecule 3 needs"):
         qm7.load(diatomics(tmp_path, torch.ones(10), **changes), 8)
+
+
+def test_qm7_reads_whole_coordinates_as_floats(tmp_path):
+    train, _, _ = qm7.load(diatomics(tmp_path, torch.arange(1, 11)), 8)
+    assert {each.pos.dtype for each in train} == {torch.float32}
 
 
 def test_the_forces_of_the_qm7_model_turn_with_the_molecule_and_fit_its_energy():
@@ -107,6 +124,13 @@ def labelled(label):
     sides = "", "O", "OCC(O)", "CCC", "OCC(O)C(O)"
     smiles = [f"{side}{a}{b}" for a in RINGS for b in RINGS[:3] for side in sides]
     return [from_smiles(each).update({"y": torch.tensor([label(each)])}) for each in smiles]
+
+
+def test_a_chiral_molecule_is_the_same_however_it_is_written():
+    alanines = "N[C@@H](C)C(=O)O", "C[C@H](N)C(=O)O", "N[C@H](C)C(=O)O"
+    left, rewritten, right = (moleculenet.encode(each, torch.zeros(1, 1)).x for each in alanines)
+    assert left.equal(rewritten)
+    assert not left.equal(right)
 
 
 def test_no_scaffold_is_in_two_splits():
