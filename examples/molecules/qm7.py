@@ -43,7 +43,7 @@ class Kronecker(Module):
 
     def forward(self, z: Tensor, pos: Tensor, batch: Tensor) -> Tensor:
         x, distances = one_hot(z - 1, ELEMENTS), pair_distances(pos, batch)
-        nearness = distances.apply(lambda r: 1.5 * (-(r / 2.5).square()).exp())
+        nearness = distances.apply(lambda r: 2.5 * (-(r / 1.6).square()).exp())
         atoms = self.gnn(x, pair_attr=distances.apply(Bells()), pair_weight=nearness)
         return global_add_pool(atoms, batch) / 4
 
