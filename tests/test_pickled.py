@@ -1,12 +1,15 @@
 """Objects that a release pickled, such as those in a cached data set, still open whole."""
 
 import pickle
-from pathlib import Path
 
 import pytest
 import torch
-from saved_weights import output
+from helpers import call
+from pickled_objects import FOLDER, HUB_DEGREE, PROGRAMS
+from saved_weights import construct, output
 from torch.testing import assert_close
+from torch_geometric.utils import degree
+from traced import needs_compiler, quiet
 
 from pyg_univgnn import GraphTensor
 from pyg_univgnn.loader import BudgetBatchSampler
@@ -14,7 +17,7 @@ from pyg_univgnn.nn import EquivariantLinear
 
 
 def load(name):
-    return torch.load(Path(__file__).parent / f"pickled/{name}.pt", weights_only=False)
+    return torch.load(FOLDER / f"{name}.pt", weights_only=False)
 
 
 @pytest.fixture
@@ -33,13 +36,14 @@ def test_graph_tensors(pickled):
         assert_close(*([t.sizes, t.to_list(), t.to_padded(), layer(t).values] for t in (old, new)))
 
 
-def test_a_sampler(pickled):
-    samplers = pickled["sampler"], BudgetBatchSampler(list(range(12)), 100, shuffle=True)
+@pytest.mark.parametrize("version", ["0.4.0", "0.9.0"])
+def test_a_sampler(version):
+    samplers = load(version)["sampler"], BudgetBatchSampler(list(range(12)), 100, shuffle=True)
     old, new = ([list(sampler) for _ in range(2)] for sampler in samplers)
     assert old == new
 
 
-RELEASES = ["0.1.0", "0.2.0", "0.3.0", "0.4.0"]
+RELEASES = ["0.1.0", "0.2.0", "0.3.0", "0.4.0", "0.9.0"]
 
 
 @pytest.mark.parametrize("version", RELEASES)
@@ -50,14 +54,25 @@ def test_modules_give_the_output_that_they_gave(version):
         for each in (module, pickle.loads(pickle.dumps(module))):
             assert_close(output(each, saved["inputs"]), case["output"], rtol=1e-10, atol=1e-10)
         assert repr(module).startswith(type(module).__name__)
-        assert module.estimate_cost([5, 3]).work > 0
+        edges = [torch.tensor([[0], [1]])] if getattr(module, "hops", None) else []
+        assert module.estimate_cost([5, 3], *edges).work > 0
         module.reset_parameters()
 
 
-def test_lazy_modules_take_their_widths_from_weights_or_from_a_call():
-    saved, again = load("modules-0.4.0"), load("modules-0.4.0")
+def test_state_dicts_give_their_output_on_a_graph_with_a_hub():
+    saved = load("modules-0.9.0")
+    assert degree(saved["inputs"]["edge_index"][0]).max() >= HUB_DEGREE
+    for case in saved["cases"]:
+        module = construct(case | {"module": case["class"]}).double()
+        module.load_state_dict(case["state_dict"])
+        assert_close(output(module, saved["inputs"]), case["output"], rtol=1e-10, atol=1e-10)
+
+
+@pytest.mark.parametrize(("version", "count"), [("0.4.0", 8), ("0.9.0", 36)])
+def test_lazy_modules_take_their_widths_from_weights_or_from_a_call(version, count):
+    saved, again = load(f"modules-{version}"), load(f"modules-{version}")
     cases = [pair for pair in zip(saved["cases"], again["cases"], strict=True) if "lazy" in pair[0]]
-    assert len(cases) == 8
+    assert len(cases) == count
     for case, other in cases:
         # Torch pickles a lazy weight without its dtype.
         case["lazy"].double().load_state_dict(case["module"].state_dict())
@@ -67,5 +82,32 @@ def test_lazy_modules_take_their_widths_from_weights_or_from_a_call():
 
 
 def test_a_file_opens_on_the_meta_device():
-    path = Path(__file__).parent / "pickled/0.4.0.pt"
-    assert torch.load(path, "meta", weights_only=False)["pairs"].values.shape == (5, 2)
+    assert torch.load(FOLDER / "0.4.0.pt", "meta", weights_only=False)["pairs"].values.shape == (
+        5,
+        2,
+    )
+
+
+def test_a_prepared_batch():
+    data, saved = load("0.9.0")["prepared"], load("modules-0.9.0")
+    for case in saved["cases"]:
+        if case["class"] == "KroneckerConv" or case["options"].get("level") == "graph":
+            assert_close(call(case["module"], data), case["output"], rtol=1e-10, atol=1e-10)
+
+
+def test_dense_and_local_tensors_and_transforms():
+    saved, inputs = load("0.9.0"), load("modules-0.9.0")["inputs"]
+    for name, hops in ("dense", None), ("local", 2):
+        assert_close(saved[name].to_list(), GraphTensor.from_pyg(**inputs, hops=hops).to_list())
+    assert_close((saved["local"] @ saved["local"]).to_list(), saved["local_squared"])
+    prepare, hide = saved["transforms"]
+    assert prepare(hide(saved["prepared"][2])).edge_label.any()
+
+
+@needs_compiler
+@quiet
+@pytest.mark.parametrize("name", [*PROGRAMS, "no-batch"])
+def test_exported_programs(name):
+    inputs, expected = load("programs-0.9.0/outputs")[name]
+    program = torch.export.load(FOLDER / f"programs-0.9.0/{name}.pt2").module()
+    assert_close(program(**inputs), expected, rtol=1e-10, atol=1e-10)
