@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 from torch.nn.parameter import is_lazy
-from torch_geometric.nn import MessagePassing
 
 from pyg_univgnn.algebra.options import LAZY
 from pyg_univgnn.data.tracing import uncompiled
 from pyg_univgnn.nn.linear import EquivariantLinear
+from pyg_univgnn.nn.no_messages import NoMessages
 from pyg_univgnn.nn.weights import materialize
 
 
@@ -24,7 +24,7 @@ class Reader(NamedTuple):
     edge_attr: bool = True
 
 
-class LazyWidths(MessagePassing):  # type: ignore[misc]
+class LazyWidths(NoMessages):
     """A subclass lists its first layers: each an ``EquivariantLinear`` or PyG's ``Linear``."""
 
     in_channels: int
