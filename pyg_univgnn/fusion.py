@@ -19,7 +19,7 @@ from pyg_univgnn.data.tracing import is_traced
 from pyg_univgnn.functional import graph_norm
 from pyg_univgnn.ops.library import is_plain
 from pyg_univgnn.ops.rowwise import has_kernel, run_rowwise
-from pyg_univgnn.pointwise import has_global_hooks, has_hooks, row_norm, stock_name
+from pyg_univgnn.pointwise import has_global_hooks, row_norm, runs_like, stock_name
 from pyg_univgnn.tensor import GraphTensor
 
 
@@ -73,12 +73,12 @@ def _name_of(function: Any) -> str:
     if isinstance(function, partial):
         name = next((name for name, known in _PARTIALS if function.func is known), "")
         return "" if function.args else name
-    if has_hooks(function):
-        return ""
-    if getattr(kind := type(function), "forward", None) is Linear.forward:
+    if runs_like(function, Linear):
         # A parametrisation adds a property to the class, and reading that may change it.
-        return "" if hasattr(kind, "weight") or hasattr(kind, "bias") else "matmul"
-    return "silu" if function is silu or kind is SiLU else stock_name(function)
+        return (
+            "" if hasattr(type(function), "weight") or hasattr(type(function), "bias") else "matmul"
+        )
+    return "silu" if function is silu or runs_like(function, SiLU) else stock_name(function)
 
 
 class _NotFusable(Exception):

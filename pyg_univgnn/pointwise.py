@@ -2,11 +2,14 @@
 
 import pickle
 from collections.abc import Callable
+from inspect import isbuiltin
+from typing import Any
 from weakref import WeakValueDictionary
 
 import torch
 from torch import Tensor
 from torch.nn import functional
+from torch.utils._device import DeviceContext
 
 from pyg_univgnn.data.precision import widen
 from pyg_univgnn.data.tracing import is_exporting, is_traced
@@ -19,6 +22,27 @@ _STOCK = {
     "tanh": (torch.tanh, torch.nn.Tanh),
 }
 """The spellings of the functions whose gradient needs only their output."""
+
+_CALLS: dict[type, list[tuple[Any, str]]] = {
+    kind: [(kind, "__call__"), (kind, "_call_impl"), (kind, "forward"), function]
+    for kind, function in {
+        torch.nn.Linear: (functional, "linear"),
+        torch.nn.ReLU: (functional, "relu"),
+        torch.nn.SiLU: (functional, "silu"),
+        torch.nn.Sigmoid: (torch, "sigmoid"),
+        torch.nn.Tanh: (torch, "tanh"),
+    }.items()
+}
+"""Where to find the functions that a call of each module goes through."""
+
+
+def _if_torchs(function: Any) -> Any:
+    """None for a patch that was made before this import, even if it copies the original's name."""
+    home = getattr(function, "__globals__", {}).get("__name__", "")
+    return function if isbuiltin(function) or home.startswith("torch.nn.") else None
+
+
+_UNPATCHED = {kind: [_if_torchs(getattr(*at)) for at in call] for kind, call in _CALLS.items()}
 
 
 class OnCopy(torch.nn.Module):
@@ -55,23 +79,38 @@ def has_hooks(function: object) -> bool:
 
 
 def has_global_hooks() -> bool:
-    known = torch.nn.modules.module
+    """Whether something watches every module, or every function of torch."""
+    known, modes = torch.nn.modules.module, torch.overrides._get_current_function_mode_stack()
     return bool(
-        known._global_forward_hooks
+        any(not isinstance(mode, DeviceContext) for mode in modes)
+        or known._global_forward_hooks
         or known._global_forward_pre_hooks
         or known._global_backward_hooks
         or known._global_backward_pre_hooks
     )
 
 
+def runs_like(module: object, kind: type[torch.nn.Module]) -> bool:
+    """Whether its call is exactly torch's own of a ``kind``, so that a kernel may take its place.
+
+    A hook, a subclass, or a patch of one of the functions on its way could compute anything.
+    """
+    if not isinstance(module, kind) or has_hooks(module):
+        return False
+    if is_traced():  # A tracer patches the call of every module, and nothing is fused.
+        return type(module) is kind and kind.forward is _UNPATCHED[kind][2]
+    steps = (getattr(type(module) if at is kind else at, name) for at, name in _CALLS[kind])
+    return all(step is own for step, own in zip(steps, _UNPATCHED[kind], strict=True))
+
+
 def stock_name(act: Activation) -> str:
-    """Empty for any other function. A subclass or a hook may compute something else."""
-    if has_hooks(act):
-        return ""
-    if isinstance(act, OnCopy):
+    """Empty for any other function."""
+    if isinstance(act, OnCopy) and not has_hooks(act):
         return stock_name(act.act)
     for name, spellings in _STOCK.items():
-        if any(act is each or type(act) is each for each in spellings):
+        if any(
+            runs_like(act, each) if isinstance(each, type) else act is each for each in spellings
+        ):
             return name
     return ""
 

@@ -2,19 +2,19 @@
 
 import random
 from copy import deepcopy
-from functools import partial
+from functools import partial, wraps
 
 import pytest
 import torch
-from helpers import random_batch, random_dense, shares_of
+from helpers import call, random_batch, random_dense, run_python, shares_of
 from torch.nn import Linear, ModuleList
 from torch.nn.utils import parametrizations, prune
 from torch.testing import assert_close
 
-from pyg_univgnn import GraphTensor
+from pyg_univgnn import GraphTensor, set_backend
 from pyg_univgnn.backends.numba import rowwise, rowwise_loop
 from pyg_univgnn.fusion import chain, fused, norm_of_graphs, through
-from pyg_univgnn.nn import KroneckerBlock, KroneckerConv, KroneckerGNN
+from pyg_univgnn.nn import KroneckerBlock, KroneckerConv, KroneckerGNN, UniversalLayer
 from pyg_univgnn.pointwise import row_norm
 
 SIZES = [9, 0, 1, 12, 9, 2]
@@ -265,3 +265,75 @@ def test_a_state_that_was_seen_may_be_overwritten(by_hook):
         seen.append(states[0].pairs.values)
     seen[0].zero_()
     assert_close(torch.autograd.grad(out.sum(), model.parameters()), expected)
+
+
+def doubled(function):
+    return wraps(function)(lambda *args, **kwargs: 2 * function(*args, **kwargs))
+
+
+def subclass_with_own(name):
+    def patch(model, monkeypatch):
+        kind = type("Own", (torch.nn.Linear,), {name: doubled(getattr(torch.nn.Linear, name))})
+        for part in model.modules():
+            if type(part) is torch.nn.Linear:
+                part.__class__ = kind
+
+    return patch
+
+
+def patched(owner, name):
+    return lambda _, monkeypatch: monkeypatch.setattr(owner, name, doubled(getattr(owner, name)))
+
+
+@pytest.mark.parametrize(
+    ("act", "patch"),
+    [
+        ("relu", subclass_with_own("__call__")),
+        ("relu", subclass_with_own("_call_impl")),
+        ("relu", patched(torch.nn.Linear, "forward")),
+        ("relu", patched(torch.nn.Linear, "__call__")),
+        ("relu", patched(torch.nn.functional, "linear")),
+        ("relu", patched(torch.nn.ReLU, "forward")),
+        ("silu", patched(torch.nn.SiLU, "forward")),
+        ("silu", patched(torch.nn.functional, "silu")),
+        ("tanh", patched(torch.nn.Tanh, "__call__")),
+    ],
+)
+def test_a_call_that_is_not_torchs_own_is_never_fused(act, patch, monkeypatch):
+    model, data = KroneckerGNN(3, 16, 2, edge_dim=2, hops=2, act=act), random_batch([9, 7])
+    patch(model, monkeypatch)
+    with set_backend("torch"):
+        expected = call(model, data)
+    assert_close(call(model, data), expected, rtol=1e-3, atol=1e-3)
+
+
+def test_a_mode_of_torchs_functions_sees_every_linear():
+    class Doubling(torch.overrides.TorchFunctionMode):
+        def __torch_function__(self, function, types, args=(), kwargs=None):
+            out = function(*args, **kwargs or {})
+            return 2 * out if function is torch.nn.functional.linear else out
+
+    model, data = KroneckerGNN(3, 16, 2, edge_dim=2, hops=2), random_batch([9, 7])
+    with Doubling():
+        with set_backend("torch"):
+            expected = call(model, data)
+        assert_close(call(model, data), expected, rtol=1e-3, atol=1e-3)
+
+
+@pytest.mark.slow
+def test_a_patch_from_before_the_import_is_seen():
+    script = """
+import functools, torch
+forward = torch.nn.Linear.forward
+torch.nn.Linear.forward = functools.wraps(forward)(lambda self, x: 2 * forward(self, x))
+from pyg_univgnn.pointwise import runs_like
+print(runs_like(torch.nn.Linear(1, 1), torch.nn.Linear), runs_like(torch.nn.ReLU(), torch.nn.ReLU))
+"""
+    assert run_python(script).split() == ["False", "True"]
+
+
+def test_a_streamed_activation_follows_a_patch(monkeypatch):
+    layer, x = UniversalLayer(2, 16, 1, order=3), GraphTensor.from_list([torch.randn(5, 5, 2)])
+    before = layer(x).values
+    patched(torch.nn.Sigmoid, "forward")(layer, monkeypatch)
+    assert_close(layer(x).values, 2 * before)
