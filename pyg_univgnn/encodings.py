@@ -8,6 +8,8 @@ from torch_geometric.typing import Adj
 
 from pyg_univgnn.algebra.options import check_count
 from pyg_univgnn.data.arguments import check_features
+from pyg_univgnn.data.batch_scope import LEFT_OUT, BatchVector
+from pyg_univgnn.data.collated import require_batch
 from pyg_univgnn.data.precision import widen
 from pyg_univgnn.data.tracing import traceable
 from pyg_univgnn.functional import cat
@@ -17,7 +19,7 @@ from pyg_univgnn.tensor import GraphTensor, check_operands, einsum
 @traceable
 def pair_distances(
     pos: Tensor,
-    batch: Tensor | None = None,
+    batch: BatchVector = LEFT_OUT,
     batch_size: int | None = None,
     *,
     edge_index: Adj | None = None,
@@ -29,7 +31,8 @@ def pair_distances(
 
     Args:
         pos: ``[N, dimensions]``.
-        batch: Each point's graph.
+        batch: Each point's graph, or None for one graph. Coordinates do not show where a graph
+            ends, so only a local tensor, or a call inside ``using_batch``, can leave it out.
         batch_size: The number of graphs.
         edge_index: With ``hops``, the edges along which they are counted.
         hops: For a local tensor, as in ``GraphTensor.from_pyg``.
@@ -38,14 +41,16 @@ def pair_distances(
         - **input:** ``pos [N, dimensions]``, ``batch [N]``, ``edge_index [2, E]``
         - **output:** ``[n, n, 1]`` for each graph
 
-    >>> pair_distances(torch.tensor([[0.0, 0.0], [3.0, 4.0]])).to_list()[0].squeeze(-1)
+    >>> pair_distances(torch.tensor([[0.0, 0.0], [3.0, 4.0]]), None).to_list()[0].squeeze(-1)
     tensor([[0., 5.],
             [5., 0.]])
     """
     if (edge_index is None) != (hops is None):
         raise ValueError("edge_index and hops say which pairs to keep; pass both, or neither")
     points = GraphTensor.from_set(check_features("pos", pos, None, "point"), batch, batch_size)
-    if edge_index is not None:
+    if edge_index is None:
+        points = GraphTensor(1, points.values, require_batch(points._graphs))
+    else:
         near = GraphTensor.from_pyg(
             points.values.detach()[:, :0], edge_index, None, batch, batch_size, hops=hops
         )
@@ -82,10 +87,13 @@ def walk_probabilities(adjacency: GraphTensor, steps: int) -> GraphTensor:
             f"build it with hops={-(-steps // 2)}"
         )
     sizes = adjacency.apply(widen).apply(torch.abs)
-    # The gradient of a share is the difference of two terms as large as 1 / total.
-    exact = sizes.to(torch.float64) if sizes.values.requires_grad else sizes
-    totals = einsum("ij->i", exact).apply(lambda total: total.clamp(min=1e-12))
-    step = (exact / einsum("i->ij", totals)).to(sizes.values.dtype)
+    # The gradient of a share is the difference of two terms as large as 1 / total. So the rows are
+    # first scaled by a constant, which brings each total to 1, and those terms cancel exactly.
+    totals, faintest = einsum("ij->i", sizes.detach()), 1e-12
+    step = sizes / einsum("i->ij", totals.apply(lambda total: total.clamp(min=faintest)))
+    if sizes.values.requires_grad:
+        ones = einsum("ij->i", step).apply(lambda one: one.where(totals.values >= faintest, 1))
+        step = step / einsum("i->ij", ones)
     return _powers(step, steps, _product).to(adjacency.values.dtype)
 
 

@@ -49,7 +49,7 @@ def graph_norm(x: GraphTensor, eps: float = 1e-5, *, summed: int = 0) -> GraphTe
     summed = check_count("summed", summed)
     if x._local_pairs is not None:
         return _local_norm(x.apply(widen), eps, summed).to(x.values.dtype)
-    graphs, values = x._graphs, widen(x._packed())
+    graphs, values = x._whole_graphs(), widen(x._packed())
     # Scaling eps instead takes no pass over the values.
     scores = standardise(graphs, x.order, values, eps, summed).to(x.values.dtype)
     return x.with_values(graphs.unpack(scores, x.order))

@@ -15,12 +15,14 @@ from pyg_univgnn.algebra.limits import check_cost
 from pyg_univgnn.algebra.options import check_count
 from pyg_univgnn.algebra.pricing import Pricer
 from pyg_univgnn.data import arguments, hyperedges
+from pyg_univgnn.data.batch_scope import LEFT_OUT, BatchVector
+from pyg_univgnn.data.collated import confirm_one_graph
 from pyg_univgnn.data.graphs import Graphs
-from pyg_univgnn.data.pyg_arguments import check_incidences, check_pyg, check_set
+from pyg_univgnn.data.pyg_arguments import check_incidences, check_pyg, check_set, read_tuples
 from pyg_univgnn.data.pytree import as_pytree
-from pyg_univgnn.data.reading import read_edges, tuples_in
+from pyg_univgnn.data.reading import tuples_in
 from pyg_univgnn.data.support import Support
-from pyg_univgnn.data.tracing import is_symbolic, reading, traceable, uncompiled
+from pyg_univgnn.data.tracing import is_symbolic, reading, refuse_capture, traceable, uncompiled
 from pyg_univgnn.ops.einsum import einsum_rows
 from pyg_univgnn.ops.equations import parse
 from pyg_univgnn.ops.scatter import admit_dense, admit_tensor, densify, localise, scatter
@@ -46,13 +48,25 @@ def _entrywise(function: Callable[[Any, Any], Tensor], reflected: bool = False) 
     return method
 
 
+def _on_values(name: str) -> Callable[..., "GraphTensor"]:
+    def method(self: "GraphTensor", *args: Any, **kwargs: Any) -> "GraphTensor":
+        values = getattr(self.values, name)(*args, **kwargs)
+        return self if values is None or values is self.values else self._moved(values)
+
+    method.__doc__ = f"The same graphs, after ``values.{name}``."
+    return method
+
+
 @as_pytree
 @dataclass(frozen=True, eq=False)
 class GraphTensor:
     """A batch of dense order-k tensors, one for each graph, with channels last and no padding.
 
     Build one with a ``from_*`` method. Those are differentiable, and cast integers and booleans to
-    torch's default dtype. ``+``, ``-``, ``*`` and ``/`` act on each entry, with a number, a ``[C]``
+    torch's default dtype. In them, ``batch=None`` says that the nodes are one graph, and leaving
+    it out is an error where several collated graphs would be mixed.
+
+    ``+``, ``-``, ``*`` and ``/`` act on each entry, with a number, a ``[C]``
     tensor, or a ``GraphTensor`` of the same order and graphs. ``@`` is the matrix product within
     each graph and channel. One channel broadcasts to any number.
 
@@ -80,12 +94,22 @@ class GraphTensor:
     @traceable
     def sizes(self) -> Tensor:
         """The number of nodes in each graph, ``[B]``."""
-        return self._graphs.sizes()
+        return self._whole_graphs().sizes()
 
     @property
     def batch(self) -> Tensor:
         """Each node's graph, ``[N]``."""
         return self._graphs.batch.clone()
+
+    @property
+    def device(self) -> torch.device:
+        """That of ``values``."""
+        return self.values.device
+
+    @property
+    def dtype(self) -> torch.dtype:
+        """That of ``values``."""
+        return self.values.dtype
 
     @property
     def hops(self) -> int | None:
@@ -109,7 +133,7 @@ class GraphTensor:
         x: Tensor | None,
         edge_index: Adj,
         edge_attr: Tensor | None = None,
-        batch: Tensor | None = None,
+        batch: BatchVector = LEFT_OUT,
         batch_size: int | None = None,
         *,
         edge_weight: Tensor | None = None,
@@ -130,16 +154,16 @@ class GraphTensor:
         GraphTensor(order=2, graphs=1, nodes=3, channels=5, hops=2)
         """
         given = x, edge_index, edge_weight, edge_attr, batch, batch_size
-        inputs = reading(check_pyg)(cls, *given, num_nodes=num_nodes, warns=hops is None)
+        inputs = reading(check_pyg)(cls, *given, num_nodes=num_nodes, dense=hops is None)
         if hops is None:
-            return cls(2, densify(admit_dense(inputs)), inputs.graphs)
+            return cls(2, densify(admit_dense(inputs)), inputs.callers_graphs)
         inputs = reading(localise)(inputs, check_count("hops", hops, 1))
-        return cls(2, densify(inputs), inputs.graphs, inputs.support)
+        return cls(2, densify(inputs), inputs.callers_graphs, inputs.support)
 
     @classmethod
     @traceable
     def from_set(
-        cls, x: Tensor, batch: Tensor | None = None, batch_size: int | None = None
+        cls, x: Tensor, batch: BatchVector = LEFT_OUT, batch_size: int | None = None
     ) -> "GraphTensor":
         """The order-1 tensor with one element for each row of ``x [N, C]``.
 
@@ -155,7 +179,7 @@ class GraphTensor:
         x: Tensor | None,
         edge_index: Tensor,
         edge_attr: Tensor | None = None,
-        batch: Tensor | None = None,
+        batch: BatchVector = LEFT_OUT,
         batch_size: int | None = None,
         *,
         edge_weight: Tensor | None = None,
@@ -182,7 +206,7 @@ class GraphTensor:
         x: Tensor | None,
         edge_index: Tensor,
         edge_attr: Tensor | None = None,
-        batch: Tensor | None = None,
+        batch: BatchVector = LEFT_OUT,
         batch_size: int | None = None,
         *,
         order: int,
@@ -210,7 +234,7 @@ class GraphTensor:
         cls,
         index: Tensor,
         values: Tensor,
-        batch: Tensor | None = None,
+        batch: BatchVector = LEFT_OUT,
         batch_size: int | None = None,
         *,
         num_nodes: int | None = None,
@@ -225,12 +249,11 @@ class GraphTensor:
         index = arguments.check_tuples("index", index, None)
         values = arguments.check_features("values", values, index.size(1), "column of index")
         values = arguments.as_floating(values)
-        tuples = reading(read_edges)("index", index, batch, batch_size, num_nodes, remember=False)
-        order, graphs = tuples.order, tuples.graphs
+        tuples, callers = reading(read_tuples)(cls, "index", index, batch, batch_size, num_nodes)
+        order, graphs = tuples.order, confirm_one_graph(callers, tuples)
         graphs = admit_tensor(graphs, order, values.size(1), values, joined=False)
-        return cls(
-            order, scatter(graphs.num_rows(order), graphs.rows(tuples.index), values), graphs
-        )
+        values = scatter(graphs.num_rows(order), graphs.rows(tuples.index), values)
+        return cls(order, values, callers)
 
     @classmethod
     @uncompiled
@@ -320,7 +343,7 @@ class GraphTensor:
     @traceable
     def to_dense(self) -> "GraphTensor":
         """A local tensor on all pairs, with zeros where it has none. A dense one is unchanged."""
-        values, graphs = self.values, self._graphs
+        values, graphs = self.values, self._whole_graphs()
         if (support := self._local_pairs) is not None:
             graphs = admit_tensor(graphs, 2, values.size(1), values, joined=False)
             values = scatter(graphs.num_rows(2), graphs.rows(support.index), values)
@@ -361,22 +384,26 @@ class GraphTensor:
         """
         return self.with_values(function(self.values))
 
-    def detach(self) -> "GraphTensor":
-        """The same tensor, cut off from autograd."""
-        return self._with(self.values.detach())
-
     @traceable
-    def to(self, target: torch.device | torch.dtype | str | int) -> "GraphTensor":
-        """The same tensor on another device, or with another floating-point dtype."""
-        values, graphs, support = self.values.to(target), self._graphs, self._support
+    def to(self, target: Any = None, *args: Any, **kwargs: Any) -> "GraphTensor":
+        """The same tensor on another device, or with another floating-point dtype.
+
+        It takes the arguments of ``torch.Tensor.to``. ``cpu``, ``cuda``, ``pin_memory``, ``clone``,
+        ``contiguous`` and ``detach`` are also as on a tensor, so a ``Data`` can hold this one.
+        """
+        target = target.values if isinstance(target, GraphTensor) else target
+        values = self.values.to(*[] if target is None else [target], *args, **kwargs)
         if not values.is_floating_point():
             raise TypeError(
                 f"target is {values.dtype}, expected a device or a floating-point dtype"
             )
-        if values.device != graphs.batch.device:
-            graphs = Graphs.shared(graphs.batch.to(values.device), graphs.batch_size)
-            support = None if support is None else support.to(values.device)
-        return GraphTensor(self.order, values, graphs, support)
+        return self._moved(values)
+
+    # Each is called by the method of the same name of PyG's Data, which would hide its absence.
+    cpu, cuda, pin_memory = _on_values("cpu"), _on_values("cuda"), _on_values("pin_memory")
+    clone, contiguous, detach = _on_values("clone"), _on_values("contiguous"), _on_values("detach")
+    detach_, requires_grad_ = _on_values("detach_"), _on_values("requires_grad_")
+    share_memory_, record_stream = _on_values("share_memory_"), _on_values("record_stream")
 
     __add__, __radd__ = _entrywise(operator.add), _entrywise(operator.add, reflected=True)
     __sub__, __rsub__ = _entrywise(operator.sub), _entrywise(operator.sub, reflected=True)
@@ -413,8 +440,19 @@ class GraphTensor:
         """Nodes and graphs only hand their support on."""
         return self._support if self.order == 2 else None
 
+    def _whole_graphs(self) -> Graphs:
+        """For a step that looks past the local pairs, and so needs ``batch``."""
+        return confirm_one_graph(self._graphs, self._support)
+
     def _with(self, values: Tensor) -> "GraphTensor":
         return GraphTensor(self.order, values, self._graphs, self._support)
+
+    def _moved(self, values: Tensor) -> "GraphTensor":
+        """With these values, and its tables on their device."""
+        if values.device == self._graphs.batch.device:
+            return self._with(values)
+        support = None if self._support is None else self._support.to(values.device)
+        return GraphTensor(self.order, values, self._graphs.to(values.device), support)
 
     def _check_dense(self, reader: object) -> None:
         if self._local_pairs is not None:
@@ -426,6 +464,7 @@ class GraphTensor:
     def _check_rows(self) -> None:
         """``tree_map`` and ``vmap`` can put anything into ``values``."""
         if not is_symbolic():
+            refuse_capture()
             owner = self._local_pairs or self._graphs
             rows = owner.num_rows(self.order) if self.order else self._graphs.batch_size
             if self.values.dim() != 2 or len(self.values) != rows:

@@ -5,13 +5,17 @@ import subprocess
 import sys
 import weakref
 
+import pytest
 import torch
 from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 from torch_geometric.data import Batch, Data
 
+from pyg_univgnn.data import reading
+from pyg_univgnn.data.graphs import Graphs
 from pyg_univgnn.data.packing import Packing
+from pyg_univgnn.data.tables import Recent
 from pyg_univgnn.nn import KroneckerConv
 
 
@@ -165,3 +169,15 @@ def shares_of(monkeypatch, module, name):
 
     monkeypatch.setattr(module, name, run)
     return shares
+
+
+def forget_batches(monkeypatch):
+    """Empty the caches of index tables for one test."""
+    monkeypatch.setattr(Graphs, "_recent", Recent())
+    for name in "_recent_edges", "_recent_supports":
+        monkeypatch.setattr(reading, name, Recent())
+
+
+def through_safetensors(weights):
+    library = pytest.importorskip("safetensors.torch")
+    return library.load(library.save(weights))

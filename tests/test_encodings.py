@@ -1,13 +1,23 @@
 """Distances, walks and hop counts equal their definitions, dense or local."""
 
+from functools import partial
+
 import pytest
 import torch
 from deep_twins import walks
-from helpers import assert_same_values_and_gradients, random_batch
+from helpers import Observer, assert_same_values_and_gradients, random_batch
 from local_twins import distances, within
 from torch.testing import assert_close
 
-from pyg_univgnn import GraphTensor, hop_counts, pair_distances, walk_probabilities
+from pyg_univgnn import (
+    GraphTensor,
+    einsum,
+    hop_counts,
+    pair_distances,
+    set_backend,
+    walk_probabilities,
+)
+from pyg_univgnn.nn import using_batch
 
 SIZES = [9, 0, 1, 4]
 
@@ -34,18 +44,18 @@ def test_distances_and_their_gradients(hops):
 
 def test_distances_have_second_derivatives_and_none_is_nan_where_points_coincide():
     pos = torch.randn(4, 3, dtype=torch.float64, requires_grad=True)
-    assert torch.autograd.gradgradcheck(lambda pos: pair_distances(pos).values, [pos])
+    assert torch.autograd.gradgradcheck(lambda pos: pair_distances(pos, None).values, [pos])
     (first,) = torch.autograd.grad(
-        pair_distances(pos[[0, 0, 1]]).values.sum(), pos, create_graph=True
+        pair_distances(pos[[0, 0, 1]], None).values.sum(), pos, create_graph=True
     )
     assert torch.autograd.grad(first.square().sum(), pos)[0].isfinite().all()
 
 
 def test_distances_far_from_the_origin_in_half_precision_and_of_nan():
     far = torch.tensor([[1e4, 0], [1e4, 0.5]])
-    assert pair_distances(far).values.flatten().tolist() == [0, 0.5, 0.5, 0]
-    assert pair_distances(torch.tensor([0, 1000.0]).half()).values.max() == 1000
-    assert pair_distances(torch.tensor([0, torch.nan])).values.isnan().sum() == 3
+    assert pair_distances(far, None).values.flatten().tolist() == [0, 0.5, 0.5, 0]
+    assert pair_distances(torch.tensor([0, 1000.0]).half(), None).values.max() == 1000
+    assert pair_distances(torch.tensor([0, torch.nan]), None).values.isnan().sum() == 3
 
 
 @pytest.mark.parametrize(
@@ -104,3 +114,36 @@ def test_bad_arguments_are_named():
             function(GraphTensor.from_pyg(data.x, data.edge_index), 2)
         with pytest.raises(TypeError, match="expected a GraphTensor"):
             function(data.edge_index, 2)
+
+
+def test_dense_distances_need_batch_to_be_stated():
+    data = random_batch([3, 4])
+    with pytest.raises(ValueError, match=r"^batch is left out"):
+        pair_distances(data.x)
+    assert pair_distances(data.x, None).sizes.tolist() == [7]
+    with using_batch(data.batch):
+        assert pair_distances(data.x).sizes.tolist() == [3, 4]
+    near = partial(pair_distances, data.x, edge_index=data.edge_index, hops=2)
+    assert_close(near().values, near(batch=data.batch).values)
+
+
+class Dtypes(Observer):
+    def __init__(self):
+        super().__init__()
+        self.seen = set()
+
+    def observe(self, operation, args, kwargs, result):
+        self.seen.add(getattr(result, "dtype", None))
+
+
+@pytest.mark.parametrize("hops", [None, 2])
+def test_single_precision_stays_so_since_mps_has_no_other(hops):
+    data = random_batch([3, 4])
+    weight = data.edge_weight.float().requires_grad_()
+    with set_backend("torch"), Dtypes() as dtypes:
+        a = GraphTensor.from_pyg(
+            None, data.edge_index, None, data.batch, edge_weight=weight, hops=hops
+        )
+        walks = walk_probabilities(a, 3)
+        einsum("ij,jk,kl,lm,mn->i", *[walks] * 5, aggr="mean").values.sum().backward()
+    assert torch.float32 in dtypes.seen and torch.float64 not in dtypes.seen

@@ -3,14 +3,12 @@ import pickle
 import pytest
 import torch
 import twins
-from helpers import assert_same_values_and_gradients, random_batch, random_dense
+from helpers import assert_same_values_and_gradients, forget_batches, random_batch, random_dense
 from torch.testing import assert_close
 from torch_geometric.nn import DenseGCNConv, GCNConv
 from torch_geometric.utils import to_undirected
 
-from pyg_univgnn import GraphTensor
-from pyg_univgnn.data.graphs import Graphs
-from pyg_univgnn.data.tables import Latest
+from pyg_univgnn import GraphTensor, einsum, set_backend
 from pyg_univgnn.nn import EquivariantLinear
 
 SIZES = [3, 1, 0, 4, 2, 3, 0]
@@ -131,8 +129,8 @@ def test_changes_in_place_are_noticed():
     assert (before.sizes.tolist(), after.sizes.tolist()) == ([2, 1], [1, 2])
 
 
-def test_tables_built_for_inference_serve_training():
-    Graphs._latest = Latest()
+def test_tables_built_for_inference_serve_training(monkeypatch):
+    forget_batches(monkeypatch)
     layer, tensors = EquivariantLinear(2, 2, out_order=1).double(), random_dense([3, 2], 2, 2)
     with torch.inference_mode():
         layer(GraphTensor.from_list(tensors))
@@ -188,3 +186,35 @@ def test_batch_brings_back_the_callers_numbering(order, seed):
 def test_integers_and_booleans_are_floats(make, dtype):
     values = torch.tensor([[200, 0], [100, 1], [7, 3]]).to(dtype)
     assert_close(make(values).values, make(values.float()).values, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("hops", [None, 2])
+def test_it_moves_with_the_data_that_holds_it(hops):
+    data = random_batch([4, 3])
+    data.pairs = GraphTensor.from_pyg(data.x, data.edge_index, None, data.batch, hops=hops)
+    moved = data.clone().to("meta", non_blocking=True).pairs
+    assert (moved.device.type, data.pairs.device.type) == ("meta", "cpu")
+    with set_backend("torch"):
+        assert einsum("ik,kj->i", moved, moved).values.is_meta
+    copy = data.clone()
+    copy.pairs.values.zero_()
+    assert data.pairs.values.any()
+    assert data.requires_grad_("pairs").pairs.values.requires_grad
+    assert not data.detach().cpu().contiguous().pairs.values.requires_grad
+    assert data.share_memory_().pairs.values.is_shared()
+
+
+def test_to_takes_the_arguments_of_a_tensors():
+    a, like = GraphTensor.from_list([torch.randn(2, 2, 1)]), torch.empty(1, device="meta").half()
+    for each in [
+        a.to(like),
+        a.to(a.to(like)),
+        a.to("meta", torch.half, True),
+        a.to(device="meta", dtype=torch.half, non_blocking=True),
+    ]:
+        assert (each.device, each.dtype, each.batch.device) == (
+            like.device,
+            like.dtype,
+            like.device,
+        )
+    assert a.to("cpu").values is a.values is not a.to("cpu", copy=True).values

@@ -1,10 +1,13 @@
-"""Read a sparse ``adj_t`` as a list of edges."""
+"""The forms in which PyG's layers take edges: ``edge_index``, or a sparse ``adj_t``."""
 
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 from torch_geometric.typing import SparseTensor
+
+from pyg_univgnn.data.arguments import check_tuples
 
 
 class Adjacency(NamedTuple):
@@ -18,6 +21,30 @@ def is_adjacency(value: Any) -> bool:
     return isinstance(value, SparseTensor) or (
         isinstance(value, Tensor) and value.layout != torch.strided
     )
+
+
+def check_pairs(edge_index: Any) -> Tensor:
+    """``edge_index`` as integers ``[2, E]``. The ids are not read."""
+    if isinstance(edge_index, Tensor) and edge_index.shape in ((0,), (0, 2), (2, 0)):
+        # What torch.tensor makes of an empty list of pairs.
+        return torch.empty(2, 0, dtype=torch.long, device=edge_index.device)
+    if isinstance(edge_index, Tensor) and _is_dense_adjacency(edge_index):
+        raise ValueError(
+            f"edge_index is {edge_index.dtype} of shape {list(edge_index.shape)}, expected "
+            f"integers [2, E]. For a dense adjacency matrix, take edge_index and edge_weight from "
+            f"torch_geometric.utils.dense_to_sparse(adj), or for a padded batch from "
+            f"dense_to_sparse(adj, mask), with x[mask] and batch=mask.nonzero()[:, 0]. For layers "
+            f"on GraphTensor, use GraphTensor.from_padded(adj.unsqueeze(-1), mask)"
+        )
+    return check_tuples("edge_index", edge_index, 2)
+
+
+def _is_dense_adjacency(matrix: Tensor) -> bool:
+    """Of shape [n, n] or [B, n, n], perhaps with channels. Integers [2, 2] are two edges."""
+    shape = matrix.shape
+    if matrix.dim() == 2 and shape[0] == 2:
+        return (matrix.is_floating_point() or matrix.dtype == torch.bool) and shape[1] == 2
+    return any(a == b for a, b in pairwise(shape[:3]))
 
 
 def read_adjacency(adj_t: Any) -> Adjacency:

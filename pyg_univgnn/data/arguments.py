@@ -20,6 +20,9 @@ from pyg_univgnn.data.transfer import Ids
 NUMBERING_BYTES = 96
 """What ``Graphs`` takes for each node and each graph, while it sorts them."""
 
+ISOLATED_NODE_BYTES = 256
+"""The least that a node takes on local pairs, with its numbering."""
+
 
 def refuse_proxy_input(name: str, value: Any) -> None:
     if isinstance(value, Proxy):
@@ -169,6 +172,14 @@ def check_same_support(first: Support | None, other: Support | None) -> None:
     torch._assert_async((first.pairs == other.pairs).all(), message)
 
 
+def require(condition: Tensor, message: str) -> None:
+    """Raise an error unless it is true: in compiled code, each time that it runs."""
+    if is_symbolic():
+        torch._assert_async(condition, message)
+    elif not condition:
+        raise ValueError(message)
+
+
 def common_width(widths: Sequence[int]) -> int:
     wide = [width for width in widths if width != 1]
     if any(width != wide[0] for width in wide):
@@ -195,14 +206,19 @@ def check_within_graphs(name: str, index: Ids, batch: Ids, batch_size: int) -> N
 
 
 def check_graphs(
-    name: str, index: Ids, batch: Mirror | None, batch_size: int | None, num_nodes: int | None
+    name: str,
+    index: Ids,
+    batch: Mirror | None,
+    batch_size: int | None,
+    num_nodes: int | None,
+    dense: bool = False,
 ) -> tuple[Mirror, int]:
     """``batch`` and ``batch_size``, all the nodes being one graph if the first is None."""
     check_natural(name, index)
     if batch is None:
         if batch_size not in (None, 1):
             raise ValueError(f"batch_size is {batch_size} but batch is None; pass batch too")
-        num_nodes = _implied_nodes(name, index) if num_nodes is None else num_nodes
+        num_nodes = implied_nodes(name, index, dense) if num_nodes is None else num_nodes
         _check_numbering(num_nodes, 1)
         batch, batch_size = Mirror(np.zeros(num_nodes, np.int64), {}), 1
     else:
@@ -269,7 +285,7 @@ def check_padded(dense: Any, mask: Any) -> int:
 def check_numbered(sizes: Tensor, batch: Any) -> Graphs:
     """Graphs of these sizes, with their nodes numbered as in ``batch``, or else in turn."""
     if batch is None:
-        return Graphs.shared(torch.repeat_interleave(sizes), len(sizes))
+        return Graphs.shared(torch.repeat_interleave(sizes), len(sizes)).marked(len(sizes) == 1)
     batch = check_ids("batch", batch)
     check_devices("the tensor", sizes, batch=batch)
     fits = batch.dim() == 1 and id_bound(batch) <= len(sizes)
@@ -300,12 +316,16 @@ def _bound(ids: Ids) -> int:
     return int(ids.max()) + 1 if ids.size else 0
 
 
-def _implied_nodes(name: str, index: Ids) -> int:
-    """If the ids have gaps, numbering the nodes would take longer than reading the input did."""
+def implied_nodes(name: str, index: Ids, dense: bool) -> int:
+    """The number of nodes, going by the highest id.
+
+    If the ids have gaps, numbering the nodes would take longer than reading the input did. So the
+    least that they could cost is checked first, on all their tuples if ``dense``.
+    """
     if (num_nodes := _bound(index)) > index.size:
         check_cost(
-            Cost(memory=num_nodes ** len(index)),
-            f"a tensor of order {len(index)} on {num_nodes} nodes",
+            Cost(memory=max(num_nodes ** len(index) * dense, ISOLATED_NODE_BYTES * num_nodes)),
+            f"a {'dense' if dense else 'local'} tensor of order {len(index)} on {num_nodes} nodes",
             advice=f"number the nodes in {name} consecutively from 0",
         )
     return num_nodes

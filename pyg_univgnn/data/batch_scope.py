@@ -13,7 +13,8 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from math import inf
 from threading import get_ident
-from typing import Any, NamedTuple
+from types import EllipsisType
+from typing import Any, Final, NamedTuple
 from weakref import WeakKeyDictionary
 
 import torch
@@ -24,13 +25,18 @@ from pyg_univgnn.data.arguments import check_integers
 from pyg_univgnn.data.tables import alike
 from pyg_univgnn.data.tracing import uncompiled
 
+LEFT_OUT: Final = ...
+"""The default of ``batch``. Unlike None, it does not say that the nodes are one graph."""
+
+BatchVector = Tensor | EllipsisType | None
+
 REMEMBERED_SCOPES = 128
 """The forward passes of one layer that can wait for their recomputation at the same time."""
 
 
 class ScopedBatch(NamedTuple):
-    batch: Tensor | None = None
-    batch_size: int | None = None
+    batch: Tensor | None
+    batch_size: int | None
 
 
 class _Scope:
@@ -69,7 +75,7 @@ def using_batch(batch: Tensor | None, batch_size: int | None = None) -> Iterator
     so ``backward()`` may come after the block.
 
     Args:
-        batch: Each node's graph, ``[N]``.
+        batch: Each node's graph, ``[N]``, or None to say that the nodes are one graph.
         batch_size: The number of graphs, if the last may have no nodes.
 
     >>> from torch_geometric.nn import DirGNNConv
@@ -99,27 +105,32 @@ def is_known() -> bool:
     return not torch.compiler.is_dynamo_compiling() or bool(_compiling)
 
 
-def fill_in_batch(reader: object, batch_size: Any, num_nodes: int | None) -> ScopedBatch:
-    """``batch`` and ``batch_size`` for a layer that was given no ``batch``."""
-    batch, size = _compiling[-1] if torch.compiler.is_dynamo_compiling() else _look_up(reader)
+def fill_in_batch(reader: object, batch: Any, batch_size: Any, num_nodes: int | None) -> Any:
+    """``batch`` and ``batch_size``: the layer's own, or if it has no ``batch``, its block's."""
+    if not (batch is None or batch is LEFT_OUT) or not is_known():
+        return batch, batch_size
+    scoped = _compiling[-1] if torch.compiler.is_dynamo_compiling() else _look_up(reader)
+    if scoped is None:
+        return batch, batch_size
+    batch, size = scoped
     if batch is not None and num_nodes is not None and batch.shape != (num_nodes,):
         raise ValueError(
             f"the batch of using_batch has shape {list(batch.shape)}, expected [{num_nodes}]: one "
             f"graph id for each node. After pooling, enter using_batch again with the new batch"
         )
-    return ScopedBatch(batch, size if batch_size is None else batch_size)
+    return batch, size if batch_size is None else batch_size
 
 
-def _look_up(reader: object) -> ScopedBatch:
+def _look_up(reader: object) -> ScopedBatch | None:
     scope, backward_pass = _current.get(), _backward_pass()
     calls = _calls.setdefault(reader, deque(maxlen=REMEMBERED_SCOPES))
     if backward_pass >= 0 and (scope is None or scope.backward_pass != backward_pass):
         scope = _recall(list(calls))
-        return ScopedBatch() if scope is None else scope.kept
+        return None if scope is None else scope.kept
     call = _Call(scope, get_ident() if backward_pass < 0 else None, _next_node())
     if not calls or calls[-1][:2] != call[:2]:
         calls.append(call)
-    return ScopedBatch() if scope is None else scope.given
+    return None if scope is None else scope.given
 
 
 def _recall(calls: list[_Call]) -> _Scope | None:
@@ -173,6 +184,7 @@ def _enter(given: ScopedBatch) -> _Scope:
 @uncompiled
 def _leave(scope: _Scope) -> None:
     scope.last_node = _next_node()
+    scope.given = scope.kept  # The caller's tensor would keep its tables alive.
     _current.set(scope.outer)
 
 

@@ -10,7 +10,7 @@ from torch import Tensor
 from pyg_univgnn.algebra.cost import Census
 from pyg_univgnn.data.layout import Layout
 from pyg_univgnn.data.packing import Packing, extent
-from pyg_univgnn.data.tables import Latest, Mirror, TableOwner, ids_of, mirror_of, same_ids, table
+from pyg_univgnn.data.tables import Mirror, Recent, TableOwner, ids_of, mirror_of, same_ids, table
 from pyg_univgnn.data.tracing import is_traced, register, uncompiled
 from pyg_univgnn.data.transfer import HOST, Ids, download, upload
 
@@ -33,13 +33,21 @@ class Graphs(Packing):
     Those with no nodes all have the same output, and gaps in the ids can make millions of them. So
     one may stand for them all, after the others. ``merged`` then holds the ids of the others,
     and the number of all graphs.
+
+    ``is_assumed`` says that the nodes are one graph only because the caller left ``batch`` out.
     """
 
-    _latest: ClassVar[Latest["Graphs"]] = Latest()
+    _recent: ClassVar[Recent["Graphs"]] = Recent()
 
-    def __init__(self, numbering: Numbering, merged: tuple[Tensor, int] | None = None) -> None:
+    def __init__(
+        self,
+        numbering: Numbering,
+        merged: tuple[Tensor, int] | None = None,
+        is_assumed: bool = False,
+    ) -> None:
         super().__init__(numbering.key, numbering.batch.device, numbering.batch, numbering.pairs)
         self.numbering, self.batch, self.merged = numbering, numbering.batch, merged
+        self.is_assumed = is_assumed
 
     @classmethod
     @torch.inference_mode(False)
@@ -59,15 +67,26 @@ class Graphs(Packing):
         return cls(numbering, None if used is None else (upload(used, device), batch_size))
 
     @classmethod
-    def of(cls, batch: Mirror, batch_size: int, device: torch.device) -> "Graphs":
-        """Reuse the latest batch's tables if ``batch`` holds the same ids."""
+    def of(
+        cls, batch: Mirror, batch_size: int, device: torch.device, owner: Tensor | None = None
+    ) -> "Graphs":
+        """Those of a recent batch with the same ids, or new ones, kept while ``owner`` lives."""
         options = batch_size, device
-        return cls._latest.get([batch.ids], options, lambda: cls.number(batch, *options))
+        return cls._recent.get([batch.ids], options, lambda: cls.number(batch, *options), owner)
 
     @classmethod
     @uncompiled
     def shared(cls, batch: Tensor, batch_size: int) -> "Graphs":
-        return cls.of(mirror_of(batch), batch_size, batch.device)
+        return cls.of(mirror_of(batch), batch_size, batch.device, batch)
+
+    @uncompiled
+    def to(self, device: torch.device) -> "Graphs":
+        """The same graphs on another device."""
+        return Graphs.of(mirror_of(self.batch), self.batch_size, device).marked(self.is_assumed)
+
+    def marked(self, is_assumed: bool) -> "Graphs":
+        """A copy if ``is_assumed``, since calls that did state ``batch`` share this object."""
+        return Graphs(self.numbering, self.merged, True) if is_assumed else self
 
     @property
     def batch_size(self) -> int:
@@ -137,22 +156,28 @@ class Graphs(Packing):
         return len(self.batch)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {"batch": self.batch, "batch_size": self.batch_size}
+        return {"batch": self.batch, "batch_size": self.batch_size, "is_assumed": self.is_assumed}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """Up to version 0.4, the state had ``sizes`` and all the tables."""
         batch_size = state["batch_size"] if "batch_size" in state else len(state["sizes"])
         if not state["batch"].is_meta:  # With map_location="meta", there are no ids to read.
             graphs = Graphs.number(mirror_of(state["batch"]), batch_size, state["batch"].device)
-            vars(self).update(vars(graphs))
+            vars(self).update(vars(graphs), is_assumed=state.get("is_assumed", False))
 
 
 class Edges(TableOwner):
-    """A checked ``[k, E]`` index and its graphs. Except in hypergraphs, k is 2."""
+    """A checked ``[k, E]`` index and its graphs. Except in hypergraphs, k is 2.
 
-    def __init__(self, index: Tensor, graphs: Graphs) -> None:
+    ``supports`` holds the local pairs that have been found, by their hops.
+    """
+
+    def __init__(
+        self, index: Tensor, graphs: Graphs, supports: dict[int, Any] | None = None
+    ) -> None:
         super().__init__()
         self.index, self.graphs = index, graphs
+        self.supports = {} if supports is None else supports
 
     @property
     def order(self) -> int:

@@ -12,7 +12,6 @@ from pyg_univgnn.algebra.pricing import Pricer
 from pyg_univgnn.data.arguments import id_bound
 from pyg_univgnn.data.graphs import Edges, Graphs
 from pyg_univgnn.data.pyg_arguments import SparseBatch
-from pyg_univgnn.data.reading import warn
 
 
 def group_incidences(incidences: Tensor, graphs: Graphs, order: int) -> Tensor:
@@ -36,21 +35,25 @@ def group_incidences(incidences: Tensor, graphs: Graphs, order: int) -> Tensor:
         )
     consecutive = len(sizes) == len(distinct) == id_bound(ids)
     if consecutive:
-        _warn_of_shifted_nodes(nodes, graphs, order)
+        _refuse_shifted_nodes(nodes, graphs, order)
     return nodes[(ids if consecutive else keys).argsort(stable=True)].view(-1, order).t()
 
 
-def _warn_of_shifted_nodes(nodes: Tensor, graphs: Graphs, order: int) -> None:
-    """``HyperGraphData`` overlooks isolated last nodes if it has as many hyperedges as nodes."""
+def _refuse_shifted_nodes(nodes: Tensor, graphs: Graphs, order: int) -> None:
+    """``HyperGraphData`` overlooks isolated last nodes if it has as many hyperedges as nodes.
+
+    The later graphs' ids are then too low, which leaves the batch's last node isolated too.
+    """
     ids, owners, sizes = graphs.batch.unique(return_inverse=True, return_counts=True)
     incidences = torch.bincount(owners[nodes], minlength=len(sizes))
     last_is_isolated = ~torch.isin(sizes.cumsum(0) - 1, nodes)
-    miscounted = (incidences == order * sizes) & last_is_isolated
+    miscounted = (incidences == order * sizes) & last_is_isolated & last_is_isolated[-1:]
     if len(suspects := (miscounted & (incidences.cumsum(0) < len(nodes))).nonzero()):
-        warn(
+        raise ValueError(
             f"graph {int(ids[suspects[0]])} has as many hyperedges as nodes, and its last node is "
             f"in none. If it was a HyperGraphData, PyG has put the hyperedges of later graphs on "
-            f"the wrong nodes; hold edge_index in a plain Data, which collates it correctly."
+            f"the wrong nodes; hold edge_index in a plain Data, which collates it correctly. "
+            f"If the nodes are right, pass them to from_hyperedges"
         )
 
 

@@ -22,13 +22,13 @@ def is_joined(pairs: Tensor, edges: Tensor, directed: bool = False) -> NDArray[n
 
 
 def warn_of_leak(queries: Tensor, edges: Tensor) -> bool:
-    """Whether it did."""
-    leaking, count = int(is_joined(queries, edges).sum()), queries.size(1)
+    """Whether it did. In a directed graph, the reverse of a hidden link rightly stays."""
+    leaking, count = int(is_joined(queries, edges, directed=True).sum()), queries.size(1)
     if leaking <= LEAKING_SHARE * count:
         return False
     warn(
-        f"{leaking} of the {count} pairs in edge_label_index are in edge_index, in one direction "
-        f"or the other. The model sees that, and cannot learn to find missing links. Hide them "
-        f"anew at each step, with pyg_univgnn.transforms.HideLinks"
+        f"{leaking} of the {count} pairs in edge_label_index are in edge_index. The model sees "
+        f"that, and cannot learn to find missing links. Hide them anew at each step, "
+        f"with pyg_univgnn.transforms.HideLinks"
     )
     return True

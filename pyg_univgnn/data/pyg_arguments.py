@@ -11,14 +11,12 @@ from torch_geometric import EdgeIndex
 
 from pyg_univgnn.algebra.options import LAZY
 from pyg_univgnn.data import arguments, batch_scope
-from pyg_univgnn.data.adjacency import is_adjacency, read_adjacency
+from pyg_univgnn.data.adjacency import check_pairs, is_adjacency, read_adjacency
+from pyg_univgnn.data.batch_scope import LEFT_OUT
+from pyg_univgnn.data.collated import confirm_one_graph
 from pyg_univgnn.data.graphs import Edges, Graphs
-from pyg_univgnn.data.reading import (
-    looks_collated,
-    read_edges,
-    warn_if_collated,
-    without_seed_count,
-)
+from pyg_univgnn.data.nodes import as_dense, check_nodes, nodes_of, one_side
+from pyg_univgnn.data.reading import read_edges, without_seed_count
 from pyg_univgnn.data.support import Support
 from pyg_univgnn.data.tables import table
 from pyg_univgnn.data.tracing import is_traced
@@ -39,7 +37,9 @@ class SparseBatch:
     is_weighted: bool = True
     """If not, ``edge_weight`` is all ones, and what is built from it can be kept for the batch."""
     is_unbatched: bool = False
-    """Whether it is one graph only because nothing said otherwise."""
+    """Whether no ``batch`` gave the number of nodes. In traced code, it is false."""
+    is_assumed: bool = False
+    """Whether it is one graph only because ``batch`` was left out."""
     pair_attr: Tensor | None = None
     """With a row for each pair that the module keeps."""
     pair_weight: Tensor | None = None
@@ -49,8 +49,18 @@ class SparseBatch:
     def graphs(self) -> Graphs:
         return self.edges.graphs
 
+    @property
+    def callers_graphs(self) -> Graphs:
+        """For a tensor that goes to the caller, whose later steps may need ``batch``."""
+        return self.graphs.marked(self.is_assumed)
+
+    def confirmed(self) -> "SparseBatch":
+        """For a reader that looks at whole graphs, and so refuses a forgotten ``batch``."""
+        graphs = confirm_one_graph(self.callers_graphs, self.edges)
+        return self.on(graphs) if is_traced() else self
+
     def on(self, graphs: Graphs) -> "SparseBatch":
-        """With the graphs that a size check returned."""
+        """With the graphs that a check returned."""
         return (
             self if graphs is self.graphs else replace(self, edges=Edges(self.edges.index, graphs))
         )
@@ -83,54 +93,62 @@ def check_pyg(
     batch_size: int | None,
     *,
     num_nodes: int | None = None,
+    size: Any = None,
     edge_dim: int | None = None,
     dtype: torch.dtype | None = None,
     hyperedges: bool = False,
     signals: bool = False,
     third_is_weight: bool = False,
-    warns: bool = True,
+    dense: bool = True,
     takes_batch: bool = True,
+    sparse_x: bool = False,
 ) -> SparseBatch:
     """Check the arguments of the layer ``reader``.
 
     Features are cast to ``dtype``, by default the widest among them. ``edge_dim`` only settles
     input that does not show its own width. With ``hyperedges``, ``edge_index`` is ``[k, E]``.
     With ``signals``, ``x`` may have leading axes. With ``third_is_weight``, a floating vector in
-    ``edge_attr`` stands for a missing ``edge_weight``. A reader that ``warns`` does so of a
-    forgotten ``batch``. Unless it ``takes_batch``, it does not look for that of ``using_batch``.
+    ``edge_attr`` stands for a missing ``edge_weight``. A ``dense`` reader stores all tuples of
+    nodes. Unless it ``takes_batch``, it does not look for that of ``using_batch``. With
+    ``sparse_x``, a sparse ``x`` stays sparse.
     """
     traced = is_traced()
-    if (x := _one_side(x)) is not None:
-        x = arguments.check_features("x", x, num_nodes, "node", stacked=signals)
+    if (x := one_side(x)) is not None:
+        x = check_nodes(x, num_nodes, signals, sparse_x)
         num_nodes = x.size(-2)
         if not x.shape[:-2].numel():
             raise ValueError(f"x has shape {list(x.shape)}, expected at least one signal")
+    num_nodes = num_nodes if size is None else nodes_of(size, x)
     is_weight = isinstance(edge_attr, Tensor) and edge_attr.is_floating_point()
     if third_is_weight and edge_weight is None and is_weight and edge_attr.dim() == 1:
         edge_weight, edge_attr = edge_attr, None
-    third_places = {"edge_attr": edge_attr, "edge_weight": edge_weight} if batch is None else {}
-    values = None
-    if is_adjacency(edge_index):
-        edge_index, values, size = read_adjacency(edge_index)
-        if num_nodes not in (None, size):
+    has_batch = batch is not None and batch is not LEFT_OUT
+    third_places = {} if has_batch else {"edge_attr": edge_attr, "edge_weight": edge_weight}
+    values, adj_t = None, edge_index if is_adjacency(edge_index) else None
+    if adj_t is not None:
+        edge_index, values, side = read_adjacency(adj_t)
+        if num_nodes not in (None, side):
             raise ValueError(
-                f"edge_index is a sparse matrix of shape [{size}, {size}], "
+                f"edge_index is a sparse matrix of shape [{side}, {side}], "
                 f"expected [{num_nodes}, {num_nodes}]: one row and column for each node of x"
             )
-        num_nodes = size
-    if batch is None and takes_batch and batch_scope.is_known():
-        batch, batch_size = batch_scope.fill_in_batch(reader, batch_size, num_nodes)
+        num_nodes = side
+    if takes_batch:
+        batch, batch_size = batch_scope.fill_in_batch(reader, batch, batch_size, num_nodes)
+    is_assumed = batch is LEFT_OUT and batch_size != 1
+    batch = None if batch is LEFT_OUT else batch
+    if batch_scope.is_known():
         batch_size = without_seed_count(batch, batch_size)
     if batch is None and num_nodes is None:
         num_nodes = _declared_nodes(edge_index)
     if hyperedges:
         edge_index = arguments.check_tuples("edge_index", edge_index, None)
     else:
-        edge_index = _check_pairs(edge_index, num_nodes)
+        edge_index = check_pairs(edge_index)
     try:
         given = edge_index, batch, batch_size, num_nodes
         guess = takes_batch and not batch_scope.is_known()
-        edges = read_edges("edge_index", *given, guess=guess, warns=warns)
+        edges = read_edges("edge_index", *given, guess, dense, owner=adj_t)
     except ValueError as error:
         if x is None or x.dim() == 2:
             raise
@@ -162,8 +180,6 @@ def check_pyg(
     arguments.check_devices(
         "edge_index", edges.index, x=x, edge_weight=edge_weight, edge_attr=edge_attr
     )
-    is_unbatched = batch is None and batch_size is None and not traced
-    warn_if_collated(warns and is_unbatched and looks_collated(edges))
     dtype = dtype or _widest_float([x, edge_attr], edge_weight)
 
     def tidy(features: Tensor | None, *shape: int) -> Tensor:
@@ -178,7 +194,8 @@ def check_pyg(
         tidy(edge_attr, num_edges, edge_dim if edge_dim and not num_edges else 0),
         leading,
         is_weighted=edge_weight is not None,
-        is_unbatched=is_unbatched,
+        is_unbatched=batch is None and batch_size is None and not traced,
+        is_assumed=is_assumed,
     )
 
 
@@ -194,17 +211,26 @@ def check_widths(inputs: SparseBatch, in_channels: int, edge_dim: int | None) ->
 
 def check_edge_list(edge_index: Any, num_nodes: int) -> Edges:
     """The edges alone, as those of one graph."""
-    index = read_adjacency(edge_index).edge_index if is_adjacency(edge_index) else edge_index
-    return read_edges("edge_index", _check_pairs(index, num_nodes), None, None, num_nodes)
+    adj_t = edge_index if is_adjacency(edge_index) else None
+    index = check_pairs(edge_index if adj_t is None else read_adjacency(adj_t)[0])
+    return read_edges("edge_index", index, None, None, num_nodes, owner=adj_t)
 
 
 def check_set(reader: object, x: Any, batch: Any, batch_size: int | None) -> tuple[Tensor, Graphs]:
     """Nodes without edges."""
-    x = arguments.as_floating(arguments.check_features("x", x, None, "element"))
-    if batch is None and batch_scope.is_known():
-        batch, batch_size = batch_scope.fill_in_batch(reader, batch_size, x.size(0))
-    given = torch.empty(1, 0, dtype=torch.long, device=x.device), batch, batch_size, x.size(0)
-    return x, read_edges("x", *given, not batch_scope.is_known(), remember=False).graphs
+    x = arguments.as_floating(arguments.check_features("x", as_dense(x), None, "element"))
+    no_tuples = torch.empty(1, 0, dtype=torch.long, device=x.device)
+    return x, read_tuples(reader, "x", no_tuples, batch, batch_size, x.size(0))[1]
+
+
+def read_tuples(
+    reader: object, name: str, index: Tensor, batch: Any, batch_size: Any, num_nodes: Any
+) -> tuple[Edges, Graphs]:
+    """The checked entries of a dense tensor, and its graphs for the caller."""
+    batch, batch_size = batch_scope.fill_in_batch(reader, batch, batch_size, num_nodes)
+    given = index, None if batch is LEFT_OUT else batch, batch_size, num_nodes
+    tuples = read_edges(name, *given, guess=not batch_scope.is_known(), dense=True)
+    return tuples, tuples.graphs.marked(batch is LEFT_OUT and batch_size is None)
 
 
 def check_incidences(
@@ -216,9 +242,10 @@ def check_incidences(
     num_nodes: int | None,
 ) -> tuple[Tensor, Graphs, int | None]:
     """``(node, hyperedge)`` columns, their graphs, and ``num_nodes`` if it is given or declared."""
-    if x is None and batch is None and num_nodes is None and isinstance(edge_index, EdgeIndex):
+    shows_nodes = x is not None or isinstance(batch, Tensor) or num_nodes is not None
+    if not shows_nodes and isinstance(edge_index, EdgeIndex):
         num_nodes = edge_index.sparse_size(0)
-    incidences = arguments.check_ids("edge_index", _check_pairs(edge_index, None))
+    incidences = arguments.check_ids("edge_index", check_pairs(edge_index))
     given = x, incidences[:1], None, None, batch, batch_size
     graphs = check_pyg(reader, *given, num_nodes=num_nodes, hyperedges=True).graphs
     return incidences, graphs, num_nodes
@@ -234,34 +261,11 @@ def _reverse_rows(edges: Edges, support: Support) -> Tensor:
     return support.transposed.index_select(0, _local_rows(edges, support))
 
 
-def _one_side(x: Any) -> Any:
-    """PyG's layers also take ``(source, target)`` features."""
-    is_pair = isinstance(x, tuple | list) and len(x) == 2
-    if not is_pair or not any(isinstance(each, Tensor) for each in x):
-        return x
-    if x[0] is not x[1]:
-        raise TypeError("x holds two tensors, expected one: bipartite graphs are not supported")
-    return x[0]
-
-
 def _declared_nodes(edge_index: Any) -> int | None:
     """Without ``x`` or ``batch``, only an ``EdgeIndex`` can tell of isolated last nodes."""
     if not isinstance(edge_index, EdgeIndex) or edge_index.sparse_size() == (None, None):
         return None
     return max(edge_index.get_sparse_size())
-
-
-def _check_pairs(edge_index: Any, num_nodes: int | None) -> Tensor:
-    if isinstance(edge_index, Tensor) and edge_index.shape in ((0,), (0, 2), (2, 0)):
-        # What torch.tensor makes of an empty list of pairs.
-        return torch.empty(2, 0, dtype=torch.long, device=edge_index.device)
-    shape = edge_index.shape if isinstance(edge_index, Tensor) else ()
-    if len(shape) == 2 and 2 != shape[0] == shape[1] and num_nodes in (None, shape[0]):
-        raise ValueError(
-            f"edge_index has shape {list(edge_index.shape)}, expected [2, E]; "
-            f"for a dense adjacency matrix, pass adj.t().to_sparse()"
-        )
-    return arguments.check_tuples("edge_index", edge_index, 2)
 
 
 def _check_edge_weight(edge_weight: Any, num_edges: int) -> Tensor | None:

@@ -10,8 +10,8 @@ from torch import Tensor
 
 from pyg_univgnn.algebra.cost import Reach
 from pyg_univgnn.data.tables import Mirror, TableOwner, ids_of, mirrored, same_ids, table
-from pyg_univgnn.data.tracing import is_traced
-from pyg_univgnn.data.transfer import Ids, upload
+from pyg_univgnn.data.tracing import is_traced, uncompiled
+from pyg_univgnn.data.transfer import HOST, Ids, upload
 
 Vectors = TypeVar("Vectors", Tensor, Ids)
 
@@ -24,9 +24,6 @@ class Support(TableOwner):
 
     The tables are rows of two matrices, so that an operator takes them as two arguments.
     """
-
-    lacks_batch = False
-    """Whether the edges look like several graphs that came without ``batch``."""
 
     def __init__(self, pairs: Tensor, nodes: Tensor, hops: int = 0) -> None:
         super().__init__()
@@ -114,8 +111,11 @@ class Support(TableOwner):
         _, lengths, _, degree = ids_of(self.original.nodes)
         return count_reach(lengths, self.hops, degree)
 
+    @uncompiled
     def to(self, device: torch.device) -> "Support":
-        return Support(self.pairs.to(device), self.nodes.to(device), self.hops)
+        with torch.inference_mode(False):
+            pairs, nodes = (upload(ids_of(each), HOST) for each in (self.pairs, self.nodes))
+            return Support.from_host(pairs, nodes, self.hops, device)
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Support) or self.pairs.device != other.pairs.device:

@@ -1,7 +1,7 @@
 """Build a batch's index tables once, and share them among layers."""
 
 import weakref
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable
 from functools import wraps
 from typing import Any, Generic, NamedTuple, TypeVar, cast
 
@@ -13,6 +13,9 @@ from pyg_univgnn.data.tracing import Function, is_traced
 from pyg_univgnn.data.transfer import Ids, download, host_ids, send, upload
 
 Value = TypeVar("Value")
+
+RECENT_BATCHES = 8
+"""Enough for the splits of a graph, or its types of edge. A list of batches must not keep all."""
 
 _by_contents: weakref.WeakValueDictionary[Hashable, Any] = weakref.WeakValueDictionary()
 _mirrors = WeakIdKeyDictionary()
@@ -60,25 +63,50 @@ def shared(build: Callable[..., Value], device: torch.device, *keys: Tensor) -> 
     return value
 
 
-class Latest(Generic[Value]):
-    """A cache of one value, built from some options and from ids that never change."""
+class _Entry(NamedTuple):
+    arrays: list[Ids]
+    options: Hashable
+    value: "weakref.ref[Any]"
+    owners: WeakIdKeyDictionary
+    """From each owner to the value, which this keeps alive."""
+
+
+class Recent(Generic[Value]):
+    """A cache of the last few values that were built from some options and from ids.
+
+    It keeps a value for as long as one of its *owners* lives: the caller's tensors that held those
+    ids. So graphs that take turns are indexed once, and a deleted graph leaves nothing behind.
+    """
 
     def __init__(self) -> None:
-        self._entry: tuple[Sequence[Ids], Hashable, Value] | None = None
+        self._entries: list[_Entry] = []
 
-    def get(self, arrays: Sequence[Ids], options: Hashable, build: Callable[[], Value]) -> Value:
+    def get(
+        self, arrays: list[Ids], options: Hashable, build: Callable[[], Value], owner: Any = None
+    ) -> Value:
+        """The arrays must never change, and the value must not refer to its ``owner``."""
         if is_traced():
             return build()
-        if (entry := self._entry) is not None:
-            known, known_options, value = entry
-            if (len(known), known_options) == (len(arrays), options) and all(
-                map(same_ids, known, arrays)
-            ):
-                return value
-        with torch.inference_mode(False):
-            value = build()
-        self._entry = arrays, options, value
-        return value
+        for entry in self._entries:
+            value = entry.value()
+            fits = value is not None and (len(entry.arrays), entry.options) == (
+                len(arrays),
+                options,
+            )
+            if fits and all(map(same_ids, entry.arrays, arrays)):
+                break
+        else:
+            with torch.inference_mode(False):
+                value = build()
+            reference = weakref.ref(value, lambda _: arrays.clear())
+            entry = _Entry(arrays, options, reference, WeakIdKeyDictionary())
+        if owner is not None:
+            # A view, or what detach() returns, may be short-lived where its memory is not.
+            has_memory = isinstance(owner, Tensor) and owner.layout == torch.strided
+            entry.owners[owner.untyped_storage() if has_memory else owner] = value
+        others = [each for each in self._entries if each is not entry and each.arrays]
+        self._entries = [entry, *others][:RECENT_BATCHES]
+        return cast(Value, value)
 
 
 class Mirror(NamedTuple):

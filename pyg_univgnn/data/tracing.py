@@ -13,6 +13,12 @@ OLDEST_COMPILER = "2.13"
 
 is_exporting: Callable[[], bool] = getattr(torch.compiler, "is_exporting", lambda: False)
 
+_TAGS = [
+    getattr(torch.Tag, name)
+    for name in ("pt2_compliant_tag", "cudagraph_unsafe")
+    if hasattr(torch.Tag, name)  # A torch that lacks the second does not compile our layers.
+]
+
 _recorder = getattr(proxy_tensor, "get_proxy_mode", None) or proxy_tensor.get_innermost_proxy_mode
 """Of ``make_fx``, which would miss a kernel that is called directly."""
 
@@ -30,6 +36,18 @@ def is_traced() -> bool:
 def is_symbolic() -> bool:
     """Whether values must not be read. ``is_compiling`` would be true in other threads too."""
     return torch.compiler.is_dynamo_compiling() or is_exporting() or _recorder() is not None
+
+
+def refuse_capture() -> None:
+    """A CUDA graph replays the device's work alone, and a batch is indexed on the host."""
+    if torch.compiler.is_dynamo_compiling() or not torch.cuda.is_initialized():
+        return
+    if torch.cuda.is_current_stream_capturing():
+        raise RuntimeError(
+            "pyg_univgnn's layers cannot be captured in a CUDA graph, which would replay this "
+            "batch's index tables for every other. Call them outside the capture, or use "
+            "torch.compile(mode='reduce-overhead'), which captures only the steps between them"
+        )
 
 
 def integers(vector: torch.Tensor) -> list[int]:
@@ -83,10 +101,13 @@ def register(schema: str, run: Callable[..., Any], shape: Callable[..., Any]) ->
 
     ``run`` computes it into new memory, and ``shape`` returns empty tensors like its result.
     """
+
+    def outside_capture(*args: Any) -> Any:
+        refuse_capture()
+        return run(*args)
+
     name, signature = schema.split("(", 1)
-    torch.library.define(
-        f"pyg_univgnn::{name}", f"({signature}", tags=[torch.Tag.pt2_compliant_tag]
-    )
-    torch.library.impl(f"pyg_univgnn::{name}", "default", uncompiled(run))
+    torch.library.define(f"pyg_univgnn::{name}", f"({signature}", tags=_TAGS)
+    torch.library.impl(f"pyg_univgnn::{name}", "default", uncompiled(outside_capture))
     torch.library.register_fake(f"pyg_univgnn::{name}", shape)
     return getattr(torch.ops.pyg_univgnn, name).default

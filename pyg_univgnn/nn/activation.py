@@ -2,6 +2,7 @@
 
 import warnings
 from copy import deepcopy
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -10,10 +11,15 @@ from torch_geometric.nn.resolver import activation_resolver
 from pyg_univgnn.pointwise import Activation, OnCopy
 
 
+def resolve_name(name: str, **options: Any) -> Activation:
+    """The activation of that name: one of PyG's, or the cosine."""
+    return torch.cos if name == "cos" else activation_resolver(name, **options)
+
+
 def find_activation(act: str | Activation) -> Activation:
     """A name that PyG resolves, ``"cos"``, or a callable."""
     try:
-        function = torch.cos if act == "cos" else activation_resolver(act)
+        function = resolve_name(act) if isinstance(act, str) else act
     except (TypeError, ValueError) as error:
         raise ValueError(f"act is {act!r}, which PyG cannot build: {error}") from None
     if not callable(function) or isinstance(function, type):

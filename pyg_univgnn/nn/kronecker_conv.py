@@ -6,6 +6,7 @@ from torch.nn import Linear, Parameter
 from torch_geometric.typing import Adj, Size
 
 from pyg_univgnn.algebra.options import check_count
+from pyg_univgnn.data.nodes import take_size
 from pyg_univgnn.data.precision import widen
 from pyg_univgnn.data.pyg_arguments import SparseBatch
 from pyg_univgnn.data.signals import split_signals
@@ -17,6 +18,7 @@ from pyg_univgnn.nn.first_layers import Affine, HopEmbedding, WithPresence, one_
 from pyg_univgnn.nn.lazy import Reader
 from pyg_univgnn.nn.node_path import NodeUpdate, add_into, on_graphs
 from pyg_univgnn.nn.pyg_module import Features, PyGModule
+from pyg_univgnn.nn.saved_options import notes_defaults
 from pyg_univgnn.nn.weights import reset_descendants
 from pyg_univgnn.ops.admission import Price
 from pyg_univgnn.pointwise import Activation, stock_name
@@ -63,8 +65,10 @@ class KroneckerConv(PyGModule):
     torch.Size([5, 8])
     """
 
-    _takes_batch = False
+    _options = ("act",)
+    _takes_batch, _reads_sparse_x = False, True
 
+    @notes_defaults
     def __init__(
         self,
         in_channels: int | tuple[int, int],
@@ -103,12 +107,9 @@ class KroneckerConv(PyGModule):
         size: Size = None,
     ) -> Tensor:
         """With no ``edge_dim``, a floating ``[E]`` in third place is the weight, as for GCN."""
-        inputs = reading(self._read)(x, edge_index, edge_weight, edge_attr, None, None)
-        nodes = inputs.x.size(0) // inputs.signals.numel()
-        if any(each is not None and each != nodes for each in size or ()):
-            raise ValueError(
-                f"size is {size}, expected x's {nodes} nodes at both ends of the edges"
-            )
+        edge_attr, edge_weight, by_position = take_size(edge_attr, edge_weight)
+        given = x, edge_index, edge_weight, edge_attr, None, None
+        inputs = reading(self._read)(*given, size=by_position if size is None else size)
         own, ends, messages = self.lin_nodes(inputs.x).split(self._widths, dim=1)
         rows = node_path.compress(self._triangles(inputs, self._pairs(inputs, ends)))
         update = self.node_update(own, rows, node_path.size_of(inputs.x))

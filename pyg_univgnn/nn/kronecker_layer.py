@@ -10,6 +10,7 @@ from pyg_univgnn.algebra.pooling import Route
 from pyg_univgnn.data.tracing import traceable
 from pyg_univgnn.nn.lift_layer import LiftLayer
 from pyg_univgnn.nn.linear import EquivariantLinear, Pooled
+from pyg_univgnn.nn.saved_options import notes_defaults
 from pyg_univgnn.ops.admission import Price
 from pyg_univgnn.ops.mix import mix
 from pyg_univgnn.ops.outer import pool_outer
@@ -54,6 +55,7 @@ class KroneckerLayer(LiftLayer):
     torch.Size([8, 2])
     """
 
+    @notes_defaults
     def __init__(
         self,
         in_channels: int,

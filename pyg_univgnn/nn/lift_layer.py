@@ -17,6 +17,7 @@ from pyg_univgnn.pointwise import Activation
 
 class LiftLayer(TensorLayer):
     lift: Module
+    _options = "act", "aggr"
 
     def __init__(
         self, out_channels: int, in_order: int, out_order: int, act: str | Activation

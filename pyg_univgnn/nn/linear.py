@@ -18,6 +18,7 @@ from pyg_univgnn.data.arguments import refuse_proxy_input
 from pyg_univgnn.data.graphs import Graphs
 from pyg_univgnn.data.tracing import traceable
 from pyg_univgnn.nn.prices import Map
+from pyg_univgnn.nn.saved_options import notes_defaults
 from pyg_univgnn.nn.tensor_layer import TensorLayer
 from pyg_univgnn.nn.weights import by_stage, check_basis, materialize, to_diagram
 from pyg_univgnn.ops.admission import Price
@@ -89,6 +90,9 @@ class EquivariantLinear(TensorLayer):
     GraphTensor(order=1, graphs=2, nodes=8, channels=8)
     """
 
+    _options = "aggr", "basis", "in_order", "out_order"
+
+    @notes_defaults
     def __init__(
         self,
         in_channels: int,

@@ -47,8 +47,13 @@ class NodeUpdate(Module):
 
 def size_of(x: Tensor) -> Tensor:
     """The root mean square of each node's features, with a floor that falls with their number."""
+    if x.is_sparse:
+        entries = widen(x.values()).square().unsqueeze(1)
+        squares = scatter(x.size(0), x.indices()[0], entries)
+    else:
+        squares = widen(x).square().sum(1, keepdim=True)
     share = 1 / (1 + x.size(1))
-    return ((widen(x).square().sum(1, keepdim=True) + share) * share).sqrt()
+    return ((squares + share) * share).sqrt()
 
 
 def on_graphs(inputs: SparseBatch, order: int, values: Tensor) -> GraphTensor:

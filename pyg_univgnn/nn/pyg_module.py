@@ -1,20 +1,19 @@
 """What every module on PyG's arguments owes to PyG."""
 
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from inspect import signature
-from typing import Any, NoReturn
 
 from torch import Tensor
-from torch_geometric.nn import MessagePassing
-from torch_geometric.typing import Adj
+from torch_geometric.typing import Adj, Size
 
 from pyg_univgnn.algebra.cost import Census, Cost
 from pyg_univgnn.algebra.options import LAZY, check_channels, check_in_channels, check_known
+from pyg_univgnn.data.batch_scope import BatchVector
 from pyg_univgnn.data.pyg_arguments import SparseBatch, check_edge_list, check_pyg, check_widths
 from pyg_univgnn.data.signals import copy_for_signals
 from pyg_univgnn.nn.lazy import LazyWidths
+from pyg_univgnn.nn.saved_options import SavedOptions
 from pyg_univgnn.nn.tracing import refuse_proxy, refuse_script
 from pyg_univgnn.nn.weights import records_graph
 from pyg_univgnn.ops.admission import Price, Request, admit
@@ -24,20 +23,18 @@ Features = Tensor | tuple[Tensor, Tensor] | None
 """``x``. A pair must hold one tensor twice."""
 
 
-class PyGModule(LazyWidths):
-    """Reads PyG's arguments for a subclass: checks, lazy widths, the size limit and edge masks.
+class PyGModule(LazyWidths, SavedOptions):
+    """Reads PyG's arguments for a subclass: checks, lazy widths, the size limit and masks."""
 
-    It passes no messages. PyG's explainers and ``to_hetero`` find layers by their base class
-    ``MessagePassing``.
-    """
-
+    explain_message: Callable[..., Tensor]
     hops: int | None = None
     _is_deep = False
     _takes_batch = True
+    _reads_sparse_x = False
     __prepare_scriptable__ = refuse_script
 
     def __init__(self, in_channels: int | tuple[int, int], edge_dim: int | None) -> None:
-        super().__init__(aggr=None)
+        super().__init__()
         self.in_channels = check_in_channels(in_channels)
         self.edge_dim = None if edge_dim is None else check_channels("edge_dim", edge_dim, 0)
 
@@ -72,21 +69,6 @@ class PyGModule(LazyWidths):
             costs.append(request._replace(price=price).cost(reach, device, edges.index))
         return Cost(max(each.memory for each in costs), max(each.work for each in costs))
 
-    def register_message_forward_hook(self, hook: Any) -> NoReturn:
-        raise TypeError(
-            f"{type(self).__name__} has no messages for a hook to see. In place of "
-            f"to_hetero_with_bases use to_hetero, and in place of AttentionExplainer GNNExplainer"
-        )
-
-    @MessagePassing.explain.setter  # type: ignore[untyped-decorator]
-    def explain(self, explain: bool | None) -> None:
-        if explain and "x_j" in signature(self.explain_message).parameters:
-            del self.explain_message  # The explainer's own, with which no later call would run.
-            raise TypeError(
-                f"{type(self).__name__} has no messages for GraphMaskExplainer; use GNNExplainer"
-            )
-        MessagePassing.explain.fset(self, explain)
-
     @property
     def _third_is_weight(self) -> bool:
         """Whether a floating vector in ``edge_attr`` was meant as ``edge_weight``."""
@@ -116,10 +98,11 @@ class PyGModule(LazyWidths):
         edge_index: Adj,
         edge_weight: Tensor | None,
         edge_attr: Tensor | None,
-        batch: Tensor | None,
+        batch: BatchVector,
         batch_size: int | None,
         others: Sequence[Tensor] = (),
         pair_outputs: int = 0,
+        size: Size = None,
     ) -> SparseBatch:
         """One batch of all the signals in ``x``.
 
@@ -133,9 +116,13 @@ class PyGModule(LazyWidths):
             dtype=self._like.dtype,
             signals=True,
             third_is_weight=self._third_is_weight,
-            warns=self._needs_batch,
+            dense=self.hops is None,
             takes_batch=self._takes_batch,
+            sparse_x=self._reads_sparse_x,
+            size=size,
         )
+        if self._needs_batch:
+            inputs = inputs.confirmed()
         if LAZY in (self.in_channels, self.edge_dim):
             self._settle(inputs.x.size(-1), inputs.edge_attr.size(-1))
         check_widths(inputs, self.in_channels, self.edge_dim)

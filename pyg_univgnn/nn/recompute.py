@@ -2,13 +2,12 @@
 
 import ctypes
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.func import functional_call
 from torch.nn import Module
 from torch.utils.checkpoint import checkpoint
 
@@ -23,37 +22,79 @@ _TRIM_FROM = 2**20
 _malloc_trim = getattr(ctypes.CDLL(None), "malloc_trim", None) if sys.platform == "linux" else None
 
 
-def recomputed(layers: Sequence[Layer], owner: Module, each_state: bool) -> list[Layer]:
-    """The same steps, which keep only their inputs. ``owner`` has their weights.
+def recomputed(
+    layers: Sequence[Layer], owner: Module, reads: Iterable[Iterable[Tensor]], each_state: bool
+) -> list[Layer]:
+    """The same steps, which keep only their inputs.
+
+    ``owner`` holds their modules. ``reads`` has each one's weights, and any tensor of the caller's
+    that it uses beside its state.
 
     Unless the caller needs ``each_state``, the first half become one step. Memory peaks in the
     backward pass of the last layer, and they do not need their inputs until later.
     """
-    if is_symbolic():
+    if is_symbolic() and next(owner.buffers(), None) is None:  # It could not restore a buffer.
         return [partial(_checkpointed, layer) for layer in layers]
     if is_traced() or not torch.is_grad_enabled():  # torch.func allows no checkpoint.
         return list(layers)
-    bound = (with_present_weights(owner, partial(_after_trim, layer)) for layer in layers)
-    steps: list[Layer] = [partial(_checkpointed, layer) for layer in bound]
+    repeatable = map(Snapshot(owner).repeatable, (partial(_after_trim, f) for f in layers), reads)
+    steps: list[Layer] = [partial(_checkpointed, layer) for layer in repeatable]
     if each_state or (half := len(steps) // 2) < 2:
         return steps
     return [partial(_checkpointed, partial(_in_turn, steps[:half])), *steps[half:]]
 
 
-def with_present_weights(owner: Module, function: Callable[..., Any]) -> Callable[..., Any]:
-    """By the backward pass, a caller's ``functional_call`` will have put others in their place."""
-    bound = _Bound(owner, function)
-    call = partial(functional_call, bound, dict(bound.named_parameters()))
-    return lambda *args: call(args)
+class Snapshot:
+    """A module and all below it, as they are in a forward pass, for a checkpoint to run again.
+
+    By the backward pass, the caller may have called ``eval()``, removed a hook, or left a
+    ``functional_call``, and a ``spectral_norm`` has moved its buffers on.
+    """
+
+    def __init__(self, owner: Module) -> None:
+        self.attributes = {module: _copied(vars(module)) for module in owner.modules()}
+
+    def repeatable(self, function: Callable[..., Any], reads: Iterable[Tensor]) -> Any:
+        """``function``, whose later calls see what its first call saw, and change nothing.
+
+        The tensors that it ``reads`` are not copied, so a change to one of them is an error.
+        """
+        versions = [(each, each._version) for each in reads if not each.is_inference()]
+        buffers: dict[Module, dict[str, Any]] | None = None
+
+        def call(*args: Any) -> Any:
+            nonlocal buffers
+            if buffers is None:
+                buffers = {m: _cloned(m._buffers) for m in self.attributes if m._buffers}
+                return function(*args)
+            if any(tensor._version != version for tensor, version in versions):
+                raise RuntimeError(
+                    "a weight or an input has been modified by an inplace operation since the "
+                    "forward pass, which runs again here; call backward() before you change it"
+                )
+            return self._repeat(function, args, buffers)
+
+        return call
+
+    def _repeat(self, function: Callable[..., Any], args: Any, buffers: dict[Module, Any]) -> Any:
+        present = {module: vars(module) for module in self.attributes}
+        try:
+            for module, attributes in self.attributes.items():
+                restored = attributes | {"_buffers": _cloned(buffers.get(module, {}))}
+                object.__setattr__(module, "__dict__", restored)
+            return function(*args)
+        finally:
+            for module, attributes in present.items():
+                object.__setattr__(module, "__dict__", attributes)
 
 
-class _Bound(Module):
-    def __init__(self, owner: Module, function: Callable[..., Any]) -> None:
-        super().__init__()
-        self.owner, self.function = owner, partial(function)
+def _copied(attributes: dict[str, Any]) -> dict[str, Any]:
+    """A module holds its weights, children and hooks in dicts, which are changed in place."""
+    return {name: v.copy() if isinstance(v, dict) else v for name, v in attributes.items()}
 
-    def forward(self, *args: Any) -> Any:
-        return self.function(*args)
+
+def _cloned(buffers: dict[str, Any]) -> dict[str, Any]:
+    return {name: None if each is None else each.clone() for name, each in buffers.items()}
 
 
 def _checkpointed(layer: Layer, state: list[Tensor]) -> list[Tensor]:

@@ -10,14 +10,16 @@ from torch import Tensor
 from pyg_univgnn.algebra.cost import Census, Cost
 from pyg_univgnn.algebra.options import LAZY, check_known
 from pyg_univgnn.data.arguments import check_width, refuse_proxy_input
+from pyg_univgnn.data.collated import confirm_one_graph
 from pyg_univgnn.data.tracing import is_traced, uncompiled
+from pyg_univgnn.nn.saved_options import SavedOptions
 from pyg_univgnn.nn.tracing import refuse_script
 from pyg_univgnn.nn.weights import records_graph
 from pyg_univgnn.ops.admission import Price, Request, admit, admit_local
 from pyg_univgnn.tensor import GraphTensor
 
 
-class TensorLayer(torch.nn.Module):
+class TensorLayer(SavedOptions):
     """Checks and prices its input before it allocates anything for it."""
 
     in_order: int
@@ -70,6 +72,7 @@ class TensorLayer(torch.nn.Module):
         name = self if is_traced() else self._name()
         if (support := x._local_pairs) is not None:
             return GraphTensor(2, x.values, graphs, admit_local(request, name, graphs, support))
+        graphs = confirm_one_graph(graphs, x._support)
         return GraphTensor(self.in_order, x.values, admit(request, name, graphs))
 
     def _check(self, x: GraphTensor) -> None:

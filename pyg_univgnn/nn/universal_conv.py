@@ -12,12 +12,15 @@ from torch_geometric.typing import Adj
 from pyg_univgnn.algebra.basis import Basis
 from pyg_univgnn.algebra.options import LAZY, check_count
 from pyg_univgnn.algebra.plan import max_steps, plan_hidden, plan_linear
+from pyg_univgnn.data.batch_scope import LEFT_OUT, BatchVector
+from pyg_univgnn.data.nodes import take_size
 from pyg_univgnn.data.signals import split_signals
 from pyg_univgnn.data.tracing import reading, traceable
 from pyg_univgnn.nn.activation import resolve_activation
 from pyg_univgnn.nn.lazy import Reader
 from pyg_univgnn.nn.linear import EquivariantLinear, Pooled
 from pyg_univgnn.nn.pyg_module import Features, PyGModule
+from pyg_univgnn.nn.saved_options import notes_defaults
 from pyg_univgnn.nn.weights import materialize
 from pyg_univgnn.ops.admission import Price
 from pyg_univgnn.ops.hidden import pool_hidden
@@ -74,6 +77,9 @@ class UniversalConv(PyGModule):
     torch.Size([5, 8])
     """
 
+    _options = ("act",)
+
+    @notes_defaults
     def __init__(
         self,
         in_channels: int | tuple[int, int],
@@ -121,15 +127,17 @@ class UniversalConv(PyGModule):
         x: Features,
         edge_index: Adj,
         edge_attr: Tensor | None = None,
-        batch: Tensor | None = None,
+        batch: BatchVector = LEFT_OUT,
         batch_size: int | None = None,
         edge_weight: Tensor | None = None,  # If keyword-only, torch.fx would fail before `_read`.
     ) -> Tensor:
-        """Pass ``batch`` whenever there are several graphs: the layer looks beyond the edges.
+        """Pass ``batch``, which may be None for one graph: the layer looks beyond the edges.
 
         With no ``edge_dim``, a floating ``[E]`` in third place is the weight, as in ``GCNConv``.
         """
-        inputs = reading(self._read)(x, edge_index, edge_weight, edge_attr, batch, batch_size)
+        edge_attr, vector, size = take_size(edge_attr, batch)
+        given = x, edge_index, edge_weight, edge_attr, vector if vector is batch else LEFT_OUT
+        inputs = reading(self._read)(*given, batch_size, size=size)
         graphs, orders = inputs.graphs, (2, self.order, 1)
         terms = self.lift_edges._terms(GraphTensor(2, densify_edges(inputs), graphs))
         if self.lift_nodes is not None:

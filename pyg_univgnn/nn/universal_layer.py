@@ -10,6 +10,7 @@ from pyg_univgnn.algebra.options import check_count
 from pyg_univgnn.data.tracing import traceable
 from pyg_univgnn.nn.lift_layer import LiftLayer
 from pyg_univgnn.nn.linear import EquivariantLinear, Pooled
+from pyg_univgnn.nn.saved_options import notes_defaults
 from pyg_univgnn.ops.admission import Price
 from pyg_univgnn.ops.hidden import pool_terms
 from pyg_univgnn.pointwise import Activation, stock_name
@@ -55,6 +56,7 @@ class UniversalLayer(LiftLayer):
 
     lift: ModuleDict
 
+    @notes_defaults
     def __init__(
         self,
         in_channels: int,

@@ -32,6 +32,14 @@ def materialize(weight: Tensor, shape: tuple[int, ...], like: Tensor) -> None:
     cast(UninitializedParameter, weight).materialize(shape, like.device, like.dtype)
 
 
+@torch.inference_mode(False)
+def resize(linear: torch.nn.Module, in_features: int) -> None:
+    """Give a ``Linear`` another width, for weights that are about to be loaded into it."""
+    if isinstance(linear, torch.nn.Linear) and linear.in_features != in_features:
+        linear.in_features, linear.weight.grad = in_features, None
+        linear.weight.data = linear.weight.new_zeros(linear.out_features, in_features)
+
+
 def glorot_linear(in_channels: int, out_channels: int) -> Linear:
     """A dense layer, drawn as in the code of Maron et al."""
     linear = Linear(

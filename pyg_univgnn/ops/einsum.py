@@ -8,12 +8,13 @@ from torch import Tensor
 
 from pyg_univgnn.algebra.contraction import Axes
 from pyg_univgnn.algebra.cost import Reach
+from pyg_univgnn.algebra.equation import Equation
 from pyg_univgnn.algebra.local import as_triangle, spans_graphs
 from pyg_univgnn.algebra.options import check_choice
 from pyg_univgnn.algebra.pricing import Pricer, Usage
 from pyg_univgnn.data.arguments import common_width
+from pyg_univgnn.data.collated import confirm_one_graph
 from pyg_univgnn.data.graphs import Graphs
-from pyg_univgnn.data.reading import warn_if_collated
 from pyg_univgnn.data.support import Support
 from pyg_univgnn.data.tracing import constant
 from pyg_univgnn.ops.admission import Request, admit, admit_local, priced
@@ -31,30 +32,57 @@ def einsum_rows(
     orders, out_order, summed = parse(equation)
     divides = check_choice("aggr", aggr, ("sum", "mean")) == "mean" and summed > 0
     dtype = reduce(torch.promote_types, [each.dtype for each in operands])
-    # A mean's sum of n^5 terms or more could pass the range of float32.
-    wide = torch.promote_types(dtype, torch.float64 if divides and summed > 4 else torch.float32)
+    wide = torch.promote_types(dtype, torch.float32)
     narrow = tuple(place for place, each in enumerate(operands) if each.size(1) == 1)
     frozen = tuple(place for place, each in enumerate(operands) if not each.requires_grad)
     request = Request(
         ("price_einsum", equation, divides, narrow, frozen),
-        (wide if wide == torch.float64 else dtype).itemsize,
+        dtype.itemsize,
         grad=torch.is_grad_enabled() and len(frozen) < len(operands),
         channels=common_width([each.size(1) for each in operands]),
     )
+    *before, after = _powers_of_size(equation, divides)
+    terms = zip(operands, orders, before, strict=True)
     if support is not None:
-        warn_if_collated(support.lacks_batch and (divides or _spans_graphs(equation)))
+        if divides or _spans_graphs(equation):
+            graphs = confirm_one_graph(graphs, support)
         support = admit_local(request, f"einsum({equation!r})", graphs, support)
-        out = _on_support(equation, graphs, support, [each.to(wide) for each in operands])
-        if divides:
-            terms = graphs.sizes().clamp(min=1).to(wide).pow(summed).unsqueeze(1)
-            out = out / contract_local(f"->{'ij'[:out_order]}", graphs, support, [terms])
-        return out.to(dtype)
+        given = [_divided(graphs, support, x.to(wide), k, power) for x, k, power in terms]
+        out = _on_support(equation, graphs, support, given)
+        return _divided(graphs, support, out, out_order, after).to(dtype)
     graphs = admit(request, f"einsum({equation!r})", graphs.unmerged() if 0 in orders else graphs)
-    packed = [graphs.pack(each, k).to(wide) for each, k in zip(operands, orders, strict=True)]
-    out = contract(equation, graphs, packed)
-    if divides:
-        out = out / graphs.graph_size(out_order).clamp(min=1).to(wide).pow(summed).unsqueeze(1)
+    given = [_divided(graphs, None, graphs.pack(x, k).to(wide), k, power) for x, k, power in terms]
+    out = _divided(graphs, None, contract(equation, graphs, given), out_order, after)
     return graphs.spread(graphs.unpack(out.to(dtype), out_order), out_order)
+
+
+@constant
+def _powers_of_size(equation: str, divides: bool) -> tuple[tuple[int, int], ...]:
+    """What divides each operand, and last the result: see :func:`_divided`.
+
+    A sum of n^5 terms or more could pass the range of float32 before it is divided. Then each
+    summed letter divides the first operand that has it, by a power of two, which is exact.
+    """
+    (inputs, output), powers = Equation.parse(equation), []
+    count = len(left := set().union(*inputs) - set(output) if divides else set())
+    for letters in inputs if count > 4 else [""] * len(inputs):
+        powers.append((len(left & set(letters)), 0))
+        left -= set(letters)
+    return *powers, (len(left), count)
+
+
+def _divided(
+    graphs: Graphs, support: Support | None, values: Tensor, order: int, powers: tuple[int, int]
+) -> Tensor:
+    """Each row over m^a (n / m)^b, where m is the power of two nearest to its graph's size n."""
+    if powers == (0, 0):
+        return values
+    sizes = graphs.graph_size(order) if support is None else graphs.sizes()
+    (a, b), n = powers, sizes.clamp(min=1).to(values.dtype).unsqueeze(1)
+    terms = n.pow(a) if a == b else (m := n.log2().round().exp2()).pow(a) * (n / m).pow(b)
+    if support is not None:
+        terms = contract_local(f"->{'ij'[:order]}", graphs, support, [terms])
+    return values / terms
 
 
 def _on_support(equation: str, graphs: Graphs, support: Support, given: list[Tensor]) -> Tensor:
@@ -74,7 +102,8 @@ def price_einsum(
 ) -> Usage:
     orders, out_order, _ = parse(equation)
     widths = [1 if place in narrow else channels for place in range(len(orders))]
-    packed = sum(pricer.size(k, width) for k, width in zip(orders, widths, strict=True) if k < 2)
+    shapes = zip(orders, widths, _powers_of_size(equation, divides), strict=False)
+    packed = sum(pricer.size(k, width) for k, width, power in shapes if k < 2 or any(power))
     copied = divides or out_order < 2 or pricer.itemsize < 4
     out = pricer.bytes(pricer.census.output_rows(out_order) * channels)
     total = price_dense_or_local(pricer, equation, widths, frozen).beside(packed + out * copied)

@@ -1,6 +1,5 @@
 """From sparse entries to the rows of a tensor. Torch's own operations suffice."""
 
-from copy import copy
 from dataclasses import replace
 
 import torch
@@ -11,7 +10,6 @@ from pyg_univgnn.algebra.pricing import Pricer, Usage
 from pyg_univgnn.data.graphs import Graphs
 from pyg_univgnn.data.precision import widen
 from pyg_univgnn.data.pyg_arguments import SparseBatch
-from pyg_univgnn.data.reading import looks_collated
 from pyg_univgnn.ops.admission import Request, admit, priced
 from pyg_univgnn.ops.support import find_support
 
@@ -44,14 +42,11 @@ def localise(inputs: SparseBatch, hops: int) -> SparseBatch:
     """With the support of a local tensor of all its features, if that is within the limits."""
     channels = 1 + inputs.edge_attr.size(1) + inputs.x.size(1)
     request = Request(("price_dense", 2, True), inputs.x.dtype.itemsize, channels=channels)
-    support = find_support(request, "a local tensor", inputs.edges, hops)
-    if inputs.is_unbatched and looks_collated(inputs.edges):
-        support = copy(support)  # Other calls on these edges share the first.
-        support.lacks_batch = True
-    return replace(inputs, support=support)
+    return replace(inputs, support=find_support(request, "a local tensor", inputs.edges, hops))
 
 
 def admit_dense(inputs: SparseBatch) -> SparseBatch:
+    inputs = inputs.confirmed()
     channels, order = 1 + inputs.edge_attr.size(1) + inputs.x.size(1), inputs.edges.order
     return inputs.on(admit_tensor(inputs.graphs, order, channels, inputs.x, joined=True))
 

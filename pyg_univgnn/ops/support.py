@@ -10,8 +10,9 @@ from pyg_univgnn.algebra.cost import Reach
 from pyg_univgnn.algebra.pricing import Pricer
 from pyg_univgnn.backends import choose
 from pyg_univgnn.data.graphs import Edges
+from pyg_univgnn.data.reading import supports_of
 from pyg_univgnn.data.support import Support, count_reach
-from pyg_univgnn.data.tables import Latest, Mirror, mirror_of
+from pyg_univgnn.data.tables import Mirror, mirror_of
 from pyg_univgnn.data.tracing import is_traced, register
 from pyg_univgnn.data.transfer import HOST, upload
 from pyg_univgnn.ops.admission import Request, check_reach, is_cheap
@@ -19,15 +20,13 @@ from pyg_univgnn.ops.admission import Request, check_reach, is_cheap
 TABLES = Request(("price_dense", 2, False), 4, channels=0)
 """Of the pairs alone."""
 
-_latest: Latest[dict[int, Support]] = Latest()
-
 
 def find_support(request: Request, what: object, edges: Edges, hops: int) -> Support:
     given = edges.index, edges.graphs.num_rows(1), edges.graphs.batch_size, hops
     if is_traced():
         pairs, nodes = _support(*given, *request.as_arguments(what))
         return Support(pairs, nodes, hops)
-    return _find(*given, request, what)
+    return _find(edges.supports, *given, request, what)
 
 
 def search(
@@ -58,13 +57,12 @@ def search(
 
 
 def _find(
-    index: Tensor, num_nodes: int, graphs: int, hops: int, request: Request, what: object
+    known: dict[int, Support], index: Tensor, num_nodes: int, graphs: int, hops: int, *priced: Any
 ) -> Support:
-    edges, device = mirror_of(index), index.device
-    known = _latest.get([edges.ids], (num_nodes, device), dict)
+    (request, what), device = priced, index.device
     if hops not in known:
         with torch.inference_mode(False):
-            known[hops] = _build(edges, num_nodes, hops, graphs, device, request, what)
+            known[hops] = _build(mirror_of(index), num_nodes, hops, graphs, device, *priced)
     check_reach(request, what, graphs, index.size(1), device.type, known[hops].reach)
     return known[hops]
 
@@ -85,7 +83,9 @@ def _run(
     index: Tensor, num_nodes: int, graphs: int, hops: int, *rest: Any
 ) -> tuple[Tensor, Tensor]:
     # A compiler refills its buffers unseen, so the cache must not know them by identity.
-    support = _find(index.detach(), num_nodes, graphs, hops, *Request.from_arguments(*rest))
+    index = index.detach()
+    known = supports_of(mirror_of(index).ids, num_nodes, index.device)
+    support = _find(known, index, num_nodes, graphs, hops, *Request.from_arguments(*rest))
     return support.pairs.clone(), support.nodes.clone()
 
 

@@ -1,7 +1,6 @@
 """Input is either read as its tidy equivalent, or refused by name."""
 
 import re
-from pathlib import Path
 
 import numpy
 import pytest
@@ -9,9 +8,10 @@ import torch
 from helpers import call, random_batch, randomise
 from torch.testing import assert_close
 from torch_geometric import EdgeIndex
+from torch_geometric.utils import dense_to_sparse, to_dense_adj, to_dense_batch
 
 from pyg_univgnn import GraphTensor
-from pyg_univgnn.nn import KroneckerGNN, UniversalConv, UniversalGNN
+from pyg_univgnn.nn import KroneckerGNN, UniversalConv, UniversalGNN, using_batch
 
 MODULES = {
     "conv": lambda channels, **options: UniversalConv(channels, 2, order=3, **options),
@@ -62,7 +62,7 @@ def with_first_source(data, node):
         ("x", lambda d: d.x[None][:0], "has shape"),
         ("x", lambda d: d.x.sum(), "has shape"),
         ("x", lambda d: [d.x, d.x.clone()], "bipartite"),
-        ("x", lambda d: d.x.to_sparse(), "to_dense"),
+        ("edge_attr", lambda d: d.edge_attr.to_sparse(), "to_dense"),
         ("x", lambda d: d.x.cdouble(), "has dtype"),
         ("x", lambda d: (d.x, d.x[:2]), "bipartite"),
         ("x", lambda d: (d.x, None), "bipartite"),
@@ -150,9 +150,25 @@ def test_the_advice_for_an_axis_left_by_an_embedding(build, data):
         call(build(3, edge_dim=2), data, x=data.x[:, None])
 
 
-def test_a_dense_adjacency_is_known_without_x(build):
-    with pytest.raises(ValueError, match=r"pass adj.t\(\).to_sparse\(\)$"):
-        build(0)(None, torch.eye(3))
+@pytest.mark.parametrize(
+    "adj",
+    [torch.eye(3), torch.eye(2), torch.eye(3).long(), torch.ones(2, 4, 4), torch.ones(1, 3, 3, 2)],
+)
+def test_a_dense_adjacency_is_known_without_x(build, adj):
+    with pytest.raises(ValueError, match=r"dense adjacency.*dense_to_sparse.*from_padded"):
+        build(0)(None, adj)
+
+
+def test_the_advice_for_a_dense_adjacency_works(build):
+    module, data = build(3), random_batch([3, 4])
+    adj = to_dense_adj(data.edge_index, data.batch, data.edge_weight)
+    x, mask = to_dense_batch(data.x, data.batch)
+    edge_index, weight = dense_to_sparse(adj, mask)
+    assert_close(
+        module(x[mask], edge_index, edge_weight=weight, batch=mask.nonzero()[:, 0]),
+        call(module, data, edge_attr=None),
+    )
+    assert GraphTensor.from_padded(adj.unsqueeze(-1), mask).sizes.tolist() == [3, 4]
 
 
 def test_wrong_widths_name_the_option_to_change(build, data):
@@ -186,11 +202,14 @@ def test_batch_in_the_third_place_is_refused(build, data):
 
 
 @pytest.mark.parametrize("batch_size", [None, 2])
-def test_forgotten_batch_warns_and_gives_one_graph(entry, data, batch_size):
-    with pytest.warns(UserWarning, match="batch is None") as caught:
-        forgotten = call(entry, data, batch=None, batch_size=batch_size)
-    assert Path(__file__).parents[1] in Path(caught[0].filename).parents
-    assert_close(forgotten, call(entry, data, batch=torch.zeros_like(data.batch), batch_size=1))
+def test_batch_left_out_is_refused_and_none_is_one_graph(entry, data, batch_size):
+    given = {name: data[name] for name in ("x", "edge_index", "edge_attr", "edge_weight")}
+    with pytest.raises(ValueError, match=r"^batch is left out"):
+        entry(**given, batch_size=batch_size)
+    expected = call(entry, data, batch=torch.zeros_like(data.batch), batch_size=1)
+    assert_close(entry(**given, batch=None, batch_size=batch_size), expected)
+    with using_batch(None):
+        assert_close(entry(**given, batch_size=batch_size), expected)
 
 
 def pairs():

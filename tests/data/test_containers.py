@@ -89,7 +89,7 @@ def test_using_batch_reaches_the_layer(kind, name, data):
     expected = call_container(with_twins(container), data)
     assert_same_values_and_gradients([out], [expected], list(container.parameters()))
     if kind in DENSE:
-        with pytest.warns(UserWarning, match="using_batch"):
+        with pytest.raises(ValueError, match="using_batch"):
             call_container(container, data)
     else:
         assert_close(call_container(container, data), expected)

@@ -1,5 +1,6 @@
 """Sets and hypergraphs, as a PyG DataLoader hands them over."""
 
+from functools import partial
 from itertools import combinations, permutations
 
 import pytest
@@ -117,7 +118,7 @@ def test_the_batches_that_hyper_graph_data_shifts_are_noticed():
     first = torch.stack([index.flatten(), torch.arange(5).repeat(3)])
     graphs = [(torch.ones(5), first), (torch.ones(4), torch.tensor([[1, 2, 3], [0, 0, 0]]))]
     data = collate([HyperGraphData(*graph) for graph in graphs])
-    with pytest.warns(UserWarning, match="graph 0 has as many hyperedges as nodes"):
+    with pytest.raises(ValueError, match="graph 0 has as many hyperedges as nodes"):
         GraphTensor.from_incidence(data.x, data.edge_index, batch=data.batch, order=3)
     data = collate([HyperGraphData(*graph) for graph in graphs[::-1]])  # Nothing follows it.
     GraphTensor.from_incidence(data.x, data.edge_index, batch=data.batch, order=3)
@@ -142,9 +143,17 @@ def test_using_batch_supplies_the_batch():
 
 def test_a_forgotten_batch_is_noticed():
     incidences = torch.tensor([[0, 1, 2, 3, 4, 5], [0, 0, 0, 1, 1, 1]])
-    with pytest.warns(UserWarning, match="batch is None") as caught:
-        GraphTensor.from_incidence(None, incidences, order=3)
-    assert [warning.filename for warning in caught] == [__file__]
+    hyperedges = incidences[0].view(2, 3).t()
+    for build in [
+        partial(GraphTensor.from_incidence, None, incidences, order=3),
+        partial(GraphTensor.from_hyperedges, None, hyperedges),
+        partial(GraphTensor.from_sparse, hyperedges, torch.ones(2)),
+    ]:
+        with pytest.raises(ValueError, match=r"^batch is left out"):
+            build()
+        assert build(batch=None).sizes.tolist() == [6]
+        with using_batch(incidences[1]):
+            assert build().sizes.tolist() == [3, 3]
 
 
 @pytest.mark.parametrize("out_order", [0, 1, 3])

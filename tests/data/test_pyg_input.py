@@ -4,7 +4,7 @@ import warnings
 
 import pytest
 import torch
-from helpers import apply, assert_same_values_and_gradients, random_batch, random_graph
+from helpers import Observer, apply, assert_same_values_and_gradients, random_batch, random_graph
 from subjects import (
     DENSE,
     KINDS,
@@ -24,7 +24,8 @@ from torch_geometric.data import Batch, Data
 from torch_geometric.nn import GraphNorm, LayerNorm
 from torch_geometric.transforms import ToSparseTensor
 
-from pyg_univgnn import GraphTensor
+from pyg_univgnn import GraphTensor, set_limits
+from pyg_univgnn.nn import KroneckerConv, KroneckerGNN
 
 pytestmark = [
     pytest.mark.filterwarnings("ignore:Sparse ... tensor support"),
@@ -227,10 +228,11 @@ def test_from_pyg_reads_adj_t():
 
 
 @pytest.mark.parametrize("kind", [*DENSE, "local-4-graph"])
-def test_forgotten_batch_is_one_graph_with_a_warning(kind):
+def test_batch_left_out_is_refused_and_none_is_one_graph(kind):
     module, data = build(kind), Batch.from_data_list([plain_graph(3), plain_graph(3)])
-    with pytest.warns(UserWarning, match=r"batch=data\.batch.*using_batch"):
-        out = module(data.x, data.edge_index)
+    with pytest.raises(ValueError, match=r"batch=data\.batch.*using_batch"):
+        module(data.x, data.edge_index)
+    out = module(data.x, data.edge_index, batch=None)
     assert_close(rows(out), right_output(module, [Data(data.x, data.edge_index)]))
 
 
@@ -354,3 +356,49 @@ def test_the_batch_size_of_a_neighbor_loader(kind):
     graph = Data(torch.randn(6, 3, dtype=torch.float64), edge_index)
     out = apply(module, graph.x, edge_index, batch=None, batch_size=2)
     assert_close(rows(out), right_output(module, [graph]))
+
+
+@pytest.mark.filterwarnings("ignore:Sparse CSR tensor support", "ignore:Sparse CSC tensor support")
+@every_kind
+@pytest.mark.parametrize("layout", [torch.sparse_coo, torch.sparse_csr])
+def test_sparse_features(kind, layout):
+    module, data = build(kind, edge_dim=2), random_batch([5, 0, 3])
+    x = data.x.requires_grad_()
+    sparse, dense = (run(module, data, x=t) for t in (x.relu().to_sparse(layout=layout), x.relu()))
+    assert_same_values_and_gradients([sparse], [dense], [x, *module.parameters()])
+
+
+@pytest.mark.parametrize("dtype", [torch.bool, torch.float32])
+@pytest.mark.parametrize("autocast", [False, True])
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: KroneckerConv(-1, 4),
+        lambda: KroneckerGNN(-1, 4, 1, hops=1, walk_length=2, node_channels=4),
+    ],
+)
+def test_wide_sparse_features_are_never_made_dense(make, autocast, dtype):
+    x, module = torch.eye(1000, dtype=dtype).to_sparse(), make()
+    edges = torch.randint(1000, (2, 500))
+    with torch.autocast("cpu", enabled=autocast):
+        with DenseSizes() as sizes:
+            (out := module(x, edges)).sum().backward()
+        assert_close(out, module(x.to_dense(), edges), atol=0.05 if autocast else 1e-5, rtol=0.02)
+    assert sizes.largest < 200_000
+
+
+class DenseSizes(Observer):
+    largest = 0
+
+    def observe(self, operation, args, kwargs, result):
+        if (
+            isinstance(result, torch.Tensor)
+            and result.layout == torch.strided
+            and not result.is_meta
+        ):
+            self.largest = max(self.largest, result.numel())
+
+
+def test_a_dense_model_refuses_sparse_features_whose_copy_would_not_fit():
+    with set_limits(memory=1e6), pytest.raises(ValueError, match="a dense copy of x"):
+        build("conv-2", 1000)(torch.eye(1000).to_sparse(), torch.tensor([[0], [1]]))

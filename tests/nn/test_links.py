@@ -1,5 +1,7 @@
 """``KroneckerGNN(level="link")`` answers for any two nodes, and the queries only read."""
 
+import warnings
+
 import pytest
 import torch
 from deep_twins import all_links
@@ -12,6 +14,7 @@ from torch_geometric.utils import to_undirected
 from pyg_univgnn import set_limits
 from pyg_univgnn.nn import IGN, KroneckerGNN
 from pyg_univgnn.nn.models import link_readout
+from pyg_univgnn.transforms import HideLinks
 
 any_hops = pytest.mark.parametrize("hops", [None, 1, 2])
 
@@ -175,8 +178,24 @@ def test_a_leak_warns_once_and_only_in_training(hops):
     model(None, edges, edge_label_index=leaking)
     model.train()(None, edges, edge_label_index=leaking[:, 5:])
     with pytest.warns(UserWarning, match="6 of the 12 pairs.*HideLinks"):
-        model(None, edges[:, edges[0] < edges[1]], edge_label_index=leaking)
+        model(None, edges, edge_label_index=leaking)
     model(None, edges, edge_label_index=leaking)
+
+
+@pytest.mark.parametrize("share", [0.1, 0.5])
+def test_the_reverse_of_a_directed_link_is_no_leak(share):
+    step = HideLinks(share, directed=True)(Data(edge_index=path(40), num_nodes=40))
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        build(2, 0).train()(None, step.edge_index, edge_label_index=step.edge_label_index)
+    assert caught == []
+
+
+def test_a_huge_id_is_refused_before_its_nodes_are_numbered():
+    refused = pytest.raises(ValueError, match="number the nodes in edge_label_index")
+    with set_limits(memory=16e9), OperationLog() as log, refused:
+        build(2, 0)(None, path(5), edge_label_index=torch.tensor([[0], [10**8]]))
+    assert log.largest < 1000
 
 
 @pytest.mark.parametrize(

@@ -1,9 +1,8 @@
 """Loading changes what was loaded and nothing else, however the dict was made."""
 
 import pytest
-import safetensors.torch
 import torch
-from helpers import random_batch
+from helpers import random_batch, through_safetensors
 from saved_weights import FOLDER, output
 from saved_weights import construct as construct_saved
 from subjects import build, construct, every_kind, run
@@ -86,7 +85,7 @@ def test_weights_of_version_3_are_known_without_their_last_layer():
 def test_weights_of_version_3_in_a_plain_dict_load_as_the_error_says(assign):
     case, inputs = saved_deep_model("0.3.0")
     module = construct_saved(case).double()
-    weights = safetensors.torch.load(safetensors.torch.save(case["state_dict"]))
+    weights = through_safetensors(case["state_dict"])
     with pytest.raises(RuntimeError, match=r"1e-05 if version 0\.3"):
         module.load_state_dict(weights, assign=assign)
     module.load_state_dict(weights | {"_extra_state": 1e-05}, assign=assign)
@@ -96,7 +95,7 @@ def test_weights_of_version_3_in_a_plain_dict_load_as_the_error_says(assign):
 @every_kind
 def test_safetensors_and_averages_of_state_dicts(kind):
     source, data = build(kind, edge_dim=2), random_batch([4, 3])
-    stored = safetensors.torch.load(safetensors.torch.save(source.state_dict()))
+    stored = through_safetensors(source.state_dict())
     for weights in (stored, {name: torch.stack([w, w]).mean(0) for name, w in stored.items()}):
         target = build(kind, edge_dim=2)
         target.load_state_dict(weights)

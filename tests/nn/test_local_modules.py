@@ -1,5 +1,7 @@
 """``KroneckerConv`` and the local ``KroneckerGNN`` see only what is near a node."""
 
+from functools import partial
+
 import networkx as nx
 import pytest
 import torch
@@ -7,6 +9,7 @@ from helpers import (
     OperationLog,
     apply,
     assert_same_values_and_gradients,
+    forget_batches,
     random_graph,
     randomise,
 )
@@ -16,6 +19,7 @@ from torch_geometric.data import Batch, Data
 from torch_geometric.nn import GCNConv
 from torch_geometric.utils import from_networkx, k_hop_subgraph, to_undirected
 
+from pyg_univgnn import GraphTensor, set_limits
 from pyg_univgnn.nn import KroneckerConv, KroneckerGNN
 from pyg_univgnn.ops import equations
 from pyg_univgnn.ops import support as support_op
@@ -123,7 +127,7 @@ def test_a_hub_is_refused_with_its_degree_and_the_ways_out(kind):
 @local_kind
 def test_layers_share_one_search(kind, monkeypatch):
     searches, search = [], support_op._build
-    monkeypatch.setattr(support_op, "_latest", support_op.Latest())
+    forget_batches(monkeypatch)
     monkeypatch.setattr(support_op, "_build", lambda *args: searches.append(1) or search(*args))
     graph = sparse_graph(9)
     for _ in range(3):
@@ -174,3 +178,26 @@ def test_the_size_of_gine_conv_must_be_that_of_x(shape):
         assert_close(conv(x, edges, size=size), conv(x, edges))
     with pytest.raises(ValueError, match=r"size is \(5, 2\), expected x's 5 nodes"):
         conv(x, edges, size=(5, 2))
+
+
+@pytest.mark.parametrize("kind", ["local-conv", "conv-2"])
+def test_size_by_position_as_in_gin_and_gine(kind):
+    graph, plain, with_edges = random_graph(5), build(kind), build(kind, edge_dim=2)
+    x, edges = graph.x, graph.edge_index
+    assert_close(plain(x, edges, (5, 5)), plain(x, edges))
+    assert_close(
+        with_edges(x, edges, graph.edge_attr, (None, 5)), with_edges(x, edges, graph.edge_attr)
+    )
+    assert len(build(kind, 0)(None, path(3), (7, 7))) == 7
+    with pytest.raises(ValueError, match=r"^size is \(5, 2\).*bipartite"):
+        plain(x, edges, (5, 2))
+
+
+@pytest.mark.parametrize(
+    "function",
+    [KroneckerConv(0, 1), KroneckerGNN(0, 1, 1, hops=1), partial(GraphTensor.from_pyg, hops=1)],
+)
+def test_many_nodes_with_few_edges_and_no_features_are_not_priced_as_dense(function):
+    with torch.no_grad(), set_limits(memory=2e9):
+        out = function(None, torch.tensor([[0, 7], [199_999, 3]]))
+    assert (len(out.batch) if isinstance(out, GraphTensor) else len(out)) == 200_000

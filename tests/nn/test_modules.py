@@ -79,7 +79,6 @@ SAVED_SHAPES = {
         "layer.bias": (2, 2),
     },
     "deep": {
-        "_extra_state": (),
         "embedding.nodes.weight": (16, 4),
         "embedding.edges.weight": (32, 3),
         **ChainMap(*(dense(f"blocks.0.factors.3.{side}", 16, 16) for side in range(2))),
@@ -104,7 +103,6 @@ SAVED_SHAPES = {
         "bias": (2,),
     },
     "local": {
-        "_extra_state": (),
         "embedding.nodes.weight": (4, 4),
         "embedding.edges.weight": (8, 3),
         "lin_hops.weight": (4, 3),
@@ -147,7 +145,9 @@ def run(module, data):
 
 def test_saved_names_and_shapes(kind):
     state = BUILDERS[kind]().state_dict()
-    assert {name: tuple(tensor.shape) for name, tensor in state.items()} == SAVED_SHAPES[kind]
+    shapes = {name: tuple(tensor.shape) for name, tensor in state.items()}
+    records = {shapes.pop(name) for name in state if name.endswith("_extra_state")}
+    assert (shapes, records) == (SAVED_SHAPES[kind], {(512,)})
 
 
 def test_copies_give_the_same_output(kind):

@@ -5,7 +5,13 @@ import random
 
 import pytest
 import torch
-from helpers import OperationLog, assert_same_values_and_gradients, call, random_graph
+from helpers import (
+    OperationLog,
+    assert_same_values_and_gradients,
+    call,
+    forget_batches,
+    random_graph,
+)
 from local_twins import distances, within
 from torch.testing import assert_close
 from torch_geometric.data import Batch
@@ -33,7 +39,7 @@ def backend(request, monkeypatch):
     """In parts so small that every loop over them takes several turns."""
     if request.param == "reference":
         monkeypatch.setattr(backends, "FASTER", [])
-    monkeypatch.setattr(support_op, "_latest", support_op.Latest())
+    forget_batches(monkeypatch)
     monkeypatch.setattr(reference.support, "CANDIDATES", 7)
     monkeypatch.setattr(reference.local_product, "ENTRIES", 2000)
     monkeypatch.setattr(numba.support, "STEPS", 7)
@@ -209,9 +215,9 @@ def test_nodes_hand_their_support_on():
     assert EquivariantLinear(6, 2, in_order=1).double()(nodes).hops is None
 
 
-def test_separate_calls_copies_and_pytrees_are_on_the_same_pairs():
+def test_separate_calls_copies_and_pytrees_are_on_the_same_pairs(monkeypatch):
     x, _, data = local_batch([6, 8], 2)
-    local_batch([3], 1)
+    forget_batches(monkeypatch)
     again, copy = call(GraphTensor.from_pyg, data, hops=2), pickle.loads(pickle.dumps(x))
     assert again._support is not x._support
     assert_close((x + again + copy).values, 3 * x.values)
@@ -255,8 +261,9 @@ def test_tables_are_built_once_a_batch(monkeypatch):
     builds, build = [], support_op._build
     monkeypatch.setattr(support_op, "_build", lambda *args: builds.append(args[2]) or build(*args))
     graph = sparse_graph(20)
-    for hops in (2, 3, 2, 3):
-        GraphTensor.from_pyg(torch.randn(20, hops), graph.edge_index.clone(), hops=hops)
+    copies = [graph.edge_index.clone() for _ in range(4)]
+    for hops, edge_index in zip((2, 3, 2, 3), copies, strict=True):
+        GraphTensor.from_pyg(torch.randn(20, hops), edge_index, hops=hops)
     assert builds == [2, 3]
     graph.edge_index[0] = 0
     changed = GraphTensor.from_pyg(graph.x, graph.edge_index, hops=2)
@@ -310,15 +317,23 @@ def test_a_sum_over_a_large_graph_keeps_its_digits():
         lambda a: einsum("ij->", a),
         lambda a: einsum("ij,kl->ij", a, a),
         lambda a: einsum("ij->i", a, aggr="mean"),
+        GraphTensor.to_dense,
+        GraphTensor.to_list,
+        GraphTensor.to_padded,
+        lambda a: a.sizes,
+        lambda a: graph_norm(einsum("ij->i", a)),
+        lambda a: EquivariantLinear(1, 1, in_order=1)(einsum("ij->i", a)),
     ],
 )
-def test_a_forgotten_batch_warns_only_where_it_matters(operation):
+def test_a_forgotten_batch_is_refused_only_where_it_matters(operation):
     edge_index = torch.tensor([[0, 2], [1, 3]])
     a = GraphTensor.from_pyg(None, edge_index, hops=2)
     einsum("ij->i", a @ a + a)
-    with pytest.warns(UserWarning, match="batch is None"):
-        operation(a @ a)
-    operation(GraphTensor.from_pyg(None, edge_index, batch=torch.zeros(4).long(), hops=2))
+    for each in a @ a, pickle.loads(pickle.dumps(a)), a.to(torch.float32, copy=True):
+        with pytest.raises(ValueError, match="batch is left out"):
+            operation(each)
+    for batch in None, torch.zeros(4).long():
+        operation(GraphTensor.from_pyg(None, edge_index, batch=batch, hops=2))
 
 
 def test_nodes_of_different_pairs_belong_to_neither():

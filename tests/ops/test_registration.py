@@ -20,7 +20,17 @@ REGISTERED = sorted(
     for name in torch._C._dispatch_get_all_op_names()
     if name.startswith("pyg_univgnn::")
 )
-TABLES = ["admit", "admit_local", "extent", "locate", "number", "read", "select", "support"]
+TABLES = [
+    "admit",
+    "admit_local",
+    "confirm",
+    "extent",
+    "locate",
+    "number",
+    "read",
+    "select",
+    "support",
+]
 COMPILED = [
     "contract",
     "contract_local",
@@ -80,6 +90,7 @@ def calls(backend):
             "locate": [[sizes, torch.tensor([[0, 4], [1, 2]])]],
             "number": [[batch, 6]],
             "admit": [[sizes, batch, 3, index, *request]],
+            "confirm": [[index[:, :1], sizes, batch, False]],
             "admit_local": [[near._support.pairs, near._support.nodes, 3, 2, *request]],
             "support": [[index, 5, 3, 2, *request]],
         }

@@ -100,7 +100,7 @@ def test_a_dependence_on_batch_mates_is_rejected(fault):
 
 def test_a_container_that_drops_batch_is_rejected():
     conv, graphs = DirGNNConv(build("conv-2")).double(), [plain_graph(4), plain_graph(3)]
-    with pytest.raises(AssertionError, match="batch-mates"), pytest.warns(match="using_batch"):
+    with pytest.raises(ValueError, match="using_batch"):
         assert_batch_independent(conv, graphs)
 
     def supplied(x, edge_index, batch):

@@ -1,5 +1,7 @@
 """An exported program runs in another process, on other sizes. ``torch.jit.trace`` is refused."""
 
+from contextlib import nullcontext
+
 import pytest
 import torch
 from helpers import run_python
@@ -53,6 +55,15 @@ def test_a_program_has_gradients_and_no_silent_tangents(name, strict):
     assert_same([torch.func.grad(total)(x)], expected)
     with pytest.raises(NotImplementedError, match="no forward-mode"):
         torch.func.jvp(total, (x,), (x,))
+
+
+@needs_compiler
+@pytest.mark.parametrize("stated", [{}, {"batch": None}])
+def test_a_program_without_batch_refuses_collated_graphs_unless_it_was_none(stated):
+    conv, x, salt = UniversalConv(3, 2), torch.randn(4, 3), torch.tensor([[0, 2], [1, 3]])
+    program = export(conv, (x, torch.tensor([[0, 1], [1, 2]])), stated).module()
+    with nullcontext() if stated else pytest.raises(ValueError, match=r"^batch is left out"):
+        assert_same([program(x, salt, **stated)], [conv(x, salt, batch=None)])
 
 
 @needs_compiler

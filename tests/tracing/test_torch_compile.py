@@ -15,7 +15,7 @@ from torch_geometric.nn import DirGNNConv, global_add_pool
 from torch_geometric.utils import to_torch_csr_tensor
 from traced import MODULES, arguments, assert_same, every_module, needs_compiler, quiet
 
-from pyg_univgnn import GraphTensor, einsum, set_limits
+from pyg_univgnn import GraphTensor, einsum, pair_distances, set_limits
 from pyg_univgnn.nn import (
     EquivariantLinear,
     KroneckerGNN,
@@ -157,10 +157,37 @@ def test_using_batch_reaches_compiled_code_from_inside_and_outside():
     expected, batch, compiled = module(**given), given.pop("batch"), whole(module)
     with using_batch(batch):
         assert_close(compiled(**given), expected)
-    with pytest.warns(UserWarning, match="batch is None"):
-        assert_close(compiled(**given), module(**given, batch=torch.zeros_like(batch)))
+    with pytest.raises(ValueError, match=r"^batch is left out"):
+        compiled(**given)
+    assert_close(compiled(**given, batch=None), module(**given, batch=torch.zeros_like(batch)))
     directed, data = Directed(), random_batch([5, 3, 4])
     assert_close(step(whole(directed), data), step(directed, data))
+
+
+@needs_compiler
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x, edges: einsum("ij->", GraphTensor.from_pyg(x, edges, hops=1)).values,
+        lambda x, edges: einsum("ij->i", GraphTensor.from_pyg(x, edges)).values,
+        lambda x, edges: einsum("ij->i", pair_distances(x)).values,
+    ],
+)
+def test_compiled_functions_refuse_a_forgotten_batch(function):
+    data, compiled = random_batch([4, 6]), whole(function)
+    with pytest.raises(ValueError, match=r"^batch is left out"):
+        compiled(data.x, data.edge_index)
+    with using_batch(data.batch):
+        assert_close(compiled(data.x, data.edge_index), function(data.x, data.edge_index))
+
+
+@needs_compiler
+def test_compiled_code_refuses_pair_attr_with_too_few_hops():
+    model, x = KroneckerGNN(3, 4, 1, pair_dim=1, hops=2, node_channels=0), torch.randn(4, 3)
+    compiled = whole(lambda x, e: model(x, e, pair_attr=pair_distances(x, edge_index=e, hops=1)))
+    assert compiled(x, torch.tensor([[0, 2], [1, 3]])).shape == (4, 4)
+    with pytest.raises(RuntimeError, match="pair_attr is local, with hops=1"):
+        compiled(x, torch.tensor([[0, 1], [1, 2]]))
 
 
 @needs_compiler

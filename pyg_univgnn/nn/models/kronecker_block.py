@@ -19,6 +19,7 @@ from pyg_univgnn.data.tracing import constant, traceable
 from pyg_univgnn.functional import update_diagonal
 from pyg_univgnn.fusion import can_fuse, chain, fused, norm_of_graphs, through
 from pyg_univgnn.nn.activation import find_activation
+from pyg_univgnn.nn.saved_options import notes_defaults
 from pyg_univgnn.nn.tensor_layer import TensorLayer
 from pyg_univgnn.nn.weights import GainLinear, reset_descendants
 from pyg_univgnn.ops.admission import Price
@@ -87,7 +88,11 @@ class KroneckerBlock(TensorLayer):
     state_order = 2
     _width_option = "channels"
     _takes_local_pairs = True
+    _options = "act", "gated", "norm", "product"
+    _ruled_out: tuple[str, ...] = ()
+    """Values of ``norm`` and ``product`` that the model around this block cannot run."""
 
+    @notes_defaults
     def __init__(
         self,
         channels: int,
@@ -168,6 +173,9 @@ class KroneckerBlock(TensorLayer):
         return self._update(
             GraphTensor(self.state_order, x, _graphs, _support), eps, _weight
         ).values
+
+    def _adopt(self, name: str, value: Any) -> bool:
+        return value not in self._ruled_out and super()._adopt(name, value)
 
     def _update(self, x: GraphTensor, eps: float, weight: Tensor | None) -> GraphTensor:
         return update_diagonal(self._update_pairs(x, eps, weight), self._update_nodes, inplace=True)

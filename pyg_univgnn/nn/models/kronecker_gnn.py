@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import torch
 from torch import Tensor
@@ -11,10 +11,12 @@ from torch.nn import Module, ModuleList
 from torch_geometric.typing import Adj
 
 from pyg_univgnn.algebra.options import check_choice, check_count, check_dropout
-from pyg_univgnn.data.arguments import check_devices, check_tuples, id_bound
+from pyg_univgnn.data.arguments import check_devices, check_tuples, id_bound, implied_nodes
+from pyg_univgnn.data.batch_scope import LEFT_OUT, BatchVector
 from pyg_univgnn.data.links import warn_of_leak
 from pyg_univgnn.data.pyg_arguments import SparseBatch
 from pyg_univgnn.data.signals import refuse_signals
+from pyg_univgnn.data.tables import ids_of
 from pyg_univgnn.data.tracing import is_traced, reading, traceable
 from pyg_univgnn.nn.activation import find_activation
 from pyg_univgnn.nn.first_layers import HopEmbedding, one_hot_hops
@@ -28,9 +30,11 @@ from pyg_univgnn.nn.models.saved_eps import SavedEps
 from pyg_univgnn.nn.models.tuples import TupleEmbedding, read_pairs
 from pyg_univgnn.nn.models.wide_path import WidePath
 from pyg_univgnn.nn.node_path import on_graphs
+from pyg_univgnn.nn.option_record import same
 from pyg_univgnn.nn.pyg_module import Features
 from pyg_univgnn.nn.readout import Choice
 from pyg_univgnn.nn.recompute import recomputed
+from pyg_univgnn.nn.saved_options import notes_defaults
 from pyg_univgnn.nn.tracing import refuse_proxy
 from pyg_univgnn.ops.admission import Price
 from pyg_univgnn.pointwise import Activation, has_hooks
@@ -55,7 +59,7 @@ class LayerState(NamedTuple):
     pairs: GraphTensor
 
 
-class KroneckerGNN(SavedEps, KroneckerHead):  # type: ignore[misc]
+class KroneckerGNN(SavedEps, KroneckerHead):
     """A deep network on pairs of nodes, from equation (3) of `"Universal Invariant and Equivariant
     Graph Neural Networks" <https://arxiv.org/abs/1905.04943>`_. It is called like PyG's ``GIN``.
 
@@ -135,7 +139,10 @@ class KroneckerGNN(SavedEps, KroneckerHead):  # type: ignore[misc]
 
     _levels = *KroneckerHead._levels, "link"
     _warned_of_leak = False
+    _reads_sparse_x = True
+    _options = "act", "eps", "jk", "level", "norm", "readout"
 
+    @notes_defaults
     def __init__(
         self,
         in_channels: int | tuple[int, int],
@@ -196,6 +203,8 @@ class KroneckerGNN(SavedEps, KroneckerHead):  # type: ignore[misc]
         self.blocks = ModuleList(
             KroneckerBlock(width, order=order, **options) for _ in range(num_layers)
         )
+        for block in self.blocks:
+            cast(KroneckerBlock, block)._ruled_out = ("graph",) if hops else ("edges",)
         if self.state_order > 2:
             self.tuples = TupleEmbedding(width, self.state_order)
         if self.hops is not None:
@@ -220,7 +229,7 @@ class KroneckerGNN(SavedEps, KroneckerHead):  # type: ignore[misc]
         edge_index: Adj | None = None,
         edge_weight: Tensor | None = None,
         edge_attr: Tensor | None = None,
-        batch: Tensor | None = None,
+        batch: BatchVector = LEFT_OUT,
         batch_size: int | None = None,
         edge_label_index: Tensor | None = None,  # If keyword-only, torch.fx would fail earlier.
         pair_attr: GraphTensor | None = None,
@@ -255,8 +264,8 @@ class KroneckerGNN(SavedEps, KroneckerHead):  # type: ignore[misc]
         out = self._at_callers_level(inputs, rows)
         if not return_states:
             return out
-        nodes = partial(self._at_nodes, inputs)
-        return out, [LayerState(nodes(each), on_graphs(inputs, 2, each[0])) for each in states]
+        nodes, like = partial(self._at_nodes, inputs), (inputs.callers_graphs, inputs.support)
+        return out, [LayerState(nodes(each), GraphTensor(2, each[0], *like)) for each in states]
 
     def reset_parameters(self) -> None:
         super().reset_parameters()
@@ -266,6 +275,18 @@ class KroneckerGNN(SavedEps, KroneckerHead):  # type: ignore[misc]
         hops = "" if self.hops is None else f"hops={self.hops}, "
         state = f"state_order={self.state_order}, " * (self.state_order > 2)
         return f"order={self.order}, {state}{hops}{super().extra_repr()}"
+
+    def _option(self, name: str) -> Any:
+        if name != "norm":
+            return super()._option(name)
+        # The blocks save their own. Outside them, it only matters whether it is "layer".
+        blocks = (each for each in self.blocks.modules() if isinstance(each, KroneckerBlock))
+        return f"{next((each.norm for each in blocks), None)!r} #{self._sums_rows}"
+
+    def _adopt(self, name: str, value: Any) -> bool:
+        if name == "norm":
+            self._sums_rows = same(value, "#True")
+        return name == "norm" or super()._adopt(name, value)
 
     @property
     def _needs_batch(self) -> bool:
@@ -305,7 +326,8 @@ class KroneckerGNN(SavedEps, KroneckerHead):  # type: ignore[misc]
                 and id_bound(queries) > len(inputs.x)
             ):
                 # The last nodes have lost their edges. A dense model's answers would change with n.
-                inputs = read(inputs.x.new_empty(id_bound(queries), 0), *given)
+                nodes = implied_nodes("edge_label_index", ids_of(queries), dense=False)
+                inputs = read(inputs.x.new_empty(nodes, 0), *given)
             queries = queries_in(inputs, queries)
             if self.training and not (is_traced() or self._warned_of_leak):
                 self._warned_of_leak = warn_of_leak(queries, inputs.edges.index)
@@ -342,14 +364,25 @@ class KroneckerGNN(SavedEps, KroneckerHead):  # type: ignore[misc]
         if self.node_channels:
             nodes, layers = self.wide_path.unroll(inputs, blocks, partial(self._read_rows, inputs))
         else:
-            nodes, layers = inputs.x[:, :0], [partial(_on_pairs, block) for block in blocks]
+            nodes, layers = (
+                inputs.edge_weight.new_empty(inputs.x.size(0), 0),
+                [partial(_on_pairs, block) for block in blocks],
+            )
         state, states = [self._embed(inputs), nodes], []
         del nodes
-        for layer in recomputed(layers, self, of_all_layers) if self.ckpt_grad else layers:
+        if self.ckpt_grad:
+            reads = (self._read_by_layer(inputs, place) for place in range(len(layers)))
+            layers = recomputed(layers, self, reads, of_all_layers)
+        for layer in layers:
             state = layer(state)
             if of_all_layers:
                 states.append(self._on_pairs_alone(inputs, state))
         return states or [self._on_pairs_alone(inputs, state)]
+
+    def _read_by_layer(self, inputs: SparseBatch, place: int) -> list[Tensor]:
+        parts = [self.blocks[place], *(self.wide_path.parts(place) if self.node_channels else [])]
+        weights: list[Tensor] = [each for part in parts for each in part.parameters()]
+        return weights if inputs.pair_weight is None else [*weights, inputs.pair_weight]
 
     def _output(self, inputs: SparseBatch) -> Tensor:
         return self._head(inputs, self._states(inputs))

@@ -1,5 +1,6 @@
 """From the states of ``KroneckerGNN`` to its output."""
 
+from collections.abc import Iterable
 from functools import partial
 from typing import Any, cast
 
@@ -7,13 +8,15 @@ from torch import Tensor
 from torch.nn import Linear
 from torch.nn.functional import dropout
 from torch_geometric.nn import JumpingKnowledge
+from torch_geometric.nn.resolver import aggregation_resolver
 
 from pyg_univgnn.data.pyg_arguments import SparseBatch
 from pyg_univgnn.functional import cat
 from pyg_univgnn.nn.models.stack import StackedModel
 from pyg_univgnn.nn.node_path import normalise, on_graphs, read_rows, sum_rows
+from pyg_univgnn.nn.option_record import describe, rebuild
 from pyg_univgnn.nn.readout import Choice, Readout
-from pyg_univgnn.nn.weights import GainLinear
+from pyg_univgnn.nn.weights import GainLinear, resize
 from pyg_univgnn.ops.admission import Price
 from pyg_univgnn.pointwise import Activation
 from pyg_univgnn.tensor import GraphTensor, einsum
@@ -51,6 +54,45 @@ class KroneckerHead(StackedModel):
             hidden: Any = partial(GainLinear, gain=0.2) if is_damped else Linear
             self.lin_hidden, channels = hidden(channels, width), width
         self.lin_out = Linear(channels, self.out_channels)
+
+    @property
+    def _first_linear(self) -> str:
+        """The name of the layer that reads what ``jk`` has joined."""
+        if self._reads_wide_path:
+            return "lin_out"
+        return "lin_nodes" if self._out_order < 2 else "lin_hidden"
+
+    def _option(self, name: str) -> Any:
+        if name == "jk":
+            return self.jk_mode if self._jumps else None
+        if name == "readout":
+            return "sum" if self._sums_nodes else describe(list(self.readout.aggrs))
+        return super()._option(name)
+
+    def _head_options(self, loaded: set[str]) -> Iterable[str]:
+        readers = {"jk": self._first_linear} | (
+            {} if self._out_order else {"readout": "lin_hidden"}
+        )
+        modules = {name.partition(".")[0] for name in loaded}
+        return [*super()._head_options(loaded), *(k for k in readers if readers[k] in modules)]
+
+    def _adopt(self, name: str, value: Any) -> bool:
+        """No weight is added or replaced, since an optimiser may already hold the present ones."""
+        if name == "jk":
+            if value == "lstm":
+                return False
+            self.jk_mode, self.jk = value, value and JumpingKnowledge(value)
+            layers = self.num_layers if value == "cat" else 1
+            resize(self.get_submodule(self._first_linear), layers * self._head_channels)
+        elif name == "readout":
+            if not (choice := value if value == "sum" else rebuild(value, aggregation_resolver)):
+                return False
+            self._sums_nodes = choice == "sum"
+            self.readout = Readout(choice, 2 * self.hidden_channels).to(self._like)
+            resize(self.lin_hidden, self.readout.out_channels)
+        else:
+            return super()._adopt(name, value)
+        return True
 
     @property
     def _reads_wide_path(self) -> bool:

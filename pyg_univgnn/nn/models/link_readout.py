@@ -1,6 +1,5 @@
 """How ``KroneckerGNN`` answers for any two nodes."""
 
-from collections.abc import Callable
 from functools import partial
 
 import torch
@@ -16,7 +15,7 @@ from pyg_univgnn.data.signals import repeat_ids
 from pyg_univgnn.data.tracing import is_traced
 from pyg_univgnn.nn.first_layers import Affine
 from pyg_univgnn.nn.node_path import compress, gcn_matrix, normalise, pass_messages, read_rows
-from pyg_univgnn.nn.recompute import with_present_weights
+from pyg_univgnn.nn.recompute import Snapshot
 from pyg_univgnn.nn.weights import GainLinear
 from pyg_univgnn.ops.admission import Price
 from pyg_univgnn.pointwise import Activation
@@ -107,22 +106,22 @@ class LinkReadout(Module):
         trust = TRUST * inputs.x.size(1) / (inputs.x.size(1) + FEW)
         rate = self.dropout if self.training else 0.0
 
-        def answer(scorer: Callable[..., Tensor], index: Tensor) -> Tensor:
+        def answer(index: Tensor) -> Tensor:
             i, j = index[0], index[1]
             cosine = (directions.index_select(0, i) * directions.index_select(0, j)).sum(1, True)
             rows = [pairs.at(index), wide.index_select(0, i) * wide.index_select(0, j), cosine]
             if factors:
                 rows.append(compress(product_at(factors[0], factors[1], index)))
             ends = sources.index_select(0, i) + targets.index_select(0, j)
-            out = scorer(torch.cat([each.to(ends.dtype) for each in rows], dim=1), ends, rate)
+            out = self.scorer(torch.cat([each.to(ends.dtype) for each in rows], dim=1), ends, rate)
             return out + (trust * cosine).to(out.dtype)
 
         at_once = None if is_traced() else max(QUERIES, len(pairs.values) // PAIRS_PER_QUERY)
         if at_once is None or queries.size(1) <= at_once:
-            return answer(self.scorer, queries)
-        scorer = with_present_weights(self.scorer, self.scorer)
-        turn = partial(checkpoint, answer, scorer, use_reentrant=False)
-        return torch.cat([turn(part) for part in queries.split(at_once, dim=1)])
+            return answer(queries)
+        snapshot, turn = Snapshot(self), partial(checkpoint, use_reentrant=False)
+        parts, weights = queries.split(at_once, dim=1), list(self.scorer.parameters())
+        return torch.cat([turn(snapshot.repeatable(answer, weights), part) for part in parts])
 
 
 def queries_in(inputs: SparseBatch, queries: Tensor) -> Tensor:

@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, Final
 
 from torch import Tensor
@@ -11,6 +11,7 @@ from torch_geometric.typing import Adj
 from torch_geometric.utils import get_embeddings
 
 from pyg_univgnn.algebra.options import check_choice
+from pyg_univgnn.data.batch_scope import LEFT_OUT, BatchVector
 from pyg_univgnn.data.pyg_arguments import SparseBatch
 from pyg_univgnn.data.signals import refuse_signals, split_signals
 from pyg_univgnn.data.tracing import reading, traceable
@@ -29,6 +30,7 @@ class Model(PyGModule):
     supports_edge_weight: Final[bool] = True
     supports_edge_attr: Final[bool] = True
     _levels: tuple[str, ...] = "graph", "node", "edge", "pair"
+    _options: tuple[str, ...] = ("level",)
     _node_hooks: dict[int, Callable[..., Any]] | None = None
 
     def __init__(
@@ -44,10 +46,10 @@ class Model(PyGModule):
         edge_index: Adj,
         edge_weight: Tensor | None = None,
         edge_attr: Tensor | None = None,
-        batch: Tensor | None = None,
+        batch: BatchVector = LEFT_OUT,
         batch_size: int | None = None,
     ) -> Tensor | GraphTensor:
-        """The arguments of PyG's ``GIN``. Pass ``batch`` whenever there are several graphs."""
+        """The arguments of PyG's ``GIN``. Pass ``batch``, which may be None for one graph."""
         inputs = reading(self._read)(x, edge_index, edge_weight, edge_attr, batch, batch_size)
         self._call_node_hooks(inputs, x, edge_index)
         return self._at_callers_level(inputs, self._rows(inputs))
@@ -57,7 +59,7 @@ class Model(PyGModule):
             return split_signals(rows, inputs.signals)
         if inputs.signals:
             refuse_signals("level='pair'", ", or build it with level='edge'")
-        return GraphTensor(2, rows, inputs.graphs, inputs.support)
+        return GraphTensor(2, rows, inputs.callers_graphs, inputs.support)
 
     def register_forward_hook(self, hook: Callable[..., Any], **options: Any) -> RemovableHandle:
         """PyG's ``get_embeddings``, and so ``PGExplainer``, takes the output of every
@@ -70,6 +72,17 @@ class Model(PyGModule):
         handle = RemovableHandle(self._node_hooks)
         self._node_hooks[handle.id] = hook
         return handle
+
+    def _option(self, name: str) -> Any:
+        if name == "level" and self._out_order == 2 and self.level != "link":
+            return f"{self.level!r} #pairs"  # An edge's output is that of its pair.
+        return super()._option(name)
+
+    def _body_options(self) -> Iterable[str]:
+        return [name for name in self._options if name not in ("level", "jk", "readout")]
+
+    def _head_options(self, loaded: set[str]) -> Iterable[str]:
+        return ["level"] if all(name in loaded for name, _ in self.named_parameters()) else []
 
     def _call_node_hooks(self, inputs: SparseBatch, *given: Any) -> None:
         for hook in (self._node_hooks or {}).values():

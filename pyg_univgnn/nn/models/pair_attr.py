@@ -4,11 +4,13 @@ from typing import Any
 
 from torch import Tensor
 
-from pyg_univgnn.data.arguments import check_devices, check_same_graphs, check_width
+from pyg_univgnn.data.arguments import check_devices, check_same_graphs, check_width, require
+from pyg_univgnn.data.batch_scope import LEFT_OUT
 from pyg_univgnn.data.pyg_arguments import SparseBatch
 from pyg_univgnn.data.reading import warn
 from pyg_univgnn.data.signals import refuse_signals
-from pyg_univgnn.data.tracing import is_traced
+from pyg_univgnn.data.tables import alike
+from pyg_univgnn.data.tracing import is_symbolic, is_traced
 from pyg_univgnn.nn.node_path import on_pairs_of
 from pyg_univgnn.tensor import GraphTensor, check_operands, einsum
 
@@ -32,12 +34,14 @@ def complete(
     nodes = graphs.num_rows(1)
     if isinstance(x, Tensor) and x.dim() == 2 and x.size(0) != nodes:
         raise ValueError(f"x has {x.size(0)} rows, but pair_attr is on {nodes} nodes")
-    if x is None and batch is None:
+    lacks_batch = batch is None or batch is LEFT_OUT
+    if x is None and lacks_batch:
         x = pair_attr.values.new_empty(nodes, 0)
-    # One graph is left unsaid, so that edges which look collated still give their warning.
-    if is_traced() or graphs.batch_size != 1:
+    # If pair_attr was built without batch too, edges that look collated are still refused.
+    if not graphs.is_assumed:
         batch_size = graphs.batch_size if batch_size is None else batch_size
-        batch = graphs.batch if batch is None else batch
+        # The graphs' own tensor would keep them cached for good.
+        batch = alike(graphs.batch.clone(), graphs.batch) if lacks_batch else batch
     edge_index = graphs.batch.new_empty(2, 0) if edge_index is None else edge_index
     return x, edge_index, *on_edges, batch, batch_size
 
@@ -72,7 +76,24 @@ def rows(name: str, pairs: GraphTensor, inputs: SparseBatch) -> Tensor:
             f"edge_index is empty, so a model with hops reads only the diagonal of {name}. "
             "Join the pairs that it should keep by edges, or build it without hops."
         )
+    _check_reach(name, pairs, inputs)
     return on_pairs_of(inputs, pairs).to(inputs.x.dtype)
+
+
+def _check_reach(name: str, pairs: GraphTensor, inputs: SparseBatch) -> None:
+    """A local tensor must hold every pair that the model keeps, or those would read as zero."""
+    held, kept = pairs._local_pairs, inputs.support
+    if held is None or (not is_symbolic() and held == kept):
+        return
+    if kept is None:
+        holds_all, needed = (held.lengths == inputs.graphs.sizes()[inputs.graphs.batch]).all(), ""
+    else:
+        holds_all, needed = held.locate(kept.index)[1].all(), f" on its edges with hops={kept.hops}"
+    require(
+        holds_all,
+        f"{name} is local, with hops={held.hops}, and lacks some pairs that the model keeps. Build "
+        f"it{needed or ' without hops'}, or pass {name}.to_dense() if those pairs are zero",
+    )
 
 
 def _check(name: str, pairs: Any) -> None:

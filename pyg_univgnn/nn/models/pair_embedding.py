@@ -1,16 +1,18 @@
 """The first state of ``KroneckerGNN``."""
 
+from dataclasses import replace
+
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
 
 from pyg_univgnn.data.precision import widen
 from pyg_univgnn.data.pyg_arguments import SparseBatch
+from pyg_univgnn.data.tracing import reading
 from pyg_univgnn.encodings import hop_counts, walk_probabilities
 from pyg_univgnn.nn.first_layers import Affine, HopEmbedding, WithPresence
-from pyg_univgnn.nn.node_path import on_pairs_of, spread
+from pyg_univgnn.nn.node_path import on_graphs, on_pairs_of, spread
 from pyg_univgnn.nn.weights import GainLinear
-from pyg_univgnn.ops.scatter import on_diagonal, scatter
+from pyg_univgnn.ops.scatter import densify_edges, localise, on_diagonal, scatter
 from pyg_univgnn.tensor import GraphTensor
 
 
@@ -26,8 +28,9 @@ class PairEmbedding(torch.nn.Module):
         self.edges = WithPresence(edge_dim, 2 * channels, variance=0.5)
 
     def forward(self, inputs: SparseBatch) -> Tensor:
-        diagonal, x = on_diagonal(inputs, inputs.x)
-        nodes = self.nodes(pad(x, (1, 0), value=1))
+        x, ones = inputs.x, inputs.edge_weight.new_ones(inputs.x.size(0), 1)
+        x = torch.cat([ones.to_sparse() if x.is_sparse else ones, x], dim=1)
+        diagonal, nodes = on_diagonal(inputs, self.nodes(x))
         values = widen(torch.cat([nodes, *self.edges(inputs.edge_features()).chunk(2, dim=1)]))
         rows = torch.cat([diagonal, inputs.edge_rows(), inputs.reverse_rows()])
         return scatter(inputs.num_rows(), rows, values).to(inputs.x.dtype)
@@ -55,13 +58,17 @@ class PairFeatures(torch.nn.Module):
             walks = walk_probabilities(self._adjacency(inputs, inputs.edge_weight), self.steps)
             pairs = pairs + self.walks(on_pairs_of(inputs, walks))
         if self.hops is not None:
-            pairs = pairs + self.hops(hop_counts(self._adjacency(inputs, None), self.steps).values)
+            edges = self._adjacency(inputs, torch.ones_like(inputs.edge_weight))
+            pairs = pairs + self.hops(hop_counts(edges, self.steps).values)
         return pairs
 
-    def _adjacency(self, inputs: SparseBatch, weight: Tensor | None) -> GraphTensor:
-        hops = None if inputs.support is None else hops_for_walks(inputs.support.hops, self.steps)
-        given = inputs.x.detach()[:, :0], inputs.edges.index, None, inputs.graphs.batch
-        return GraphTensor.from_pyg(*given, inputs.graphs.batch_size, edge_weight=weight, hops=hops)
+    def _adjacency(self, inputs: SparseBatch, weight: Tensor) -> GraphTensor:
+        """The edges in one channel, on as many pairs as the walks need."""
+        no_features = weight.new_empty(inputs.x.size(0), 0)
+        bare = replace(inputs, x=no_features, edge_weight=weight, edge_attr=weight[:, None][:, :0])
+        if inputs.support is not None:
+            bare = reading(localise)(bare, hops_for_walks(inputs.support.hops, self.steps))
+        return on_graphs(bare, 2, densify_edges(bare))
 
 
 def hops_for_walks(hops: int, steps: int) -> int:

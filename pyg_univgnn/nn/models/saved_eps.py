@@ -3,29 +3,32 @@
 from collections.abc import Mapping
 from typing import Any
 
-import torch
 from torch import Tensor
-from torch.nn import Module
 
 from pyg_univgnn.nn.models.kronecker_block import EPS
+from pyg_univgnn.nn.option_record import decode
+from pyg_univgnn.nn.saved_options import KEY, SavedOptions
 
 UNSAVED_EPS = 1e-5
 """That of version 0.3, which did not save it."""
 
-_EPS_KEY = "_extra_state"
 
-
-class SavedEps(Module):
+class SavedEps(SavedOptions):
     """Weights fit one epsilon, so it is saved with them. A buffer would be rounded by casts."""
 
     _eps = UNSAVED_EPS  # For a model that version 0.3 pickled whole.
     _version = 2  # Torch saves it with the weights. It was 1 up to version 0.4.
 
-    def get_extra_state(self) -> Tensor:
-        return torch.tensor(self._eps, dtype=torch.float64, device="cpu")
+    def set_extra_state(self, state: Tensor | float) -> None:
+        """Up to version 0.9, the state was the epsilon alone."""
+        if isinstance(state, Tensor) and state.numel() > 1:
+            self._eps = decode(state).get("eps", self._eps)
+            super().set_extra_state(state)
+        else:
+            self._eps = float(state)
 
-    def set_extra_state(self, state: Tensor) -> None:
-        self._eps = float(state)
+    def _option(self, name: str) -> Any:
+        return self._eps if name == "eps" else super()._option(name)
 
     def _load_from_state_dict(
         self,
@@ -37,7 +40,7 @@ class SavedEps(Module):
         unexpected_keys: list[str],
         errors: list[str],
     ) -> None:
-        key = prefix + _EPS_KEY
+        key = prefix + KEY
         has_blocks = any(name.startswith(f"{prefix}blocks.") for name in state_dict)
         # A dict that was built by hand has no version.
         if key not in state_dict and has_blocks and metadata.get("version") == 1:
@@ -51,8 +54,8 @@ class SavedEps(Module):
                 )
         reports = missing_keys, unexpected_keys, errors
         super()._load_from_state_dict(state_dict, prefix, metadata, strict, *reports)
-        if key in missing_keys and has_blocks:  # Otherwise strict=False would be bad advice.
-            missing_keys[missing_keys.index(key)] = _MissingEps(key)
+        if key not in state_dict:  # With no blocks either, strict=False would be bad advice.
+            missing_keys.append(_MissingEps(key) if has_blocks else key)
 
 
 class _MissingEps(str):

@@ -7,6 +7,7 @@ from torch import Tensor
 from pyg_univgnn.data.pyg_arguments import SparseBatch
 from pyg_univgnn.nn.lazy import Reader
 from pyg_univgnn.nn.models.model import Model
+from pyg_univgnn.nn.saved_options import notes_defaults
 from pyg_univgnn.nn.universal_layer import UniversalLayer
 from pyg_univgnn.ops.admission import Price
 from pyg_univgnn.pointwise import Activation
@@ -43,6 +44,7 @@ class UniversalGNN(Model):
     torch.Size([3, 2])
     """
 
+    @notes_defaults
     def __init__(
         self,
         in_channels: int | tuple[int, int],

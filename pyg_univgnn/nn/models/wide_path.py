@@ -67,5 +67,12 @@ class WidePath(Module):
 
         return first, [partial(layer, place) for place in range(len(blocks))]
 
+    def parts(self, place: int) -> list[Module]:
+        """The modules that one layer calls."""
+        last = (
+            [self.lin_last] if self.lin_last is not None and place == len(self.updates) - 1 else []
+        )
+        return [self.lin_ends[place], self.lin_own[place], self.updates[place], *last]
+
     def _drop(self, values: Tensor) -> Tensor:
         return dropout(values, self.dropout, self.training)

@@ -1,5 +1,7 @@
 """Features of pairs, and energies and forces from coordinates."""
 
+from math import inf
+
 import deep_twins
 import pytest
 import torch
@@ -7,7 +9,7 @@ from helpers import assert_same_values_and_gradients, call, random_batch, random
 from subjects import right_output, run
 from torch.testing import assert_close
 
-from pyg_univgnn import GraphTensor, pair_distances, set_limits
+from pyg_univgnn import GraphTensor, einsum, pair_distances, set_limits
 from pyg_univgnn.nn import KroneckerGNN, using_batch
 
 SIZES = [7, 0, 1, 4, 0]
@@ -32,6 +34,8 @@ def test_equals_its_twin_however_either_keeps_its_pairs(hops, kept, level):
     pair_attr, graphs = pairs.with_values(values), data.to_data_list()
     for graph, dense in zip(graphs, pair_attr.to_list(), strict=True):
         graph.pair_attr = dense
+    if kept and kept < (hops or inf):
+        pair_attr = pair_attr.to_dense()
     out, inputs = run(model, data, pair_attr=pair_attr), [values, *model.parameters()]
     assert_same_values_and_gradients([out], [right_output(model, graphs)], inputs)
 
@@ -97,9 +101,29 @@ def test_its_gradient_counts_towards_the_size_limit():
             model(x, pair_attr=pair_attr)
 
 
-def test_a_batch_that_it_lacks_too_is_still_warned_of():
-    with pytest.warns(UserWarning, match="batch is None"):
-        build()(torch.ones(4, 3), torch.tensor([[0, 2], [1, 3]]), pair_attr=features([4]))
+def test_a_batch_that_it_lacks_too_is_refused_and_one_that_it_has_is_taken():
+    model, x, salt = build(pair_dim=1), torch.randn(4, 3), torch.tensor([[0, 2], [1, 3]])
+    stated = pair_distances(x, torch.zeros(4, dtype=torch.long))
+    for lacking in (
+        GraphTensor.from_list(stated.to_list()),
+        einsum("i->ij", GraphTensor.from_set(x[:, 0])),
+    ):
+        with pytest.raises(ValueError, match=r"^batch is left out"):
+            model(x, salt, pair_attr=lacking)
+    assert_close(model(x, salt, pair_attr=stated), model(x, salt, batch=None, pair_attr=stated))
+
+
+@pytest.mark.parametrize("transform", [lambda f: f, torch.func.grad])
+@pytest.mark.parametrize(("hops", "kept", "edges"), [(None, 3, 5), (3, 2, 5), (2, 2, 4), (1, 3, 4)])
+def test_pairs_that_it_lacks_are_not_read_as_zero(hops, kept, edges, transform):
+    path, model = torch.stack([torch.arange(5), torch.arange(1, 6)]), build(hops=hops, pair_dim=1)
+
+    def total(x):
+        distances = pair_distances(x, edge_index=path[:, :edges], hops=kept)
+        return model(x, path, pair_attr=distances).sum()
+
+    with pytest.raises(ValueError, match=f"^pair_attr is local, with hops={kept}.*to_dense"):
+        transform(total)(torch.randn(6, 3))
 
 
 def test_a_local_model_says_that_it_needs_edges():

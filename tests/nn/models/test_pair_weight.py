@@ -1,5 +1,7 @@
 """Weights of pairs, which fade a neighbour out with its distance."""
 
+from math import inf
+
 import pytest
 import torch
 from helpers import assert_same_values_and_gradients, call, random_batch, random_dense, randomise
@@ -40,6 +42,10 @@ def test_equals_its_twin(options, kept):
     weight, graphs = pairs.with_values(values), data.to_data_list()
     for graph, dense in zip(graphs, weight.to_list(), strict=True):
         graph.pair_weight = dense
+    if kept and kept < (model.hops or inf):
+        with pytest.raises(ValueError, match=f"^pair_weight is local, with hops={kept}"):
+            run(model, data, pair_weight=weight)
+        weight = weight.to_dense()
     out, inputs = run(model, data, pair_weight=weight), [values, *model.parameters()]
     assert_same_values_and_gradients([out], [right_output(model, graphs)], inputs)
 

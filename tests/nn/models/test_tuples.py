@@ -129,6 +129,6 @@ def test_refused_options(options, message):
 def test_refused_input():
     model = KroneckerGNN(0, 16, 4, norm="layer", **TRIPLES)
     with pytest.raises(ValueError, match="pair_weight needs 2"):
-        model(None, torch.tensor([[0], [1]]), pair_weight=pair_distances(torch.randn(2, 3)))
+        model(None, torch.tensor([[0], [1]]), pair_weight=pair_distances(torch.randn(2, 3), None))
     with pytest.raises(ValueError, match="limit on memory"):
         model(None, torch.tensor([[0], [1999]]), batch=torch.zeros(2000, dtype=torch.long))
