@@ -86,6 +86,7 @@ def options() -> argparse.ArgumentParser:
     option = parser.add_argument
     option("--file", type=Path, help="an undirected edge on each line, in place of Cora")
     option("--delimiter", help="between the two ids, if it is not white space")
+    option("--columns", type=count, nargs=2, help="of the two ids, counted from 1")
     option("--nodes", type=count, help="how many, if ids count from 0 and some have no edge")
     option("--root", default="data/Planetoid", help="where Cora is, or is downloaded to")
     option("--val", type=float, default=0.05, help="the share of the edges that chooses the epoch")
@@ -114,7 +115,7 @@ def main() -> None:
     if args.file is None:
         graph = Planetoid(args.root, "Cora")[0]
     else:
-        graph = read_edge_list(args.file, args.delimiter, args.nodes)
+        graph = read_edge_list(args.file, args.delimiter, args.nodes, args.columns)
     edges = graph.num_edges // 2
     if min(args.val, args.test, 1 - args.val - args.test) * edges < 1:
         raise SystemExit(f"--val and --test leave a split with none of the {edges} edges")

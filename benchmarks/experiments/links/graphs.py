@@ -8,25 +8,26 @@ from scipy.sparse import csr_array
 from torch_geometric.data import Data
 from torch_geometric.utils import remove_self_loops, to_undirected
 
+from examples.link_prediction import read_edges
 
-def read_edge_list(path: Path, delimiter: str | None = None, nodes: int | None = None) -> Data:
-    """Two integer ids a line. Without the number of ``nodes``, only the ids that occur count."""
-    options = {"comments": ("#", "%"), "delimiter": delimiter, "encoding": "utf-8-sig"}
-    try:
-        ids = torch.from_numpy(np.loadtxt(path, np.int64, usecols=(0, 1), ndmin=2, **options)).T
-    except (OSError, ValueError) as error:
-        raise SystemExit(
-            f"{path}: {error} Expected two integers on each line. Pass --delimiter if it is not "
-            f"white space, and put # before a header"
-        ) from None
+
+def read_edge_list(
+    path: Path,
+    delimiter: str | None = None,
+    nodes: int | None = None,
+    columns: list[int] | None = None,
+) -> Data:
+    """The graph of two integer ids a line. Without ``nodes``, only the ids that occur count."""
+    ids = read_edges(path, delimiter, columns)
     if nodes is None:
-        used, ids = ids.unique(return_inverse=True)
+        used, ids = np.unique(ids, return_inverse=True)
         nodes = len(used)
-    elif ids.numel() and not 0 <= ids.min() <= ids.max() < nodes:
+    elif not 0 <= ids.min() <= ids.max() < nodes:
         raise SystemExit(
             f"{path} has ids from {ids.min()} to {ids.max()}, expected 0 to {nodes - 1}"
         )
-    return Data(edge_index=to_undirected(remove_self_loops(ids)[0]), num_nodes=nodes)
+    edges = torch.from_numpy(ids.astype(np.int64).reshape(2, -1))
+    return Data(edge_index=to_undirected(remove_self_loops(edges)[0]), num_nodes=nodes)
 
 
 def matrix_of(data: Data) -> csr_array:

@@ -43,7 +43,7 @@ class Pairs(WholeGraph):
     def forward(self, data: Data) -> Tensor:
         """The model tells (i, j) from (j, i), and these graphs do not."""
         both = torch.cat([data.edge_label_index, data.edge_label_index.flip(0)], dim=1)
-        scores = self.gnn(self.features(data), data.edge_index, edge_label_index=both)
+        scores = self.gnn(self.features(data), data.edge_index, batch=None, edge_label_index=both)
         return scores.view(2, -1).mean(0)
 
 
