@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.nn.functional import mse_loss, one_hot
 from torch_geometric.data import Data
 
-from benchmarks.experiments.deep.graph6 import read_graph6, to_data
+from benchmarks.experiments.deep.graph6 import read_graph6, read_lines, to_data
 from benchmarks.experiments.deep.options import count, training_options
 from benchmarks.experiments.deep.training import Task, compare, error_over_variance
 
@@ -48,15 +48,21 @@ def labelled(graph: nx.Graph) -> Data:
 
 
 def read_splits(path: Path, graphs: int) -> list[str]:
-    lines = path.read_text("utf-8-sig", "replace").lower().splitlines()
-    rows = csv.DictReader(line for line in lines if line.replace(",", "").strip())
-    rows.fieldnames = [name.strip() for name in rows.fieldnames or []]
-    splits = [(row.get("split") or "").strip() for row in rows]
+    """The column ``split`` of a CSV with a row for each graph."""
+    needs = f"{path} needs commas, and a column 'split' with one of {SPLITS} for each graph"
+    column, splits, rows = None, [], csv.reader(read_lines(path), skipinitialspace=True)
+    for row in rows:
+        cells = [cell.strip().lower() for cell in row]
+        if not any(cells):
+            continue
+        if column is None and cells.count("split") == 1:
+            column = cells.index("split")
+        elif column is not None and column < len(cells) and cells[column] in SPLITS:
+            splits.append(cells[column])
+        else:
+            sys.exit(f"{needs}. Line {rows.line_num} is {','.join(row)[:80]!r}")
     if len(splits) != graphs or set(splits) != set(SPLITS):
-        sys.exit(
-            f"{path} needs commas, and a column 'split' with one of {SPLITS} for each of {graphs} "
-            f"graphs. It has {len(splits)} rows, with {sorted(set(splits))[:5]}"
-        )
+        sys.exit(f"{needs}. It has {len(splits)} rows for {graphs}, with {sorted(set(splits))}")
     return splits
 
 

@@ -8,10 +8,17 @@ import torch
 from torch_geometric.data import Data
 
 
+def read_lines(path: Path) -> list[str]:
+    try:
+        return path.read_text("utf-8-sig", "replace").splitlines()
+    except OSError as error:
+        sys.exit(f"Cannot read {path}: {error.strerror}")
+
+
 def read_graph6(path: Path) -> list[nx.Graph]:
     """One graph for each line that is not blank."""
     graphs = []
-    for number, line in enumerate(path.read_text("utf-8-sig", "replace").splitlines(), start=1):
+    for number, line in enumerate(read_lines(path), start=1):
         code = line.strip().removeprefix(">>graph6<<")
         try:
             # NetworkX reads characters below the format's range as edges.
@@ -19,7 +26,7 @@ def read_graph6(path: Path) -> list[nx.Graph]:
                 raise ValueError("its characters must lie from ? to ~")
             graphs += [nx.from_graph6_bytes(code.encode())] if code else []
         except (nx.NetworkXError, ValueError, IndexError) as error:
-            sys.exit(f"Line {number} of {path} is not a graph in graph6: {error}")
+            sys.exit(f"Line {number} of {path}, {code[:40]!r}, is not a graph in graph6: {error}")
     return graphs
 
 
