@@ -36,7 +36,7 @@ def main() -> None:
     kronecker = KroneckerGNN(0, 16, 2, level="graph", pair_dim=1).double()
     models = {
         "SchNet": lambda pos: schnet(torch.ones(6, dtype=torch.long), pos),
-        "KroneckerGNN": lambda pos: kronecker(None, pair_attr=pair_distances(pos)),
+        "KroneckerGNN": lambda pos: kronecker(None, pair_attr=pair_distances(pos, None)),
     }
     stretched, squashed = octahedron(70), octahedron(110)
     turned = stretched @ torch.linalg.qr(torch.randn(3, 3, dtype=torch.float64)).Q

@@ -21,6 +21,7 @@ from torch_geometric.utils.smiles import e_map, from_smiles, x_map
 from pyg_univgnn.nn import KroneckerGNN
 
 ATOMS, BONDS = (sum(map(len, each.values())) for each in (x_map, e_map))
+SPLITS = "validation", "test"
 
 
 def kronecker(width: int, layers: int, targets: int, norm: str) -> Module:
@@ -90,6 +91,8 @@ def fit(model: Module, train: list[Data], is_binary: bool, args: argparse.Namesp
     optimizers = make_optimizers(model, steps := args.epochs * len(loader), args)
     loss = binary_cross_entropy_with_logits if is_binary else mse_loss
     for step, data in enumerate(data for _ in range(args.epochs) for data in loader):
+        if data.y.isnan().all():
+            continue
         out, done = predict(model, data.to(args.device)), (step + 0.5) / steps
         model.zero_grad()
         loss(out[data.y.isfinite()], data.y[data.y.isfinite()]).backward()
@@ -100,12 +103,34 @@ def fit(model: Module, train: list[Data], is_binary: bool, args: argparse.Namesp
     return model.eval()
 
 
+def standardise(y: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """The scaled labels, and each task's centre and unit. A constant task has the unit 0."""
+    centre = y.nanmean(0)
+    unit = (y - centre).square().nanmean(0).sqrt()
+    return (y - centre) / unit.where(unit > 0, 1), centre, unit
+
+
+def scored_tasks(train: Tensor, held_out: Tensor, is_binary: bool) -> Tensor:
+    """A mask of the tasks that have labels both to learn from and to be scored by."""
+    if train.isinf().any() or held_out.isinf().any():
+        raise SystemExit("a label is infinite; leave its cell empty if it is missing")
+    tasks = train.isfinite().any(0) & held_out.isfinite().any(0)
+    if not tasks.any():
+        raise SystemExit("no task has labels both in training and among the held-out molecules")
+    if is_binary:
+        tasks &= (held_out == 0).any(0) & (held_out == 1).any(0)
+    if not tasks.any():
+        raise SystemExit("the split holds out molecules of one class only, so there is no AUC")
+    return tasks
+
+
 def roc_auc(out: Tensor, y: Tensor) -> Tensor:
-    return ((out[y == 1, None] - out[y == 0]).sign().mean() + 1) / 2
+    gaps = out[y == 1, None] - out[y == 0]
+    return (gaps.sign().where(~gaps.isnan(), gaps).mean() + 1) / 2  # The sign of NaN would be 0.
 
 
 def rmse(out: Tensor, y: Tensor) -> Tensor:
-    return (out - y).square().nanmean().sqrt()
+    return (out - y)[y.isfinite()].square().mean().sqrt()
 
 
 def main() -> None:
@@ -129,24 +154,26 @@ def main() -> None:
     args = parser.parse_args()
     train, *held_out = split_by_scaffold(MoleculeNet(args.root, args.name))
     y = torch.cat([each.y for each in train])
-    is_binary, centre = set(y[y.isfinite()].tolist()) == {0, 1}, y.nanmean(0)
-    centre, unit = (0, 1) if is_binary else (centre, (y - centre).square().nanmean(0).sqrt())
-    for y_held in (torch.cat([each.y for each in graphs]) for graphs in held_out):
-        if is_binary and not ((y_held == 0).any(0) & (y_held == 1).any(0)).any():
-            raise SystemExit("the split holds out molecules of one class only, so there is no AUC")
-    train = [each.update({"y": (each.y - centre) / unit}) for each in train]
+    is_binary = set(y[y.isfinite()].tolist()) == {0, 1}
+    truths = [torch.cat([each.y for each in graphs]) for graphs in held_out]
+    tasks = [scored_tasks(y, truth, is_binary) for truth in truths]
+    scaled, centre, unit = (y, 0, 1) if is_binary else standardise(y)
+    train = [each.update({"y": row[None]}) for each, row in zip(train, scaled, strict=True)]
     metric, scores = roc_auc if is_binary else rmse, defaultdict(list)
     build = partial(kronecker, norm=args.norm) if args.model == "kronecker" else GINE
     for seed in args.seeds:
         torch.manual_seed(seed)
         model = build(args.width, args.layers, y.size(1)).to(args.device)
         model = fit(model, train, is_binary, args).requires_grad_(False)
-        for name, graphs in zip(("validation", "test"), held_out, strict=True):
+        for name, graphs, truth, scored in zip(SPLITS, held_out, truths, tasks, strict=True):
             outputs = [predict(model, each.to(args.device)) for each in DataLoader(graphs, 128)]
-            out, truth = torch.cat(outputs).cpu() * unit + centre, torch.cat([g.y for g in graphs])
-            scores[name].append(torch.stack(list(map(metric, out.T, truth.T))).nanmean().item())
-    for name, each in scores.items():
+            out = torch.cat(outputs).cpu() * unit + centre
+            by_task = torch.stack(list(map(metric, out.T, truth.T)))
+            scores[name].append(by_task[scored].mean().item())
+    for (name, each), scored in zip(scores.items(), tasks, strict=True):
         print(f"{name} {metric.__name__}: {fmean(each):.3f}", [round(score, 3) for score in each])
+        if not scored.all():
+            print(f"  over {scored.sum()} of {len(scored)} tasks; the others have too few labels")
 
 
 if __name__ == "__main__":

@@ -4,10 +4,12 @@ import argparse
 import gzip
 import json
 import time
+import zlib
 from copy import deepcopy
-from math import inf, isfinite
+from math import inf
 from pathlib import Path
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import Module
@@ -64,26 +66,53 @@ def predict(model: Module, data: Data) -> Tensor:
     return model(data.z, data.pos, data.batch)
 
 
+def parse(line: str) -> dict[str, Tensor]:
+    """The ``z``, ``pos`` and ``y`` of one molecule. A ``y`` of null becomes NaN."""
+    row = json.loads(line)
+    z, pos, y = (torch.from_numpy(np.array(row[key], float)) for key in ("z", "pos", "y"))
+    if z.dim() != 1 or not len(z) or not set(z.tolist()) <= set(range(1, ELEMENTS + 1)):
+        raise ValueError(f"z is {row['z']}")
+    if pos.shape != (len(z), 3) or not pos.isfinite().all():
+        raise ValueError(f"pos is {row['pos']}")
+    if y.dim() or y.isinf():
+        raise ValueError(f"y is {row['y']}")
+    return {"z": z.long(), "pos": pos.float(), "y": y}
+
+
+def read(file: Path) -> list[dict[str, Tensor]]:
+    """The molecules whose energy is known."""
+    try:
+        with gzip.open(file, "rt", encoding="utf-8-sig") as text:
+            lines = [(number, line) for number, line in enumerate(text, 1) if line.strip()]
+    except (OSError, EOFError, ValueError, zlib.error) as error:
+        raise SystemExit(f"Cannot read {file} as UTF-8 text, packed by gzip: {error}") from None
+    rows = []
+    for number, line in lines:
+        try:
+            rows.append(parse(line))
+        except (KeyError, TypeError, ValueError) as error:
+            raise SystemExit(
+                f"{file}, line {number}, {line.strip()[:40]!r}: molecule {len(rows) + 1} needs one "
+                f"line with a JSON object of z (each from 1 to {ELEMENTS}), pos (three finite "
+                f"numbers for each z) and y (a finite number, or null). {error!r:.200}"
+            ) from None
+    known = [row for row in rows if not row["y"].isnan()]
+    if len(known) < len(rows):
+        print(f"{len(rows) - len(known)} of {len(rows)} molecules have no y, and are left out")
+    return known
+
+
 def load(file: Path, training: int) -> list[list[Data]]:
     """The targets are what a linear fit to the elements leaves, in units of its error."""
-    with gzip.open(file, "rt", encoding="utf-8-sig") as lines:
-        rows = [json.loads(line) for line in lines if line.strip()]
-    if len(rows) < training + 2:
-        raise SystemExit(f"{file} has {len(rows)} molecules, too few to train on {training}")
-    for number, row in enumerate(rows, 1):
-        z, pos = torch.tensor(row["z"]), torch.tensor(row["pos"]).float()
-        row.update(z=z, pos=pos)
-        is_finite = isfinite(row["y"]) and pos.isfinite().all()
-        if not is_finite or pos.shape != (len(z), 3) or z.min() < 1 or z.max() > ELEMENTS:
-            raise SystemExit(
-                f"molecule {number} needs a finite y, each z from 1 to {ELEMENTS}, "
-                "and three finite coordinates for each z"
-            )
+    rows = read(file)
+    if not 1 <= training <= len(rows) - 2:
+        raise SystemExit(f"{file} has {len(rows)} molecules, and cannot spare {training} to train")
     rows = [rows[i] for i in torch.randperm(len(rows), generator=torch.Generator().manual_seed(0))]
     counts = torch.stack([one_hot(row["z"] - 1, ELEMENTS).sum(0) for row in rows])
-    counts, y = counts.double(), torch.tensor([[row["y"]] for row in rows], dtype=torch.float64)
+    counts, y = counts.double(), torch.stack([row["y"] for row in rows])[:, None]
     y = (y - counts @ counts[:training].pinverse() @ y[:training]).float()
-    unit, half = y[:training].std(), (len(rows) + training) // 2
+    varies = y[:training].min() < y[:training].max()
+    unit, half = y[:training].std() if varies else torch.tensor(1.0), (len(rows) + training) // 2
     graphs = [
         Data(z=row["z"], pos=row["pos"], y=rest[None] / unit, unit=unit)
         for row, rest in zip(rows, y, strict=True)

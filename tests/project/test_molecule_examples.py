@@ -4,12 +4,14 @@ import gzip
 import json
 import re
 import sys
+from importlib import import_module
 from itertools import count
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 import torch
-from molecules import angles, moleculenet, qm7, zinc
+from molecules import angles, qm7, zinc
 from torch.testing import assert_close
 from torch_geometric.data import Data
 from torch_geometric.utils import from_smiles
@@ -32,6 +34,12 @@ def run(monkeypatch, capsys):
         return capsys.readouterr().out
 
     return run
+
+
+@pytest.fixture
+def moleculenet():
+    pytest.importorskip("rdkit")
+    return import_module("molecules.moleculenet")
 
 
 def figure(report, name):
@@ -80,7 +88,14 @@ def test_qm7_learns_from_distances(model, run, tmp_path):
 @pytest.mark.parametrize(
     "changes",
     [
-        {"y": torch.nan},
+        {"y": torch.inf},
+        {"y": "n/a"},
+        {"y": [1, 2]},
+        {"z": [6, 7.5]},
+        {"z": ["C", "O"]},
+        {"z": 6},
+        {"pos": [[0, 0, 0], [None, 0, 0]]},
+        {"pos": [[0, 0, 0], [1, 0]]},
         {"z": [6]},
         {"z": [6, 35]},
         {"z": [0, 8]},
@@ -93,6 +108,41 @@ def test_qm7_learns_from_distances(model, run, tmp_path):
 def test_qm7_names_a_molecule_that_it_cannot_use(changes, tmp_path):
     with pytest.raises(SystemExit, match="molecule 3 needs"):
         qm7.load(diatomics(tmp_path, torch.ones(10), **changes), 8)
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [("z,pos,y", "Expecting value"), ('{"z": [1], "y": 0}', "KeyError.'pos'"), ("[1]", "list")],
+)
+def test_qm7_names_a_line_that_is_no_molecule(line, cause, tmp_path):
+    (file := tmp_path / "molecules.gz").write_bytes(gzip.compress(f"\n{line}\n".encode()))
+    with pytest.raises(SystemExit, match=f"line 2, .*{cause}"):
+        qm7.load(file, 8)
+
+
+@pytest.mark.parametrize(
+    "content", [None, b"{}", gzip.compress(b"{}")[:-9], gzip.compress(b"\xff")]
+)
+def test_qm7_names_a_file_that_it_cannot_read(content, tmp_path):
+    if content:
+        (tmp_path / "molecules.gz").write_bytes(content)
+    with pytest.raises(SystemExit, match=r"Cannot read .*molecules\.gz"):
+        qm7.load(tmp_path / "molecules.gz", 8)
+
+
+@pytest.mark.parametrize("missing", [None, torch.nan])
+def test_qm7_leaves_out_a_missing_energy(missing, tmp_path, capsys):
+    splits = qm7.load(diatomics(tmp_path, torch.arange(1, 11), y=missing), 6)
+    graphs = [graph for split in splits for graph in split]
+    assert sorted(int(graph.pos[1, 0]) for graph in graphs) == [1, 2, *range(4, 11)]
+    assert all(graph.y.isfinite() for graph in graphs)
+    assert "1 of 10 molecules have no y" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("training", [1, 8])
+def test_qm7_takes_energies_that_do_not_vary(training, tmp_path):
+    splits = qm7.load(diatomics(tmp_path, torch.ones(10), z=[6.0, 8.0]), training)
+    assert_close(torch.cat([graph.y for split in splits for graph in split]), torch.zeros(10, 1))
 
 
 def test_qm7_reads_whole_coordinates_as_floats(tmp_path):
@@ -126,14 +176,14 @@ def labelled(label):
     return [from_smiles(each).update({"y": torch.tensor([label(each)])}) for each in smiles]
 
 
-def test_a_chiral_molecule_is_the_same_however_it_is_written():
+def test_a_chiral_molecule_is_the_same_however_it_is_written(moleculenet):
     alanines = "N[C@@H](C)C(=O)O", "C[C@H](N)C(=O)O", "N[C@H](C)C(=O)O"
     left, rewritten, right = (moleculenet.encode(each, torch.zeros(1, 1)).x for each in alanines)
     assert left.equal(rewritten)
     assert not left.equal(right)
 
 
-def test_no_scaffold_is_in_two_splits():
+def test_no_scaffold_is_in_two_splits(moleculenet):
     molecules = labelled(lambda _: [0.0])
     for place, each in enumerate(molecules):
         each.y += place
@@ -143,13 +193,13 @@ def test_no_scaffold_is_in_two_splits():
     assert sum(len({place // 5 for place in part}) for part in splits) == 24
 
 
-def test_of_scaffolds_that_are_equally_common_the_first_are_held_out():
+def test_of_scaffolds_that_are_equally_common_the_first_are_held_out(moleculenet):
     rings = [from_smiles(f"C1C{'C' * n}C1").update({"y": torch.tensor(n)}) for n in range(10)]
     _, val, test = moleculenet.split_by_scaffold(rings)
     assert [int(each.y) for each in val + test] == [1, 0]
 
 
-def test_a_split_of_one_class_is_refused(run, monkeypatch):
+def test_a_split_of_one_class_is_refused(moleculenet, run, monkeypatch):
     molecules = labelled(lambda smiles: [float("n" in smiles)])
     monkeypatch.setattr(moleculenet, "MoleculeNet", lambda *_: molecules)
     with pytest.raises(SystemExit, match="one class only"):
@@ -157,7 +207,9 @@ def test_a_split_of_one_class_is_refused(run, monkeypatch):
 
 
 @pytest.mark.parametrize("model", ["kronecker", "gine"])
-def test_moleculenet_learns_numbers_and_classes_with_missing_labels(model, run, monkeypatch):
+def test_moleculenet_learns_numbers_and_classes_with_missing_labels(
+    model, moleculenet, run, monkeypatch
+):
     # All of 8 ReLUs in GINE's head may die.
     options = f"any {SMALL} --width 16 --model {model} --epochs 8 --seeds 0"
     counts = labelled(lambda smiles: [10.0 + smiles.count("O")])
@@ -168,6 +220,73 @@ def test_moleculenet_learns_numbers_and_classes_with_missing_labels(model, run, 
     assert figure(run(moleculenet, options), "test roc_auc") > 0.9
 
 
-def test_roc_auc_counts_a_tie_as_half():
+def test_roc_auc_counts_a_tie_as_half(moleculenet):
     out, y = torch.tensor([1.0, 1, 3, 0, 9]), torch.tensor([1, 0, 1, 0, torch.nan])
     assert moleculenet.roc_auc(out, y) == 3.5 / 4
+
+
+def test_a_prediction_of_nan_is_not_taken_for_a_missing_label(moleculenet):
+    out, y = torch.tensor([1.0, 0, torch.nan]), torch.tensor([1.0, 0, 1])
+    assert moleculenet.rmse(out, y).isnan()
+    assert moleculenet.roc_auc(out, y).isnan()
+
+
+def test_a_batch_without_labels_leaves_the_weights_alone(moleculenet):
+    model = moleculenet.kronecker(4, 1, 1, "pair")
+    before = [weight.clone() for weight in model.parameters()]
+    options = {"batch_size": 1, "epochs": 1, "lr": 0.1, "weight_decay": 0.5, "device": "cpu"}
+    graphs = [moleculenet.encode("CCO", torch.tensor([[torch.nan]]))]
+    moleculenet.fit(model, graphs, False, SimpleNamespace(optimizer="adamw", **options))
+    assert_close(list(model.parameters()), before, rtol=0, atol=0)
+
+
+def test_moleculenet_predicts_a_constant_and_counts_the_tasks(moleculenet, run, monkeypatch):
+    molecules = labelled(lambda _: [7.0, torch.nan])
+    monkeypatch.setattr(moleculenet, "MoleculeNet", lambda *_: molecules)
+    report = run(moleculenet, f"any {SMALL} --epochs 1 --seeds 0")
+    assert figure(report, "test rmse") == 0
+    assert "over 1 of 2 tasks" in report
+
+
+@pytest.mark.parametrize(("label", "cause"), [(torch.nan, "no task has"), (torch.inf, "infinite")])
+def test_moleculenet_refuses_labels_that_it_cannot_use(label, cause, moleculenet, run, monkeypatch):
+    monkeypatch.setattr(moleculenet, "MoleculeNet", lambda *_: labelled(lambda _: [label]))
+    with pytest.raises(SystemExit, match=cause):
+        run(moleculenet, f"any {SMALL} --epochs 1 --seeds 0")
+
+
+@pytest.fixture
+def recipe(monkeypatch):
+    """The predictions of the docs' recipe, when it is trained on the given targets."""
+    pytest.importorskip("rdkit")
+    monkeypatch.delattr(torch.optim, "Muon", raising=False)  # AdamW's steps are faster on a CPU.
+    page = (Path(__file__).parents[2] / "docs/molecules.md").read_text("utf-8")
+    code = "".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)[:2])
+
+    def recipe(targets):
+        exec(re.sub(r"(?m)^(targets =|assert) .*", "", code), names := {"targets": targets})
+        batch = names["Batch"].from_data_list(names["graphs"])
+        return names["predict"](names["model"], batch).detach() * names["unit"] + names["centre"]
+
+    return recipe
+
+
+def test_the_recipe_fits_the_known_targets_when_most_are_missing(recipe):
+    unknown = {"C" * n + "N": torch.nan for n in range(70)}
+    predictions = recipe({"CCO": 1.0, "c1ccccc1": 4.0, "C": 2.0} | unknown)
+    assert_close(predictions[:3, 0], torch.tensor([1.0, 4, 2]), rtol=0, atol=0.05)
+    assert predictions.isfinite().all()
+
+
+def test_the_recipe_fits_tasks_with_gaps_a_constant_and_a_single_value(recipe):
+    targets = {"CCO": [1, None, 5, None], "c1ccccc1": [4, 20, 5, 9], "C": [None, 10, 5, None]}
+    predictions = recipe(targets)
+    assert_close(predictions[:2, 0], torch.tensor([1.0, 4]), rtol=0.02, atol=0.05)
+    assert_close(predictions[1:, 1], torch.tensor([20.0, 10]), rtol=0.02, atol=0.05)
+    assert predictions[:, 2:].tolist() == [[5, 9]] * 3
+
+
+@pytest.mark.parametrize("values", [(None, torch.nan), (1.0, torch.inf)])
+def test_the_recipe_refuses_targets_that_it_cannot_scale(values, recipe):
+    with pytest.raises(ValueError, match="at least one known value"):
+        recipe(dict(zip(["C", "CC"], values, strict=True)))
