@@ -7,7 +7,6 @@ import sys
 import warnings
 from pathlib import Path
 
-import networkx as nx
 import node_classification
 import pytest
 import torch
@@ -18,9 +17,12 @@ from torch_geometric.utils import from_networkx
 
 from benchmarks.experiments import graph_classification
 
+nx = pytest.importorskip("networkx")
+
 EXAMPLES = Path(__file__).parents[2] / "examples"
 SCRIPTS = sorted(EXAMPLES.rglob("*.py"))
 ALONE = [path for path in SCRIPTS if not path.read_text().startswith('"""No example')]
+OPTIONAL = "lightning", "matplotlib", "networkx", "rdkit", "scipy"
 pytestmark = pytest.mark.slow
 
 
@@ -52,8 +54,13 @@ def write_tu_dataset(root, name, graphs, labels):
 def test_help(script, monkeypatch, capsys):
     monkeypatch.setattr(sys, "argv", [script.name, "--help"])
     monkeypatch.setattr(sys, "path", sys.path[:])
-    with pytest.raises(SystemExit, match="0"):
-        runpy.run_path(str(script), run_name="__main__")
+    try:
+        with pytest.raises(SystemExit, match="0"):
+            runpy.run_path(str(script), run_name="__main__")
+    except ModuleNotFoundError as error:
+        if (package := error.name.partition(".")[0]) in OPTIONAL:
+            pytest.importorskip(package)
+        raise
     assert ("--help" if script.stem == "angles" else "--seed") in capsys.readouterr().out
 
 
@@ -67,6 +74,7 @@ def test_an_example_imports_nothing_else_of_the_checkout(script):
 
 
 def test_links_of_a_file_are_predicted_better_than_by_common_neighbours(run, tmp_path):
+    pytest.importorskip("scipy")
     graph = nx.watts_strogatz_graph(300, 4, 0.1, seed=0)
     nx.write_edgelist(nx.relabel_nodes(graph, lambda i: 7 * i + 1), tmp_path / "e", "#", ",", False)
     report = run("link_prediction.py", "--file", "e", "--delimiter", ",", "--epochs", 3)
@@ -74,6 +82,7 @@ def test_links_of_a_file_are_predicted_better_than_by_common_neighbours(run, tmp
 
 
 def test_lightning_resumes_and_learns(monkeypatch, capsys, caplog, tmp_path):
+    pytest.importorskip("lightning")
     errors = []
     for epochs in 1, 8:
         options = f"--graphs 90 --lr 0.01 --epochs {epochs} --out {tmp_path}".split()
