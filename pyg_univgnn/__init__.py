@@ -9,7 +9,7 @@ from pyg_univgnn.algebra.basis import Basis
 from pyg_univgnn.algebra.cost import Cost
 from pyg_univgnn.algebra.limits import set_limits
 
-__version__ = "0.9.0"
+__version__ = "0.10.0"
 __all__ = [
     "Basis",
     "Cost",

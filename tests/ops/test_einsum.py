@@ -174,3 +174,16 @@ def test_errors_name_the_cause():
             einsum(*arguments)
     with pytest.raises(ValueError, match="aggr is 'max'"):
         einsum("ij->i", a, aggr="max")
+
+
+def test_a_lowered_precision_of_torchs_leaves_the_compiled_product_in_float32():
+    a, before = (
+        GraphTensor.from_list([torch.randn(100, 100, 16)]),
+        torch.get_float32_matmul_precision(),
+    )
+    expected = (a @ a).values
+    torch.set_float32_matmul_precision("medium")
+    try:
+        assert (a @ a).values.equal(expected)
+    finally:
+        torch.set_float32_matmul_precision(before)
