@@ -25,6 +25,7 @@ pytestmark = pytest.mark.slow
 KERNELS = {"product": 1, "local_product": 1, "hidden": 12}
 """How many specialisations each has."""
 CAPABILITIES = 80, 90
+ONE_CHANNEL_EACH = "sizePerThread = [1, 1, 1], threadsPerWarp = [1, 1, 32]"
 
 
 def use_every_kernel(n, channels):
@@ -98,6 +99,15 @@ def test_compiles(name, number, capability, tmp_path, monkeypatch):
     assert not re.search(r"\b(atom|red)\.", compiled.asm["ptx"])
     # Only the local product's threads exchange anything: the rows that they have found.
     assert compiled.metadata.shared == 0 or name == "local_product"
+
+    # Each thread has one channel, so a warp reads or writes a row in one transaction.
+    placed = compiled.asm["ttgir"]
+    layouts = set(re.findall(r"tt\.(?:load|store) .* : tensor<.*<f32>, (#\w+)>", placed))
+    assert layouts
+    for layout in layouts:
+        assert f"{layout} = #ttg.blocked<{{{ONE_CHANNEL_EACH}" in placed
+    # A load of several entries would trust the claim of contiguity in `lane_offsets`.
+    assert not re.search(r"\b(ld|st)\.global\S*\.v\d|cp\.async", compiled.asm["ptx"])
 
     # Sums have 32 bits. Offsets have 64, and so has every product of two sizes.
     code = compiled.asm["ttir"]

@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 import torch
 import twins
+from device_cases import repair_interpreter
 from helpers import Observer, random_dense, random_graph, randomise
 from local_twins import within
 from subjects import TWINS, run
@@ -85,6 +86,7 @@ class Accesses:
 def launches(monkeypatch):
     """Counts them by kernel. An entry that a launch leaves out becomes NaN."""
     seen, accesses = Counter(), Accesses(monkeypatch) if DEVICE.type == "cpu" else None
+    repair_interpreter(monkeypatch)
 
     def launch(name, tasks, channels, out, *args, **fixed):
         def start():

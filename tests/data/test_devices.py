@@ -2,55 +2,24 @@
 
 import warnings
 from contextlib import contextmanager, nullcontext
-from functools import partial
 
 import pytest
 import torch
-from helpers import Observer, OperationLog, call, random_batch, randomise
+from device_cases import BUILDERS, batch_of, forward, kinds, step, use_small_parts
+from helpers import Observer, OperationLog, random_batch, randomise
 from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
 
 from pyg_univgnn import GraphTensor, set_backend
-from pyg_univgnn.backends.reference import local_product, tiles, walks
+from pyg_univgnn.backends.reference import tiles
 from pyg_univgnn.data import tables
 from pyg_univgnn.nn import (
-    IGN,
-    PPGN,
-    KroneckerConv,
     KroneckerGNN,
     UniversalConv,
-    UniversalGNN,
     using_batch,
 )
 from pyg_univgnn.transforms import Prepare
 
-needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
-deep = partial(KroneckerGNN, 3, 4, 2, 2, edge_dim=2)
-BUILDERS = {
-    **{f"conv-{k}": partial(UniversalConv, 3, 2, 4, order=k, edge_dim=2) for k in (1, 2, 3, 4)},
-    **{
-        f"{level}-{aggr}": partial(
-            UniversalGNN, 3, (2, 2), 2, order=(2, 3), level=level, edge_dim=2, aggr=aggr
-        )
-        for level in ("graph", "node", "edge")
-        for aggr in ("mean", "max")
-    },
-    **{
-        f"{model.__name__}-{level}": partial(model, 3, 16, 2, 2, level=level, edge_dim=2)
-        for model in (IGN, PPGN, KroneckerGNN)
-        for level in ("graph", "edge")
-    },
-    "KroneckerGNN-4": partial(deep, order=4),
-    "KroneckerGNN-options": partial(deep, walk_length=3, node_channels=4, ckpt_grad=True),
-    "KroneckerGNN-link": partial(deep, level="link"),
-    "KroneckerConv": partial(KroneckerConv, 3, 2, edge_dim=2),
-    "local-graph": partial(deep, hops=2, level="graph"),
-    "local-4": partial(deep, hops=2, order=4, level="edge"),
-    "local-options": partial(deep, hops=1, walk_length=4, gated=True, ckpt_grad=True),
-    "local-link": partial(deep, hops=2, level="link"),
-}
-kinds = pytest.mark.parametrize("kind", BUILDERS)
-raw_and_prepared = pytest.mark.parametrize("prepare", [False, True], ids=["raw", "prepared"])
 pytestmark = pytest.mark.filterwarnings("ignore:.*pairs in edge_label_index are in edge_index")
 
 
@@ -86,24 +55,6 @@ def waits():
         yield observer.seen
 
 
-def batch_of(sizes, prepare=False):
-    data = random_batch(sizes)
-    data.edge_label_index = torch.stack(
-        [data.edge_index[0], data.ptr[data.batch[data.edge_index[0]]]]
-    )
-    return Prepare(hops=2)(data) if prepare else data
-
-
-def forward(module, data):
-    is_link = getattr(module, "level", None) == "link"
-    return call(module, data, **({"edge_label_index": data.edge_label_index} if is_link else {}))
-
-
-def step(module, data):
-    out = forward(module, data)
-    return [out, *torch.autograd.grad(out.square().sum(), list(module.parameters()))]
-
-
 @pytest.fixture
 def as_accelerator(monkeypatch):
     monkeypatch.setattr(tables, "free_to_read", lambda tensor: False)
@@ -112,19 +63,11 @@ def as_accelerator(monkeypatch):
         yield
 
 
-@pytest.fixture
-def small_parts(monkeypatch):
-    monkeypatch.setattr(tiles, "DEVICE_TILE_ENTRIES", 10_000)
-    monkeypatch.setattr(walks, "MIN_CHUNK", 1)
-    monkeypatch.setattr(local_product, "DEVICE_ENTRIES", 20_000)
-    monkeypatch.setattr(local_product, "KEPT", 0)
-
-
 @kinds
 @pytest.mark.parametrize("parts", ["large", "small"])
-def test_a_raw_batch_waits_once_for_each_tensor_of_ids(kind, parts, as_accelerator, request):
+def test_a_raw_batch_waits_once_for_each_tensor_of_ids(kind, parts, as_accelerator, monkeypatch):
     if parts == "small":
-        request.getfixturevalue("small_parts")
+        use_small_parts(monkeypatch)
     step(BUILDERS[kind](), batch_of([2]))  # The first step of a process uploads some constants.
     data, found = batch_of([9, 0, 3, 3]), []
     for module in (BUILDERS[kind](), BUILDERS[kind]()):
@@ -201,12 +144,12 @@ def test_signals_add_no_wait(as_accelerator):
 
 @kinds
 @pytest.mark.parametrize("parts", ["large", "small"])
-def test_the_calls_of_a_device_give_the_results_of_a_cpu(kind, parts, request):
+def test_the_calls_of_a_device_give_the_results_of_a_cpu(kind, parts, request, monkeypatch):
     module, data = randomise(BUILDERS[kind]()), batch_of([6, 0, 1, 3, 5, 3])
     expected = step(module, data)
     request.getfixturevalue("as_accelerator")
     if parts == "small":
-        request.getfixturevalue("small_parts")
+        use_small_parts(monkeypatch)
     assert_close(step(module, data), expected)
 
 
@@ -256,41 +199,3 @@ def test_no_tensor_is_made_on_the_default_device(kind, dtype):
 def test_accelerators_get_larger_tiles():
     counts = [len(list(tiles.tiles(100, 1, 3, 32, device))) for device in ("cpu", "cuda")]
     assert counts == [64, 1]
-
-
-@needs_cuda
-@kinds
-@raw_and_prepared
-@pytest.mark.parametrize("parts", ["large", "small"])
-def test_cuda_equals_cpu(kind, prepare, parts, request):
-    module, data = randomise(BUILDERS[kind]()), batch_of([6, 0, 1, 3, 5, 3], prepare)
-    expected = step(module, data)
-    if parts == "small":
-        request.getfixturevalue("small_parts")
-    actual = step(module.cuda(), data.pin_memory().to("cuda", non_blocking=True))
-    assert all(each.is_cuda for each in actual)
-    assert_close(actual, expected, check_device=False)
-
-
-@needs_cuda
-@kinds
-@raw_and_prepared
-def test_cuda_equals_cpu_in_single_precision(kind, prepare):
-    module, data = BUILDERS[kind](), batch_of([12, 7, 9, 9], prepare)
-    expected = step(module, data)
-    for found, right in zip(step(module.cuda(), data.cuda()), expected, strict=True):
-        assert_close(found.cpu(), right, rtol=1e-3, atol=1e-3 * (1 + right.abs().max().item()))
-
-
-@needs_cuda
-@kinds
-@raw_and_prepared
-@pytest.mark.filterwarnings("ignore:Synchronization debug mode")
-def test_cuda_synchronises_only_to_read_a_raw_batch(kind, prepare):
-    module, data = BUILDERS[kind]().cuda(), batch_of([5, 0, 3, 3], prepare).cuda()
-    step(module, batch_of([4, 2]).cuda() if prepare else data)
-    torch.cuda.set_sync_debug_mode("error")
-    try:
-        step(module, data)
-    finally:
-        torch.cuda.set_sync_debug_mode("default")

@@ -12,7 +12,7 @@ from pyg_univgnn.backends.triton import hidden, local_product, product, triangle
 
 __all__ = ["check_installed", "hidden", "local_product", "product", "runs_on", "triangles"]
 
-OLDEST = TorchVersion("3.7")
+OLDEST = TorchVersion("3.6")
 
 
 def check_installed() -> None:

@@ -27,6 +27,18 @@ def program(last: tl.tensor, channels: tl.tensor, LANES: tl.constexpr) -> tl.tup
 
 
 @triton.jit
+def lane_offsets(channel: tl.tensor, channels: tl.tensor, step: tl.tensor) -> tl.tensor:
+    """Return where in a row each thread reads. Past the last channel, that one is read again.
+
+    Unless it is told that they are contiguous, Triton 3.6 spreads a warp over several rows. The
+    claim may be false, which is harmless only while no load is vectorised; a test checks that.
+    """
+    lane = tl.max_contiguous(tl.minimum(channel, channels - 1), [1, 1, channel.shape[2]])
+    # With a step of 1, the compiler drops the product, and this second claim with it.
+    return tl.max_contiguous(lane * step, [1, 1, channel.shape[2]])
+
+
+@triton.jit
 def read_tile(tiles: tl.tensor, task: tl.tensor) -> tl.tuple:
     """A row of ``grid.tiles``. A graph's size and a tile's number fit 32 bits."""
     row = tiles + 4 * task

@@ -11,7 +11,7 @@ there is a form of each kind below.
 import triton
 import triton.language as tl
 
-from pyg_univgnn.backends.triton.common_kernel import kernel, program, read_tile
+from pyg_univgnn.backends.triton.common_kernel import kernel, lane_offsets, program, read_tile
 
 WHOLE = tl.constexpr(0)
 """Of the whole cube. It keeps the axis, and at rank 2 the next one too."""
@@ -197,7 +197,7 @@ def run(
     axis, part = (task % 3).to(tl.int32), (task // 3 % parts).to(tl.int32)
     n, node, pair, strip = read_tile(strips, task // 3 // parts)
     # Past an edge the last entry is read again, so only sums and stores need a mask.
-    graph, lane = (n, node, pair, channels), tl.minimum(channel, channels - 1)
+    graph, lane = (n, node, pair, channels), lane_offsets(channel, channels, 1)
     source = _side(nodes, width, columns, pairs, graph, lane)
     grad = _side(grad_nodes, grad_width, grad_columns, grad_pairs, graph, lane)
     out_nodes += part.to(tl.int64) * num_nodes * out_width

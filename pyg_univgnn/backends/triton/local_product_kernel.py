@@ -3,7 +3,7 @@
 import triton
 import triton.language as tl
 
-from pyg_univgnn.backends.triton.common_kernel import kernel, program
+from pyg_univgnn.backends.triton.common_kernel import kernel, lane_offsets, program
 
 
 @triton.jit
@@ -49,7 +49,8 @@ def run(
     little. The threads search for one k each, and then all read what each has found.
     """
     task, channel = program(last, channels, LANES)
-    lane = tl.minimum(channel, channels - 1)
+    a += lane_offsets(channel, channels, a_channel)
+    b += lane_offsets(channel, channels, b_channel)
     pair = tl.minimum(task * PAIRS + tl.arange(0, PAIRS)[:, None], count - 1)
     i, j = tl.load(first + pair), tl.load(second + pair)
     walks_i = tl.load(lengths + i) <= tl.load(lengths + j)
@@ -70,8 +71,8 @@ def run(
             ik = tl.load(transposed + ik)
         if flip_b:
             jk = tl.load(transposed + jk)
-        left = tl.load(a + (ik * a_row)[:, :, None] + lane * a_channel, is_term[:, :, None], 0)
-        right = tl.load(b + (jk * b_row)[:, :, None] + lane * b_channel, is_term[:, :, None], 0)
+        left = tl.load(a + (ik * a_row)[:, :, None], is_term[:, :, None], 0)
+        right = tl.load(b + (jk * b_row)[:, :, None], is_term[:, :, None], 0)
         total += tl.sum(left * right, 1, keep_dims=True)
     row = task * PAIRS + tl.arange(0, PAIRS)[:, None, None]
     tl.store(out + row * channels + channel, total, (row < count) & (channel < channels))

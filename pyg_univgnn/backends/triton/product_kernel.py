@@ -2,7 +2,7 @@
 
 import triton.language as tl
 
-from pyg_univgnn.backends.triton.common_kernel import kernel, program, read_tile
+from pyg_univgnn.backends.triton.common_kernel import kernel, lane_offsets, program, read_tile
 
 
 @kernel
@@ -30,11 +30,12 @@ def run(
     j = (number % across * SIDE + tl.arange(0, SIDE)[None, :, None]).to(tl.int64)
 
     # Past an edge the last entry is read again, so the loop needs no mask.
-    lane = tl.minimum(channel, channels - 1)
+    a += lane_offsets(channel, channels, a_channel)
+    b += lane_offsets(channel, channels, b_channel)
     a_i, a_k = tl.where(flip_a != 0, 1, n), tl.where(flip_a != 0, n, 1)
     b_j, b_k = tl.where(flip_b != 0, 1, n), tl.where(flip_b != 0, n, 1)
-    left = a + (origin + tl.minimum(i, n - 1) * a_i) * a_row + lane * a_channel
-    right = b + (origin + tl.minimum(j, n - 1) * b_j) * b_row + lane * b_channel
+    left = a + (origin + tl.minimum(i, n - 1) * a_i) * a_row
+    right = b + (origin + tl.minimum(j, n - 1) * b_j) * b_row
     total = tl.full((SIDE, SIDE, LANES), 0, tl.float32)
     for _k in range(n):
         total += tl.load(left) * tl.load(right)
