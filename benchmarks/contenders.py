@@ -1,7 +1,7 @@
 """One forward and backward pass of our layers and models, and of their rivals."""
 
 from collections.abc import Callable, Iterable, Sequence
-from copy import deepcopy
+from copy import copy, deepcopy
 from functools import partial
 from importlib.util import find_spec
 from types import ModuleType
@@ -123,14 +123,28 @@ def fresh_batches(
     batches: Sequence[Batch],
     forward: Callable[[Batch], Tensor] | None = None,
 ) -> Contender:
-    """Only the latest batch's tables are kept, so each of several batches builds its own."""
-    forward = forward or (lambda data: model(data.x, data.edge_index, batch=data.batch))
+    """Return a step over several batches, each of which builds its own tables."""
+
+    def on_nodes(data: Batch) -> Tensor:
+        data = as_new(data)
+        return model(data.x, data.edge_index, batch=data.batch)
+
+    forward = forward or on_nodes
     weights = [weight for _, weight in sorted(model.named_parameters())]
     steps = [training_step(partial(forward, data), weights) for data in batches]
     return Contender(lambda: [tensor for step in steps for tensor in step()], list)
 
 
+def as_new(data: Data) -> Data:
+    """Return it with copies of its ids, so that nothing learnt of them outlives the step.
+
+    A loader's batches are new tensors too, and a device must send raw ones to the host.
+    """
+    return copy(data).apply(lambda ids: ids.clone(), "edge_index", "batch", "edge_label_index")
+
+
 def on_edges(model: Module, data: Batch) -> Tensor:
+    data = as_new(data)
     graphs = {} if isinstance(model, Convs) else {"batch": data.batch}
     return model(data.x, data.edge_index, edge_attr=data.edge_attr, **graphs)
 

@@ -7,13 +7,13 @@ from types import SimpleNamespace
 import pytest
 import torch
 from torch.utils.flop_counter import FlopCounterMode
+from torch_geometric.data import Batch
 
 from benchmarks import (
     by_size,
     command,
     floors,
     lineups,
-    links,
     local,
     measure,
     padded,
@@ -31,8 +31,10 @@ from benchmarks.workloads import dense_graphs, sparse_batch, synthetic_molecules
 from examples.molecules import zinc as example
 from pyg_univgnn import backends, set_backend
 from pyg_univgnn.backends.numba import cliques
+from pyg_univgnn.data.tables import known_mirror
 from pyg_univgnn.nn import EquivariantLinear, KroneckerLayer, UniversalLayer
 from pyg_univgnn.ops import support
+from pyg_univgnn.transforms import Prepare
 
 SIZES = [5, 1, 3]
 
@@ -202,6 +204,16 @@ def test_each_batch_of_each_step_finds_its_pairs_again(build, monkeypatch):
     assert len(found) == 4
 
 
+@pytest.mark.parametrize("collate", [Batch.from_data_list, Prepare(2)], ids=["raw", "prepared"])
+def test_a_step_gets_new_ids_that_are_prepared_only_if_the_batch_is(collate):
+    (data,) = zinc.batches_of(partial(synthetic_molecules, [9, 4]), 2, 1, collate)
+    edges, new = data.edge_index, rivals.as_new(data)
+    assert data.edge_index is edges and new.x is data.x
+    for name in "edge_index", "batch":
+        assert new[name].equal(data[name]) and new[name].data_ptr() != data[name].data_ptr()
+        assert (known_mirror(new[name]) is not None) == isinstance(collate, Prepare)
+
+
 def test_another_version_gets_our_weights_if_it_has_the_model():
     contenders = zinc.kronecker(molecules, 8, 1)
     (name, then), *others = counterparts("pyg_univgnn", "benchmarks", "", contenders).items()
@@ -347,6 +359,9 @@ def test_each_step_on_one_mesh_finds_its_pairs_again(monkeypatch):
 
 
 def test_each_step_around_a_hub_finds_its_pairs_again(monkeypatch):
+    pytest.importorskip("scipy")
+    from benchmarks import links
+
     step, hops, search = links.around_hub(20, "edges")[1], [], support._build
     monkeypatch.setattr(support, "_build", lambda *args: hops.append(args[2]) or search(*args))
     assert all(each.isfinite().all() for each in step() + step())

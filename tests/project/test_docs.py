@@ -18,13 +18,20 @@ PAGES = [
     for page in (ROOT / "README.md", *ROOT.glob("docs/*.md"))
     if "```python" in page.read_text()
 ]
+OPTIONAL = "lightning", "matplotlib", "rdkit", "safetensors", "scipy", "tabulate"
+"""The packages that a page may use, and that an environment may lack."""
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_page_runs(page):
     namespace = {}
     for block in re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL):
-        exec(compile(block, page, "exec"), namespace)
+        try:
+            exec(compile(block, page, "exec"), namespace)
+        except ModuleNotFoundError as error:
+            if error.name not in OPTIONAL:
+                raise
+            pytest.skip(f"needs {error.name}")
 
 
 def public_names():

@@ -9,7 +9,6 @@ import torch
 from helpers import run_interpreter
 from torch.testing import assert_close
 
-from benchmarks.experiments.paper_experiment import report
 from benchmarks.experiments.paper_experiment.graphs import SIZES, TARGETS, load
 from benchmarks.experiments.paper_experiment.networks import network, side_by_side
 from benchmarks.experiments.paper_experiment.training import (
@@ -93,6 +92,7 @@ def test_the_steps_are_those_of_step_lr(order):
 
 
 def test_the_command_resumes_and_reports_every_network(tmp_path):
+    pytest.importorskip("matplotlib")
     (whole := tmp_path / "whole").mkdir()
     advance(RUN, tmp_path, "cpu")
     # A mark that survives only if the command goes on from this checkpoint.
@@ -110,6 +110,9 @@ def test_the_command_resumes_and_reports_every_network(tmp_path):
 
 
 def test_the_table_averages_the_seeds(tmp_path):
+    pytest.importorskip("matplotlib")
+    from benchmarks.experiments.paper_experiment import report
+
     runs = [replace(RUN, epochs=1, seed=seed) for seed in (0, 1)]
     first, second = (trained(run, tmp_path)["errors"]["test"][1] for run in runs)
     last_line = report.table(report.collect(runs, tmp_path)).splitlines()[-1]
