@@ -7,7 +7,7 @@ SCATTER := $(VENV)-scatter
 TRITON := $(VENV)/triton
 PARALLEL := --numprocesses 2 --dist worksteal
 
-.PHONY: demo figure3 test test-triton test-scatter test-package test-oldest bench docs pictures lint install
+.PHONY: demo figure3 test test-triton test-scatter test-package test-oldest gpu-check bench docs pictures lint install
 
 # Idle OpenMP threads spin by default, which stalls small steps when another process holds a core.
 demo test test-scatter: export OMP_WAIT_POLICY ?= PASSIVE
@@ -39,6 +39,10 @@ test-package: $(INSTALLED)
 # Needs PYTHON=python3.10, or another that the oldest torch has wheels for.
 test-oldest:
 	$(MAKE) test VENV=$(VENV)-oldest CONSTRAINTS=.ci/constraints-oldest.txt
+
+# It installs nothing, since a machine with a GPU may have its own torch and no package index.
+gpu-check:
+	$(PYTHON) -m benchmarks.gpu_check $(ARGS)
 
 bench: $(VENV)/.bench
 	$(BIN)/python -m benchmarks $(ARGS)
