@@ -55,9 +55,10 @@ def test_each_planted_fault_is_reported_and_loses_nothing_else(tmp_path):
     )
     report = (tmp_path / "out.md").read_text("utf-8")
     assert result.returncode == 1, report
+    skipped = report.count("- skipped: `test_triton_twins.py`")  # Where Triton is absent.
     for text in report, result.stdout:
         assert "This is a rehearsal on a CPU" in text and "Rehearsal: FAILED" in text
-        assert "Comparisons: 1 passed, 3 failed, 0 skipped, 0 not run" in text
+        assert f"Comparisons: 1 passed, 3 failed, {skipped} skipped, 0 not run" in text
     entries = report.split("\n- ")
     for parts in (
         ("FAILED", "conv-1", "crashed"),
