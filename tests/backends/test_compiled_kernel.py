@@ -1,7 +1,7 @@
 """The compiled order-3 kernel, against the tiled path that the twins vouch for."""
 
+import errno
 import os
-import re
 import shutil
 import threading
 from contextlib import contextmanager
@@ -282,39 +282,103 @@ def twice(value):
     return 2 * value
 
 
-@pytest.mark.parametrize("suffix", ["nbi", "nbc"])
-@pytest.mark.parametrize("kept", [0, 0.5])
-def test_a_damaged_cache_names_the_folder_to_delete(suffix, kept, tmp_path, monkeypatch):
+@pytest.fixture
+def new_loop(tmp_path, monkeypatch):
+    """Makes a cached loop, as a new process would."""
     monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path))
+    return lambda: cached(numba.njit(FunctionType(twice.__code__, globals())))
 
-    def as_in_a_new_process():
-        return cached(numba.njit(FunctionType(twice.__code__, globals())))(4)
 
-    assert as_in_a_new_process() == 8
+DAMAGE = {
+    "empty": lambda data: b"",
+    "cut": lambda data: data[: len(data) // 2],
+    "overwritten": lambda data: data[:200] + bytes(len(data[200:600])) + data[600:],
+}
+
+
+@pytest.mark.parametrize("suffix", ["nbi", "nbc"])
+@pytest.mark.parametrize("damage", DAMAGE)
+def test_a_damaged_cache_is_written_anew(suffix, damage, new_loop, tmp_path):
+    assert new_loop()(4) == 8
     (file,) = tmp_path.rglob(f"*.{suffix}")
-    os.truncate(file, int(kept * file.stat().st_size))
-    with pytest.raises(RuntimeError, match=re.escape(f"Delete the folder {file.parent} ")):
-        as_in_a_new_process()
-    shutil.rmtree(file.parent)
-    assert as_in_a_new_process() == 8
+    file.write_bytes(DAMAGE[damage](file.read_bytes()))
+    for hits in 0, 1:
+        loop = new_loop()
+        assert (loop(4), loop.stats.cache_hits.total()) == (8, hits)
+
+
+def fail_to_write(monkeypatch, suffixes, code=errno.ENOSPC):
+    def replace(source, target, works=os.replace):
+        if target.endswith(suffixes):
+            raise OSError(code, os.strerror(code))
+        works(source, target)
+
+    monkeypatch.setattr(os, "replace", replace)
+
+
+@pytest.mark.parametrize("code", [errno.ENOSPC, errno.EROFS])
+@pytest.mark.parametrize("suffix", ["nbi", "nbc"])
+def test_runs_where_the_cache_cannot_be_written(suffix, code, new_loop, monkeypatch, tmp_path):
+    fail_to_write(monkeypatch, suffix, code)
+    assert new_loop()(4) == 8
+    for file in tmp_path.rglob("*.nbi"):
+        file.write_text("damaged")
+    fail_to_write(monkeypatch, ("nbi", "nbc"), code)
+    assert new_loop()(4) == 8
+
+
+def test_runs_where_no_folder_takes_a_cache(new_loop):
+    with patch("tempfile.TemporaryFile", side_effect=PermissionError):
+        assert new_loop()(4) == 8
+
+
+def test_a_failed_write_does_not_revive_an_older_file(new_loop, monkeypatch, tmp_path):
+    assert new_loop()(4) == 8
+    next(tmp_path.rglob("*.nbi")).unlink()
+    fail_to_write(monkeypatch, "nbc")  # The new index then names the loop for integers.
+    assert [new_loop()(0.25), new_loop()(0.25)] == [0.5, 0.5]
+
+
+MODELS = """
+from pyg_univgnn.nn import PPGN, KroneckerGNN
+edges = torch.tensor([[0, 1], [1, 2]])
+print(step())
+for model in PPGN(0, 16, 1), KroneckerGNN(0, 16, 1), KroneckerGNN(0, 16, 1, hops=2):
+    print(model(None, edges).square().sum().item(), model.estimate_cost(3, edges).memory)
+"""
 
 
 @pytest.mark.slow
-def test_every_kernel_reports_a_damaged_cache(tmp_path):
-    script = """
-from pyg_univgnn.nn import PPGN, KroneckerGNN
-edge = torch.tensor([[0], [1]])
-for run in (step, lambda: PPGN(0, 16, 1)(None, edge), lambda: KroneckerGNN(0, 16, 1)(None, edge)):
-    try:
-        run()
-    except RuntimeError as error:
-        print(error)
-"""
-    assert run_python(STEP + script, NUMBA_CACHE_DIR=str(tmp_path)) == ""
-    for file in tmp_path.rglob("*.nbc"):
+def test_every_kernel_survives_a_damaged_cache(tmp_path):
+    def run():
+        return run_python(STEP + MODELS, NUMBA_CACHE_DIR=str(tmp_path))
+
+    expected, files = run(), list(tmp_path.rglob("*.nbc"))
+    for file in files:
         file.write_text("damaged")
-    errors = run_python(STEP + script, NUMBA_CACHE_DIR=str(tmp_path))
-    assert errors.count(f"Delete the folder {file.parent} ") == 3
+    assert run() == expected
+    written = [file.stat().st_mtime_ns for file in files]
+    assert all(file.read_bytes() != b"damaged" for file in files)
+    assert run() == expected
+    assert written == [file.stat().st_mtime_ns for file in files]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("package", "error"), [("numba", "ImportError('NumPy is too new')"), ("llvmlite", "OSError()")]
+)
+def test_runs_and_is_priced_without_a_numba_that_fails_to_import(package, error, tmp_path):
+    (tmp_path / f"{package}.py").write_text(f"raise {error}")
+    script = f"""
+import warnings
+with warnings.catch_warnings(record=True) as caught:
+    warnings.simplefilter("always")
+    exec({MODELS!r})
+(warning,) = caught
+assert {error!r} in str(warning.message) and "slower" in str(warning.message)
+"""
+    broken = f"import sys; sys.path.insert(0, {str(tmp_path)!r})"
+    assert run_python(broken + STEP + script) == run_python(STEP + MODELS, NUMBA_DISABLE_JIT="1")
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")

@@ -2,7 +2,6 @@
 
 from functools import cache
 from importlib import import_module
-from typing import Any
 
 from pyg_univgnn.backends.numba import (
     bridges,
@@ -16,6 +15,7 @@ from pyg_univgnn.backends.numba import (
     support,
     triangles,
 )
+from pyg_univgnn.data.reading import warn
 
 __all__ = [
     "bridges",
@@ -33,9 +33,17 @@ __all__ = [
 
 
 def runs_on(device: str) -> bool:
-    return device == "cpu" and not _config().DISABLE_JIT
+    return device == "cpu" and _is_usable()
 
 
 @cache
-def _config() -> Any:
-    return import_module("numba").config
+def _is_usable() -> bool:
+    try:
+        if import_module("numba").config.DISABLE_JIT:
+            return False
+        for name in "matrices", "threaded":  # They import all that the loops need of Numba.
+            import_module(f"{__name__}.{name}")
+    except Exception as error:
+        warn(f"Numba failed to import ({error!r}), so pyg_univgnn runs torch's slower operations")
+        return False
+    return True

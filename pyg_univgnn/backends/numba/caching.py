@@ -1,38 +1,54 @@
-"""Keep compiled loops on disk."""
+"""Keep compiled loops on disk. A loop that cannot be read or written there is just compiled."""
 
-from collections.abc import Callable
+import pickle
 from contextlib import suppress
-from functools import partial
 from hashlib import sha256
 from importlib import import_module
 from inspect import getsource
 from typing import Any
 
-from numba.core.errors import NumbaError
+from numba import __version__
+from numba.core.caching import FunctionCache
+from numba.core.serialize import dumps
 
-_SHARED = "activations", "lanes", "matrices", "moments", "planes", "schedule"
+_SHARED = "activations", "caching", "lanes", "matrices", "moments", "planes", "schedule"
 
 
 def cached(loop: Any, *modules: str) -> Any:
-    # With no source or no writable folder for the cache, each process compiles for itself.
-    with suppress(OSError, RuntimeError):
+    with suppress(Exception):  # There may be no source, or no writable folder.
         # Numba notices changes to the loop's file alone, so the others go into the cache's name.
         modules += tuple(f"{__package__}.{name}" for name in _SHARED)
         used = "".join(getsource(import_module(name)) for name in modules)
         loop.py_func.__qualname__ += "_" + sha256(used.encode()).hexdigest()[:16]
-        loop.enable_caching()
-        loop.compile = partial(_naming_the_cache, loop.compile, loop.stats.cache_path)
+        loop._cache = _Cache(loop.py_func)
     return loop
 
 
-def _naming_the_cache(compile_loop: Callable[[Any], Any], folder: str, signature: Any) -> Any:
-    """Numba reads and writes the cache here. A file's damage can surface as any kind of error."""
-    try:
-        return compile_loop(signature)
-    except NumbaError:
-        raise  # The loop itself does not compile.
-    except Exception as error:
-        raise RuntimeError(
-            f"pyg_univgnn's cache of compiled kernels is damaged or cannot be written ({error!r}). "
-            f"Delete the folder {folder} and run again, or set NUMBA_CACHE_DIR to another one"
-        ) from error
+class _Cache(FunctionCache):
+    """Numba would run damaged machine code, or an older file that a failed write left in place.
+
+    So each file has a checksum of its contents and of what they were compiled for.
+    """
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        context.refresh()
+        try:
+            key = self._index_key(signature, context.codegen())
+            checksum, code = self._cache_file.load(key) or (None, b"")
+            if checksum == self._checksum(key, code):
+                return self._impl.rebuild(context, pickle.loads(code))
+        except Exception:  # Damage can surface as any error. A new index lets the cache heal.
+            with suppress(OSError):
+                self.flush()
+        return None
+
+    def save_overload(self, signature: Any, compiled: Any) -> None:
+        with suppress(Exception):
+            if self._impl.check_cachable(compiled):
+                key = self._index_key(signature, compiled.codegen)
+                code = dumps(self._impl.reduce(compiled))
+                self._cache_file.save(key, (self._checksum(key, code), code))
+
+    def _checksum(self, key: Any, code: bytes) -> bytes:
+        purpose = __version__, self._impl.locator.get_source_stamp(), key
+        return sha256(repr(purpose).encode() + code).digest()
