@@ -57,8 +57,8 @@ def _work(support: Support) -> Any:
 @table
 def _cuts(support: Support, threads: int) -> Any:
     """Each thread takes a range of nodes, of equal work."""
-    work = _work(support)
-    return np.unique(work.searchsorted(np.arange(threads + 1) * work[-1] // threads))
+    work, shares = _work(support), np.arange(threads + 1, dtype=np.int64)
+    return np.unique(work.searchsorted(shares * work[-1] // threads)).astype(np.int64)
 
 
 def price(pricer: Pricer, step: LocalStep, channels: int) -> Usage:

@@ -49,7 +49,7 @@ def whole_graphs(layout: Layout, order: int, threads: int) -> Shares:
     graphs = np.stack([np.arange(len(sizes)), sizes, firsts, firsts + sizes**order], axis=1)[
         sizes > 0
     ]
-    cuts = graphs[:, 2].searchsorted(np.arange(1, threads) * layout.num_rows(order) / threads)
+    cuts = graphs[:, 2].searchsorted(np.linspace(0, layout.num_rows(order), threads + 1)[1:-1])
     return graphs.astype(np.int64), np.unique(np.array([0, *cuts, len(graphs)], np.int64))
 
 

@@ -6,6 +6,7 @@ from itertools import pairwise
 import numpy as np
 from torch import Tensor
 
+from pyg_univgnn.algebra.pricing import INDEX_BYTES, Pricer, Usage
 from pyg_univgnn.data.transfer import Ids
 
 CANDIDATES = 2**22
@@ -22,7 +23,8 @@ def run(index: Tensor, num_nodes: int, hops: int, check: Check) -> tuple[Tensor,
     near = _distinct((ends[0] * num_nodes + ends[1])[ends[0] != ends[1]])
     degree += np.bincount(near // num_nodes, minlength=num_nodes)
     lengths += degree + 1
-    rings, neighbours = [np.arange(num_nodes) * (num_nodes + 1), near], near % num_nodes
+    loops = np.arange(num_nodes, dtype=np.int64) * (num_nodes + 1)
+    rings, neighbours = [loops, near], near % num_nodes
     check(*so_far)
     while len(rings) <= hops and len(rings[-1]):
         (first, middle), parts = np.divmod(rings[-1], num_nodes), [near[:0]]
@@ -42,6 +44,12 @@ def run(index: Tensor, num_nodes: int, hops: int, check: Check) -> tuple[Tensor,
     distance[:] = np.arange(len(rings)).repeat(list(map(len, rings)))[order]
     starts[:], diagonal[:] = _starts(lengths), keys.searchsorted(rings[0])
     return pairs, nodes
+
+
+def price(pricer: Pricer) -> Usage:
+    rows = pricer.census.rows
+    ids = 12 * rows(2) + 8 * (rows(1) + pricer.num_edges) + 5 * min(rows(3), CANDIDATES)
+    return Usage(scratch=INDEX_BYTES * ids)
 
 
 def _expand(starts: Ids, counts: Ids, groups: Ids) -> Iterator[tuple[Ids, Ids]]:
