@@ -1,11 +1,19 @@
 """Refuse work that is too large, before anything is allocated for it."""
 
 from contextlib import AbstractContextManager, ExitStack
+from functools import lru_cache
+from math import inf
+from time import monotonic
 
 from pyg_univgnn.algebra.cost import Census, Cost, format_bytes, format_count
+from pyg_univgnn.algebra.host import Gauge, host_rooms, reusable_bytes
 from pyg_univgnn.algebra.options import check_positive
 
-_limits = {"memory": 16e9, "work": 2e11}
+SMALL = 2**24
+"""Bytes. The system is not asked about a call that needs fewer."""
+
+_limits = {"memory": 0.0, "work": 2e11}  # With a memory of 0, the gauges decide.
+_admitted: dict[str, int] = {}  # The highest price that has passed each bound on memory.
 
 
 def set_limits(
@@ -16,7 +24,8 @@ def set_limits(
     In a ``with`` statement, the earlier limits return at its end.
 
     Args:
-        memory: In bytes; 16e9 at first. ``math.inf`` is no limit, and ``None`` no change.
+        memory: In bytes; at first, what the process or the device has left. ``math.inf`` is no
+            limit, and ``None`` no change.
         work: In tensor entries; 2e11 at first.
 
     >>> with set_limits(memory=64e9):
@@ -30,18 +39,41 @@ def set_limits(
     return restore
 
 
-def is_far_below_limits(cost: Cost) -> bool:
-    """With room for a price that does not quite grow with every size."""
-    return 2 * cost.memory <= _limits["memory"] and cost.work <= _limits["work"]
+def is_far_below_limits(cost: Cost, gauge: Gauge = host_rooms) -> bool:
+    """With a margin for a price that does not quite grow with every size."""
+    if not (limit := _limits["memory"]) and cost.memory >= SMALL:
+        limit = _recent_room(gauge, int(cost.memory).bit_length(), monotonic() // 0.1)
+    return 2 * cost.memory <= (limit or 2 * SMALL) and cost.work <= _limits["work"]
 
 
-def check_cost(cost: Cost, what: object, census: Census | None = None, advice: str = "") -> None:
-    """Raise an error if ``what`` costs too much, on the graphs of ``census`` if there are any."""
-    if cost.memory <= _limits["memory"] and cost.work <= _limits["work"]:
+@lru_cache(maxsize=64)
+def _recent_room(gauge: Gauge, magnitude: int, moment: float) -> float:
+    """Calls of about one price share a reading for a tenth of a second."""
+    return min((room for _, room in gauge()), default=inf)
+
+
+def check_cost(
+    cost: Cost,
+    what: object,
+    census: Census | None = None,
+    advice: str = "",
+    gauge: Gauge = host_rooms,
+    held: int = 0,
+) -> None:
+    """Raise an error if ``what`` costs too much, on the graphs of ``census`` if there are any.
+
+    ``gauge`` is that of the device it runs on, and ``held`` bytes of its price are taken already.
+    """
+    if is_far_below_limits(cost, gauge):
         return
-    excess = {name: limit for name, limit in _limits.items() if getattr(cost, name) > limit}
-    formats = {"memory": format_bytes, "work": format_count}
-    passed = " and ".join(f"{name} is {formats[name](limit)}" for name, limit in excess.items())
+    bounds = {"from set_limits": _limits["memory"]} if _limits["memory"] else _bounds(gauge, held)
+    memory, source = min(((limit, source) for source, limit in bounds.items()), default=(inf, ""))
+    excess = {"memory": f"{format_bytes(memory)} ({source})"} if cost.memory > memory else {}
+    excess |= {"work": format_count(_limits["work"])} if cost.work > _limits["work"] else {}
+    if not excess:
+        _admitted.update({each: max(cost.memory, _admitted.get(each, 0)) for each in bounds})
+        return
+    passed = " and ".join(f"{name} is {limit}" for name, limit in excess.items())
     ways = () if census is None else census.ways_to_shrink()
     fixes = [advice or (census or Census).CHEAPER_LAYER, *ways]
     raise ValueError(
@@ -49,3 +81,16 @@ def check_cost(cost: Cost, what: object, census: Census | None = None, advice: s
         f"{passed}. You can {'; '.join(fixes)}; or raise the limit with "
         f"pyg_univgnn.set_limits({', '.join(f'{name}=...' for name in excess)})"
     )
+
+
+def _bounds(gauge: Gauge, held: int) -> dict[str, float]:
+    """The limit that each bound sets now.
+
+    A first step leaves tables, threads and an optimiser's state behind. So a price that has passed
+    may use up its margin, a third of it, before it is refused. If the allocator does not tell
+    what it keeps for reuse, that may be all of the step's memory, and the price always passes.
+    """
+    reusable = reusable_bytes() if gauge is host_rooms else 0
+    stretch, known = (inf, held) if reusable is None else (1.5, held + reusable)
+    rooms = {f"what is left of {source}": max(room + known, SMALL) for source, room in gauge()}
+    return {s: max(room, min(_admitted.get(s, 0), stretch * room)) for s, room in rooms.items()}

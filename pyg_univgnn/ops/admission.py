@@ -5,20 +5,24 @@ from collections.abc import Callable
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor
 
 from pyg_univgnn.algebra.cost import Census, Cost, Reach
 from pyg_univgnn.algebra.limits import check_cost, is_far_below_limits
-from pyg_univgnn.algebra.pricing import Pricer, Usage
-from pyg_univgnn.backends import selected
+from pyg_univgnn.algebra.pricing import INDEX_BYTES, ROW_TABLES, Pricer, Usage
+from pyg_univgnn.backends import choose, selected
 from pyg_univgnn.data.graphs import Edges, Graphs, Numbering
 from pyg_univgnn.data.layout import Layout
+from pyg_univgnn.data.memory import gauge_of
 from pyg_univgnn.data.support import Support
 from pyg_univgnn.data.tracing import Function, constant, is_traced, register
 from pyg_univgnn.data.walks import count_walks
 
 Price = tuple[Any, ...]
 """The name of a :func:`priced` function, and its arguments after the ``Pricer``."""
+
+Device = torch.device | str
 
 _PRICES: dict[str, Callable[..., Usage]] = {}
 
@@ -80,24 +84,28 @@ def admit(request: Request, what: object, graphs: Graphs, edges: Edges | None = 
 def admit_local(request: Request, what: object, graphs: Graphs, support: Support) -> Support:
     """:func:`admit` for local pairs that are already found."""
     if not is_traced():
-        check_reach(request, what, graphs.batch_size, 0, graphs.device.type, support.reach)
+        check_reach(request, what, graphs.batch_size, 0, graphs.device, support.reach)
         return support
     given = support.pairs, support.nodes, graphs.batch_size, support.hops
     return Support(support.pairs, _admit_local(*given, *request.as_arguments(what)), support.hops)
 
 
-def is_cheap(request: Request, device: str, *sizes: int) -> bool:
+def is_cheap(request: Request, device: Device, *sizes: int) -> bool:
     """Whatever the local pairs, given their longest row and the nodes, edges and graphs."""
-    bound = _local_bound(request, device, selected(), *map(int.bit_length, sizes))
-    return is_far_below_limits(bound)
+    bound, search = _local_bounds(request, device, selected(), *map(int.bit_length, sizes))
+    return is_far_below_limits(bound, gauge_of(device)) and is_far_below_limits(search)
 
 
 def check_reach(
-    request: Request, what: object, graphs: int, edges: int, device: str, reach: Reach
+    request: Request, what: object, graphs: int, edges: int, device: Device, reach: Reach
 ) -> None:
+    """The pairs of an exact ``reach`` are stored. For any other, the host is still searching."""
     if not is_cheap(request, device, reach.largest, reach.rows(1), edges, graphs):
-        reach = reach.in_graphs(graphs)
-        check_cost(_cost(request, reach, device, edges, lambda steps: 0), what, reach)
+        reach, stored = reach.in_graphs(graphs), INDEX_BYTES * ROW_TABLES * reach.rows(2)
+        cost, search = _local_costs(request, reach, device, edges)
+        check_cost(cost, what, reach, gauge=gauge_of(device), held=stored if reach.exact else 0)
+        if not reach.exact:
+            check_cost(search, f"the search for the pairs of {what}", reach, "use a smaller graph")
 
 
 def _check(
@@ -106,9 +114,10 @@ def _check(
     """An exact price takes as long as a small layer, so it is for batches near a limit."""
     sizes = layout.census.largest, count, 0 if edges is None else edges.size(1)
     bound = _bound(request, layout.device, selected(), *map(int.bit_length, sizes))
-    if not is_far_below_limits(bound):
+    if not is_far_below_limits(bound, gauge := gauge_of(layout.sizes.device)):
         census = Census(layout.groups, merged=count - layout.num_rows(0))
-        check_cost(request.cost(census, layout.device, edges), what, census.times(request.copies))
+        cost = request.cost(census, layout.device, edges)
+        check_cost(cost, what, census.times(request.copies), gauge=gauge)
 
 
 @lru_cache(maxsize=4096)
@@ -123,10 +132,17 @@ def _bound(request: Request, device: str, backend: str, *powers: int) -> Cost:
 
 
 @lru_cache(maxsize=4096)
-def _local_bound(request: Request, device: str, backend: str, *powers: int) -> Cost:
+def _local_bounds(request: Request, device: Device, backend: str, *powers: int) -> tuple[Cost, ...]:
     length, nodes, edges, graphs = (2**power for power in powers)
-    reach = Reach([(length, nodes)], 0, 0, graphs=graphs)
-    return _cost(request, reach, device, edges, lambda steps: 0)
+    return _local_costs(request, Reach([(length, nodes)], 0, 0, graphs=graphs), device, edges)
+
+
+def _local_costs(request: Request, reach: Reach, device: Device, edges: int) -> tuple[Cost, ...]:
+    """That of the call, and that of the host's search. A device gets a staged copy and a mirror."""
+    host, kind = Pricer(reach, 4, num_edges=edges), torch.device(device).type
+    copies = Usage(scratch=3 * INDEX_BYTES * ROW_TABLES * reach.rows(2) * (kind != "cpu"))
+    search = host.cost(choose("support", host).price(host) + copies)
+    return _cost(request, reach, kind, edges, lambda steps: 0), search
 
 
 def _cost(
@@ -150,7 +166,7 @@ def _run(sizes: Tensor, batch: Tensor, batch_size: int, edges: Tensor | None, *r
 
 def _run_local(pairs: Tensor, nodes: Tensor, graphs: int, hops: int, *rest: Any) -> Tensor:
     reach = Support(pairs, nodes, hops).reach
-    check_reach(*Request.from_arguments(*rest), graphs, 0, nodes.device.type, reach)
+    check_reach(*Request.from_arguments(*rest), graphs, 0, nodes.device, reach)
     return nodes.clone()
 
 

@@ -18,6 +18,7 @@ from pyg_univgnn.backends import choose
 from pyg_univgnn.backends.reference.hidden import Maxima
 from pyg_univgnn.backends.reference.routes import average
 from pyg_univgnn.data.layout import Layout
+from pyg_univgnn.data.memory import gauge_of
 from pyg_univgnn.data.packing import Packing
 from pyg_univgnn.ops.maxima import EXTREMES, pool_extremes, zero_empty_graphs
 from pyg_univgnn.ops.mix import Term, mix
@@ -92,6 +93,7 @@ def _check_stored(pieces: Tensor, sizes: Tensor, rows: Any, orders: Orders, *_: 
         pricer.cost(stored.beside(stored.scratch)),  # The first derivative is kept too.
         f"create_graph=True stores a hidden tensor of order {plan.order}, which",
         census,
+        gauge=gauge_of(pieces.device),
     )
 
 
