@@ -2,6 +2,7 @@
 
 from contextlib import AbstractContextManager, ExitStack
 from functools import lru_cache
+from inspect import unwrap
 from math import inf
 from time import monotonic
 
@@ -90,7 +91,7 @@ def _bounds(gauge: Gauge, held: int) -> dict[str, float]:
     may use up its margin, a third of it, before it is refused. If the allocator does not tell
     what it keeps for reuse, that may be all of the step's memory, and the price always passes.
     """
-    reusable = reusable_bytes() if gauge is host_rooms else 0
+    reusable = reusable_bytes() if unwrap(gauge) is host_rooms else 0
     stretch, known = (inf, held) if reusable is None else (1.5, held + reusable)
     rooms = {f"what is left of {source}": max(room + known, SMALL) for source, room in gauge()}
     return {s: max(room, min(_admitted.get(s, 0), stretch * room)) for s, room in rooms.items()}

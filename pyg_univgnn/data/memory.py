@@ -1,6 +1,6 @@
 """How much more memory a device has for this process."""
 
-from functools import cache, partial
+from functools import cache, partial, wraps
 from typing import Any
 
 import torch
@@ -14,7 +14,15 @@ def gauge_of(device: torch.device | str) -> Gauge:
     """For ``check_cost``. A device whose memory torch cannot tell gets the host's."""
     module = getattr(torch, (device := torch.device(device)).type, None)
     tells = hasattr(module, "mem_get_info") or hasattr(module, "recommended_max_memory")
-    return partial(_device_rooms, module, device) if tells else host_rooms
+    return partial(_device_rooms, module, device) if tells else _cpu_rooms
+
+
+@wraps(host_rooms)
+def _cpu_rooms() -> Rooms:
+    # Each of torch's threads maps a stack and a heap as it starts, which must precede the reading.
+    if any("RLIMIT" in source for source, _ in host_rooms()):
+        torch.ones(torch.get_num_threads(), 2**16, dtype=torch.uint8, device="cpu").amax(1)
+    return host_rooms()
 
 
 def _device_rooms(module: Any, device: torch.device) -> Rooms:

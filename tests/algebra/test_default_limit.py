@@ -247,3 +247,20 @@ def test_under_a_real_cap_a_call_runs_or_is_refused(name, field):
     keeping = {"MALLOC_TRIM_THRESHOLD_": "2000000000", "MALLOC_MMAP_THRESHOLD_": "1000000000"}
     printed = run_python(CAPPED.format(name=name, field=field), **keeping)
     assert printed.splitlines() == ["refused"] * 5 + ["ran"] * 3
+
+
+@on_linux
+@pytest.mark.slow
+def test_the_address_space_of_torchs_threads_is_counted_before_the_first_step():
+    script = """
+import psutil, resource, torch
+from pyg_univgnn.data.memory import gauge_of
+torch.set_num_threads(12)
+cap = psutil.Process().memory_info().vms + 3 * 10**9
+resource.setrlimit(resource.RLIMIT_AS, (cap, cap))
+for _ in range(2):
+    print(*(room for source, room in gauge_of("cpu")() if "RLIMIT_AS" in source))
+    torch.ones(10**6, 4).softmax(1).sort(1)
+"""
+    before, after = map(int, run_python(script, OMP_WAIT_POLICY="PASSIVE").split())
+    assert before - after < 150e6
