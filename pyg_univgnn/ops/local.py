@@ -5,9 +5,9 @@ from typing import Any
 
 from torch import Tensor
 
-from pyg_univgnn.algebra.local import plan_local
+from pyg_univgnn.algebra.local import as_triangle, plan_local
 from pyg_univgnn.algebra.pricing import INDEX_BYTES, Pricer, Usage
-from pyg_univgnn.backends import choose
+from pyg_univgnn.backends import choose, faster
 from pyg_univgnn.backends.reference import local_rows
 from pyg_univgnn.data.arguments import id_bound
 from pyg_univgnn.data.graphs import Graphs
@@ -26,12 +26,13 @@ def contract_local(
 
 def price_local_run(pricer: Pricer, equation: str, given: Sequence[int]) -> Usage:
     """Its scratch memory is all but the output."""
-    widths, results, total = list(given), 0, pricer.layout(2)
+    widths, results, kernel, total = list(given), 0, 0, pricer.layout(2)
     for step in plan_local(equation):
         own, order = [widths[each.source] for each in step.terms], len(step.letters)
         widths.append(width := max(own))
         if order > 2:
             usage = choose("local_product", pricer, step).price(pricer, step, width)
+            kernel = usage.scratch
         elif local_rows.weighting(step, own) is not None:
             usage = Usage(0, pricer.size(2, 1), pricer.census.rows(2) * width)
         else:
@@ -42,6 +43,11 @@ def price_local_run(pricer: Pricer, equation: str, given: Sequence[int]) -> Usag
             usage = Usage(0, scratch + INDEX_BYTES * rows * summed, rows * width)
         total += usage.beside(results)
         results += pricer.size(len(step.output), width)
+    sides = () if pricer.grad or len(set(given)) > 1 else as_triangle(equation)
+    if sides and faster("triangles", pricer):
+        # One loop then sums the triangles. It stores no product, but copies transposed factors.
+        copies = pricer.size(2, width) * sum(flipped for _, flipped in sides)
+        return Usage(0, kernel + copies + pricer.size(1, width), total.work, total.tables)
     return total
 
 

@@ -6,15 +6,17 @@ from types import SimpleNamespace
 import psutil
 import pytest
 import torch
-from helpers import random_batch, run_python
+from helpers import LiveBytes, random_batch, run_python
 from torch_geometric.data import Data
 
 from pyg_univgnn import Cost, set_backend, set_limits
 from pyg_univgnn.algebra import host, limits
 from pyg_univgnn.algebra.cost import Reach
 from pyg_univgnn.algebra.limits import check_cost
+from pyg_univgnn.backends import memory
 from pyg_univgnn.data.memory import gauge_of
-from pyg_univgnn.nn import KroneckerGNN
+from pyg_univgnn.nn import KroneckerConv, KroneckerGNN
+from pyg_univgnn.ops import admission
 from pyg_univgnn.ops.admission import Request, check_reach
 from pyg_univgnn.transforms import Prepare
 
@@ -202,6 +204,19 @@ def test_the_search_is_priced_for_the_back_end_that_runs_it():
         Prepare(2)(Data(edge_index=star, num_nodes=1001))
         with set_backend("torch"), pytest.raises(ValueError, match="the search"):
             Prepare(2)(Data(edge_index=star, num_nodes=1001))
+
+
+def test_a_layer_that_has_passed_is_not_refused_by_its_own_einsum(machine, monkeypatch):
+    conv, edges = KroneckerConv(16, 16).requires_grad_(False), torch.randint(3000, (2, 24_000))
+    monkeypatch.setattr(memory, "LARGE", float("inf"))  # NumPy's blocks would go uncounted.
+    machine.available = 1.02 * conv.estimate_cost(3000, edges).memory
+    with LiveBytes() as allocated:
+
+        def rooms():
+            yield "this machine", machine.available - sum(allocated.live.values())
+
+        monkeypatch.setattr(admission, "gauge_of", lambda device: rooms)
+        conv(torch.ones(3000, 16), edges.flip(1))
 
 
 CAPPED = """
