@@ -166,7 +166,7 @@ def deep_contenders(
             outputs = result[:: len(result) // len(batches)]
             return outputs + fresh_batches(exact, [few], partial(forward, exact)).step()
 
-        # Loading the kernels would count as memory. It also displaces any batch's tables.
+        # Loading the kernels would count as memory.
         fresh_batches(model, [_path_like(batches[0])], partial(forward, model)).step()
         timed = fresh_batches(model, batches, partial(forward, model))
         return timed._replace(comparable=comparable, agrees_roughly=True)
@@ -176,7 +176,9 @@ def deep_contenders(
             other = make(earlier)
         except (AttributeError, TypeError):  # That version lacks the model or an option.
             return None
-        other.load_state_dict(model.state_dict())
+        # An earlier version cannot read the options that a state_dict holds.
+        missing, _ = other.load_state_dict(dict(model.named_parameters()), strict=False)
+        assert all(name.endswith("_extra_state") for name in missing)
         return contender(other, on_edges)
 
     contenders = {
@@ -199,12 +201,7 @@ def products_of(model: Module, batches: Sequence[Batch], trains: bool = True) ->
 
 def from_scratch(model: Module, batches: Sequence[Batch], trains: bool = True) -> Contender:
     """Every step builds its tables, even on a single batch."""
-
-    def forward(data: Batch) -> Tensor:
-        if len(batches) == 1:
-            forget_tables()
-        return on_edges(model, data)
-
+    forward = partial(on_edges, model)
     if trains:
         return Contender(fresh_batches(model, batches, forward).step)
     return Contender(torch.no_grad()(lambda: list(map(forward, batches))))
@@ -212,7 +209,6 @@ def from_scratch(model: Module, batches: Sequence[Batch], trains: bool = True) -
 
 def with_floor(model: Module, batches: Sequence[Batch], trains: bool = True) -> Contenders:
     floor = products_of(model, batches, trains)
-    forget_tables()
     return {"ours": from_scratch(model, batches, trains), "matrix products": floor}
 
 
@@ -222,11 +218,6 @@ def named(name: str, contenders: Contenders) -> Contenders:
         name if key == "ours" else f"{key} of {name}": each._replace(of=(name,))
         for key, each in contenders.items()
     }
-
-
-def forget_tables() -> None:
-    """Only the latest batch's are kept, so those of a single node displace them."""
-    GraphTensor.from_pyg(None, torch.zeros(2, 1, dtype=torch.long), hops=1)
 
 
 def _path_like(data: Batch) -> Batch:

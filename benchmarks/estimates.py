@@ -8,7 +8,6 @@ from itertools import accumulate
 import torch
 from torch_geometric.nn import MessagePassing
 
-from benchmarks.contenders import forget_tables
 from benchmarks.measure import peak_growth
 from pyg_univgnn import GraphTensor, nn
 
@@ -42,14 +41,12 @@ def prepare(
         spans = zip(sizes, accumulate(sizes, initial=0), strict=False)
         edges = [first + torch.randint(n, (2, n * min(degree, n))) for n, first in spans]
         x, edge_index = torch.randn(len(batch), module.in_channels, **like), torch.cat(edges, 1)
-        cost = module.estimate_cost(sizes, edge_index, grad=grad)
+        cost = module.estimate_cost(sizes, edge_index.clone(), grad=grad)  # Its tables go with it.
         graphs = {} if isinstance(module, nn.KroneckerConv) else {"batch": batch}
         if getattr(module, "level", None) == "link":
             graphs["edge_label_index"] = torch.arange(len(batch)).expand(2, -1)
         call = partial(module, x, edge_index, **graphs)
-        forget_tables()
     else:
-        GraphTensor.from_set(torch.ones(1))
         dense = [torch.randn(*[n] * module.in_order, module.in_channels) for n in sizes]
         x = GraphTensor.from_list(dense)
         cost = module.estimate_cost(sizes, grad=grad, input_grad=input_grad)

@@ -12,7 +12,7 @@ from torch_geometric.transforms import RandomLinkSplit
 from torch_geometric.utils import to_undirected
 
 from benchmarks.command import choose, options, run
-from benchmarks.contenders import as_new, forget_tables, named
+from benchmarks.contenders import as_new, named
 from benchmarks.experiments.links.seal import SEAL
 from benchmarks.experiments.links.whole import Pairs
 from benchmarks.floors import matrix_products, record_products
@@ -26,7 +26,6 @@ SETTINGS |= {"hide": 0.1, "feature_dropout": 0.5}
 
 def scoring(model: Pairs | SEAL, data: Data) -> Contender:
     def step() -> list[torch.Tensor]:
-        forget_tables()
         return [model.eval().score(as_new(data))]
 
     return Contender(torch.no_grad()(step), role="peer" if isinstance(model, SEAL) else "ours")
@@ -52,7 +51,6 @@ def around_hub(degree: int, product: str) -> tuple[KroneckerGNN, Callable[[], li
     model = KroneckerGNN(0, 16, 2, 1, level="link", hops=2, product=product)
 
     def step() -> list[torch.Tensor]:
-        forget_tables()
         out = model(None, edges.clone(), edge_label_index=asked.clone())
         return list(torch.autograd.grad(out.sum(), list(model.parameters())))
 

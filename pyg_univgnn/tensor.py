@@ -18,6 +18,7 @@ from pyg_univgnn.data import arguments, hyperedges
 from pyg_univgnn.data.batch_scope import LEFT_OUT, BatchVector
 from pyg_univgnn.data.collated import confirm_one_graph
 from pyg_univgnn.data.graphs import Graphs
+from pyg_univgnn.data.memory import gauge_of
 from pyg_univgnn.data.pyg_arguments import check_incidences, check_pyg, check_set, read_tuples
 from pyg_univgnn.data.pytree import as_pytree
 from pyg_univgnn.data.reading import tuples_in
@@ -330,7 +331,8 @@ class GraphTensor:
         entries = census.num_graphs * largest**self.order * self.values.size(1)
         cost = Cost(pricer.bytes(entries) + census.num_graphs * largest, entries)
         cost += pricer.cost(pricer.layout(self.order))
-        check_cost(cost, f"a padded tensor of order {self.order}", census, "use to_list()")
+        what = f"a padded tensor of order {self.order}"
+        check_cost(cost, what, census, "use to_list()", gauge_of(self.values.device))
         mask = torch.arange(largest, device=self.values.device) < self.sizes.unsqueeze(1)
         if self.order == 0:
             return self.values.clone(), mask

@@ -119,8 +119,7 @@ def test_workers_do_not_change_the_orders(options):
 @pytest.mark.filterwarnings("ignore:::lightning")
 @pytest.mark.parametrize("reload_every", [0, 1])
 def test_lightning_gets_a_new_order_each_epoch_and_after_resuming(reload_every, tmp_path):
-    import lightning
-
+    lightning = pytest.importorskip("lightning")
     seen = [[] for _ in range(4)]
 
     class Recorder(lightning.LightningModule):

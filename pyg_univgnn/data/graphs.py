@@ -10,7 +10,16 @@ from torch import Tensor
 from pyg_univgnn.algebra.cost import Census
 from pyg_univgnn.data.layout import Layout
 from pyg_univgnn.data.packing import Packing, extent
-from pyg_univgnn.data.tables import Mirror, Recent, TableOwner, ids_of, mirror_of, same_ids, table
+from pyg_univgnn.data.tables import (
+    Mirror,
+    Recent,
+    TableOwner,
+    check_unchanged,
+    ids_of,
+    mirror_of,
+    same_ids,
+    table,
+)
 from pyg_univgnn.data.tracing import is_traced, register, uncompiled
 from pyg_univgnn.data.transfer import HOST, Ids, download, upload
 
@@ -77,7 +86,9 @@ class Graphs(Packing):
     @classmethod
     @uncompiled
     def shared(cls, batch: Tensor, batch_size: int) -> "Graphs":
-        return cls.of(mirror_of(batch), batch_size, batch.device, batch)
+        graphs = cls.of(mirror_of(batch), batch_size, batch.device, batch)
+        check_unchanged(batch, graphs.batch)
+        return graphs
 
     @uncompiled
     def to(self, device: torch.device) -> "Graphs":

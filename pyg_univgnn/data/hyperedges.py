@@ -11,6 +11,7 @@ from pyg_univgnn.algebra.limits import check_cost
 from pyg_univgnn.algebra.pricing import Pricer
 from pyg_univgnn.data.arguments import id_bound
 from pyg_univgnn.data.graphs import Edges, Graphs
+from pyg_univgnn.data.memory import gauge_of
 from pyg_univgnn.data.pyg_arguments import SparseBatch
 
 
@@ -77,7 +78,8 @@ def in_every_order(inputs: SparseBatch) -> SparseBatch:
         return inputs
     pricer = Pricer(census, inputs.x.element_size())
     cost = pricer.cost(pricer.edges(factorial(order) * count, 1 + inputs.edge_attr.size(1), order))
-    check_cost(cost, f"listing {count} hyperedges of {order} nodes in every order", census)
+    what = f"listing {count} hyperedges of {order} nodes in every order"
+    check_cost(cost, what, census, gauge=gauge_of(index.device))
     orders = torch.tensor(list(permutations(range(order))), device=index.device)
     return replace(
         inputs,

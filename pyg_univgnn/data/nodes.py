@@ -9,6 +9,7 @@ from torch import Tensor
 from pyg_univgnn.algebra.cost import Cost
 from pyg_univgnn.algebra.limits import check_cost
 from pyg_univgnn.data.arguments import check_features
+from pyg_univgnn.data.memory import gauge_of
 from pyg_univgnn.data.tracing import is_traced
 
 
@@ -37,7 +38,8 @@ def as_dense(x: Any) -> Any:
     if not _is_sparse(x):
         return x
     what = f"a dense copy of x, of shape {list(x.shape)},"
-    check_cost(Cost(x.numel() * x.element_size()), what, advice="pass x through a Linear first")
+    cost, advice = Cost(x.numel() * x.element_size()), "pass x through a Linear first"
+    check_cost(cost, what, advice=advice, gauge=gauge_of(x.device))
     return x.to_dense()
 
 

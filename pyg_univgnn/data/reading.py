@@ -10,7 +10,7 @@ from torch import Tensor
 from pyg_univgnn.data import arguments
 from pyg_univgnn.data.batch_scope import fill_in_batch
 from pyg_univgnn.data.graphs import Edges, Graphs, Numbering, numbering_like
-from pyg_univgnn.data.tables import Recent, alike, ids_of, mirror_of
+from pyg_univgnn.data.tables import Recent, check_unchanged, ids_of, mirror_of
 from pyg_univgnn.data.tracing import is_traced, refuse_capture, register
 from pyg_univgnn.data.transfer import Ids
 
@@ -72,7 +72,11 @@ def _checked(
         return Edges(ids, graphs, supports_of(tuples.ids, graphs.num_rows(1), index.device))
 
     arrays = [tuples.ids] if owners is None else [tuples.ids, owners.ids]
-    return _recent_edges.get(arrays, (index.device, counts), build, owner)
+    edges = _recent_edges.get(arrays, (index.device, counts), build, owner)
+    check_unchanged(index, edges.index)
+    if batch is not None:
+        check_unchanged(batch, edges.graphs.batch)
+    return edges
 
 
 def tuples_in(graphs: Graphs, name: str, index: Tensor) -> Tensor:
@@ -81,9 +85,10 @@ def tuples_in(graphs: Graphs, name: str, index: Tensor) -> Tensor:
         return read_edges(name, index, graphs.batch, graphs.batch_size, None).index
     refuse_capture()
     arguments.check_devices("the tensor", graphs.batch, **{name: index})
-    arguments.check_natural(name, ids := mirror_of(index).ids)
-    arguments.check_within_graphs(name, ids, ids_of(graphs.batch), graphs.batch_size)
-    return alike(index.to(torch.long, copy=True), index)
+    arguments.check_natural(name, (mirror := mirror_of(index)).ids)
+    arguments.check_within_graphs(name, mirror.ids, ids_of(graphs.batch), graphs.batch_size)
+    check_unchanged(index, copy := mirror.to(index.device))
+    return copy
 
 
 def without_seed_count(batch: Any, batch_size: Any) -> Any:

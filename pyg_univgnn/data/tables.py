@@ -172,6 +172,20 @@ def alike(copy: Tensor, original: Tensor) -> Tensor:
     return copy if mirror is None else with_mirror(copy, mirror)
 
 
+def check_unchanged(given: Tensor, mirrored: Tensor) -> None:
+    """Have a device compare the caller's ids with our copy of their mirror, while the host goes on.
+
+    A write through ``.data``, by ``torch.distributed`` or by another library leaves no record.
+    """
+    if not (free_to_read(given) or is_traced()):
+        check = torch._assert if given.is_mps else torch._assert_async  # MPS may have to wait.
+        check(
+            (given == mirrored).all(),
+            "edge_index, batch or edge_label_index was overwritten in a way that torch does not "
+            "record, since pyg_univgnn last read it; pass a clone() of it",
+        )
+
+
 def same_ids(first: Ids, other: Ids) -> bool:
     return first is other or (first.shape == other.shape and bool((first == other).all()))
 

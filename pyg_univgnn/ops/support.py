@@ -34,7 +34,7 @@ def search(
     num_nodes: int,
     graphs: int,
     hops: int,
-    device: str,
+    device: torch.device | str,
     request: Request,
     what: object,
 ) -> tuple[Tensor, Tensor]:
@@ -63,7 +63,7 @@ def _find(
     if hops not in known:
         with torch.inference_mode(False):
             known[hops] = _build(mirror_of(index), num_nodes, hops, graphs, device, *priced)
-    check_reach(request, what, graphs, index.size(1), device.type, known[hops].reach)
+    check_reach(request, what, graphs, index.size(1), device, known[hops].reach)
     return known[hops]
 
 
@@ -71,7 +71,7 @@ def _build(
     edges: Mirror, num_nodes: int, hops: int, graphs: int, device: torch.device, *priced: Any
 ) -> Support:
     tables = edges.found.get(("support", num_nodes, hops))
-    tables = tables or search(edges, num_nodes, graphs, hops, device.type, *priced)
+    tables = tables or search(edges, num_nodes, graphs, hops, device, *priced)
     support = Support.from_host(tables[0], tables[1], hops, device)
     for each in support.pairs, support.nodes:
         torch._dynamo.mark_static(each, 0)

@@ -85,12 +85,12 @@ def test_no_price_outlives_its_back_end(hops, kernel, monkeypatch):
     [
         (None, r"; pip install 'pyg_univgnn\[triton\]'"),
         (SimpleNamespace(), "; pip install"),
-        (SimpleNamespace(__version__="3.6.0"), ", and found 3.6.0; upgrade torch"),
+        (SimpleNamespace(__version__="3.5.1"), ", and found 3.5.1; upgrade torch"),
     ],
 )
 def test_a_refused_choice_changes_nothing(module, message, monkeypatch):
     monkeypatch.setitem(sys.modules, "triton", module)
-    with pytest.raises(ImportError, match=f"needs Triton 3.7 or later{message}"):
+    with pytest.raises(ImportError, match=f"needs Triton 3.6 or later{message}"):
         set_backend("triton")
     with pytest.raises(ValueError, match=r"'cuda'.*'auto'.*'torch'.*'triton'"):
         set_backend("cuda")

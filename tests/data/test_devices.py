@@ -6,7 +6,7 @@ from contextlib import contextmanager, nullcontext
 import pytest
 import torch
 from device_cases import BUILDERS, batch_of, forward, kinds, step, use_small_parts
-from helpers import Observer, OperationLog, random_batch, randomise
+from helpers import Observer, OperationLog, forget_batches, random_batch, randomise
 from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
 
@@ -58,7 +58,7 @@ def waits():
 @pytest.fixture
 def as_accelerator(monkeypatch):
     monkeypatch.setattr(tables, "free_to_read", lambda tensor: False)
-    GraphTensor.from_pyg(None, torch.zeros(2, 1).long(), hops=1)  # Displaces the latest tables.
+    forget_batches(monkeypatch)
     with set_backend("torch"):
         yield
 
@@ -75,6 +75,20 @@ def test_a_raw_batch_waits_once_for_each_tensor_of_ids(kind, parts, as_accelerat
             step(module, data)
         found.append(seen)
     assert found == [["cpu"] * (1 if kind == "KroneckerConv" else 2 + ("link" in kind)), []]
+
+
+@pytest.mark.parametrize("prepare", [lambda data: data, Prepare(hops=2)])
+@pytest.mark.parametrize("name", ["edge_index", "batch", "edge_label_index"])
+def test_a_write_that_torch_does_not_record_is_an_error(name, prepare, as_accelerator):
+    data = random_batch([5, 3])
+    data.edge_label_index = torch.tensor([[0, 1], [2, 3]])
+    model, data = KroneckerGNN(3, 4, 1, level="link", hops=2).eval(), prepare(data)
+    given = {key: data[key] for key in ("x", "edge_index", "batch", "edge_label_index")}
+    model(**given)
+    data[name].data.zero_()
+    with pytest.raises(RuntimeError, match=r"overwritten.*clone"):
+        model(**given)
+    model(**given | {name: data[name].clone()})
 
 
 @kinds

@@ -262,6 +262,7 @@ def test_to_hetero_takes_graph_tensors_inside_a_message_passing():
 @every_kind
 @pytest.mark.parametrize("leaf", ["MessagePassing", None])
 def test_summary_counts_the_parameters(kind, leaf):
+    pytest.importorskip("tabulate")
     module, data = Wrapper(build(kind)), Batch.from_data_list([plain_graph(4), plain_graph(3)])
     table = summary(module, data.x, data.edge_index, data.batch, leaf_module=leaf)
     (line,) = [line for line in table.splitlines() if type(module.layer).__name__ in line]
@@ -270,6 +271,7 @@ def test_summary_counts_the_parameters(kind, leaf):
 
 
 def test_summary_of_layers_on_graph_tensors():
+    pytest.importorskip("tabulate")
     layers = torch.nn.Sequential(EquivariantLinear(1, 2), UniversalLayer(2, 3, 1, order=3))
     table = summary(layers, GraphTensor.from_list([torch.ones(3, 3, 1)]))
     assert table.count("EquivariantLinear") == 3

@@ -61,7 +61,8 @@ def test_the_compiled_product_equals_its_twin(order, threads, channels, seed, mo
     loop = (product_loop, "triangles") if order == 3 else (cliques_loop, "cliques")
     calls = shares_of(monkeypatch, *loop)
     case = random_case(order, [*SIZES, 8, 11], channels, torch.float32)
-    assert_same_values_and_gradients([clique_product(*case)], [by_definition(*case)], case[2], 1e-5)
+    exact = by_definition(*case[:2], [each.double() for each in case[2]]).float()
+    assert_same_values_and_gradients([clique_product(*case)], [exact], case[2], 1e-5)
     at_once = order == 4 and threads == 1  # With more, the largest graph would hold them up.
     assert len(calls) == (1 if at_once else len(case[1]) + 1) * threads
 
