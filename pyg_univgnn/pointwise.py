@@ -24,13 +24,13 @@ _STOCK = {
 """The spellings of the functions whose gradient needs only their output."""
 
 _CALLS: dict[type, list[tuple[Any, str]]] = {
-    kind: [(kind, "__call__"), (kind, "_call_impl"), (kind, "forward"), function]
-    for kind, function in {
-        torch.nn.Linear: (functional, "linear"),
-        torch.nn.ReLU: (functional, "relu"),
-        torch.nn.SiLU: (functional, "silu"),
-        torch.nn.Sigmoid: (torch, "sigmoid"),
-        torch.nn.Tanh: (torch, "tanh"),
+    kind: [(kind, "__call__"), (kind, "_call_impl"), (kind, "forward"), *functions]
+    for kind, functions in {
+        torch.nn.Linear: [(functional, "linear")],
+        torch.nn.ReLU: [(functional, "relu"), (torch, "relu")],
+        torch.nn.SiLU: [(functional, "silu")],
+        torch.nn.Sigmoid: [(torch, "sigmoid")],
+        torch.nn.Tanh: [(torch, "tanh")],
     }.items()
 }
 """Where to find the functions that a call of each module goes through."""
@@ -74,15 +74,21 @@ def has_hooks(function: object) -> bool:
         or function._forward_pre_hooks
         or function._backward_hooks
         or function._backward_pre_hooks
-        or "forward" in vars(function)
+        or any(name in vars(function) for name in ("forward", "_call_impl", "_compiled_call_impl"))
     )
+
+
+def function_modes() -> list[Any]:
+    """The active ``TorchFunctionMode``s, but for that of ``torch.set_default_device``."""
+    modes = torch.overrides._get_current_function_mode_stack()
+    return [mode for mode in modes if not isinstance(mode, DeviceContext)]
 
 
 def has_global_hooks() -> bool:
     """Whether something watches every module, or every function of torch."""
-    known, modes = torch.nn.modules.module, torch.overrides._get_current_function_mode_stack()
+    known = torch.nn.modules.module
     return bool(
-        any(not isinstance(mode, DeviceContext) for mode in modes)
+        function_modes()
         or known._global_forward_hooks
         or known._global_forward_pre_hooks
         or known._global_backward_hooks

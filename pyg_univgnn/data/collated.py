@@ -15,12 +15,13 @@ _ADVICE = (
 )
 
 
-def confirm_one_graph(graphs: Graphs, joined: Edges | Support | None) -> Graphs:
+def confirm_one_graph(graphs: Graphs, joined: Edges | Support | None = None) -> Graphs:
     """The graphs to go on with, in a step that looks at a whole graph.
 
-    If they are only assumed to be one, the tuples of ``joined`` must not look like several. In
-    traced code, whatever uses the result waits for that check.
+    If they are only assumed to be one, their edges, or else the tuples of ``joined``, must not look
+    like several. In traced code, whatever uses the result waits for that check.
     """
+    joined = joined if graphs.edges is None else graphs.edges
     if not graphs.is_assumed or joined is None:
         return graphs
     if not is_traced():

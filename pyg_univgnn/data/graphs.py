@@ -44,6 +44,7 @@ class Graphs(Packing):
     and the number of all graphs.
 
     ``is_assumed`` says that the nodes are one graph only because the caller left ``batch`` out.
+    ``edges`` are then those that could show otherwise, if any are still to be checked.
     """
 
     _recent: ClassVar[Recent["Graphs"]] = Recent()
@@ -53,10 +54,11 @@ class Graphs(Packing):
         numbering: Numbering,
         merged: tuple[Tensor, int] | None = None,
         is_assumed: bool = False,
+        edges: "Edges | None" = None,
     ) -> None:
         super().__init__(numbering.key, numbering.batch.device, numbering.batch, numbering.pairs)
         self.numbering, self.batch, self.merged = numbering, numbering.batch, merged
-        self.is_assumed = is_assumed
+        self.is_assumed, self.edges = is_assumed, edges
 
     @classmethod
     @torch.inference_mode(False)
@@ -93,11 +95,12 @@ class Graphs(Packing):
     @uncompiled
     def to(self, device: torch.device) -> "Graphs":
         """The same graphs on another device."""
-        return Graphs.of(mirror_of(self.batch), self.batch_size, device).marked(self.is_assumed)
+        moved = Graphs.of(mirror_of(self.batch), self.batch_size, device)
+        return moved.marked(self.is_assumed, self.edges)
 
-    def marked(self, is_assumed: bool) -> "Graphs":
+    def marked(self, is_assumed: bool, edges: "Edges | None" = None) -> "Graphs":
         """A copy if ``is_assumed``, since calls that did state ``batch`` share this object."""
-        return Graphs(self.numbering, self.merged, True) if is_assumed else self
+        return Graphs(self.numbering, self.merged, True, edges) if is_assumed else self
 
     @property
     def batch_size(self) -> int:
@@ -167,14 +170,17 @@ class Graphs(Packing):
         return len(self.batch)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {"batch": self.batch, "batch_size": self.batch_size, "is_assumed": self.is_assumed}
+        assumed = self.is_assumed, None if self.edges is None else self.edges.index
+        return {"batch": self.batch, "batch_size": self.batch_size, "assumed": assumed}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """Up to version 0.4, the state had ``sizes`` and all the tables."""
         batch_size = state["batch_size"] if "batch_size" in state else len(state["sizes"])
         if not state["batch"].is_meta:  # With map_location="meta", there are no ids to read.
             graphs = Graphs.number(mirror_of(state["batch"]), batch_size, state["batch"].device)
-            vars(self).update(vars(graphs), is_assumed=state.get("is_assumed", False))
+            is_assumed, index = state.get("assumed", (False, None))
+            edges = None if index is None else Edges(index, graphs)
+            vars(self).update(vars(graphs.marked(is_assumed, edges)))
 
 
 class Edges(TableOwner):

@@ -52,7 +52,7 @@ class SparseBatch:
     @property
     def callers_graphs(self) -> Graphs:
         """For a tensor that goes to the caller, whose later steps may need ``batch``."""
-        return self.graphs.marked(self.is_assumed)
+        return self.graphs.marked(self.is_assumed, None if self.support is None else self.edges)
 
     def confirmed(self) -> "SparseBatch":
         """For a reader that looks at whole graphs, and so refuses a forgotten ``batch``."""

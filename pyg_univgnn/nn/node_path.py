@@ -48,8 +48,9 @@ class NodeUpdate(Module):
 def size_of(x: Tensor) -> Tensor:
     """The root mean square of each node's features, with a floor that falls with their number."""
     if x.is_sparse:
-        entries = widen(x.values()).square().unsqueeze(1)
-        squares = scatter(x.size(0), x.indices()[0], entries)
+        # Copies, since the compiler cannot take a view of a sparse tensor.
+        rows, entries = x.indices()[0].clone(), x.values().unsqueeze(1).clone()
+        squares = scatter(x.size(0), rows, widen(entries).square())
     else:
         squares = widen(x).square().sum(1, keepdim=True)
     share = 1 / (1 + x.size(1))

@@ -18,6 +18,9 @@ from pyg_univgnn.pointwise import OnCopy
 RECORD_BYTES = 256
 """Records have one shape, so that a filter of weights by their shapes keeps them."""
 
+_IRRELEVANT = "inplace", "init", "dropout", "in_channels", "in_features"
+"""Arguments that do not change what trained weights compute, or that those show by their shape."""
+
 
 def encode(options: dict[str, Any], device: torch.device) -> Tensor:
     """A checksum and JSON, one hexadecimal digit in each entry: rounding cannot change those.
@@ -74,7 +77,7 @@ def rebuild(description: str, resolve: Callable[..., Any]) -> Any:
             return list(map(build, code.elts))
         options = {each.arg: ast.literal_eval(each.value) for each in getattr(code, "keywords", [])}
         built = resolve(getattr(code, "func", code).id, **options)
-        return None if _has_weights(built) else built
+        return None if isinstance(built, Module) and built.state_dict() else built
 
     with suppress(SyntaxError, AttributeError, TypeError, ValueError), torch.random.fork_rng([]):
         built = build(ast.parse(description, mode="eval").body)
@@ -83,15 +86,16 @@ def rebuild(description: str, resolve: Callable[..., Any]) -> Any:
 
 
 def _code(function: Any) -> str:
-    """Its name. For a module with no weights, also the plain arguments that are not defaults."""
+    """Its name. For a module, also the plain arguments that are not defaults."""
     if not isinstance(function, Module):
         return getattr(function, "__name__", type(function).__name__)
     arguments = [
         f"{name}={value!r}"
         for name, parameter in signature(type(function)).parameters.items()
-        if isinstance(value := vars(function).get(name), str | int | float)
+        if isinstance(value := vars(function).get(name), str | int | float | list | tuple)
         and value != parameter.default
-        and not (name == "inplace" or _has_weights(function))
+        and name not in _IRRELEVANT
+        and not any(map(callable, value if isinstance(value, list | tuple) else ()))
     ]
     return f"{type(function).__name__}({', '.join(arguments)})"
 
@@ -114,10 +118,6 @@ def _samples(function: Any) -> str:
         if values.allclose(again, equal_nan=True) and not values.requires_grad:
             return str([round(each, 6) + 0.0 for each in values.flatten().tolist()])  # Not -0.0.
     return ""
-
-
-def _has_weights(function: Any) -> bool:
-    return isinstance(function, Module) and next(function.parameters(), None) is not None
 
 
 def _checksum(text: str) -> str:

@@ -3,6 +3,7 @@
 import ctypes
 import sys
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import ExitStack
 from functools import partial
 from typing import Any
 
@@ -12,6 +13,7 @@ from torch.nn import Module
 from torch.utils.checkpoint import checkpoint
 
 from pyg_univgnn.data.tracing import is_symbolic, is_traced
+from pyg_univgnn.pointwise import function_modes
 
 Layer = Callable[[list[Tensor]], list[Tensor]]
 """From one state to the next. It may empty its list, to free the tensors as soon as it can."""
@@ -53,6 +55,7 @@ class Snapshot:
 
     def __init__(self, owner: Module) -> None:
         self.attributes = {module: _copied(vars(module)) for module in owner.modules()}
+        self.modes = function_modes()  # Torch leaves them for the backward pass.
 
     def repeatable(self, function: Callable[..., Any], reads: Iterable[Tensor]) -> Any:
         """``function``, whose later calls see what its first call saw, and change nothing.
@@ -82,7 +85,10 @@ class Snapshot:
             for module, attributes in self.attributes.items():
                 restored = attributes | {"_buffers": _cloned(buffers.get(module, {}))}
                 object.__setattr__(module, "__dict__", restored)
-            return function(*args)
+            with ExitStack() as stack:
+                for mode in [each for each in self.modes if each not in function_modes()]:
+                    stack.enter_context(mode)
+                return function(*args)
         finally:
             for module, attributes in present.items():
                 object.__setattr__(module, "__dict__", attributes)

@@ -7,8 +7,9 @@ from typing import Any, cast
 import torch
 from torch import Tensor
 from torch.nn import Module
+from torch.nn.parameter import is_lazy
 
-from pyg_univgnn.data.tracing import Function
+from pyg_univgnn.data.tracing import Function, is_traced
 from pyg_univgnn.nn.activation import resolve_name
 from pyg_univgnn.nn.option_record import decode, describe, encode, rebuild, same
 
@@ -61,29 +62,56 @@ class SavedOptions(Module):
                 part.act = act.train(self.training) if isinstance(act, Module) else act
         return True
 
-    def _follow(self, saved: Mapping[str, Any], names: Iterable[str]) -> None:
+    def _follow(self, saved: Mapping[str, Any], names: Iterable[str], may: bool = True) -> None:
+        """Adopt the saved values of these options, where that ``may`` be done, or refuse them."""
         own = {name: self._option(name) for name in names if name in saved}
         differing = [name for name, value in own.items() if not same(value, saved[name])]
-        stated = [name for name in differing if not same(own[name], self._unstated.get(name, ...))]
+        defaults = self._unstated if may else {}
+        stated = [name for name in differing if not same(own[name], defaults.get(name, ...))]
         for name in stated or differing:
             if stated or not self._adopt(name, saved[name]):
                 theirs, ours = (_shown(each[name]) for each in (saved, own))
+                to_drop = f"the keys that end in {KEY}"
+                to_drop = to_drop if name in self._body_options() else "the weights of the head"
                 raise RuntimeError(
                     f"these weights were saved with {name}={theirs}, but this "
                     f"{type(self).__name__} has {'another ' * (ours == theirs)}{name}={ours}, and "
-                    f"would compute something else. Build it with their {name}. To load them all "
-                    f"the same, drop the keys that end in {KEY}, and pass strict=False"
+                    f"would compute something else. Build it with the arguments that trained them. "
+                    f"To differ on purpose, drop {to_drop}, and pass strict=False"
                 )
             self._unstated = {**self._unstated, name: self._option(name)}
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        # functional_call sets each entry of a state_dict, and only for the length of one call.
+        if name == KEY and self._is_record(value) and not is_traced():
+            self._follow(decode(value), self._options, may=False)
+        super().__setattr__(name, value)
+
     def _load_from_state_dict(self, state_dict: Any, prefix: str, *args: Any) -> None:
         super()._load_from_state_dict(state_dict, prefix, *args)
-        record, missing_keys = state_dict.get(prefix + KEY), args[2]
-        if isinstance(record, Tensor) and record.numel() > 1:
-            loaded = {name for name, _ in self.named_parameters() if prefix + name in state_dict}
-            self._follow(decode(record), self._head_options(loaded))
+        missing_keys = args[2]
+        if self._is_record(record := state_dict.get(prefix + KEY)):
+            self._follow(decode(record), self._head_options(self._loaded(state_dict, prefix)))
         elif prefix + KEY in missing_keys:
             missing_keys.remove(prefix + KEY)  # Files of version 0.9 and before have none.
+
+    def _is_record(self, state: Any) -> bool:
+        """It is not if it is the epsilon of version 0.9, or a subclass saves a state of its own."""
+        is_ours = type(self).get_extra_state is SavedOptions.get_extra_state
+        return is_ours and isinstance(state, Tensor) and state.numel() > 1
+
+    def _loaded(self, state_dict: Mapping[str, Any], prefix: str) -> set[str]:
+        """The names of the weights that come from elsewhere.
+
+        To fine-tune, people update a module's own ``state_dict`` with those of a file that fit.
+        """
+        given = {
+            k: (w, state_dict[prefix + k])
+            for k, w in self.named_parameters()
+            if prefix + k in state_dict
+        }
+        kept = {k for k, pair in given.items() if _share_memory(*pair)}
+        return given.keys() - kept or set(given)
 
 
 def notes_defaults(constructor: Function) -> Function:
@@ -100,6 +128,11 @@ def notes_defaults(constructor: Function) -> Function:
                 part._unstated = {k: part._option(k) for k in part._options if k not in stated}
 
     return cast(Function, construct)
+
+
+def _share_memory(weight: Tensor, other: Any) -> bool:
+    is_set = isinstance(other, Tensor) and not (is_lazy(weight) or is_lazy(other))
+    return is_set and weight.data_ptr() == other.data_ptr()
 
 
 def _shown(value: Any) -> str:

@@ -33,11 +33,16 @@ def materialize(weight: Tensor, shape: tuple[int, ...], like: Tensor) -> None:
 
 
 @torch.inference_mode(False)
-def resize(linear: torch.nn.Module, in_features: int) -> None:
-    """Give a ``Linear`` another width, for weights that are about to be loaded into it."""
-    if isinstance(linear, torch.nn.Linear) and linear.in_features != in_features:
-        linear.in_features, linear.weight.grad = in_features, None
-        linear.weight.data = linear.weight.new_zeros(linear.out_features, in_features)
+def resize(linear: torch.nn.Module, in_features: int) -> bool:
+    """Give a ``Linear`` the width of the weights that it will load, and return whether it has it.
+
+    That cannot be done to one that is wrapped, pruned or parametrised.
+    """
+    is_plain = isinstance(linear, torch.nn.Linear) and "weight" in dict(linear.named_parameters())
+    if is_plain and (own := cast(torch.nn.Linear, linear)).in_features != in_features:
+        own.in_features, own.weight.grad = in_features, None
+        own.weight.data = own.weight.new_zeros(own.out_features, in_features)
+    return getattr(linear, "in_features", None) == in_features
 
 
 def glorot_linear(in_channels: int, out_channels: int) -> Linear:

@@ -50,6 +50,7 @@ def einsum_rows(
         given = [_divided(graphs, support, x.to(wide), k, power) for x, k, power in terms]
         out = _on_support(equation, graphs, support, given)
         return _divided(graphs, support, out, out_order, after).to(dtype)
+    graphs = confirm_one_graph(graphs)
     graphs = admit(request, f"einsum({equation!r})", graphs.unmerged() if 0 in orders else graphs)
     given = [_divided(graphs, None, graphs.pack(x, k).to(wide), k, power) for x, k, power in terms]
     out = _divided(graphs, None, contract(equation, graphs, given), out_order, after)

@@ -294,6 +294,11 @@ def patched(owner, name):
         ("relu", patched(torch.nn.Linear, "__call__")),
         ("relu", patched(torch.nn.functional, "linear")),
         ("relu", patched(torch.nn.ReLU, "forward")),
+        ("relu", patched(torch, "relu")),
+        (
+            "relu",
+            lambda model, patch: patched(model.blocks[0].lin_pair, "_call_impl")(model, patch),
+        ),
         ("silu", patched(torch.nn.SiLU, "forward")),
         ("silu", patched(torch.nn.functional, "silu")),
         ("tanh", patched(torch.nn.Tanh, "__call__")),
@@ -317,7 +322,10 @@ def test_a_mode_of_torchs_functions_sees_every_linear():
     with Doubling():
         with set_backend("torch"):
             expected = call(model, data)
-        assert_close(call(model, data), expected, rtol=1e-3, atol=1e-3)
+        assert_close(out := call(model, data), expected, rtol=1e-3, atol=1e-3)
+        model.ckpt_grad = True
+        outputs = out, call(model, data)
+    assert_close(*(torch.autograd.grad(each.sum(), list(model.parameters())) for each in outputs))
 
 
 @pytest.mark.slow

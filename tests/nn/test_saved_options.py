@@ -10,8 +10,9 @@ from helpers import random_batch, randomise, through_safetensors
 from pickled_objects import INPUTS
 from saved_weights import output
 from torch.nn import functional
+from torch.nn.utils import parametrizations, prune
 from torch.testing import assert_close
-from torch_geometric.nn import SoftmaxAggregation
+from torch_geometric.nn import DegreeScalerAggregation, Set2Set, SoftmaxAggregation
 
 from pyg_univgnn import nn
 
@@ -129,6 +130,10 @@ def test_options_survive(store, inputs):
     assert_close(output(target, inputs), output(stated, inputs))
 
 
+def scaler(name):
+    return DegreeScalerAggregation("mean", name, torch.tensor([1, 2, 3]))
+
+
 def test_an_average_of_different_options_is_refused():
     first, other = (DENSE(act=act).state_dict() for act in ("silu", "tanh"))
     with pytest.raises(RuntimeError, match="average of modules with different options"):
@@ -158,6 +163,9 @@ def test_spellings_of_one_function_agree(saved, stated, inputs):
         ("act", lambda x: x.sin(), {"act": lambda x: x.cos()}),
         ("act", "prelu", {}),
         ("jk", "lstm", {}),
+        ("readout", "median", {}),
+        ("readout", Set2Set(8, 1), {"readout": Set2Set(8, 5)}),
+        ("readout", scaler("identity"), {"readout": scaler("attenuation")}),
         ("readout", SoftmaxAggregation(learn=True), {}),
     ],
 )
@@ -192,6 +200,59 @@ def test_a_new_head_is_free_and_the_blocks_are_not(inputs):
     assert_close(*states)
     with pytest.raises(RuntimeError, match="saved with gated=True"):
         DENSE(gated=False).blocks.load_state_dict(source.blocks.state_dict())
+
+
+def test_fine_tuning_with_whichever_weights_fit():
+    file, target = (
+        DENSE(act="silu").state_dict(),
+        nn.KroneckerGNN(3, 4, 2, 7, edge_dim=2, level="graph"),
+    )
+    own = target.state_dict()
+    own.update({name: each for name, each in file.items() if each.shape == own[name].shape})
+    target.load_state_dict(own)
+    assert isinstance(target.act, torch.nn.SiLU)
+    assert_close(target.lin_hidden.weight, file["lin_hidden.weight"])
+
+
+def test_weights_that_were_read_into_a_modules_own_state_dict(inputs):
+    source, target = source_of(GRAPH, inputs, readout="max"), GRAPH().double()
+    own = target.state_dict()
+    for name, each in source.state_dict().items():
+        own[name].copy_(each)
+    target.load_state_dict(own)
+    assert_close(output(target, inputs), output(source, inputs))
+
+
+@pytest.mark.parametrize(
+    "alter", [parametrizations.weight_norm, partial(prune.identity, name="weight")]
+)
+def test_a_layer_that_cannot_be_resized_names_the_option(alter):
+    source, target = GRAPH(readout=["sum", "max"]), GRAPH()
+    alter(source.lin_hidden), alter(target.lin_hidden)
+    with pytest.raises(RuntimeError, match=r"saved with readout=.*weights of the head"):
+        target.load_state_dict(source.state_dict())
+
+
+def test_functional_call_checks_the_options_and_changes_none(inputs):
+    source, target = source_of(DENSE, inputs, gated=True), DENSE().double()
+    before, weights = output(target, inputs), source.state_dict()
+    with pytest.raises(RuntimeError, match="saved with gated=True"):
+        torch.func.functional_call(target, weights, (), inputs)
+    assert_close(output(target, inputs), before)
+    found = torch.func.functional_call(DENSE(gated=True), weights, (), inputs)
+    assert_close(found, output(source, inputs))
+
+
+def test_a_subclass_may_save_a_state_of_its_own():
+    class Own(nn.KroneckerConv):
+        def get_extra_state(self):
+            return torch.ones(3)
+
+        def set_extra_state(self, state):
+            self.loaded = state
+
+    (target := Own(3, 3)).load_state_dict(Own(3, 3).state_dict())
+    assert target.loaded.tolist() == [1, 1, 1]
 
 
 def test_a_local_model_never_takes_the_norm_of_whole_graphs():

@@ -305,6 +305,11 @@ def test_the_limit_covers_the_product_and_a_dense_copy():
         mesh.to_list()
 
 
+def with_other_pairs(a):
+    """Nodes that belong to no pairs, as they are the sum of those of two local tensors."""
+    return einsum("ij->i", a) + einsum("ij->i", GraphTensor.from_pyg(None, star(3), hops=1))
+
+
 def test_a_sum_over_a_large_graph_keeps_its_digits():
     x = GraphTensor.from_pyg(torch.full((300_000, 1), 0.1), star(1), hops=1)
     assert_close(einsum("ii->", x).values[0, 1], torch.tensor(30_000.0))
@@ -321,6 +326,9 @@ def test_a_sum_over_a_large_graph_keeps_its_digits():
         GraphTensor.to_list,
         GraphTensor.to_padded,
         lambda a: a.sizes,
+        lambda a: einsum("i->", with_other_pairs(a)),
+        lambda a: graph_norm(pickle.loads(pickle.dumps(with_other_pairs(a)))),
+        lambda a: EquivariantLinear(1, 1, in_order=1)(with_other_pairs(a)),
         lambda a: graph_norm(einsum("ij->i", a)),
         lambda a: EquivariantLinear(1, 1, in_order=1)(einsum("ij->i", a)),
     ],

@@ -18,6 +18,7 @@ from traced import MODULES, arguments, assert_same, every_module, needs_compiler
 from pyg_univgnn import GraphTensor, einsum, pair_distances, set_limits
 from pyg_univgnn.nn import (
     EquivariantLinear,
+    KroneckerConv,
     KroneckerGNN,
     KroneckerLayer,
     UniversalConv,
@@ -188,6 +189,15 @@ def test_compiled_code_refuses_pair_attr_with_too_few_hops():
     assert compiled(x, torch.tensor([[0, 2], [1, 3]])).shape == (4, 4)
     with pytest.raises(RuntimeError, match="pair_attr is local, with hops=1"):
         compiled(x, torch.tensor([[0, 1], [1, 2]]))
+
+
+@pytest.mark.parametrize(
+    "make", [lambda: KroneckerConv(3, 4), lambda: KroneckerGNN(3, 4, 1, hops=1)]
+)
+def test_sparse_features_cut_the_graph(make):
+    module, data = make(), random_batch([6])
+    compiled = torch.compile(module, backend="eager")
+    assert_close(compiled(data.x.to_sparse(), data.edge_index), module(data.x, data.edge_index))
 
 
 @needs_compiler

@@ -79,17 +79,16 @@ class KroneckerHead(StackedModel):
     def _adopt(self, name: str, value: Any) -> bool:
         """No weight is added or replaced, since an optimiser may already hold the present ones."""
         if name == "jk":
-            if value == "lstm":
+            width = self._head_channels * (self.num_layers if value == "cat" else 1)
+            if value == "lstm" or not resize(self.get_submodule(self._first_linear), width):
                 return False
             self.jk_mode, self.jk = value, value and JumpingKnowledge(value)
-            layers = self.num_layers if value == "cat" else 1
-            resize(self.get_submodule(self._first_linear), layers * self._head_channels)
         elif name == "readout":
-            if not (choice := value if value == "sum" else rebuild(value, aggregation_resolver)):
+            choice = value if value == "sum" else rebuild(value, aggregation_resolver)
+            readout = choice and Readout(choice, 2 * self.hidden_channels)
+            if not (readout and resize(self.lin_hidden, readout.out_channels)):
                 return False
-            self._sums_nodes = choice == "sum"
-            self.readout = Readout(choice, 2 * self.hidden_channels).to(self._like)
-            resize(self.lin_hidden, self.readout.out_channels)
+            self.readout, self._sums_nodes = readout, choice == "sum"
         else:
             return super()._adopt(name, value)
         return True
