@@ -1,9 +1,16 @@
 import gc
+import os
+from pathlib import Path
 
 import pytest
 import torch
 
+import pyg_univgnn
 from pyg_univgnn import set_limits
+
+# The processes that tests start must find this package too, even if it is not installed.
+_paths = str(Path(pyg_univgnn.__file__).parents[1]), os.environ.get("PYTHONPATH")
+os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, _paths))
 
 # Torch's tracers make millions of small objects, and by default each 700 start a collection.
 gc.set_threshold(100_000)

@@ -5,6 +5,7 @@ import sys
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
 from functools import partial
+from itertools import chain
 from typing import Any
 
 import torch
@@ -25,7 +26,7 @@ _malloc_trim = getattr(ctypes.CDLL(None), "malloc_trim", None) if sys.platform =
 
 
 def recomputed(
-    layers: Sequence[Layer], owner: Module, reads: Iterable[Iterable[Tensor]], each_state: bool
+    layers: Sequence[Layer], owner: Module, reads: Sequence[Sequence[Tensor]], each_state: bool
 ) -> list[Layer]:
     """The same steps, which keep only their inputs.
 
@@ -39,11 +40,15 @@ def recomputed(
         return [partial(_checkpointed, layer) for layer in layers]
     if is_traced() or not torch.is_grad_enabled():  # torch.func allows no checkpoint.
         return list(layers)
-    repeatable = map(Snapshot(owner).repeatable, (partial(_after_trim, f) for f in layers), reads)
-    steps: list[Layer] = [partial(_checkpointed, layer) for layer in repeatable]
+    snapshot = Snapshot(owner)
+
+    def step(layer: Layer, *read: Sequence[Tensor]) -> Layer:
+        return partial(_checkpointed, snapshot.repeatable(layer, chain(*read)))
+
+    steps = [step(partial(_after_trim, f), read) for f, read in zip(layers, reads, strict=True)]
     if each_state or (half := len(steps) // 2) < 2:
         return steps
-    return [partial(_checkpointed, partial(_in_turn, steps[:half])), *steps[half:]]
+    return [step(partial(_in_turn, steps[:half]), *reads[:half]), *steps[half:]]
 
 
 class Snapshot:

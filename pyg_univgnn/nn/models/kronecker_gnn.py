@@ -371,7 +371,7 @@ class KroneckerGNN(SavedEps, KroneckerHead):
         state, states = [self._embed(inputs), nodes], []
         del nodes
         if self.ckpt_grad:
-            reads = (self._read_by_layer(inputs, place) for place in range(len(layers)))
+            reads = [self._read_by_layer(inputs, place) for place in range(len(layers))]
             layers = recomputed(layers, self, reads, of_all_layers)
         for layer in layers:
             state = layer(state)
