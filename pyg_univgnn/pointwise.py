@@ -23,17 +23,18 @@ _STOCK = {
 }
 """The spellings of the functions whose gradient needs only their output."""
 
-_CALLS: dict[type, list[tuple[Any, str]]] = {
-    kind: [(kind, "__call__"), (kind, "_call_impl"), (kind, "forward"), *functions]
-    for kind, functions in {
-        torch.nn.Linear: [(functional, "linear")],
-        torch.nn.ReLU: [(functional, "relu"), (torch, "relu")],
-        torch.nn.SiLU: [(functional, "silu")],
-        torch.nn.Sigmoid: [(torch, "sigmoid")],
-        torch.nn.Tanh: [(torch, "tanh")],
-    }.items()
-}
-"""Where to find the functions that a call of each module goes through."""
+
+def _call_of(kind: Any) -> tuple[Any, ...]:
+    """The functions that a call of a ``Linear`` or of a stock activation can go through."""
+    inner = (
+        functional.linear,
+        functional.relu,
+        functional.silu,
+        torch.relu,
+        torch.sigmoid,
+        torch.tanh,
+    )
+    return kind.forward, kind.__call__, kind._call_impl, *inner
 
 
 def _if_torchs(function: Any) -> Any:
@@ -42,7 +43,10 @@ def _if_torchs(function: Any) -> Any:
     return function if isbuiltin(function) or home.startswith("torch.nn.") else None
 
 
-_UNPATCHED = {kind: [_if_torchs(getattr(*at)) for at in call] for kind, call in _CALLS.items()}
+_UNPATCHED: dict[type, tuple[Any, ...]] = {
+    kind: tuple(map(_if_torchs, _call_of(kind)))
+    for kind in (torch.nn.Linear, torch.nn.ReLU, torch.nn.SiLU, torch.nn.Sigmoid, torch.nn.Tanh)
+}
 
 
 class OnCopy(torch.nn.Module):
@@ -74,7 +78,9 @@ def has_hooks(function: object) -> bool:
         or function._forward_pre_hooks
         or function._backward_hooks
         or function._backward_pre_hooks
-        or any(name in vars(function) for name in ("forward", "_call_impl", "_compiled_call_impl"))
+        or "forward" in (own := vars(function))
+        or "_call_impl" in own
+        or "_compiled_call_impl" in own
     )
 
 
@@ -103,10 +109,10 @@ def runs_like(module: object, kind: type[torch.nn.Module]) -> bool:
     """
     if not isinstance(module, kind) or has_hooks(module):
         return False
-    if is_traced():  # A tracer patches the call of every module, and nothing is fused.
-        return type(module) is kind and kind.forward is _UNPATCHED[kind][2]
-    steps = (getattr(type(module) if at is kind else at, name) for at, name in _CALLS[kind])
-    return all(step is own for step, own in zip(steps, _UNPATCHED[kind], strict=True))
+    if not torch.compiler.is_dynamo_compiling() and _call_of(type(module)) == _UNPATCHED[kind]:
+        return True
+    # A tracer patches the call of every module, and nothing is fused under it.
+    return is_traced() and type(module) is kind and kind.forward is _UNPATCHED[kind][0]
 
 
 def stock_name(act: Activation) -> str:
