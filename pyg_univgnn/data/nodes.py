@@ -43,6 +43,16 @@ def as_dense(x: Any) -> Any:
     return x.to_dense()
 
 
+def stored_channels(x: Tensor) -> int:
+    """The width of a dense matrix that costs as much as this sparse one.
+
+    An entry is a number and two indices. Rounding up to a power of two lets prices be cached.
+    A gradient is as large as the dense matrix.
+    """
+    width = 2 ** (5 * x.values().size(0) // x.size(0)).bit_length()
+    return x.size(1) if x.requires_grad else width
+
+
 def take_size(*arguments: Any) -> tuple[Any, ...]:
     """The arguments with None for a ``size`` among them, and then that ``size``, or None.
 

@@ -142,8 +142,8 @@ class KroneckerConv(PyGModule):
     def _like(self) -> Tensor:
         return self.bias
 
-    def _price(self, input_grad: bool) -> Price:
-        nodes = self.in_channels, self._widths[0], self.out_channels
+    def _price(self, input_grad: bool, x_channels: int) -> Price:
+        nodes = x_channels, self._widths[0], self.out_channels
         pairs = 1 + (self.edge_dim or 0), self.lin_hops.in_features, self.pair_channels
         return "kronecker_conv", nodes, pairs, stock_name(self.act)
 

@@ -10,6 +10,7 @@ from torch_geometric.typing import Adj, Size
 from pyg_univgnn.algebra.cost import Census, Cost
 from pyg_univgnn.algebra.options import LAZY, check_channels, check_in_channels, check_known
 from pyg_univgnn.data.batch_scope import BatchVector
+from pyg_univgnn.data.nodes import stored_channels
 from pyg_univgnn.data.pyg_arguments import SparseBatch, check_edge_list, check_pyg, check_widths
 from pyg_univgnn.data.signals import copy_for_signals
 from pyg_univgnn.nn.lazy import LazyWidths
@@ -80,15 +81,21 @@ class PyGModule(LazyWidths, SavedOptions):
         return self.hops is None
 
     @abstractmethod
-    def _price(self, input_grad: bool) -> Price:
-        """From ``prices.py``. ``input_grad`` says that a backward pass goes all the way."""
+    def _price(self, input_grad: bool, x_channels: int) -> Price:
+        """From ``prices.py``. ``input_grad`` says that a backward pass goes all the way.
+
+        ``x`` takes the memory of ``x_channels``, which is less than its width if it is sparse.
+        """
 
     def _further_prices(self) -> dict[int, Price]:
         """Of what a local module computes on more than its own pairs, by their hops."""
         return {}
 
     def _request(self, grad: bool | None, copies: int, *inputs: Tensor) -> Request:
-        price = self._price(bool(grad) or any(each.requires_grad for each in inputs))
+        """``x`` is the first of the ``inputs``, if there are any."""
+        is_sparse = inputs and inputs[0].is_sparse
+        x_channels = stored_channels(inputs[0]) if is_sparse else self.in_channels
+        price = self._price(bool(grad) or any(each.requires_grad for each in inputs), x_channels)
         grad = records_graph(self, *inputs) if grad is None else grad
         return Request(price, self._like.dtype.itemsize, grad, deep=self._is_deep, copies=copies)
 

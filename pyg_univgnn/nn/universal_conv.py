@@ -169,7 +169,7 @@ class UniversalConv(PyGModule):
     def _like(self) -> Tensor:
         return cast(Tensor, self.project.bias)
 
-    def _price(self, input_grad: bool) -> Price:
+    def _price(self, input_grad: bool, x_channels: int) -> Price:
         inputs = self.in_channels, self.lift_edges.in_channels
         widths = *inputs, self.hidden_channels, self.out_channels
         return "universal_conv", self.order, widths, stock_name(self.act)

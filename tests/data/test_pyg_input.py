@@ -1,6 +1,7 @@
 """Input as people bring it gives the output of its tidy equivalent, by the definition."""
 
 import warnings
+from functools import partial
 
 import pytest
 import torch
@@ -385,6 +386,14 @@ def test_wide_sparse_features_are_never_made_dense(make, autocast, dtype):
             (out := module(x, edges)).sum().backward()
         assert_close(out, module(x.to_dense(), edges), atol=0.05 if autocast else 1e-5, rtol=0.02)
     assert sizes.largest < 200_000
+
+
+@pytest.mark.parametrize("make", [KroneckerConv, partial(KroneckerGNN, num_layers=1, hops=1)])
+def test_sparse_features_are_priced_by_their_entries(make):
+    n = 20_000
+    x = torch.sparse_coo_tensor(torch.arange(n).expand(2, -1), torch.ones(n), check_invariants=True)
+    with set_limits(memory=n * n):
+        make(n, 2)(x, torch.randint(n, (2, 100))).sum().backward()
 
 
 class DenseSizes(Observer):

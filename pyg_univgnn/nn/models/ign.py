@@ -97,7 +97,7 @@ class IGN(StackedModel):
     def _readers(self) -> list[Reader]:
         return [Reader("layers.0", 1)]
 
-    def _price(self, input_grad: bool) -> Price:
+    def _price(self, input_grad: bool, x_channels: int) -> Price:
         body = "ign", tuple(layer._map for layer in self.layers), self._out_order < 2
         head = "mlp", self._head_widths, sum(self._head_widths)
         return self._model_price(body, head, self._trains(input_grad, self.layers))

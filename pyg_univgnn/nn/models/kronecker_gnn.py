@@ -364,10 +364,8 @@ class KroneckerGNN(SavedEps, KroneckerHead):
         if self.node_channels:
             nodes, layers = self.wide_path.unroll(inputs, blocks, partial(self._read_rows, inputs))
         else:
-            nodes, layers = (
-                inputs.edge_weight.new_empty(inputs.x.size(0), 0),
-                [partial(_on_pairs, block) for block in blocks],
-            )
+            nodes = inputs.edge_weight.new_empty(inputs.x.size(0), 0)
+            layers = [partial(_on_pairs, block) for block in blocks]
         state, states = [self._embed(inputs), nodes], []
         del nodes
         if self.ckpt_grad:
@@ -405,12 +403,12 @@ class KroneckerGNN(SavedEps, KroneckerHead):
         hops = hops_for_walks(self.hops or 0, self.walk_length)
         return {hops: ("walk_features", self.walk_length)} if hops != self.hops else {}
 
-    def _price(self, input_grad: bool) -> Price:
+    def _price(self, input_grad: bool, x_channels: int) -> Price:
         width, wide = self.hidden_channels, 2 * self.hidden_channels
         blocks = tuple(
             each._price() for each in self.blocks.modules() if isinstance(each, KroneckerBlock)
         )
-        body: Price = "kronecker_gnn", self.in_channels, width, blocks, self.hops or 0
+        body: Price = "kronecker_gnn", x_channels, width, blocks, self.hops or 0
         body += self.node_channels, self.ckpt_grad, self.state_order
         if self._has_features:
             body = "with_features", body, width, self.pair_dim or 0, self.walk_length

@@ -89,7 +89,7 @@ class PPGN(StackedModel):
         factors = [Reader(f"blocks.0.factors.{place}.0", 1) for place in range(2)]
         return [*factors, Reader("blocks.0.skip", 1 + self.hidden_channels)]
 
-    def _price(self, input_grad: bool) -> Price:
+    def _price(self, input_grad: bool, x_channels: int) -> Price:
         depth = len(self.blocks)
         body = "ppgn", self._dense_channels, self.hidden_channels, depth, self._out_order < 2
         head = "ppgn_heads", depth, self._head_widths, self.level != "pair"

@@ -95,6 +95,6 @@ class UniversalGNN(Model):
     def _readers(self) -> list[Reader]:
         return [Reader(f"layer.lift.{order}", 1) for order in self.layer.lift]
 
-    def _price(self, input_grad: bool) -> Price:
+    def _price(self, input_grad: bool, x_channels: int) -> Price:
         body = "dense_input", self._dense_channels, self.layer._price()
         return self._model_price(body, ("mlp", (0,), 0))
