@@ -1,12 +1,14 @@
 """``einsum`` against ``torch.einsum`` on each graph."""
 
 import random
+from pathlib import Path
 from string import ascii_letters
 
 import pytest
 import torch
 import twins
 from helpers import (
+    Observer,
     OperationLog,
     assert_quadratic_memory,
     assert_same_values_and_gradients,
@@ -14,7 +16,7 @@ from helpers import (
 )
 from torch.testing import assert_close
 
-from pyg_univgnn import Basis, GraphTensor, einsum, set_limits
+from pyg_univgnn import Basis, GraphTensor, einsum, set_backend, set_limits
 from pyg_univgnn.algebra.contraction import plan_einsum
 from pyg_univgnn.backends.reference import tiles
 from pyg_univgnn.nn import EquivariantLinear
@@ -187,3 +189,21 @@ def test_a_lowered_precision_of_torchs_leaves_the_compiled_product_in_float32():
         assert (a @ a).values.equal(expected)
     finally:
         torch.set_float32_matmul_precision(before)
+
+
+def test_products_in_torch_follow_its_precision_as_the_manual_says():
+    class Precisions(Observer):
+        def observe(self, operation, args, kwargs, result):
+            if operation is torch.ops.aten.bmm.default:
+                seen.add(torch.get_float32_matmul_precision())
+
+    a, seen = GraphTensor.from_list([torch.randn(9, 9, 2)]), set()
+    before = torch.get_float32_matmul_precision()
+    torch.set_float32_matmul_precision("high")
+    try:
+        with set_backend("torch"), Precisions():
+            a @ a
+    finally:
+        torch.set_float32_matmul_precision(before)
+    manual = (Path(__file__).parents[2] / "docs/operators.md").read_text("utf-8")
+    assert seen == {"high"} and "set_float32_matmul_precision" in manual
