@@ -89,11 +89,9 @@ class Recent(Generic[Value]):
             return build()
         for entry in self._entries:
             value = entry.value()
-            fits = value is not None and (len(entry.arrays), entry.options) == (
-                len(arrays),
-                options,
-            )
-            if fits and all(map(same_ids, entry.arrays, arrays)):
+            if value is None or entry.options != options or len(entry.arrays) != len(arrays):
+                continue
+            if all(map(same_ids, entry.arrays, arrays)):
                 break
         else:
             with torch.inference_mode(False):

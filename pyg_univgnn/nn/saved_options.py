@@ -89,16 +89,20 @@ class SavedOptions(Module):
 
     def _load_from_state_dict(self, state_dict: Any, prefix: str, *args: Any) -> None:
         super()._load_from_state_dict(state_dict, prefix, *args)
-        missing_keys = args[2]
-        if self._is_record(record := state_dict.get(prefix + KEY)):
+        key, missing_keys = prefix + KEY, args[2]
+        if key in missing_keys and self._saves_record():
+            missing_keys.remove(key)  # Files of version 0.9 and before have none.
+        has_head = set(self._options) != set(self._body_options())
+        if has_head and self._is_record(record := state_dict.get(key)):
             self._follow(decode(record), self._head_options(self._loaded(state_dict, prefix)))
-        elif prefix + KEY in missing_keys:
-            missing_keys.remove(prefix + KEY)  # Files of version 0.9 and before have none.
+
+    def _saves_record(self) -> bool:
+        """A subclass may save a state of its own instead."""
+        return type(self).get_extra_state is SavedOptions.get_extra_state
 
     def _is_record(self, state: Any) -> bool:
-        """It is not if it is the epsilon of version 0.9, or a subclass saves a state of its own."""
-        is_ours = type(self).get_extra_state is SavedOptions.get_extra_state
-        return is_ours and isinstance(state, Tensor) and state.numel() > 1
+        """Up to version 0.9, the only state was one number, the epsilon of ``KroneckerGNN``."""
+        return self._saves_record() and isinstance(state, Tensor) and state.numel() > 1
 
     def _loaded(self, state_dict: Mapping[str, Any], prefix: str) -> set[str]:
         """The names of the weights that come from elsewhere.

@@ -253,6 +253,8 @@ def test_a_subclass_may_save_a_state_of_its_own():
 
     (target := Own(3, 3)).load_state_dict(Own(3, 3).state_dict())
     assert target.loaded.tolist() == [1, 1, 1]
+    missing, _ = target.load_state_dict(dict(target.named_parameters()), strict=False)
+    assert missing == ["_extra_state"]
 
 
 def test_a_local_model_never_takes_the_norm_of_whole_graphs():

@@ -54,7 +54,8 @@ class SavedEps(SavedOptions):
                 )
         reports = missing_keys, unexpected_keys, errors
         super()._load_from_state_dict(state_dict, prefix, metadata, strict, *reports)
-        if key not in state_dict:  # With no blocks either, strict=False would be bad advice.
+        if key not in state_dict and self._saves_record():
+            # With no blocks either, strict=False would be bad advice.
             missing_keys.append(_MissingEps(key) if has_blocks else key)
 
 
