@@ -26,8 +26,8 @@ test: $(INSTALLED)
 test-triton: RUN := PYTHONPATH=$(TRITON) OMP_NUM_THREADS=1 $(BIN)/python
 test-triton: $(TRITON)/.installed
 	$(RUN) -c "import pyg_univgnn; pyg_univgnn.set_backend('triton')"
-	TRITON_INTERPRET=1 $(RUN) -m pytest $(PARALLEL) tests/backends/test_triton_twins.py
-	TRITON_INTERPRET=0 $(RUN) -m pytest $(PARALLEL) tests/backends/test_triton_compile.py
+	TRITON_INTERPRET=1 $(RUN) -m pytest $(PARALLEL) tests/kernels/test_triton_twins.py
+	TRITON_INTERPRET=0 $(RUN) -m pytest $(PARALLEL) tests/kernels/test_triton_compile.py
 
 test-scatter: $(SCATTER)/.scatter
 	$(SCATTER)/bin/python -c "import torch_scatter"

@@ -5,9 +5,10 @@ from contextlib import AbstractContextManager, ExitStack
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from pyg_univgnn.algebra.basis import Basis
-from pyg_univgnn.algebra.cost import Cost
-from pyg_univgnn.algebra.limits import set_limits
+from pyg_univgnn._algebra.basis import Basis
+from pyg_univgnn._algebra.cost import Cost
+from pyg_univgnn._algebra.limits import set_limits
+from pyg_univgnn._migrate import names
 
 __version__ = "0.10.0"
 __all__ = [
@@ -34,6 +35,8 @@ __all__ = [
     "walk_probabilities",
 ]
 
+names.install()
+
 
 def set_backend(name: str) -> AbstractContextManager[object]:
     """Choose the kernels that run the operators, for the whole process.
@@ -49,7 +52,7 @@ def set_backend(name: str) -> AbstractContextManager[object]:
     >>> with set_backend("torch"):
     ...     pass  # A forward and a backward pass.
     """
-    from pyg_univgnn.backends import select
+    from pyg_univgnn._kernels import select
 
     restore = ExitStack()
     restore.callback(select, select(name))
@@ -58,10 +61,18 @@ def set_backend(name: str) -> AbstractContextManager[object]:
 
 if TYPE_CHECKING:
     from pyg_univgnn import datasets, loader, nn, testing, transforms
-    from pyg_univgnn.distance.edit import edit_distance
-    from pyg_univgnn.encodings import hop_counts, pair_distances, walk_probabilities
-    from pyg_univgnn.functional import cat, graph_norm, max_readout, update_diagonal
-    from pyg_univgnn.products import edge_product, product_at
+    from pyg_univgnn.functional import (
+        cat,
+        edge_product,
+        edit_distance,
+        graph_norm,
+        hop_counts,
+        max_readout,
+        pair_distances,
+        product_at,
+        update_diagonal,
+        walk_probabilities,
+    )
     from pyg_univgnn.tensor import GraphTensor, einsum
 else:
 
@@ -72,10 +83,8 @@ else:
         if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         import_module("pyg_univgnn.nn")  # Registers the operators that an exported program names.
-        homes = {"GraphTensor": "tensor", "einsum": "tensor", "edit_distance": "distance.edit"}
-        homes |= dict.fromkeys(["edge_product", "product_at"], "products")
-        homes |= dict.fromkeys(["hop_counts", "pair_distances", "walk_probabilities"], "encodings")
-        return getattr(import_module(f"pyg_univgnn.{homes.get(name, 'functional')}"), name)
+        home = "tensor" if name in ("GraphTensor", "einsum") else "functional"
+        return getattr(import_module(f"pyg_univgnn.{home}"), name)
 
     def __dir__() -> list[str]:
         return sorted({*globals(), *__all__})

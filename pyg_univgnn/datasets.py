@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data, InMemoryDataset
 
-from pyg_univgnn.algebra.cost import Census, Cost
-from pyg_univgnn.algebra.limits import check_cost
-from pyg_univgnn.algebra.options import check_choice, check_count
+from pyg_univgnn._algebra.cost import Census, Cost
+from pyg_univgnn._algebra.limits import check_cost
+from pyg_univgnn._algebra.options import check_choice, check_count
 
 __all__ = ["KerivenPeyreDataset"]
 

@@ -13,7 +13,7 @@ import numpy as np
 import torch.distributed as dist
 from torch.utils.data import Dataset, IterableDataset, Sampler
 
-from pyg_univgnn.algebra.options import check_count, check_positive
+from pyg_univgnn._algebra.options import check_count, check_positive
 
 Batches = list[list[int]]
 

@@ -10,23 +10,23 @@ import torch
 from torch import Tensor
 from torch_geometric.typing import Adj
 
-from pyg_univgnn.algebra.cost import Cost
-from pyg_univgnn.algebra.limits import check_cost
-from pyg_univgnn.algebra.options import check_count
-from pyg_univgnn.algebra.pricing import Pricer
-from pyg_univgnn.data import arguments, hyperedges
-from pyg_univgnn.data.batch_scope import LEFT_OUT, BatchVector
-from pyg_univgnn.data.collated import confirm_one_graph
-from pyg_univgnn.data.graphs import Graphs
-from pyg_univgnn.data.memory import gauge_of
-from pyg_univgnn.data.pyg_arguments import check_incidences, check_pyg, check_set, read_tuples
-from pyg_univgnn.data.pytree import as_pytree
-from pyg_univgnn.data.reading import tuples_in
-from pyg_univgnn.data.support import Support
-from pyg_univgnn.data.tracing import is_symbolic, reading, refuse_capture, traceable, uncompiled
-from pyg_univgnn.ops.einsum import einsum_rows
-from pyg_univgnn.ops.equations import parse
-from pyg_univgnn.ops.scatter import admit_dense, admit_tensor, densify, localise, scatter
+from pyg_univgnn._algebra.cost import Cost
+from pyg_univgnn._algebra.limits import check_cost
+from pyg_univgnn._algebra.options import check_count
+from pyg_univgnn._algebra.pricing import Pricer
+from pyg_univgnn._batch import arguments, hyperedges
+from pyg_univgnn._batch.batch_scope import LEFT_OUT, BatchVector
+from pyg_univgnn._batch.collated import confirm_one_graph
+from pyg_univgnn._batch.graphs import Graphs
+from pyg_univgnn._batch.memory import gauge_of
+from pyg_univgnn._batch.pyg_arguments import check_incidences, check_pyg, check_set, read_tuples
+from pyg_univgnn._batch.pytree import as_pytree
+from pyg_univgnn._batch.reading import tuples_in
+from pyg_univgnn._batch.support import Support
+from pyg_univgnn._batch.tracing import is_symbolic, reading, refuse_capture, traceable, uncompiled
+from pyg_univgnn._ops.einsum import einsum_rows
+from pyg_univgnn._ops.equations import parse
+from pyg_univgnn._ops.scatter import admit_dense, admit_tensor, densify, localise, scatter
 
 
 def _entrywise(function: Callable[[Any, Any], Tensor], reflected: bool = False) -> Any:

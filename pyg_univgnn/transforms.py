@@ -10,21 +10,21 @@ from torch_geometric.data import Batch, Data
 from torch_geometric.transforms import BaseTransform
 from torch_geometric.utils import coalesce, is_undirected, negative_sampling, remove_self_loops
 
-from pyg_univgnn.algebra.options import check_count
-from pyg_univgnn.data.arguments import (
+from pyg_univgnn._algebra.options import check_count
+from pyg_univgnn._batch.arguments import (
     check_graphs,
     check_index,
     check_integers,
     check_tensor,
     check_tuples,
 )
-from pyg_univgnn.data.graphs import sort_graphs
-from pyg_univgnn.data.links import is_joined
-from pyg_univgnn.data.prepared import KEYS, keep_mirrors
-from pyg_univgnn.data.reading import warn
-from pyg_univgnn.data.tables import Mirror
-from pyg_univgnn.data.transfer import download
-from pyg_univgnn.ops.support import TABLES, search
+from pyg_univgnn._batch.graphs import sort_graphs
+from pyg_univgnn._batch.links import is_joined
+from pyg_univgnn._batch.prepared import KEYS, keep_mirrors
+from pyg_univgnn._batch.reading import warn
+from pyg_univgnn._batch.tables import Mirror
+from pyg_univgnn._batch.transfer import download
+from pyg_univgnn._ops.support import TABLES, search
 
 __all__ = ["HideLinks", "Prepare"]
 

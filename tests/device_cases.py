@@ -11,7 +11,7 @@ import pytest
 import torch
 from helpers import call, random_batch
 
-from pyg_univgnn.backends.reference import local_product, tiles, walks
+from pyg_univgnn._kernels.reference import local_product, tiles, walks
 from pyg_univgnn.nn import IGN, PPGN, KroneckerConv, KroneckerGNN, UniversalConv, UniversalGNN
 from pyg_univgnn.transforms import Prepare
 

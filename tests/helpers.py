@@ -12,10 +12,10 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 from torch_geometric.data import Batch, Data
 
-from pyg_univgnn.data import reading
-from pyg_univgnn.data.graphs import Graphs
-from pyg_univgnn.data.packing import Packing
-from pyg_univgnn.data.tables import Recent
+from pyg_univgnn._batch import reading
+from pyg_univgnn._batch.graphs import Graphs
+from pyg_univgnn._batch.packing import Packing
+from pyg_univgnn._batch.tables import Recent
 from pyg_univgnn.nn import KroneckerConv
 
 

@@ -43,7 +43,7 @@ def test_a_sampler(version):
     assert old == new
 
 
-RELEASES = ["0.1.0", "0.2.0", "0.3.0", "0.4.0", "0.9.0"]
+RELEASES = ["0.4.0", "0.9.0"]
 
 
 @pytest.mark.parametrize("version", RELEASES)

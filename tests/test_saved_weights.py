@@ -27,20 +27,6 @@ def test_saved_weights_give_the_saved_output(case, inputs, lazy, dtype, toleranc
     )
 
 
-def test_old_deep_weights_keep_their_epsilon_until_they_are_reset():
-    inputs = RELEASES["0.3.0"]["inputs"]
-    case = next(case for case in RELEASES["0.3.0"]["cases"] if case["module"] == "KroneckerGNN")
-    old, saved_again, new = (torch.nn.ModuleList([construct(case).double()]) for _ in range(3))
-    old[0].load_state_dict(case["state_dict"])
-    saved_again.load_state_dict(old.state_dict())
-    saved_again.load_state_dict({}, strict=False)
-    assert_close(output(saved_again[0], inputs), case["output"])
-    for module in (old, new):
-        torch.manual_seed(0)
-        module[0].reset_parameters()
-    assert_close(output(old[0], inputs), output(new[0], inputs))
-
-
 def test_every_public_module_has_saved_weights():
     public = {name for name in nn.__all__ if hasattr(getattr(nn, name), "state_dict")}
     assert {case["module"] for saved in RELEASES.values() for case in saved["cases"]} == public

@@ -7,7 +7,7 @@ import torch
 from helpers import random_batch
 
 from pyg_univgnn import GraphTensor, cat, einsum, graph_norm, max_readout, pair_distances
-from pyg_univgnn.data.tracing import OLDEST_COMPILER
+from pyg_univgnn._batch.tracing import OLDEST_COMPILER
 from pyg_univgnn.nn import (
     IGN,
     PPGN,

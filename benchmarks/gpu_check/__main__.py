@@ -18,9 +18,9 @@ from benchmarks.gpu_check.report import Report
 from benchmarks.gpu_check.stage import ROOT, run_tests
 
 COMPARISONS = [
-    "tests/backends/test_cuda_models.py",
-    "tests/backends/test_cuda_graphs.py",
-    "tests/backends/test_triton_twins.py",
+    "tests/kernels/test_cuda_models.py",
+    "tests/kernels/test_cuda_graphs.py",
+    "tests/kernels/test_triton_twins.py",
 ]
 """The most important come first."""
 

@@ -11,7 +11,7 @@ from benchmarks.contenders import HAS_PELICAN
 from benchmarks.gpu_check.stage import ROOT
 from benchmarks.zinc import zinc_cases
 from pyg_univgnn import set_backend
-from pyg_univgnn.backends.triton import OLDEST
+from pyg_univgnn._kernels.triton import OLDEST
 
 ROWS = {
     "zinc-prepared-dense": ["auto", "triton"],

@@ -10,12 +10,12 @@ from torch import Tensor
 from torch.nn.functional import linear
 from torch_geometric.nn import Linear
 
-from pyg_univgnn.algebra.options import LAZY
-from pyg_univgnn.data.graphs import Edges
-from pyg_univgnn.data.pyg_arguments import SparseBatch
-from pyg_univgnn.data.support import Support
-from pyg_univgnn.data.tables import table
-from pyg_univgnn.fusion import chain
+from pyg_univgnn._algebra.options import LAZY
+from pyg_univgnn._batch.graphs import Edges
+from pyg_univgnn._batch.pyg_arguments import SparseBatch
+from pyg_univgnn._batch.support import Support
+from pyg_univgnn._batch.tables import table
+from pyg_univgnn.functional.fusion import chain
 
 
 class WithPresence(Linear):  # type: ignore[misc]

@@ -5,16 +5,16 @@ from torch import Tensor
 from torch.nn import Linear, Module
 from torch.nn.functional import layer_norm
 
-from pyg_univgnn.data.graphs import Edges
-from pyg_univgnn.data.precision import widen
-from pyg_univgnn.data.pyg_arguments import SparseBatch
-from pyg_univgnn.data.support import Support
-from pyg_univgnn.data.tables import table
-from pyg_univgnn.data.tracing import is_traced
-from pyg_univgnn.functional import cat
-from pyg_univgnn.fusion import fused, through
-from pyg_univgnn.ops.scatter import on_diagonal, scatter
-from pyg_univgnn.pointwise import Activation
+from pyg_univgnn._batch.graphs import Edges
+from pyg_univgnn._batch.precision import widen
+from pyg_univgnn._batch.pyg_arguments import SparseBatch
+from pyg_univgnn._batch.support import Support
+from pyg_univgnn._batch.tables import table
+from pyg_univgnn._batch.tracing import is_traced
+from pyg_univgnn._kernels.pointwise import Activation
+from pyg_univgnn._ops.scatter import on_diagonal, scatter
+from pyg_univgnn.functional.fusion import fused, through
+from pyg_univgnn.functional.rows import cat
 from pyg_univgnn.tensor import GraphTensor, einsum
 
 KNEE = 4

@@ -10,7 +10,7 @@ from torch.nn import Module, ModuleList
 from torch_geometric.nn import Aggregation, MultiAggregation, SumAggregation
 from torch_geometric.nn.resolver import aggregation_resolver
 
-from pyg_univgnn.data.precision import widen
+from pyg_univgnn._batch.precision import widen
 
 Choice: TypeAlias = str | Aggregation | Sequence[str | Aggregation]
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
-from pyg_univgnn.algebra.options import check_choice, check_count
+from pyg_univgnn._algebra.options import check_choice, check_count
 from pyg_univgnn.tensor import GraphTensor
 from pyg_univgnn.testing.samples import Relabelling, Sample, permute, read_sample
 

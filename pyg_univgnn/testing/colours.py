@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch_geometric.data import Data
 
-from pyg_univgnn.algebra.equation import LETTERS, Equation, products
+from pyg_univgnn._algebra.equation import LETTERS, Equation, products
 from pyg_univgnn.tensor import GraphTensor, einsum
 
 Colours = NDArray[np.uint64]

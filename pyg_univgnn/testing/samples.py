@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Batch, Data
 
-from pyg_univgnn.data.adjacency import is_adjacency
+from pyg_univgnn._batch.adjacency import is_adjacency
 from pyg_univgnn.tensor import GraphTensor
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from torch_geometric.data import Batch, Data
 
-from pyg_univgnn.algebra.options import check_choice, check_count
+from pyg_univgnn._algebra.options import check_choice, check_count
 from pyg_univgnn.testing.colours import by_messages, by_products, has_blank_edge
 
 MODELS: dict[str, dict[str, Any]] = {

@@ -41,7 +41,7 @@ def test_bad_orders_are_refused(orders, message):
 
 def test_basis_and_plans_need_no_torch():
     script = (
-        "import sys; from pyg_univgnn import Basis; import pyg_univgnn.algebra.plan;"
+        "import sys; from pyg_univgnn import Basis; import pyg_univgnn._algebra.plan;"
         "print(Basis(2, 1)[2], 'torch' in sys.modules)"
     )
     assert run_python(script) == "ij->i False\n"

@@ -10,14 +10,14 @@ from helpers import LiveBytes, random_batch, run_python
 from torch_geometric.data import Data
 
 from pyg_univgnn import Cost, set_backend, set_limits
-from pyg_univgnn.algebra import host, limits
-from pyg_univgnn.algebra.cost import Reach
-from pyg_univgnn.algebra.limits import check_cost
-from pyg_univgnn.backends import memory
-from pyg_univgnn.data.memory import gauge_of
+from pyg_univgnn._algebra import host, limits
+from pyg_univgnn._algebra.cost import Reach
+from pyg_univgnn._algebra.limits import check_cost
+from pyg_univgnn._batch.memory import gauge_of
+from pyg_univgnn._kernels import memory
+from pyg_univgnn._ops import admission
+from pyg_univgnn._ops.admission import Request, check_reach
 from pyg_univgnn.nn import KroneckerConv, KroneckerGNN
-from pyg_univgnn.ops import admission
-from pyg_univgnn.ops.admission import Request, check_reach
 from pyg_univgnn.transforms import Prepare
 
 GB = 10**9
@@ -269,7 +269,7 @@ def test_under_a_real_cap_a_call_runs_or_is_refused(name, field):
 def test_the_address_space_of_torchs_threads_is_counted_before_the_first_step():
     script = """
 import psutil, resource, torch
-from pyg_univgnn.data.memory import gauge_of
+from pyg_univgnn._batch.memory import gauge_of
 torch.set_num_threads(12)
 cap = psutil.Process().memory_info().vms + 3 * 10**9
 resource.setrlimit(resource.RLIMIT_AS, (cap, cap))

@@ -11,7 +11,7 @@ from torch.testing import assert_close
 from torch_geometric.data import Batch
 
 from pyg_univgnn import Cost, GraphTensor, set_limits
-from pyg_univgnn.algebra.cost import format_bytes, format_count
+from pyg_univgnn._algebra.cost import format_bytes, format_count
 from pyg_univgnn.nn import (
     IGN,
     EquivariantLinear,

@@ -7,7 +7,7 @@ from helpers import LiveBytes
 
 from benchmarks.estimates import prepare
 from pyg_univgnn import set_limits
-from pyg_univgnn.backends import memory
+from pyg_univgnn._kernels import memory
 from pyg_univgnn.nn import (
     IGN,
     PPGN,

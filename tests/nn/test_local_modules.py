@@ -20,9 +20,9 @@ from torch_geometric.nn import GCNConv
 from torch_geometric.utils import from_networkx, k_hop_subgraph, to_undirected
 
 from pyg_univgnn import GraphTensor, set_limits
+from pyg_univgnn._ops import equations
+from pyg_univgnn._ops import support as support_op
 from pyg_univgnn.nn import KroneckerConv, KroneckerGNN
-from pyg_univgnn.ops import equations
-from pyg_univgnn.ops import support as support_op
 
 LOCAL = [kind for kind in KINDS if kind not in DENSE]
 local_kind = pytest.mark.parametrize("kind", LOCAL)

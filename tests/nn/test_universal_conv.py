@@ -18,7 +18,7 @@ from torch_geometric.nn import SimpleConv
 from torch_geometric.utils import erdos_renyi_graph
 
 from pyg_univgnn import Basis
-from pyg_univgnn.backends.reference import walks
+from pyg_univgnn._kernels.reference import walks
 from pyg_univgnn.nn import UniversalConv
 
 

@@ -16,7 +16,7 @@ from helpers import (
 from torch.testing import assert_close
 
 from pyg_univgnn import GraphTensor
-from pyg_univgnn.backends.reference import tiles
+from pyg_univgnn._kernels.reference import tiles
 from pyg_univgnn.nn import UniversalLayer
 
 REFERENCE = Path(__file__).parents[3] / "shared/data/reference/one_layer_networks.json"

@@ -8,9 +8,9 @@ import twins
 from helpers import assert_quadratic_memory, assert_same_values_and_gradients, packing_of, shares_of
 from torch.testing import assert_close
 
-from pyg_univgnn.backends.numba import cliques_loop, product, product_loop, shares
-from pyg_univgnn.backends.reference import tiles
-from pyg_univgnn.ops.contract import contract
+from pyg_univgnn._kernels.numba import cliques_loop, product, product_loop, shares
+from pyg_univgnn._kernels.reference import tiles
+from pyg_univgnn._ops.contract import contract
 
 SIZES = [0, 1, 2, 5, 5, 6]
 

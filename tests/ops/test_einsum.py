@@ -17,8 +17,8 @@ from helpers import (
 from torch.testing import assert_close
 
 from pyg_univgnn import Basis, GraphTensor, einsum, set_backend, set_limits
-from pyg_univgnn.algebra.contraction import plan_einsum
-from pyg_univgnn.backends.reference import tiles
+from pyg_univgnn._algebra.contraction import plan_einsum
+from pyg_univgnn._kernels.reference import tiles
 from pyg_univgnn.nn import EquivariantLinear
 
 

@@ -19,7 +19,7 @@ from helpers import (
 from torch.testing import assert_close
 
 from pyg_univgnn import Basis, GraphTensor
-from pyg_univgnn.backends.reference import maxima, tiles
+from pyg_univgnn._kernels.reference import maxima, tiles
 from pyg_univgnn.nn import EquivariantLinear, UniversalGNN, UniversalLayer
 
 SIZES = [3, 1, 4, 0, 2, 3]

@@ -19,7 +19,6 @@ from torch_geometric.utils import grid
 
 from pyg_univgnn import (
     GraphTensor,
-    backends,
     cat,
     edge_product,
     einsum,
@@ -28,10 +27,11 @@ from pyg_univgnn import (
     set_limits,
     update_diagonal,
 )
-from pyg_univgnn.algebra.local import as_triangle
-from pyg_univgnn.backends import numba, reference
+from pyg_univgnn import _kernels as backends
+from pyg_univgnn._algebra.local import as_triangle
+from pyg_univgnn._kernels import numba, reference
+from pyg_univgnn._ops import support as support_op
 from pyg_univgnn.nn import EquivariantLinear, KroneckerLayer, UniversalLayer
-from pyg_univgnn.ops import support as support_op
 
 
 @pytest.fixture(params=["reference", "numba"])

@@ -7,8 +7,9 @@ from local_twins import distances
 from torch.testing import assert_close
 from torch_geometric.data import Batch
 
-from pyg_univgnn import GraphTensor, backends, edge_product, product_at, set_limits
-from pyg_univgnn.backends import numba, reference
+from pyg_univgnn import GraphTensor, edge_product, product_at, set_limits
+from pyg_univgnn import _kernels as backends
+from pyg_univgnn._kernels import numba, reference
 
 cases = pytest.mark.parametrize(
     ("hops", "widths"), [(1, (3, 3)), (2, (16, 16)), (2, (1, 20)), (3, (32, 1))]

@@ -10,9 +10,10 @@ from torch.autograd import gradcheck, gradgradcheck
 from torch.utils._python_dispatch import TorchDispatchMode
 from traced import arguments, needs_compiler, quiet
 
-from pyg_univgnn import GraphTensor, backends, edge_product, einsum, graph_norm
+from pyg_univgnn import GraphTensor, edge_product, einsum, graph_norm
+from pyg_univgnn import _kernels as backends
+from pyg_univgnn._ops import bridges, contract, hidden, library, local, matmul, norm, triangles
 from pyg_univgnn.nn import UniversalConv, UniversalLayer
-from pyg_univgnn.ops import bridges, contract, hidden, library, local, matmul, norm, triangles
 
 pytestmark = quiet
 REGISTERED = sorted(

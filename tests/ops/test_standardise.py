@@ -6,8 +6,8 @@ from deep_twins import standard_scores
 from helpers import assert_same_values_and_gradients, packing_of
 from torch.testing import assert_close
 
-from pyg_univgnn.backends.numba import scores, scores_loop
-from pyg_univgnn.ops.norm import standardise
+from pyg_univgnn._kernels.numba import scores, scores_loop
+from pyg_univgnn._ops.norm import standardise
 
 EPS = 0.1
 

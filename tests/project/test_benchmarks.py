@@ -29,11 +29,12 @@ from benchmarks.padded_kronecker import kronecker_gnn
 from benchmarks.report import Result, beside_rows, ratio_rows, target_row
 from benchmarks.workloads import dense_graphs, sparse_batch, synthetic_molecules
 from examples.molecules import zinc as example
-from pyg_univgnn import backends, set_backend
-from pyg_univgnn.backends.numba import cliques
-from pyg_univgnn.data.tables import known_mirror
+from pyg_univgnn import _kernels as backends
+from pyg_univgnn import set_backend
+from pyg_univgnn._batch.tables import known_mirror
+from pyg_univgnn._kernels.numba import cliques
+from pyg_univgnn._ops import support
 from pyg_univgnn.nn import EquivariantLinear, KroneckerLayer, UniversalLayer
-from pyg_univgnn.ops import support
 from pyg_univgnn.transforms import Prepare
 
 SIZES = [5, 1, 3]

@@ -8,19 +8,7 @@ import pytest
 import pyg_univgnn
 
 ROOT = Path(pyg_univgnn.__file__).parent
-LAYERS = [
-    "algebra",
-    "data",
-    "pointwise",
-    "backends",
-    "ops",
-    "tensor",
-    "functional",
-    "fusion",
-    "products",
-    "encodings",
-    "nn",
-]
+LAYERS = ["_algebra", "_batch", "_kernels", "_ops", "tensor", "functional", "nn"]
 
 
 def imports():
@@ -38,11 +26,15 @@ def test_each_folder_imports_only_those_before_it():
 
 
 def test_layers_reach_the_back_ends_only_through_operators():
-    users = {source[0] for source, target in imports() if target[0] == "backends"}
-    assert users == {"backends", "ops", "__init__"}  # The last is for set_backend.
+    users = {
+        source[0]
+        for source, target in imports()
+        if target[0] == "_kernels" and target[1] != "pointwise"
+    }
+    assert users == {"_kernels", "_ops", "__init__"}  # The last is for set_backend.
 
 
 @pytest.mark.parametrize("name", ["numba", "triton"])
 def test_nothing_outside_the_back_ends_names_a_faster_one(name):
-    users = {source[0] for source, target in imports() if target[:2] == ("backends", name)}
-    assert users == {"backends"}
+    users = {source[0] for source, target in imports() if target[:2] == ("_kernels", name)}
+    assert users == {"_kernels"}

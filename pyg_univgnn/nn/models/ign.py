@@ -8,14 +8,14 @@ import torch
 from torch import Tensor
 from torch.nn import ModuleList, ReLU, Sequential
 
-from pyg_univgnn.algebra.options import check_count
-from pyg_univgnn.data.pyg_arguments import SparseBatch
-from pyg_univgnn.functional import max_readout
-from pyg_univgnn.nn.lazy import Reader
-from pyg_univgnn.nn.linear import EquivariantLinear
+from pyg_univgnn._algebra.options import check_count
+from pyg_univgnn._batch.pyg_arguments import SparseBatch
+from pyg_univgnn._ops.admission import Price
+from pyg_univgnn.functional.rows import max_readout
+from pyg_univgnn.nn._lazy import Reader
+from pyg_univgnn.nn._weights import glorot_linear
+from pyg_univgnn.nn.layers.linear import EquivariantLinear
 from pyg_univgnn.nn.models.stack import StackedModel
-from pyg_univgnn.nn.weights import glorot_linear
-from pyg_univgnn.ops.admission import Price
 from pyg_univgnn.tensor import GraphTensor
 
 

@@ -10,19 +10,26 @@ from torch import Tensor
 from torch.nn import Module, ModuleList
 from torch_geometric.typing import Adj
 
-from pyg_univgnn.algebra.options import check_choice, check_count, check_dropout
-from pyg_univgnn.data.arguments import check_devices, check_tuples, id_bound, implied_nodes
-from pyg_univgnn.data.batch_scope import LEFT_OUT, BatchVector
-from pyg_univgnn.data.links import warn_of_leak
-from pyg_univgnn.data.pyg_arguments import SparseBatch
-from pyg_univgnn.data.signals import refuse_signals
-from pyg_univgnn.data.tables import ids_of
-from pyg_univgnn.data.tracing import is_traced, reading, traceable
-from pyg_univgnn.nn.activation import find_activation
+from pyg_univgnn._algebra.options import check_choice, check_count, check_dropout
+from pyg_univgnn._batch.arguments import check_devices, check_tuples, id_bound, implied_nodes
+from pyg_univgnn._batch.batch_scope import LEFT_OUT, BatchVector
+from pyg_univgnn._batch.links import warn_of_leak
+from pyg_univgnn._batch.pyg_arguments import SparseBatch
+from pyg_univgnn._batch.signals import refuse_signals
+from pyg_univgnn._batch.tables import ids_of
+from pyg_univgnn._batch.tracing import is_traced, reading, traceable
+from pyg_univgnn._kernels.pointwise import Activation, has_hooks
+from pyg_univgnn._ops.admission import Price
+from pyg_univgnn.nn._activation import find_activation
+from pyg_univgnn.nn._lazy import Reader
+from pyg_univgnn.nn._option_record import same
+from pyg_univgnn.nn._recompute import recomputed
+from pyg_univgnn.nn._saved_options import notes_defaults
+from pyg_univgnn.nn._tracing import refuse_proxy
+from pyg_univgnn.nn.base import Features
 from pyg_univgnn.nn.first_layers import HopEmbedding, one_hot_hops
-from pyg_univgnn.nn.lazy import Reader
+from pyg_univgnn.nn.layers.kronecker_block import EPS, KroneckerBlock
 from pyg_univgnn.nn.models import pair_attr as pair_input
-from pyg_univgnn.nn.models.kronecker_block import EPS, KroneckerBlock
 from pyg_univgnn.nn.models.kronecker_head import HEAD_PARTS, KroneckerHead, State
 from pyg_univgnn.nn.models.link_readout import LinkReadout, queries_in
 from pyg_univgnn.nn.models.pair_embedding import PairEmbedding, PairFeatures, hops_for_walks
@@ -30,14 +37,7 @@ from pyg_univgnn.nn.models.saved_eps import SavedEps
 from pyg_univgnn.nn.models.tuples import TupleEmbedding, read_pairs
 from pyg_univgnn.nn.models.wide_path import WidePath
 from pyg_univgnn.nn.node_path import on_graphs
-from pyg_univgnn.nn.option_record import same
-from pyg_univgnn.nn.pyg_module import Features
 from pyg_univgnn.nn.readout import Choice
-from pyg_univgnn.nn.recompute import recomputed
-from pyg_univgnn.nn.saved_options import notes_defaults
-from pyg_univgnn.nn.tracing import refuse_proxy
-from pyg_univgnn.ops.admission import Price
-from pyg_univgnn.pointwise import Activation, has_hooks
 from pyg_univgnn.tensor import GraphTensor
 
 

@@ -10,15 +10,15 @@ from torch.nn.functional import dropout
 from torch_geometric.nn import JumpingKnowledge
 from torch_geometric.nn.resolver import aggregation_resolver
 
-from pyg_univgnn.data.pyg_arguments import SparseBatch
-from pyg_univgnn.functional import cat
+from pyg_univgnn._batch.pyg_arguments import SparseBatch
+from pyg_univgnn._kernels.pointwise import Activation
+from pyg_univgnn._ops.admission import Price
+from pyg_univgnn.functional.rows import cat
+from pyg_univgnn.nn._option_record import describe, rebuild
+from pyg_univgnn.nn._weights import GainLinear, resize
 from pyg_univgnn.nn.models.stack import StackedModel
 from pyg_univgnn.nn.node_path import normalise, on_graphs, read_rows, sum_rows
-from pyg_univgnn.nn.option_record import describe, rebuild
 from pyg_univgnn.nn.readout import Choice, Readout
-from pyg_univgnn.nn.weights import GainLinear, resize
-from pyg_univgnn.ops.admission import Price
-from pyg_univgnn.pointwise import Activation
 from pyg_univgnn.tensor import GraphTensor, einsum
 
 HEAD_PARTS = "jk", "lin_nodes", "readout", "lin_hidden", "lin_out"

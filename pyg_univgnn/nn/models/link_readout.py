@@ -8,18 +8,18 @@ from torch.nn import Linear, Module, Parameter
 from torch.nn.functional import dropout
 from torch.utils.checkpoint import checkpoint
 
-from pyg_univgnn.data.precision import widen
-from pyg_univgnn.data.pyg_arguments import SparseBatch
-from pyg_univgnn.data.reading import tuples_in
-from pyg_univgnn.data.signals import repeat_ids
-from pyg_univgnn.data.tracing import is_traced
+from pyg_univgnn._batch.precision import widen
+from pyg_univgnn._batch.pyg_arguments import SparseBatch
+from pyg_univgnn._batch.reading import tuples_in
+from pyg_univgnn._batch.signals import repeat_ids
+from pyg_univgnn._batch.tracing import is_traced
+from pyg_univgnn._kernels.pointwise import Activation
+from pyg_univgnn._ops.admission import Price
+from pyg_univgnn.functional.products import product_at
+from pyg_univgnn.nn._recompute import Snapshot
+from pyg_univgnn.nn._weights import GainLinear
 from pyg_univgnn.nn.first_layers import Affine
 from pyg_univgnn.nn.node_path import compress, gcn_matrix, normalise, pass_messages, read_rows
-from pyg_univgnn.nn.recompute import Snapshot
-from pyg_univgnn.nn.weights import GainLinear
-from pyg_univgnn.ops.admission import Price
-from pyg_univgnn.pointwise import Activation
-from pyg_univgnn.products import product_at
 from pyg_univgnn.tensor import GraphTensor
 
 QUERIES, PAIRS_PER_QUERY = 2**14, 64

@@ -10,14 +10,14 @@ from torch.utils.hooks import RemovableHandle
 from torch_geometric.typing import Adj
 from torch_geometric.utils import get_embeddings
 
-from pyg_univgnn.algebra.options import check_choice
-from pyg_univgnn.data.batch_scope import LEFT_OUT, BatchVector
-from pyg_univgnn.data.pyg_arguments import SparseBatch
-from pyg_univgnn.data.signals import refuse_signals, split_signals
-from pyg_univgnn.data.tracing import reading, traceable
-from pyg_univgnn.nn.pyg_module import Features, PyGModule
-from pyg_univgnn.ops.admission import Price
-from pyg_univgnn.ops.scatter import densify
+from pyg_univgnn._algebra.options import check_choice
+from pyg_univgnn._batch.batch_scope import LEFT_OUT, BatchVector
+from pyg_univgnn._batch.pyg_arguments import SparseBatch
+from pyg_univgnn._batch.signals import refuse_signals, split_signals
+from pyg_univgnn._batch.tracing import reading, traceable
+from pyg_univgnn._ops.admission import Price
+from pyg_univgnn._ops.scatter import densify
+from pyg_univgnn.nn.base import Features, PyGModule
 from pyg_univgnn.tensor import GraphTensor
 
 LEVEL_ORDERS = {"graph": 0, "node": 1, "edge": 2, "pair": 2, "link": 2}

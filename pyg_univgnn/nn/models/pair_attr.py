@@ -4,13 +4,13 @@ from typing import Any
 
 from torch import Tensor
 
-from pyg_univgnn.data.arguments import check_devices, check_same_graphs, check_width, require
-from pyg_univgnn.data.batch_scope import LEFT_OUT
-from pyg_univgnn.data.pyg_arguments import SparseBatch
-from pyg_univgnn.data.reading import warn
-from pyg_univgnn.data.signals import refuse_signals
-from pyg_univgnn.data.tables import alike
-from pyg_univgnn.data.tracing import is_symbolic, is_traced
+from pyg_univgnn._batch.arguments import check_devices, check_same_graphs, check_width, require
+from pyg_univgnn._batch.batch_scope import LEFT_OUT
+from pyg_univgnn._batch.pyg_arguments import SparseBatch
+from pyg_univgnn._batch.reading import warn
+from pyg_univgnn._batch.signals import refuse_signals
+from pyg_univgnn._batch.tables import alike
+from pyg_univgnn._batch.tracing import is_symbolic, is_traced
 from pyg_univgnn.nn.node_path import on_pairs_of
 from pyg_univgnn.tensor import GraphTensor, check_operands, einsum
 

@@ -5,14 +5,14 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from pyg_univgnn.data.precision import widen
-from pyg_univgnn.data.pyg_arguments import SparseBatch
-from pyg_univgnn.data.tracing import reading
-from pyg_univgnn.encodings import hop_counts, walk_probabilities
+from pyg_univgnn._batch.precision import widen
+from pyg_univgnn._batch.pyg_arguments import SparseBatch
+from pyg_univgnn._batch.tracing import reading
+from pyg_univgnn._ops.scatter import densify_edges, localise, on_diagonal, scatter
+from pyg_univgnn.functional.encodings import hop_counts, walk_probabilities
+from pyg_univgnn.nn._weights import GainLinear
 from pyg_univgnn.nn.first_layers import Affine, HopEmbedding, WithPresence
 from pyg_univgnn.nn.node_path import on_graphs, on_pairs_of, spread
-from pyg_univgnn.nn.weights import GainLinear
-from pyg_univgnn.ops.scatter import densify_edges, localise, on_diagonal, scatter
 from pyg_univgnn.tensor import GraphTensor
 
 

@@ -5,13 +5,13 @@ from typing import cast
 from torch import Tensor
 from torch.nn import Module, ModuleList, ReLU, Sequential
 
-from pyg_univgnn.algebra.options import LAZY
-from pyg_univgnn.data.pyg_arguments import SparseBatch
-from pyg_univgnn.functional import cat, max_readout
-from pyg_univgnn.nn.lazy import Reader
+from pyg_univgnn._algebra.options import LAZY
+from pyg_univgnn._batch.pyg_arguments import SparseBatch
+from pyg_univgnn._ops.admission import Price
+from pyg_univgnn.functional.rows import cat, max_readout
+from pyg_univgnn.nn._lazy import Reader
+from pyg_univgnn.nn._weights import glorot_linear
 from pyg_univgnn.nn.models.stack import StackedModel
-from pyg_univgnn.nn.weights import glorot_linear
-from pyg_univgnn.ops.admission import Price
 from pyg_univgnn.tensor import GraphTensor, einsum
 
 

@@ -5,9 +5,9 @@ from typing import Any
 
 from torch import Tensor
 
-from pyg_univgnn.nn.models.kronecker_block import EPS
-from pyg_univgnn.nn.option_record import decode
-from pyg_univgnn.nn.saved_options import KEY, SavedOptions
+from pyg_univgnn.nn._option_record import decode
+from pyg_univgnn.nn._saved_options import KEY, SavedOptions
+from pyg_univgnn.nn.layers.kronecker_block import EPS
 
 UNSAVED_EPS = 1e-5
 """That of version 0.3, which did not save it."""

@@ -6,10 +6,10 @@ from collections.abc import Callable
 from torch import Tensor
 from torch.nn import Module
 
-from pyg_univgnn.algebra.options import check_count
-from pyg_univgnn.data.pyg_arguments import SparseBatch
+from pyg_univgnn._algebra.options import check_count
+from pyg_univgnn._batch.pyg_arguments import SparseBatch
+from pyg_univgnn.nn._weights import records_graph, reset_descendants
 from pyg_univgnn.nn.models.model import Model
-from pyg_univgnn.nn.weights import records_graph, reset_descendants
 from pyg_univgnn.tensor import GraphTensor
 
 

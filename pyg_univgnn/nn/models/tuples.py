@@ -5,8 +5,8 @@ from functools import reduce
 
 from torch.nn import Module, ModuleList
 
-from pyg_univgnn.algebra.equation import LETTERS, pairs_into_tuples
-from pyg_univgnn.nn.weights import GainLinear
+from pyg_univgnn._algebra.equation import LETTERS, pairs_into_tuples
+from pyg_univgnn.nn._weights import GainLinear
 from pyg_univgnn.tensor import GraphTensor, einsum
 
 

@@ -4,13 +4,13 @@ from collections.abc import Sequence
 
 from torch import Tensor
 
-from pyg_univgnn.data.pyg_arguments import SparseBatch
-from pyg_univgnn.nn.lazy import Reader
+from pyg_univgnn._batch.pyg_arguments import SparseBatch
+from pyg_univgnn._kernels.pointwise import Activation
+from pyg_univgnn._ops.admission import Price
+from pyg_univgnn.nn._lazy import Reader
+from pyg_univgnn.nn._saved_options import notes_defaults
+from pyg_univgnn.nn.layers.universal_layer import UniversalLayer
 from pyg_univgnn.nn.models.model import Model
-from pyg_univgnn.nn.saved_options import notes_defaults
-from pyg_univgnn.nn.universal_layer import UniversalLayer
-from pyg_univgnn.ops.admission import Price
-from pyg_univgnn.pointwise import Activation
 
 
 class UniversalGNN(Model):

@@ -7,14 +7,14 @@ from torch import Tensor
 from torch.nn import Linear, Module, ModuleList
 from torch.nn.functional import dropout
 
-from pyg_univgnn.data.pyg_arguments import SparseBatch
-from pyg_univgnn.fusion import chain
+from pyg_univgnn._batch.pyg_arguments import SparseBatch
+from pyg_univgnn._kernels.pointwise import Activation
+from pyg_univgnn.functional.fusion import chain
 from pyg_univgnn.nn import node_path
+from pyg_univgnn.nn._recompute import Layer
+from pyg_univgnn.nn._weights import GainLinear
 from pyg_univgnn.nn.first_layers import Affine
 from pyg_univgnn.nn.node_path import NodeUpdate
-from pyg_univgnn.nn.recompute import Layer
-from pyg_univgnn.nn.weights import GainLinear
-from pyg_univgnn.pointwise import Activation
 from pyg_univgnn.tensor import GraphTensor
 
 RESTART = 0.1

@@ -18,8 +18,8 @@ from torch.testing import assert_close
 from torch_geometric.data import Batch, Data
 from torch_geometric.utils import from_networkx
 
-from pyg_univgnn.backends.numba import cliques_loop, product_loop, scores_loop
-from pyg_univgnn.backends.reference import tiles
+from pyg_univgnn._kernels.numba import cliques_loop, product_loop, scores_loop
+from pyg_univgnn._kernels.reference import tiles
 from pyg_univgnn.nn import IGN, PPGN, KroneckerGNN
 
 LEVELS = ["graph", "node", "edge", "pair"]

@@ -17,9 +17,9 @@ from torch.testing import assert_close
 from torch_geometric.data import Batch
 
 from pyg_univgnn import GraphTensor, pair_distances
-from pyg_univgnn.backends.numba import product_loop, shares
+from pyg_univgnn._kernels.numba import product_loop, shares
+from pyg_univgnn._ops.contract import contract
 from pyg_univgnn.nn import KroneckerBlock, KroneckerGNN
-from pyg_univgnn.ops.contract import contract
 
 TRIPLES = {"order": 4, "state_order": 3}
 

@@ -1,0 +1,174 @@
+"""The sizes of a batch's graphs, and what a call on them costs."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import Any, Literal
+
+from pyg_univgnn._algebra.options import check_count
+
+
+@dataclass(frozen=True)
+class Cost:
+    """What one layer needs for one batch. In training, a model's layers add up.
+
+    Attributes:
+        memory: A little over the peak, in bytes, of the call and of any backward pass.
+        work: The tensor entries that a forward pass computes, stored or not, weighted by how
+            slow they are.
+
+    >>> print(Cost(1_200_000, 10**6) + Cost(300_000, 10**6))
+    1.5 MB of memory and 2e+6 entries of work
+    """
+
+    memory: int = 0
+    work: int = 0
+
+    def __add__(self, other: "Cost") -> "Cost":
+        return Cost(self.memory + other.memory, self.work + other.work)
+
+    def __radd__(self, zero: Literal[0]) -> "Cost":
+        """For ``sum``."""
+        return self if zero == 0 else NotImplemented
+
+    def __str__(self) -> str:
+        return (
+            f"{format_bytes(self.memory)} of memory and {format_count(self.work)} entries of work"
+        )
+
+
+class Census:
+    """How many graphs of each size a batch has.
+
+    Attributes:
+        groups: ``(n, count)``, by ascending n.
+        merged: How many more graphs have no nodes, and share the rows of one that is counted.
+    """
+
+    CHEAPER_LAYER = "lower the order or the channels"
+
+    def __init__(self, groups: Iterable[tuple[int, int]], merged: int = 0) -> None:
+        self.groups, self.merged = list(groups), merged
+        self._rows: dict[int, int] = {}
+
+    @classmethod
+    def of(cls, sizes: Any, merge: bool = True) -> "Census":
+        """From the nodes in one graph, or in each of several."""
+        sizes = sizes.tolist() if hasattr(sizes, "tolist") else sizes
+        each = sizes if isinstance(sizes, Iterable) else [sizes]
+        counts = Counter(check_count("a size in sizes", n) for n in each)
+        merged = max(counts[0] - 1, 0) if merge else 0
+        return cls(sorted((counts - Counter({0: merged})).items()), merged)
+
+    def times(self, copies: int) -> "Census":
+        groups = [(n, count * copies if n else 1) for n, count in self.groups if copies]
+        return Census(groups, self.num_graphs * copies - sum(count for _, count in groups))
+
+    def unmerged(self) -> "Census":
+        return Census((n, count if n else count + self.merged) for n, count in self.groups)
+
+    @property
+    def num_graphs(self) -> int:
+        return self.rows(0) + self.merged
+
+    @property
+    def num_empty(self) -> int:
+        return self.num_graphs - sum(count for n, count in self.groups if n)
+
+    @property
+    def largest(self) -> int:
+        return self.groups[-1][0] if self.groups else 0
+
+    def rows(self, order: int) -> int:
+        """The sum of n^order."""
+        if order not in self._rows:
+            self._rows[order] = sum(count * n**order for n, count in self.groups)
+        return self._rows[order]
+
+    def output_rows(self, order: int) -> int:
+        """With a row for each merged graph too."""
+        return self.rows(order) if order else self.num_graphs
+
+    def ways_to_shrink(self) -> Iterator[str]:
+        if 2 * self.num_empty > self.num_graphs:
+            yield f"number the graphs in batch from 0 without gaps, as {self.num_empty} are empty"
+        if self.num_graphs == 1:
+            yield "pass batch, if these are several graphs"
+        else:
+            yield "make smaller batches with BudgetBatchSampler"
+        yield "cut large graphs into subgraphs"
+        yield "keep only local pairs, with KroneckerConv or hops="
+
+    def __str__(self) -> str:
+        if self.num_graphs == 1:
+            return f"one graph of {self.largest} nodes"
+        return f"{self.rows(1)} nodes in {self.num_graphs} graphs of up to {self.largest} nodes"
+
+
+class Reach(Census):
+    """The census of local pairs. Its ``groups`` count the nodes that are in n pairs as the first.
+
+    So ``rows(3)`` counts the walks of two steps within the support. No connected pattern of k nodes
+    occurs more than ``rows(k)`` times (Sidorenko 1994). Unless ``exact``, there may be more pairs.
+
+    Attributes:
+        near: The pairs that are at most a hop apart. If that is unknown, all pairs.
+        walks: The walks of two steps that begin with such a pair.
+    """
+
+    CHEAPER_LAYER = "lower the channels"
+
+    def __init__(
+        self,
+        groups: Iterable[tuple[int, int]],
+        hops: int,
+        degree: int,
+        exact: bool = True,
+        graphs: int = 1,
+        near: tuple[int, int] | None = None,
+    ) -> None:
+        super().__init__(groups)
+        self.hops, self.degree, self.exact, self._rows[0] = hops, degree, exact, graphs
+        self.near, self.walks = near or (self.rows(2), self.rows(3))
+
+    def in_graphs(self, count: int) -> "Reach":
+        near = self.near, self.walks
+        return Reach(self.groups, self.hops, self.degree, self.exact, count, near)
+
+    def times(self, copies: int) -> "Reach":
+        groups = [(n, count * copies) for n, count in self.groups]
+        near = self.near * copies, self.walks * copies
+        return Reach(groups, self.hops, self.degree, self.exact, self.num_graphs * copies, near)
+
+    def rows(self, order: int) -> int:
+        if order not in self._rows:
+            self._rows[order] = sum(count * n ** (order - 1) for n, count in self.groups)
+        return self._rows[order]
+
+    def ways_to_shrink(self) -> Iterator[str]:
+        if self.hops > 1:
+            yield "lower hops"
+        yield "sample fewer neighbours with NeighborLoader, or remove edges of the largest hubs"
+        yield "make smaller batches, with BudgetBatchSampler at order=1"
+
+    def __str__(self) -> str:
+        pairs = f"{'' if self.exact else 'at least '}{format_count(self.rows(2))} pairs"
+        return (
+            f"{self.rows(1)} nodes, with {pairs} within {self.hops} hop{'s' * (self.hops != 1)} "
+            f"and a largest degree of {self.degree},"
+        )
+
+
+def format_count(count: float) -> str:
+    if count < 1000:
+        return f"{count:.3g}"
+    # The sum of n^order can pass the range of a float.
+    return f"{Decimal(f'{Decimal(count):.2e}').normalize():e}"
+
+
+def format_bytes(count: float) -> str:
+    for power, unit in enumerate(("bytes", "kB", "MB", "GB", "TB")):
+        if count < 999.5 * 1000**power:
+            return f"{count / 1000**power:.3g} {unit}"
+    return f"{format_count(count)} bytes"

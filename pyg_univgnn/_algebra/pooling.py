@@ -1,0 +1,94 @@
+"""The pooled forms of a tensor, and how each derives from one of the next rank.
+
+Broadcasting is the adjoint of pooling, so one description serves both: go down a route to pool,
+and up it to broadcast.
+"""
+
+from functools import cache
+from itertools import combinations
+from typing import NamedTuple
+
+from pyg_univgnn._algebra.partitions import Partition, num_blocks, partitions, renumber
+
+
+class Pooling(NamedTuple):
+    """Take the diagonal on which each block of ``pattern`` is tied; sum the blocks not ``kept``."""
+
+    pattern: Partition
+    kept: tuple[int, ...]
+
+    @classmethod
+    def diagonal(cls, pattern: Partition) -> "Pooling":
+        return cls(pattern, tuple(range(num_blocks(pattern))))
+
+    @property
+    def rank(self) -> int:
+        """The order of the pooled tensor."""
+        return len(self.kept)
+
+    @property
+    def summed(self) -> tuple[int, ...]:
+        return tuple(block for block in range(num_blocks(self.pattern)) if block not in self.kept)
+
+
+class Step(NamedTuple):
+    """``child`` is ``parent`` summed over one axis, or a diagonal of it."""
+
+    child: Pooling
+    parent: Pooling
+    axes: tuple[int, ...]
+    """The child's axis for each of the parent's. ``child.rank`` stands for the summed one."""
+
+    @property
+    def summed_axis(self) -> int | None:
+        return self.axes.index(self.child.rank) if self.child.rank in self.axes else None
+
+
+class Route(NamedTuple):
+    """The way from a tensor of ``order`` to all its pooled forms of up to ``max_rank`` axes.
+
+    The forms of one rank lie side by side in one matrix, so a step between ranks is one gather.
+    """
+
+    order: int
+    max_rank: int
+
+    def forms(self, rank: int) -> tuple[Pooling, ...]:
+        """The forms of a rank, sorted. Above ``max_rank``, only those that lead to lower ones."""
+        return _forms(self, rank)
+
+    def steps(self, rank: int) -> tuple[Step, ...]:
+        """How each form of ``rank`` derives from one of ``rank + 1``."""
+        return _steps(self, rank)
+
+
+@cache
+def _forms(route: Route, rank: int) -> tuple[Pooling, ...]:
+    if rank > route.max_rank:
+        return tuple(sorted({step.parent for step in route.steps(rank - 1)}))
+    return tuple(
+        Pooling(pattern, kept)
+        for pattern in partitions(route.order)
+        for kept in combinations(range(num_blocks(pattern)), rank)
+    )
+
+
+@cache
+def _steps(route: Route, rank: int) -> tuple[Step, ...]:
+    return tuple(map(_step_to, route.forms(rank)))
+
+
+def _step_to(form: Pooling) -> Step:
+    """The parent keeps one more axis: the last summed one, or else the last tied one.
+
+    Any would do, but with a fixed choice many forms have one parent, which is computed once.
+    """
+    pattern, kept = form
+    if form.summed:
+        blocks = tuple(sorted((*kept, form.summed[-1])))
+        axes = tuple(kept.index(block) if block in kept else form.rank for block in blocks)
+        return Step(form, Pooling(pattern, blocks), axes)
+    tied = max(place for place, block in enumerate(pattern) if block in pattern[:place])
+    finer = renumber(-1 if place == tied else block for place, block in enumerate(pattern))
+    parent = Pooling.diagonal(finer)
+    return Step(form, parent, tuple(pattern[finer.index(block)] for block in parent.kept))

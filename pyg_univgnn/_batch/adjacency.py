@@ -1,0 +1,95 @@
+"""The forms in which PyG's layers take edges: ``edge_index``, or a sparse ``adj_t``."""
+
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch_geometric.typing import SparseTensor
+
+from pyg_univgnn._batch.arguments import check_tuples
+
+
+class Adjacency(NamedTuple):
+    edge_index: Tensor
+    """One edge for each stored entry, in their order, which ``edge_attr`` follows."""
+    values: Tensor | None
+    num_nodes: int
+
+
+def is_adjacency(value: Any) -> bool:
+    return isinstance(value, SparseTensor) or (
+        isinstance(value, Tensor) and value.layout != torch.strided
+    )
+
+
+def check_pairs(edge_index: Any) -> Tensor:
+    """``edge_index`` as integers ``[2, E]``. The ids are not read."""
+    if isinstance(edge_index, Tensor) and edge_index.shape in ((0,), (0, 2), (2, 0)):
+        # What torch.tensor makes of an empty list of pairs.
+        return torch.empty(2, 0, dtype=torch.long, device=edge_index.device)
+    if isinstance(edge_index, Tensor) and _is_dense_adjacency(edge_index):
+        raise ValueError(
+            f"edge_index is {edge_index.dtype} of shape {list(edge_index.shape)}, expected "
+            f"integers [2, E]. For a dense adjacency matrix, take edge_index and edge_weight from "
+            f"torch_geometric.utils.dense_to_sparse(adj), or for a padded batch from "
+            f"dense_to_sparse(adj, mask), with x[mask] and batch=mask.nonzero()[:, 0]. For layers "
+            f"on GraphTensor, use GraphTensor.from_padded(adj.unsqueeze(-1), mask)"
+        )
+    return check_tuples("edge_index", edge_index, 2)
+
+
+def _is_dense_adjacency(matrix: Tensor) -> bool:
+    """Of shape [n, n] or [B, n, n], perhaps with channels. Integers [2, 2] are two edges."""
+    shape = matrix.shape
+    if matrix.dim() == 2 and shape[0] == 2:
+        return (matrix.is_floating_point() or matrix.dtype == torch.bool) and shape[1] == 2
+    return any(a == b for a, b in pairwise(shape[:3]))
+
+
+def read_adjacency(adj_t: Any) -> Adjacency:
+    """``adj_t`` is the transpose, as everywhere in PyG: its entry (i, j) is the edge j -> i."""
+    if isinstance(adj_t, SparseTensor):
+        shape, (targets, sources, values) = list(adj_t.sparse_sizes()), adj_t.coo()
+    else:
+        shape = list(adj_t.shape[: adj_t.dim() - adj_t.dense_dim()])
+    if len(shape) != 2 or shape[0] != shape[1]:
+        raise ValueError(
+            f"edge_index is a sparse matrix of shape {shape}, expected [num_nodes, num_nodes]: "
+            f"bipartite graphs are not supported"
+        )
+    if isinstance(adj_t, Tensor):
+        targets, sources, values = _entries(adj_t)
+    # A copy, since the compiler cannot take a view of a sparse tensor.
+    values = None if values is None else values.clone()
+    return Adjacency(torch.stack([sources, targets]), values, shape[0])
+
+
+def _entries(matrix: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    # PyG's to_edge_index marks the caller's matrix as coalesced, whether it is or not.
+    if matrix.layout == torch.sparse_coo:
+        rows, columns = matrix._indices()
+        return rows, columns, _stored_values(matrix)
+    if matrix.layout == torch.sparse_csr:
+        return _expand(matrix.crow_indices(), matrix), matrix.col_indices(), matrix.values()
+    if matrix.layout == torch.sparse_csc:
+        return matrix.row_indices(), _expand(matrix.ccol_indices(), matrix), matrix.values()
+    raise TypeError(
+        f"edge_index has layout {matrix.layout}, expected COO, CSR or CSC; "
+        f"pass edge_index.to_sparse_coo()"
+    )
+
+
+def _expand(pointers: Tensor, matrix: Tensor) -> Tensor:
+    return torch.repeat_interleave(pointers.diff(), output_size=matrix.values().size(0))
+
+
+def _stored_values(matrix: Tensor) -> Tensor:
+    if matrix.is_coalesced():
+        return matrix.values()
+    if not matrix.requires_grad:
+        return matrix._values()
+    # Only the sums of repeated entries have a gradient, so the repeats share their sum evenly.
+    _, entry, repeats = matrix._indices().unique(dim=1, return_inverse=True, return_counts=True)
+    sums = matrix.coalesce().values()
+    return (sums / repeats.view(-1, *[1] * matrix.dense_dim()))[entry]

@@ -1,0 +1,254 @@
+"""The caller's numbering of nodes and graphs, and its translation to packed rows."""
+
+import operator
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pyg_univgnn._algebra.cost import Census
+from pyg_univgnn._batch.layout import Layout
+from pyg_univgnn._batch.packing import Packing, extent
+from pyg_univgnn._batch.tables import (
+    Mirror,
+    Recent,
+    TableOwner,
+    check_unchanged,
+    ids_of,
+    mirror_of,
+    same_ids,
+    table,
+)
+from pyg_univgnn._batch.tracing import is_traced, register, uncompiled
+from pyg_univgnn._batch.transfer import HOST, Ids, download, upload
+
+
+class Numbering(NamedTuple):
+    key: Tensor
+    """The graphs' sizes, ascending, on the host."""
+    batch: Tensor
+    pairs: Tensor
+    """No entries, but a row for each pair of nodes: see :class:`Packing`."""
+    packed_graphs: Tensor
+    packed_nodes: Tensor
+    graph_rows: Tensor
+    node_rows: Tensor
+
+
+class Graphs(Packing):
+    """The graphs of a batch.
+
+    Those with no nodes all have the same output, and gaps in the ids can make millions of them. So
+    one may stand for them all, after the others. ``merged`` then holds the ids of the others,
+    and the number of all graphs.
+
+    ``is_assumed`` says that the nodes are one graph only because the caller left ``batch`` out.
+    ``edges`` are then those that could show otherwise, if any are still to be checked.
+    """
+
+    _recent: ClassVar[Recent["Graphs"]] = Recent()
+
+    def __init__(
+        self,
+        numbering: Numbering,
+        merged: tuple[Tensor, int] | None = None,
+        is_assumed: bool = False,
+        edges: "Edges | None" = None,
+    ) -> None:
+        super().__init__(numbering.key, numbering.batch.device, numbering.batch, numbering.pairs)
+        self.numbering, self.batch, self.merged = numbering, numbering.batch, merged
+        self.is_assumed, self.edges = is_assumed, edges
+
+    @classmethod
+    @torch.inference_mode(False)
+    def number(
+        cls, batch: Mirror, batch_size: int, device: torch.device, merge: bool = True
+    ) -> "Graphs":
+        """From each node's graph id, already checked."""
+        known = batch.found.get(("graphs", batch_size)) if merge else None
+        used, sizes, *rows = known or sort_graphs(batch.ids, batch_size, merge)
+        key, tables = upload(sizes, HOST), [upload(each, device) for each in rows]
+        numbering = Numbering(key, batch.to(device), extent(key, 2), *tables)
+        if not is_traced():
+            Layout.attach(key)
+            # Or a compiler would tie their lengths to any size that is equal now.
+            for each in numbering:
+                torch._dynamo.maybe_mark_dynamic(each, 0)
+        return cls(numbering, None if used is None else (upload(used, device), batch_size))
+
+    @classmethod
+    def of(
+        cls, batch: Mirror, batch_size: int, device: torch.device, owner: Tensor | None = None
+    ) -> "Graphs":
+        """Those of a recent batch with the same ids, or new ones, kept while ``owner`` lives."""
+        options = batch_size, device
+        return cls._recent.get([batch.ids], options, lambda: cls.number(batch, *options), owner)
+
+    @classmethod
+    @uncompiled
+    def shared(cls, batch: Tensor, batch_size: int) -> "Graphs":
+        graphs = cls.of(mirror_of(batch), batch_size, batch.device, batch)
+        check_unchanged(batch, graphs.batch)
+        return graphs
+
+    @uncompiled
+    def to(self, device: torch.device) -> "Graphs":
+        """The same graphs on another device."""
+        moved = Graphs.of(mirror_of(self.batch), self.batch_size, device)
+        return moved.marked(self.is_assumed, self.edges)
+
+    def marked(self, is_assumed: bool, edges: "Edges | None" = None) -> "Graphs":
+        """A copy if ``is_assumed``, since calls that did state ``batch`` share this object."""
+        return Graphs(self.numbering, self.merged, True, edges) if is_assumed else self
+
+    @property
+    def batch_size(self) -> int:
+        return self.key.size(0) if self.merged is None else self.merged[1]
+
+    @property
+    def census(self) -> Census:
+        return Census(self.layout.groups, merged=self.batch_size - len(self.key))
+
+    def sizes(self) -> Tensor:
+        """The nodes in each of the caller's graphs."""
+        return self.spread(self.unpack(self.graph_size(0), 0), 0)
+
+    def pack(self, values: Tensor, order: int) -> Tensor:
+        """From the caller's row order, which exists at orders 0 and 1, to the layout's."""
+        index = self.numbering.packed_nodes if order else self.numbering.packed_graphs
+        return values.index_select(0, index) if order < 2 else values
+
+    def unpack(self, values: Tensor, order: int) -> Tensor:
+        """The inverse of :meth:`pack`."""
+        index = self.numbering.node_rows if order else self.numbering.graph_rows
+        return values.index_select(0, index) if order < 2 else values
+
+    def spread(self, values: Tensor, order: int) -> Tensor:
+        """From unpacked rows to the caller's, where each merged graph has its own."""
+        if order or self.merged is None:
+            return values
+        empty = values[-1].expand(self.batch_size, *values.shape[1:])
+        return empty.index_copy(0, self.merged[0], values[:-1])
+
+    def compact(self) -> "Graphs":
+        """With ids that leave no gaps, so that :meth:`spread` can wait for the last layer."""
+        if self.merged is None:
+            return self
+        batch = torch.searchsorted(self.merged[0], self.batch)
+        return Graphs(Numbering(self.key, batch, *self.numbering[2:]))
+
+    def unmerged(self) -> "Graphs":
+        """For an input of order 0, in which graphs with no nodes hold different values."""
+        if self.merged is None:
+            return self
+        if is_traced():
+            return Graphs(Numbering(*_number(self.batch, self.batch_size)))
+        return Graphs.number(mirror_of(self.batch), self.batch_size, self.device, merge=False)
+
+    def rows(self, index: Tensor) -> Tensor:
+        """The unpacked rows of the ``[k, M]`` tuples of the caller's node ids."""
+        if index.size(0) == 1:
+            return index[0]
+        nodes = self.numbering.node_rows.index_select(0, index.flatten())
+        return self.locate(nodes.view(index.shape))
+
+    def padded_index(self, order: int, slots: Tensor) -> tuple[Tensor, ...]:
+        """Index a ``[B, n, ..., n]`` tensor by packed row, given each node's slot in it."""
+        owners, slots = self.pack(self.batch, 1), self.pack(slots, 1)
+        nodes = [self.select(order, (axis,)) for axis in range(order)]
+        return owners[nodes[0]], *(slots[node] for node in nodes)
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Graphs) or self.batch_size != other.batch_size:
+            return False
+        if self.batch is other.batch:
+            return True
+        return self.device == other.device and same_ids(ids_of(self.batch), ids_of(other.batch))
+
+    def __hash__(self) -> int:
+        return len(self.batch)
+
+    def __getstate__(self) -> dict[str, Any]:
+        assumed = self.is_assumed, None if self.edges is None else self.edges.index
+        return {"batch": self.batch, "batch_size": self.batch_size, "assumed": assumed}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Up to version 0.4, the state had ``sizes`` and all the tables."""
+        batch_size = state["batch_size"] if "batch_size" in state else len(state["sizes"])
+        if not state["batch"].is_meta:  # With map_location="meta", there are no ids to read.
+            graphs = Graphs.number(mirror_of(state["batch"]), batch_size, state["batch"].device)
+            is_assumed, index = state.get("assumed", (False, None))
+            edges = None if index is None else Edges(index, graphs)
+            vars(self).update(vars(graphs.marked(is_assumed, edges)))
+
+
+class Edges(TableOwner):
+    """A checked ``[k, E]`` index and its graphs. Except in hypergraphs, k is 2.
+
+    ``supports`` holds the local pairs that have been found, by their hops.
+    """
+
+    def __init__(
+        self, index: Tensor, graphs: Graphs, supports: dict[int, Any] | None = None
+    ) -> None:
+        super().__init__()
+        self.index, self.graphs = index, graphs
+        self.supports = {} if supports is None else supports
+
+    @property
+    def order(self) -> int:
+        return operator.index(self.index.size(0))  # Not a symbol, when traced.
+
+    @table
+    def rows(self) -> Tensor:
+        """Each edge's row at order k."""
+        return self.graphs.rows(self.index)
+
+    @table
+    def key(self) -> Tensor:
+        """The index in packed nodes, on the host."""
+        if is_traced():
+            return self.graphs.numbering.node_rows[self.index].cpu()
+        node_rows = sort_graphs(ids_of(self.graphs.batch), self.graphs.batch_size)[-1]
+        return upload(node_rows[ids_of(self.index)], HOST)
+
+
+def sort_graphs(batch: Ids, batch_size: int, merge: bool = True) -> tuple[Any, ...]:
+    """The ids of the graphs with nodes if the others are merged, the key, and the four orders."""
+    sizes, used = np.bincount(batch, minlength=batch_size), None
+    if merge and batch_size > np.count_nonzero(sizes) + 1:
+        used = sizes.nonzero()[0]
+        batch, sizes = used.searchsorted(batch), np.append(sizes[used], 0)
+    packed_graphs = sizes.argsort(kind="stable")
+    graph_rows = _inverse(packed_graphs)
+    packed_nodes = graph_rows[batch].argsort(kind="stable")
+    rows = packed_graphs, packed_nodes, graph_rows, _inverse(packed_nodes)
+    return used, sizes[packed_graphs], *rows
+
+
+def _inverse(permutation: Ids) -> Ids:
+    inverse = np.empty_like(permutation)
+    inverse[permutation] = np.arange(len(permutation))
+    return inverse
+
+
+def numbering_like(like: Tensor, num_nodes: Any, count: Any) -> list[Tensor]:
+    """For a tracer: the empty tensors of a :class:`Numbering`."""
+    on_host = (count,), (torch.library.get_ctx().new_dynamic_size(), 0)
+    key, pairs = (torch.empty(shape, dtype=torch.long, device="cpu") for shape in on_host)
+    shapes = num_nodes, count, num_nodes, count, num_nodes
+    owners, *rows = (like.new_empty(shape, dtype=torch.long) for shape in shapes)
+    return [key, owners, pairs, *rows]
+
+
+def _run(batch: Tensor, batch_size: int) -> list[Tensor]:
+    graphs = Graphs.number(Mirror(download(batch), {}), batch_size, batch.device, merge=False)
+    return [each.clone() for each in graphs.numbering]
+
+
+_number = register(
+    "number(Tensor batch, SymInt batch_size) -> Tensor[]",
+    _run,
+    lambda batch, batch_size: numbering_like(batch, batch.size(0), batch_size),
+)

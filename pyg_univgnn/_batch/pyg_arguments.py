@@ -1,0 +1,342 @@
+"""The one place where PyG's arguments are checked and tidied."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import reduce
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch_geometric import EdgeIndex
+
+from pyg_univgnn._algebra.options import LAZY
+from pyg_univgnn._batch import arguments, batch_scope
+from pyg_univgnn._batch.adjacency import check_pairs, is_adjacency, read_adjacency
+from pyg_univgnn._batch.batch_scope import LEFT_OUT
+from pyg_univgnn._batch.collated import confirm_one_graph
+from pyg_univgnn._batch.graphs import Edges, Graphs
+from pyg_univgnn._batch.nodes import as_dense, check_nodes, nodes_of, one_side
+from pyg_univgnn._batch.reading import read_edges, without_seed_count
+from pyg_univgnn._batch.support import Support
+from pyg_univgnn._batch.tables import table
+from pyg_univgnn._batch.tracing import is_traced
+
+
+@dataclass(frozen=True)
+class SparseBatch:
+    """PyG's arguments after checking. Absent features have no columns."""
+
+    edges: Edges
+    x: Tensor
+    edge_weight: Tensor
+    edge_attr: Tensor
+    signals: torch.Size
+    """The leading axes that ``x`` came with, and perhaps ``edge_attr``."""
+    support: Support | None = None
+    """For a module that keeps only local pairs."""
+    is_weighted: bool = True
+    """If not, ``edge_weight`` is all ones, and what is built from it can be kept for the batch."""
+    is_unbatched: bool = False
+    """Whether no ``batch`` gave the number of nodes. In traced code, it is false."""
+    is_assumed: bool = False
+    """Whether it is one graph only because ``batch`` was left out."""
+    pair_attr: Tensor | None = None
+    """With a row for each pair that the module keeps."""
+    pair_weight: Tensor | None = None
+    """The same, in one column."""
+
+    @property
+    def graphs(self) -> Graphs:
+        return self.edges.graphs
+
+    @property
+    def callers_graphs(self) -> Graphs:
+        """For a tensor that goes to the caller, whose later steps may need ``batch``."""
+        return self.graphs.marked(self.is_assumed, None if self.support is None else self.edges)
+
+    def confirmed(self) -> "SparseBatch":
+        """For a reader that looks at whole graphs, and so refuses a forgotten ``batch``."""
+        graphs = confirm_one_graph(self.callers_graphs, self.edges)
+        return self.on(graphs) if is_traced() else self
+
+    def on(self, graphs: Graphs) -> "SparseBatch":
+        """With the graphs that a check returned."""
+        return (
+            self if graphs is self.graphs else replace(self, edges=Edges(self.edges.index, graphs))
+        )
+
+    def num_rows(self) -> int:
+        """Of a tensor with an entry for each edge."""
+        return (self.support or self.graphs).num_rows(self.edges.order)
+
+    def edge_rows(self) -> Tensor:
+        """Among those, each edge's."""
+        return self.edges.rows() if self.support is None else _local_rows(self.edges, self.support)
+
+    def reverse_rows(self) -> Tensor:
+        if self.support is None:
+            return self.graphs.rows(self.edges.index.flip(0))
+        return _reverse_rows(self.edges, self.support)
+
+    def edge_features(self) -> Tensor:
+        """``edge_weight``, then ``edge_attr``."""
+        return torch.cat([self.edge_weight.unsqueeze(1), self.edge_attr], dim=1)
+
+
+def check_pyg(
+    reader: object,
+    x: Any,
+    edge_index: Any,
+    edge_weight: Any,
+    edge_attr: Any,
+    batch: Any,
+    batch_size: int | None,
+    *,
+    num_nodes: int | None = None,
+    size: Any = None,
+    edge_dim: int | None = None,
+    dtype: torch.dtype | None = None,
+    hyperedges: bool = False,
+    signals: bool = False,
+    third_is_weight: bool = False,
+    dense: bool = True,
+    takes_batch: bool = True,
+    sparse_x: bool = False,
+) -> SparseBatch:
+    """Check the arguments of the layer ``reader``.
+
+    Features are cast to ``dtype``, by default the widest among them. ``edge_dim`` only settles
+    input that does not show its own width. With ``hyperedges``, ``edge_index`` is ``[k, E]``.
+    With ``signals``, ``x`` may have leading axes. With ``third_is_weight``, a floating vector in
+    ``edge_attr`` stands for a missing ``edge_weight``. A ``dense`` reader stores all tuples of
+    nodes. Unless it ``takes_batch``, it does not look for that of ``using_batch``. With
+    ``sparse_x``, a sparse ``x`` stays sparse.
+    """
+    traced = is_traced()
+    if (x := one_side(x)) is not None:
+        x = check_nodes(x, num_nodes, signals, sparse_x)
+        num_nodes = x.size(-2)
+        if not x.shape[:-2].numel():
+            raise ValueError(f"x has shape {list(x.shape)}, expected at least one signal")
+    num_nodes = num_nodes if size is None else nodes_of(size, x)
+    is_weight = isinstance(edge_attr, Tensor) and edge_attr.is_floating_point()
+    if third_is_weight and edge_weight is None and is_weight and edge_attr.dim() == 1:
+        edge_weight, edge_attr = edge_attr, None
+    has_batch = batch is not None and batch is not LEFT_OUT
+    third_places = {} if has_batch else {"edge_attr": edge_attr, "edge_weight": edge_weight}
+    values, adj_t = None, edge_index if is_adjacency(edge_index) else None
+    if adj_t is not None:
+        edge_index, values, side = read_adjacency(adj_t)
+        if num_nodes not in (None, side):
+            raise ValueError(
+                f"edge_index is a sparse matrix of shape [{side}, {side}], "
+                f"expected [{num_nodes}, {num_nodes}]: one row and column for each node of x"
+            )
+        num_nodes = side
+    if takes_batch:
+        batch, batch_size = batch_scope.fill_in_batch(reader, batch, batch_size, num_nodes)
+    is_assumed = batch is LEFT_OUT and batch_size != 1
+    batch = None if batch is LEFT_OUT else batch
+    if batch_scope.is_known():
+        batch_size = without_seed_count(batch, batch_size)
+    if batch is None and num_nodes is None:
+        num_nodes = _declared_nodes(edge_index)
+    if hyperedges:
+        edge_index = arguments.check_tuples("edge_index", edge_index, None)
+    else:
+        edge_index = check_pairs(edge_index)
+    try:
+        given = edge_index, batch, batch_size, num_nodes
+        guess = takes_batch and not batch_scope.is_known()
+        edges = read_edges("edge_index", *given, guess, dense, owner=adj_t)
+    except ValueError as error:
+        if x is None or x.dim() == 2:
+            raise
+        # An Embedding makes [N, 1, C] of [N, 1], which reads as signals on one node.
+        raise ValueError(
+            f"{error}. x has shape {list(x.shape)}, which is read as [..., nodes, channels]; "
+            f"if its first axis is the nodes, pass x.flatten(1)"
+        ) from None
+    for name, value in third_places.items():
+        exact = batch is not None or num_nodes not in (None, 0)
+        if _is_batch(value, edges, exact, name == "edge_attr" and bool(edge_dim)):
+            way = "pass batch=batch by keyword" if takes_batch else "this layer takes no batch"
+            raise TypeError(
+                f"{name} holds one integer for each node, as batch does; "
+                f"{way}, or pass {name}.float() if it does describe the edges"
+            )
+
+    num_edges = edges.index.size(1)
+    edge_weight = _check_edge_weight(edge_weight, num_edges)
+    leading = torch.Size() if x is None else x.shape[:-2]
+    edge_attr = _check_edge_attr(edge_attr, num_edges, leading)
+    if values is not None:
+        edge_weight, edge_attr = _place_values(values, edge_weight, edge_attr, edge_dim)
+    if edge_dim == LAZY and edge_attr is None and not num_edges:
+        raise ValueError(
+            f"edge_dim is {LAZY}, but these graphs have no edges to take it from; "
+            f"pass edge_attr of shape [0, edge_dim], or give edge_dim"
+        )
+    arguments.check_devices(
+        "edge_index", edges.index, x=x, edge_weight=edge_weight, edge_attr=edge_attr
+    )
+    dtype = dtype or _widest_float([x, edge_attr], edge_weight)
+
+    def tidy(features: Tensor | None, *shape: int) -> Tensor:
+        if features is None:
+            return torch.ones(shape, dtype=dtype, device=edges.index.device)
+        return features.to(dtype)
+
+    return SparseBatch(
+        edges,
+        tidy(x, edges.graphs.num_rows(1), 0),
+        tidy(edge_weight, num_edges),
+        tidy(edge_attr, num_edges, edge_dim if edge_dim and not num_edges else 0),
+        leading,
+        is_weighted=edge_weight is not None,
+        is_unbatched=batch is None and batch_size is None and not traced,
+        is_assumed=is_assumed,
+    )
+
+
+def check_widths(inputs: SparseBatch, in_channels: int, edge_dim: int | None) -> None:
+    if inputs.edge_attr.size(-1) == 1 and not edge_dim:
+        raise ValueError(
+            "edge_attr has 1 channel, expected none; pass it as edge_weight= if it holds weights, "
+            "or build the module with edge_dim=1"
+        )
+    arguments.check_width("x", inputs.x, "in_channels", in_channels)
+    arguments.check_width("edge_attr", inputs.edge_attr, "edge_dim", edge_dim or 0)
+
+
+def check_edge_list(edge_index: Any, num_nodes: int) -> Edges:
+    """The edges alone, as those of one graph."""
+    adj_t = edge_index if is_adjacency(edge_index) else None
+    index = check_pairs(edge_index if adj_t is None else read_adjacency(adj_t)[0])
+    return read_edges("edge_index", index, None, None, num_nodes, owner=adj_t)
+
+
+def check_set(reader: object, x: Any, batch: Any, batch_size: int | None) -> tuple[Tensor, Graphs]:
+    """Nodes without edges."""
+    x = arguments.as_floating(arguments.check_features("x", as_dense(x), None, "element"))
+    no_tuples = torch.empty(1, 0, dtype=torch.long, device=x.device)
+    return x, read_tuples(reader, "x", no_tuples, batch, batch_size, x.size(0))[1]
+
+
+def read_tuples(
+    reader: object, name: str, index: Tensor, batch: Any, batch_size: Any, num_nodes: Any
+) -> tuple[Edges, Graphs]:
+    """The checked entries of a dense tensor, and its graphs for the caller."""
+    batch, batch_size = batch_scope.fill_in_batch(reader, batch, batch_size, num_nodes)
+    given = index, None if batch is LEFT_OUT else batch, batch_size, num_nodes
+    tuples = read_edges(name, *given, guess=not batch_scope.is_known(), dense=True)
+    return tuples, tuples.graphs.marked(batch is LEFT_OUT and batch_size is None)
+
+
+def check_incidences(
+    reader: object,
+    x: Any,
+    edge_index: Any,
+    batch: Any,
+    batch_size: int | None,
+    num_nodes: int | None,
+) -> tuple[Tensor, Graphs, int | None]:
+    """``(node, hyperedge)`` columns, their graphs, and ``num_nodes`` if it is given or declared."""
+    shows_nodes = x is not None or isinstance(batch, Tensor) or num_nodes is not None
+    if not shows_nodes and isinstance(edge_index, EdgeIndex):
+        num_nodes = edge_index.sparse_size(0)
+    incidences = arguments.check_ids("edge_index", check_pairs(edge_index))
+    given = x, incidences[:1], None, None, batch, batch_size
+    graphs = check_pyg(reader, *given, num_nodes=num_nodes, hyperedges=True).graphs
+    return incidences, graphs, num_nodes
+
+
+@table
+def _local_rows(edges: Edges, support: Support) -> Tensor:
+    return support.rows_of(edges.index)
+
+
+@table
+def _reverse_rows(edges: Edges, support: Support) -> Tensor:
+    return support.transposed.index_select(0, _local_rows(edges, support))
+
+
+def _declared_nodes(edge_index: Any) -> int | None:
+    """Without ``x`` or ``batch``, only an ``EdgeIndex`` can tell of isolated last nodes."""
+    if not isinstance(edge_index, EdgeIndex) or edge_index.sparse_size() == (None, None):
+        return None
+    return max(edge_index.get_sparse_size())
+
+
+def _check_edge_weight(edge_weight: Any, num_edges: int) -> Tensor | None:
+    if edge_weight is None:
+        return None
+    weight = arguments.check_tensor("edge_weight", edge_weight)
+    if weight.is_complex() or weight.shape not in ((num_edges,), (num_edges, 1)):
+        raise ValueError(
+            f"edge_weight is {weight.dtype} of shape {list(weight.shape)}, expected "
+            f"[{num_edges}]: one real number for each edge; pass features as edge_attr="
+        )
+    return weight.flatten()
+
+
+def _check_edge_attr(edge_attr: Any, num_edges: int, signals: torch.Size) -> Tensor | None:
+    # An empty list of features has lost its width.
+    is_empty_list = isinstance(edge_attr, Tensor) and edge_attr.shape == (0,) and not num_edges
+    if edge_attr is None or is_empty_list:
+        return None
+    stacked = isinstance(edge_attr, Tensor) and edge_attr.shape[:-2] == signals
+    return arguments.check_features("edge_attr", edge_attr, num_edges, "edge", stacked)
+
+
+def _place_values(
+    values: Tensor, edge_weight: Tensor | None, edge_attr: Tensor | None, edge_dim: int | None
+) -> tuple[Tensor | None, Tensor | None]:
+    """The values of ``adj_t`` are the weights, or the features if they have channels."""
+    is_one_feature = edge_dim in (1, LAZY) and edge_attr is None
+    if values.dim() > 1 and (values.size(1) != 1 or is_one_feature):
+        features = arguments.check_features("edge_index.values()", values, None, "edge")
+        return edge_weight, _only_one("edge_attr", edge_attr, features)
+    if values.is_complex():
+        raise TypeError(f"edge_index has {values.dtype} values, expected real numbers")
+    if edge_weight is not None and (values == 1).all():
+        return edge_weight, edge_attr
+    return _only_one("edge_weight", edge_weight, values.flatten()), edge_attr
+
+
+def _only_one(name: str, given: Tensor | None, values: Tensor) -> Tensor:
+    if given is None:
+        return values
+    if given.shape != values.shape or (given != values).any():
+        raise ValueError(
+            f"{name} differs from the values of the sparse matrix in edge_index, which stand for "
+            f"it; pass only one of the two"
+        )
+    return given
+
+
+def _widest_float(features: Sequence[Tensor | None], edge_weight: Tensor | None) -> torch.dtype:
+    dtypes = [arguments.floating_dtype(each) for each in features if each is not None]
+    if edge_weight is not None and edge_weight.is_floating_point():
+        dtypes.append(edge_weight.dtype)
+    return reduce(torch.promote_types, dtypes or [torch.get_default_dtype()])
+
+
+def _is_batch(value: Any, edges: Edges, exact: bool, expected: bool) -> bool:
+    """Unless the number of nodes is ``exact``, there may be more than the edges show.
+
+    A vector that is ``expected`` on the edges must split them into several graphs to count.
+    """
+    if not isinstance(value, Tensor) or value.dim() != 1:
+        return False
+    if value.is_floating_point() or value.is_complex() or value.dtype == torch.bool:
+        return False
+    extra_nodes = value.size(0) - edges.graphs.num_rows(1)
+    if (extra_nodes != 0 if exact else extra_nodes < 0) or not len(value):
+        return False
+    if len(value) != edges.index.size(1):
+        return True
+    # Integers are valid on edges, so these must also make sense as graph ids.
+    owners = value[edges.index]
+    crossing = (owners != owners[0]).any()
+    return not (crossing or (len(owners.unique()) == 1 if expected else value.all()))

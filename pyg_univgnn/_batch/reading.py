@@ -1,0 +1,135 @@
+"""Check the ids of a batch and number its graphs: the one step whose result depends on data."""
+
+import inspect
+import warnings
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from pyg_univgnn._batch import arguments
+from pyg_univgnn._batch.batch_scope import fill_in_batch
+from pyg_univgnn._batch.graphs import Edges, Graphs, Numbering, numbering_like
+from pyg_univgnn._batch.tables import Recent, check_unchanged, ids_of, mirror_of
+from pyg_univgnn._batch.tracing import is_traced, refuse_capture, register
+from pyg_univgnn._batch.transfer import Ids
+
+_LIBRARIES = "pyg_univgnn", "torch", "torch_geometric"
+
+Counts = tuple[int | None, int | None]
+"""``batch_size`` and ``num_nodes``."""
+
+
+class _Supports(dict[int, Any]):
+    """Unlike a plain dict, it takes a weak reference."""
+
+
+_recent_edges: Recent[Edges] = Recent()
+_recent_supports: Recent[_Supports] = Recent()
+
+
+def read_edges(
+    name: str,
+    index: Tensor,
+    batch: Any,
+    batch_size: Any,
+    num_nodes: Any,
+    guess: bool = False,
+    dense: bool = False,
+    owner: Any = None,
+) -> Edges:
+    """The ids are checked on the host, so a device waits only if they have no mirror there yet.
+
+    With ``guess``, traced code that has no ``batch`` looks for one each time that it runs.
+    ``dense`` says that all tuples of the nodes will be stored. The result is cached for as long as
+    ``owner`` lives, by default ``index``.
+    """
+    batch = None if batch is None else arguments.check_integers("batch", batch)
+    counts = arguments.check_counts(batch_size, num_nodes)
+    if not is_traced():
+        return _checked(name, index, batch, counts, dense, index if owner is None else owner)
+    index, *tables = _read(name, index, batch, *counts, guess, dense)
+    return Edges(index, Graphs(Numbering(*tables)))
+
+
+def supports_of(ids: Ids, num_nodes: int, device: torch.device) -> dict[int, Any]:
+    """The local pairs that all cached edges with these ids share, whatever their ``batch``."""
+    return _recent_supports.get([ids], (num_nodes, device), _Supports)
+
+
+def _checked(
+    name: str, index: Tensor, batch: Tensor | None, counts: Counts, dense: bool, owner: Any
+) -> Edges:
+    refuse_capture()
+    arguments.check_devices(name, index, batch=batch)
+    tuples, owners = mirror_of(index), None if batch is None else mirror_of(batch)
+
+    def build() -> Edges:
+        numbered = arguments.check_graphs(name, tuples.ids, owners, *counts, dense)
+        graphs = Graphs.of(*numbered, index.device, batch)
+        ids = tuples.to(index.device)  # The caller may change theirs.
+        torch._dynamo.mark_static(ids, 0)  # The order. A compiler would tie it to any equal size.
+        return Edges(ids, graphs, supports_of(tuples.ids, graphs.num_rows(1), index.device))
+
+    arrays = [tuples.ids] if owners is None else [tuples.ids, owners.ids]
+    edges = _recent_edges.get(arrays, (index.device, counts), build, owner)
+    check_unchanged(index, edges.index)
+    if batch is not None:
+        check_unchanged(batch, edges.graphs.batch)
+    return edges
+
+
+def tuples_in(graphs: Graphs, name: str, index: Tensor) -> Tensor:
+    """A copy of ``index``, once each of its columns is known to be nodes of one of the graphs."""
+    if is_traced():
+        return read_edges(name, index, graphs.batch, graphs.batch_size, None).index
+    refuse_capture()
+    arguments.check_devices("the tensor", graphs.batch, **{name: index})
+    arguments.check_natural(name, (mirror := mirror_of(index)).ids)
+    arguments.check_within_graphs(name, mirror.ids, ids_of(graphs.batch), graphs.batch_size)
+    check_unchanged(index, copy := mirror.to(index.device))
+    return copy
+
+
+def without_seed_count(batch: Any, batch_size: Any) -> Any:
+    """A ``NeighborLoader``'s ``batch_size`` counts its seed nodes, and PyG's models ignore it."""
+    is_seeds = batch is None and arguments.check_counts(batch_size, None)[0] != 1
+    return None if is_seeds else batch_size
+
+
+def warn(message: str) -> None:
+    """Point at the first line that is neither in this package nor in torch or PyG."""
+    level, frame = 1, inspect.currentframe()
+    while frame and frame.f_globals.get("__name__", "").partition(".")[0] in _LIBRARIES:
+        level, frame = level + 1, frame.f_back
+    warnings.warn(message, stacklevel=level)
+
+
+def _run(name: str, index: Tensor, batch: Any, *options: Any) -> Any:
+    batch_size, num_nodes, guess, dense = options
+    if guess:
+        batch, batch_size = fill_in_batch(_run, batch, batch_size, num_nodes)
+        batch_size = without_seed_count(batch, batch_size)
+    # A compiler refills its buffers unseen, so the caches must not know them by identity.
+    given = index.detach(), None if batch is None else batch.detach()
+    edges = _checked(name, *given, arguments.check_counts(batch_size, num_nodes), dense, index)
+    tables = edges.index, *edges.graphs.unmerged().numbering
+    return [each.clone(memory_format=torch.contiguous_format) for each in tables]
+
+
+def _shape(name: str, index: Tensor, batch: Any, batch_size: Any, num_nodes: Any, *_: bool) -> Any:
+    unknown = torch.library.get_ctx().new_dynamic_size
+    count = unknown() if batch is None or batch_size is None else batch_size
+    if num_nodes is None:
+        num_nodes = unknown() if batch is None else batch.size(0)
+    ids = index.new_empty(index.shape, dtype=torch.long)
+    return [ids, *numbering_like(index, num_nodes, count)]
+
+
+# The last argument is `dense`. Exported programs know it by the name below.
+_read = register(
+    "read(str name, Tensor index, Tensor? batch, SymInt? batch_size, SymInt? num_nodes, "
+    "bool guess, bool warns) -> Tensor[]",
+    _run,
+    _shape,
+)

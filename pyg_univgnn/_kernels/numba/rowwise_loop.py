@@ -1,0 +1,200 @@
+"""Run a row-wise program on a few rows at a time, so that its steps meet in the cache."""
+
+from typing import Any
+
+from pyg_univgnn._kernels.numba import schedule as s
+from pyg_univgnn._kernels.numba.activations import sigmoid, tanh
+from pyg_univgnn._kernels.numba.lanes import (
+    fill,
+    floats_at,
+    inner,
+    load,
+    load_lanes,
+    outer,
+    store,
+    store_lanes,
+    where_at_most,
+)
+from pyg_univgnn._kernels.numba.matrices import NOTHING, View, across_channels
+from pyg_univgnn._kernels.numba.moments import Group, moments, pull_scores_back, write_scores
+from pyg_univgnn._kernels.numba.planes import WIDTH, padded
+from pyg_univgnn._kernels.numba.threaded import threaded
+
+_padded = inner(padded)
+
+Addresses = tuple[int, int, int, int]
+"""Of a result and its operands, at the first of their rows. One that is absent is 0."""
+
+
+@inner
+def _entry(operation: int, a: Any, b: Any) -> Any:
+    zero, one = fill(0), fill(1)
+    if operation == s.ADD:
+        return a + b
+    if operation == s.MUL:
+        return a * b
+    if operation == s.RELU:
+        return where_at_most(a, zero, zero, a)
+    if operation == s.OF_RELU:
+        return where_at_most(b, zero, zero, a)
+    if operation == s.SIGMOID:
+        return sigmoid(a)
+    if operation == s.OF_SIGMOID:
+        return a * (one - b) * b
+    if operation == s.TANH:
+        return tanh(a)
+    if operation == s.OF_TANH:
+        return a * (one - b * b)
+    if operation == s.SILU:
+        return a * sigmoid(a)
+    gate = sigmoid(b)
+    return a * gate * (one + b * (one - gate))
+
+
+@inner
+def _each(operation: int, at: Addresses, count: int) -> None:
+    out, a, b = at[0], at[1], at[2] or at[1]
+    for entry in range(0, count, WIDTH):
+        store(out, entry, _entry(operation, load(a, entry), load(b, entry)))
+
+
+@outer
+def _entrywise(operation: int, at: Addresses, count: int) -> None:
+    """Constants give the cheap operations loops of their own, with no choice inside."""
+    if operation == s.ADD:
+        _each(s.ADD, at, count)
+    elif operation == s.MUL:
+        _each(s.MUL, at, count)
+    elif operation == s.RELU:
+        _each(s.RELU, at, count)
+    elif operation == s.OF_RELU:
+        _each(s.OF_RELU, at, count)
+    else:
+        _each(operation, at, count)
+
+
+@inner
+def _norm(backward: bool, at: Addresses, group: Group, eps: float) -> None:
+    mean, scale = moments(at[3] if backward else at[1], group, eps)
+    if backward:
+        pull_scores_back(at[0], at[1], at[2], group, scale)
+    else:
+        write_scores(at[0], at[1], group, mean, scale)
+
+
+@outer
+def _copy(out: View, source: View, rows: int, width: int, stop: int) -> None:
+    """``stop`` floats of each row of ``out`` are written; those past ``width`` are padding."""
+    address, down, across = source
+    if across > 1:
+        target, floats = floats_at(out[0]), floats_at(address)
+        for row in range(rows):
+            for column in range(stop):
+                is_inside = column < width
+                target[row * out[1] + column] = (
+                    floats[row * down + column * across] if is_inside else 0
+                )
+        return
+    for row in range(rows):
+        for lane in range(0, width, WIDTH):
+            if across:
+                value = load_lanes(address, row * down + lane, 0, width - lane)
+            else:
+                value = fill(floats_at(address)[row * down])
+            store_lanes(out[0], row * out[1] + lane, 0, stop - lane, value)
+
+
+@outer
+def _execute(
+    operation: int, at: Addresses, rows: int, channels: int, given: int, n: int, eps: float
+) -> None:
+    """The widths are the result's and the first operand's, and ``n`` is the size of the graph."""
+    width, step = _padded(channels), _padded(given)
+    out, vectors = (at[0], width, WIDTH), width // WIDTH
+    if operation == s.MATMUL:
+        weight, bias = (at[2], WIDTH, width), (at[3], 0, WIDTH)
+        across_channels(out, (at[1], step, 1), weight, bias, rows, vectors, given)
+    elif operation == s.OUTER_SUM:
+        across_channels(out, (at[1], 1, step), (at[2], WIDTH, width), out, given, vectors, rows)
+    elif operation == s.SUM:
+        for lane in range(0, width, WIDTH):
+            total = fill(0)
+            for entry in range(lane, rows * width, width):
+                total = total + load(at[1], entry)
+            store(at[0], lane, load(at[0], lane) + total)
+    elif operation >= s.GRAPH_NORM:
+        for lane in range(0, width, WIDTH):
+            _norm(operation == s.OF_GRAPH_NORM, at, (lane, n, n, width, 0), eps)
+    elif operation >= s.ROW_NORM:
+        for first in range(0, rows * width, width):
+            _norm(operation == s.OF_ROW_NORM, at, (first, 1, vectors, WIDTH, channels), eps)
+    else:
+        _entrywise(operation, at, rows * width)
+
+
+@inner
+def _view(memory: Any, value: int, first: int, row: int, stop: int) -> View:
+    """From one row of a span on."""
+    homes, sizes, tensors, thread, room = memory
+    if value < 0:
+        return NOTHING
+    home, place, width = homes[value, 0], homes[value, 1], _padded(homes[value, 2])
+    if home == s.TENSOR:
+        start = thread * tensors[place, 1] + row * tensors[place, 2]
+        return tensors[place, 0] + 4 * start, tensors[place, 2], tensors[place, 3]
+    if home == s.SPAN:
+        place = sizes[1] + place * (stop - first) + (row - first) * width
+    return room + 4 * (place if home == s.FIXED else sizes[0] + place), width, 1
+
+
+@threaded
+@outer
+def run(
+    share: int,
+    instructions: Any,
+    eps: Any,
+    stages: Any,
+    homes: Any,
+    sizes: tuple[int, int, int],
+    tensors: Any,
+    rooms: int,
+    room_size: int,
+    spans: Any,
+    cuts: Any,
+) -> None:
+    """The first five are a ``Schedule``'s, and ``rooms`` is the address of scratch memory.
+
+    ``tensors`` holds rows of an address and the strides of threads, rows and columns, and ``spans``
+    rows of ``(graph, n, first row, last row + 1)``.
+    """
+    room = rooms + 4 * share * room_size
+    memory = homes, sizes, tensors, share, room
+    for entry in range(0, sizes[0], WIDTH):
+        store(room, entry, fill(0))
+    for span in range(cuts[share] - 1, cuts[share + 1] + 1):
+        n, first, stop, timing = 0, 0, 1, s.BEFORE if span < cuts[share] else s.AFTER
+        if cuts[share] <= span < cuts[share + 1]:
+            n, first, stop, timing = spans[span, 1], spans[span, 2], spans[span, 3], s.BY_TILE
+        for stage in range(len(stages)):
+            by_graph = stages[stage, 0] == s.BY_GRAPH
+            if (s.BY_TILE if by_graph else stages[stage, 0]) != timing:
+                continue
+            for row in range(first, stop, stop - first if by_graph else s.TILE_ROWS):
+                for place in range(stages[stage, 1], stages[stage, 2]):
+                    own, rows = instructions[place], min(s.TILE_ROWS, stop - row)
+                    out = _view(memory, own[1], first, row, stop)
+                    source = _view(memory, own[2], first, row, stop)
+                    home, width, height = homes[own[1], 0], homes[own[1], 2], homes[own[1], 3]
+                    if own[0] == s.COPY:
+                        _copy(
+                            out,
+                            source,
+                            height or rows,
+                            width,
+                            width if home == s.TENSOR else out[1],
+                        )
+                        continue
+                    second = _view(memory, own[3], first, row, stop)[0]
+                    at = out[0], source[0], second, _view(memory, own[4], first, row, stop)[0]
+                    floor = eps[place] * float(n) ** own[5] if by_graph else eps[place]
+                    _execute(own[0], at, rows, width, homes[own[2], 2], n, floor)

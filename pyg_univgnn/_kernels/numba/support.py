@@ -1,0 +1,35 @@
+"""Hand the edges to the compiled search for local pairs."""
+
+from torch import Tensor
+
+from pyg_univgnn._algebra.pricing import INDEX_BYTES, Pricer, Usage
+from pyg_univgnn._kernels.numba.loops import loops
+from pyg_univgnn._kernels.reference.support import Check
+
+STEPS = 2**24
+"""Along edges, between two checks of the size."""
+
+
+def accepts() -> bool:
+    return True
+
+
+def run(index: Tensor, num_nodes: int, hops: int, check: Check) -> tuple[Tensor, Tensor]:
+    compiled = loops("support")
+    nodes = index.new_zeros(4, num_nodes)
+    _, lengths, _, degree = nodes
+    graph = compiled.list_neighbours(index.contiguous().numpy(), degree.numpy())
+    lengths += degree + 1
+    done, hops = 0, min(hops, num_nodes)
+    while done < num_nodes:
+        check(degree, lengths)
+        done = compiled.count(*graph, hops, lengths.numpy(), done, STEPS)
+    check(degree, lengths)
+    pairs = index.new_empty(4, int(lengths.sum()))
+    compiled.fill(*graph, hops, pairs.numpy(), nodes.numpy())
+    return pairs, nodes
+
+
+def price(pricer: Pricer) -> Usage:
+    ids = 4 * pricer.census.rows(2) + 9 * pricer.census.rows(1) + 2 * pricer.num_edges
+    return Usage(scratch=INDEX_BYTES * ids)

@@ -1,0 +1,176 @@
+"""Pointwise functions, and the strings by which a registered operator knows them."""
+
+import pickle
+from collections.abc import Callable
+from inspect import isbuiltin
+from typing import Any
+from weakref import WeakValueDictionary
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+from torch.utils._device import DeviceContext
+
+from pyg_univgnn._batch.precision import widen
+from pyg_univgnn._batch.tracing import is_exporting, is_traced
+
+Activation = Callable[[Tensor], Tensor]
+
+_STOCK = {
+    "sigmoid": (torch.sigmoid, torch.nn.Sigmoid, functional.sigmoid, torch.sigmoid_),
+    "relu": (torch.relu, torch.nn.ReLU, functional.relu, torch.relu_),
+    "tanh": (torch.tanh, torch.nn.Tanh),
+}
+"""The spellings of the functions whose gradient needs only their output."""
+
+
+def _call_of(kind: Any) -> tuple[Any, ...]:
+    """The functions that a call of a ``Linear`` or of a stock activation can go through."""
+    inner = (
+        functional.linear,
+        functional.relu,
+        functional.silu,
+        torch.relu,
+        torch.sigmoid,
+        torch.tanh,
+    )
+    return kind.forward, kind.__call__, kind._call_impl, *inner
+
+
+def _if_torchs(function: Any) -> Any:
+    """None for a patch that was made before this import, even if it copies the original's name."""
+    home = getattr(function, "__globals__", {}).get("__name__", "")
+    return function if isbuiltin(function) or home.startswith("torch.nn.") else None
+
+
+_UNPATCHED: dict[type, tuple[Any, ...]] = {
+    kind: tuple(map(_if_torchs, _call_of(kind)))
+    for kind in (torch.nn.Linear, torch.nn.ReLU, torch.nn.SiLU, torch.nn.Sigmoid, torch.nn.Tanh)
+}
+
+
+class OnCopy(torch.nn.Module):
+    """Shields the input of an in-place activation, which the backward pass differentiates by."""
+
+    def __init__(self, act: Activation) -> None:
+        super().__init__()
+        self.act = act
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.act(x.clone())
+
+
+class _Key(str):
+    """Keeps its function alive until the backward pass, which may outlast the layer."""
+
+    act: Activation
+
+
+_live: WeakValueDictionary[str, Activation] = WeakValueDictionary()
+_pinned: dict[str, Activation] = {}
+"""Those that traced code names, which can hold only the string, or that take no weak reference."""
+
+
+def has_hooks(function: object) -> bool:
+    """Whether it is a module whose call does more than its class's ``forward``."""
+    return isinstance(function, torch.nn.Module) and bool(
+        function._forward_hooks
+        or function._forward_pre_hooks
+        or function._backward_hooks
+        or function._backward_pre_hooks
+        or "forward" in (own := vars(function))
+        or "_call_impl" in own
+        or "_compiled_call_impl" in own
+    )
+
+
+def function_modes() -> list[Any]:
+    """The active ``TorchFunctionMode``s, but for that of ``torch.set_default_device``."""
+    modes = torch.overrides._get_current_function_mode_stack()
+    return [mode for mode in modes if not isinstance(mode, DeviceContext)]
+
+
+def has_global_hooks() -> bool:
+    """Whether something watches every module, or every function of torch."""
+    known = torch.nn.modules.module
+    return bool(
+        function_modes()
+        or known._global_forward_hooks
+        or known._global_forward_pre_hooks
+        or known._global_backward_hooks
+        or known._global_backward_pre_hooks
+    )
+
+
+def runs_like(module: object, kind: type[torch.nn.Module]) -> bool:
+    """Whether its call is exactly torch's own of a ``kind``, so that a kernel may take its place.
+
+    A hook, a subclass, or a patch of one of the functions on its way could compute anything.
+    """
+    if not isinstance(module, kind) or has_hooks(module):
+        return False
+    if not torch.compiler.is_dynamo_compiling() and _call_of(type(module)) == _UNPATCHED[kind]:
+        return True
+    # A tracer patches the call of every module, and nothing is fused under it.
+    return is_traced() and type(module) is kind and kind.forward is _UNPATCHED[kind][0]
+
+
+def stock_name(act: Activation) -> str:
+    """Empty for any other function."""
+    if isinstance(act, OnCopy) and not has_hooks(act):
+        return stock_name(act.act)
+    for name, spellings in _STOCK.items():
+        if any(
+            runs_like(act, each) if isinstance(each, type) else act is each for each in spellings
+        ):
+            return name
+    return ""
+
+
+def row_norm(rows: Tensor, eps: float) -> Tensor:
+    """A layer norm with no weights, in the dtype of its input."""
+    if not is_traced():
+        return functional.layer_norm(rows, rows.shape[1:], eps=eps).to(rows.dtype)
+    # For layer_norm, the compiler would trace the model again with a constant eps.
+    centred = widen(rows) - widen(rows).mean(1, keepdim=True)
+    return (centred * (centred.square().mean(1, keepdim=True) + eps).rsqrt()).to(rows.dtype)
+
+
+def key_of(act: Activation) -> str:
+    # Reading the id here makes the compiler check that later calls have the same function.
+    return stock_name(act) or _register(act, id(act), is_traced())
+
+
+def from_key(key: str) -> Activation:
+    if key in _STOCK:
+        return _STOCK[key][0]
+    if key.startswith("#"):
+        return _pinned[key] if key in _pinned else _live[key]
+    return pickle.loads(bytes.fromhex(key))
+
+
+def with_gradient(act: Activation, inputs: Tensor) -> tuple[Tensor, Activation]:
+    """``act(inputs)``, and the map from its gradient to that of ``inputs``."""
+    if act is torch.relu:  # Starting autograd takes longer than a small layer's activation.
+        return (kept := act(inputs)), lambda grad: torch.ops.aten.threshold_backward(grad, kept, 0)
+    # Inside an operator autograd is off, and leaving inference mode turns it on.
+    with torch.inference_mode(False), torch.enable_grad():
+        outputs = act(inputs.requires_grad_())
+    return outputs.detach(), lambda grad: torch.autograd.grad(outputs, inputs, grad)[0]
+
+
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def _register(act: Activation, identity: int, traced: bool) -> str:
+    if traced and is_exporting():
+        try:
+            return pickle.dumps(act).hex()
+        except (pickle.PicklingError, AttributeError) as error:
+            raise ValueError(
+                f"act is {act!r}, which an exported program cannot store ({error}); "
+                f"use a module, or a function that can be imported"
+            ) from None
+    key = _Key(f"#{identity}")
+    key.act = act
+    weak = not traced and type(act).__weakrefoffset__
+    (_live if weak else _pinned)[str(key)] = act
+    return str(key) if traced else key

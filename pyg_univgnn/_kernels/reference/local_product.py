@@ -1,0 +1,154 @@
+"""A sum over the tuples whose pairs all lie in a support. They are listed a few at a time.
+
+The *candidates* are the tuples that follow the support along a tree of those pairs. They are
+numbered, so that any range of them can be listed, and the host has a bound on their number. A
+device multiplies them all and masks the failures, since dropping those would make the host wait.
+"""
+
+from collections.abc import Iterator, Sequence
+from functools import reduce
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from pyg_univgnn._algebra.local import LocalStep
+from pyg_univgnn._algebra.pricing import INDEX_BYTES, Pricer, Tables, Usage
+from pyg_univgnn._batch.support import Support
+from pyg_univgnn._batch.tables import table
+from pyg_univgnn._kernels.reference.tuning import for_cpu
+
+ENTRIES, DEVICE_ENTRIES = 2**20, 2**25
+"""Tuples times channels, at one time."""
+
+KEPT = 2**20
+"""Up to so many candidates are listed once for a batch, and not for each product."""
+
+SLOWNESS = 16
+"""Finding a tuple's rows takes as long as this many entries of work."""
+
+Links = tuple[tuple[int, int], ...]
+"""The pairs of a tuple that must lie in the support, by their places in it, in ascending order."""
+
+
+def run(step: LocalStep, support: Support, operands: Sequence[Tensor]) -> Tensor:
+    support, links, width = support.original, _links(step), operands[0].size(1)
+    out = operands[0].new_zeros(support.num_rows(len(step.output)), width)
+
+    def rows(tuples: Tensor, letters: str) -> Tensor:
+        places = tuple(map(step.letters.index, letters))
+        link = next(each for each in links if set(places) <= set(each))
+        pairs = tuples[links.index(link)]
+        if len(places) == 1:
+            return support.index[link.index(places[0])].index_select(0, pairs)
+        return pairs if places == link else support.transposed.index_select(0, pairs)
+
+    size, is_cpu = tuples_at_once(width, out.device.type), for_cpu(out.device.type)
+    chunks: Iterator[Tensor]
+    if support.reach.rows(len(step.letters)) <= KEPT:
+        chunks = (each for part in _kept(support, links, is_cpu) for each in part.split(size, 1))
+    else:
+        chunks = _list(support, links, is_cpu, size)
+    for tuples in chunks:
+        terms = zip(operands, step.terms, strict=True)
+        product = reduce(
+            Tensor.mul_, (x.index_select(0, rows(tuples, t.letters)) for x, t in terms)
+        )
+        if not is_cpu:  # Not a product with zero, as a failure may have read another graph's NaN.
+            product.masked_fill_(tuples[-1].unsqueeze(1) == 0, 0)
+        out.index_add_(0, rows(tuples, step.output), product)
+        del product
+    return out
+
+
+def price(pricer: Pricer, step: LocalStep, channels: int) -> Usage:
+    letters, links, census = len(step.letters), len(_links(step)), pricer.census
+    count = census.rows(letters)
+    tuples = min(count, tuples_at_once(channels, pricer.device))
+    is_kept = count <= KEPT
+    listed = min(count, tuples_at_once(0, pricer.device)) if is_kept else tuples
+    ids = (links + letters + 6 + (0 if is_kept else 2 * links)) * listed + (
+        letters + 2
+    ) * census.rows(2)
+    work = count * (channels + SLOWNESS) * len(step.terms)
+    scratch = max(INDEX_BYTES * ids, pricer.bytes(2 * tuples * channels))
+    return Usage(0, scratch, work, (Tables(_links(step), letters, links + 1),) * is_kept)
+
+
+def tuples_at_once(channels: int, device: str) -> int:
+    return max((ENTRIES if for_cpu(device) else DEVICE_ENTRIES) // (channels + SLOWNESS), 1)
+
+
+def _links(step: LocalStep) -> Links:
+    named = [step.output, *(each.letters for each in step.terms)]
+    places = (list(map(step.letters.index, each)) for each in named if len(each) == 2)
+    return tuple(sorted({(min(each), max(each)) for each in places}))
+
+
+@table
+def _kept(support: Support, links: Links, is_cpu: bool) -> list[Tensor]:
+    return list(_list(support, links, is_cpu, tuples_at_once(0, support.pairs.device.type)))
+
+
+def _list(support: Support, links: Links, is_cpu: bool, size: int) -> Iterator[Tensor]:
+    """The row of each link. On a device, a last line is 0 for the failures."""
+    if not support.num_rows(1):
+        return
+    tree, keys = _Tree(support, links, 0, {0}), support.keys(support.index)
+    before = running(tree.ways)
+    total = int(before[-1]) if is_cpu else support.reach.rows(1 + max(b for _, b in links))
+    for start in range(0, total, size):
+        numbers = torch.arange(start, min(start + size, total), device=keys.device)
+        # The surplus starts again, so that it is not all added to one row.
+        holds, (first, rest) = numbers < before[-1], decode(before, numbers % before[-1])
+        nodes, rows = {0: first}, dict[tuple[int, int], Tensor]()
+        tree.place(rest, nodes, rows)
+        for a, b in links:
+            if (a, b) not in rows:
+                rows[a, b], inside = support.locate(torch.stack([nodes[a], nodes[b]]), keys)
+                holds &= inside
+        tuples = torch.stack([*(rows[each] for each in links), *([] if is_cpu else [holds])])
+        yield tuples.index_select(1, holds.nonzero().squeeze(1)) if is_cpu else tuples
+
+
+class _Tree:
+    """The part below one place. It goes deep first, as paths are fewer than stars."""
+
+    def __init__(self, support: Support, links: Links, root: int, seen: set[int]) -> None:
+        self.support, self.root, self.ways = support, root, torch.ones_like(support.lengths)
+        self.branches: list[tuple[_Tree, Tensor, Tensor, Tensor]] = []
+        for other in (a + b - root for a, b in links if root in (a, b)):
+            if other not in seen:
+                seen.add(other)
+                child = _Tree(support, links, other, seen)
+                before = running(child.ways.index_select(0, support.index[1]))
+                first = before.index_select(0, support.starts)
+                ways = before.index_select(0, support.starts + support.lengths) - first
+                self.branches.append((child, before, first, ways))
+                self.ways = self.ways * ways
+
+    def place(
+        self, numbers: Tensor, nodes: dict[int, Tensor], rows: dict[tuple[int, int], Tensor]
+    ) -> None:
+        """Fill in the places below, given the number of each way among those of its root node."""
+        for child, before, first, ways in self.branches:
+            own, node, link = numbers, nodes[self.root], (self.root, child.root)
+            if child is not self.branches[-1][0]:
+                radix = ways.index_select(0, node)
+                own, numbers = numbers % radix, numbers // radix
+            pairs = first.index_select(0, node) + own
+            pairs, own = decode(before, pairs) if child.branches else (pairs, own)
+            nodes[child.root] = self.support.index[1].index_select(0, pairs)
+            forwards = self.root < child.root
+            rows[min(link), max(link)] = pairs if forwards else self.support.transposed[pairs]
+            child.place(own, nodes, rows)
+
+
+def running(counts: Tensor) -> Tensor:
+    return pad(counts.cumsum(0), (1, 0))
+
+
+def decode(before: Tensor, numbers: Tensor) -> tuple[Tensor, Tensor]:
+    """The range that holds each number, and its place there."""
+    ranges = torch.searchsorted(before[1:], numbers, right=True)
+    return ranges, numbers - before.index_select(0, ranges)

@@ -1,0 +1,101 @@
+"""Graphs of nearby sizes as one dense block, so that a kernel's calls need not follow the sizes."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from pyg_univgnn._algebra.cost import Census
+from pyg_univgnn._algebra.pricing import INDEX_BYTES
+from pyg_univgnn._batch.layout import Layout
+from pyg_univgnn._batch.tables import table
+from pyg_univgnn._kernels.reference.tiles import tile_entries
+from pyg_univgnn._kernels.reference.tuning import for_cpu
+
+FREE_SHARE = 16
+"""The calls for one more block take about as long as this part of a tile."""
+
+MOST_WASTE = 8
+"""Beyond that part, a device pads by up to this many times the real entries, and by one tile."""
+
+
+class SizeClass(NamedTuple):
+    """``count`` consecutive graphs of a layout, padded with zeros to ``n`` nodes."""
+
+    n: int
+    count: int  # type: ignore[assignment]
+    groups: tuple[tuple[int, int], ...]
+    before: tuple[tuple[int, int], ...]
+    """The layout's groups of smaller graphs."""
+
+    @property
+    def is_padded(self) -> bool:
+        return len(self.groups) > 1
+
+    def span(self, order: int) -> slice:
+        """Its packed rows."""
+        start, length = (Census(each).rows(order) for each in (self.before, self.groups))
+        return slice(start, start + length)
+
+    def read(self, layout: Layout, values: Tensor, order: int) -> Tensor:
+        """As ``[count, n, ..., n, C]``: a view if nothing is padded."""
+        rows, channels = values[self.span(order)], values.size(1)
+        if self.is_padded and order:
+            zeros = rows.new_zeros(self.count * self.n**order, channels)
+            rows = zeros.index_copy_(0, _slots(layout, self, order), rows)
+        return rows.view(self.count, *[self.n] * order, channels)
+
+    def write(self, layout: Layout, values: Tensor, block: Tensor) -> None:
+        """Put a block's real entries into ``values``."""
+        order = block.dim() - 2
+        rows = values[self.span(order)]
+        if self.is_padded and order:
+            padded = block.contiguous().flatten(0, -2)
+            torch.index_select(padded, 0, _slots(layout, self, order), out=rows)
+        else:
+            rows.view(block.shape).copy_(block)
+
+    def absent(self, layout: Layout) -> Tensor:
+        """``[count, n]``, true at the nodes that are padding."""
+        return _absent(layout, self)
+
+
+def size_classes(census: Census, order: int, channels: int, device: str) -> list[SizeClass]:
+    """For a kernel whose time goes to tensors of this order. Empty graphs are never padded.
+
+    Nor is any on a CPU, where the copies take longer than the calls that they save.
+    """
+    tile, groups, classes = tile_entries(device), tuple(census.groups), []
+    while groups:
+        n, first, count, real = groups[-1][0], len(groups), 0, 0
+        for size, more in reversed(groups):
+            real += more * size**order * channels
+            waste = (count + more) * n**order * channels - real
+            spare = 0 if for_cpu(device) else tile // FREE_SHARE + MOST_WASTE * real
+            if count and (not size or waste >= min(spare, tile)):
+                break
+            first, count = first - 1, count + more
+        classes.append(SizeClass(n, count, groups[first:], groups[:first]))
+        groups = groups[:first]
+    return classes
+
+
+def price_slots(classes: list[SizeClass], order: int) -> int:
+    """The bytes of the tables that pad the rows of up to this order, while they are built."""
+    padded = Census(group for each in classes if each.is_padded for group in each.groups)
+    return 3 * INDEX_BYTES * sum(padded.rows(rank) for rank in range(1, order + 1))
+
+
+@table
+def _slots(layout: Layout, size: SizeClass, order: int) -> Tensor:
+    """Each of its rows' place in the block."""
+    span = size.span(order)
+    fibres = layout.prefix(order)[span] - size.span(order - 1).start
+    fibres = _slots(layout, size, order - 1)[fibres] if order > 1 else fibres
+    return layout.position(order)[span].add(fibres, alpha=size.n)
+
+
+@table
+def _absent(layout: Layout, size: SizeClass) -> Tensor:
+    sizes = layout.sizes[size.span(0)]
+    return torch.arange(size.n, device=sizes.device) >= sizes.unsqueeze(1)

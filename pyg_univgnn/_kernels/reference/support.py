@@ -1,0 +1,78 @@
+"""Find the pairs within some hops, one hop at a time. It runs on the host, for every device."""
+
+from collections.abc import Callable, Iterator
+from itertools import pairwise
+
+import numpy as np
+from torch import Tensor
+
+from pyg_univgnn._algebra.pricing import INDEX_BYTES, Pricer, Usage
+from pyg_univgnn._batch.transfer import Ids
+
+CANDIDATES = 2**22
+"""The pairs that are sorted at once."""
+
+Check = Callable[[Tensor, Tensor], None]
+"""Gets each node's degree, and how many pairs it has at least. It raises if they are too many."""
+
+
+def run(index: Tensor, num_nodes: int, hops: int, check: Check) -> tuple[Tensor, Tensor]:
+    """The two matrices of a ``Support``."""
+    nodes, ends = index.new_zeros(4, num_nodes), np.hstack([index.numpy(), index.numpy()[::-1]])
+    (starts, lengths, diagonal, degree), so_far = nodes.numpy(), (nodes[3], nodes[1])
+    near = _distinct((ends[0] * num_nodes + ends[1])[ends[0] != ends[1]])
+    degree += np.bincount(near // num_nodes, minlength=num_nodes)
+    lengths += degree + 1
+    loops = np.arange(num_nodes, dtype=np.int64) * (num_nodes + 1)
+    rings, neighbours = [loops, near], near % num_nodes
+    check(*so_far)
+    while len(rings) <= hops and len(rings[-1]):
+        (first, middle), parts = np.divmod(rings[-1], num_nodes), [near[:0]]
+        for place, edge in _expand(_starts(degree)[middle], degree[middle], first):
+            keys = _distinct(first[place] * num_nodes + neighbours[edge])
+            # A step from one ring ends in the ring before it, in itself or in the next.
+            parts.append(keys[~(_holds(rings[-2], keys) | _holds(rings[-1], keys))])
+            lengths += np.bincount(parts[-1] // num_nodes, minlength=num_nodes)
+            check(*so_far)
+        rings.append(np.concatenate(parts))
+    keys = np.concatenate(rings)
+    order = keys.argsort(kind="stable")
+    keys, pairs = keys[order], index.new_empty(4, len(keys))
+    first, second, transposed, distance = pairs.numpy()
+    first[:], second[:] = np.divmod(keys, num_nodes)
+    transposed[:] = keys.searchsorted(second * num_nodes + first)
+    distance[:] = np.arange(len(rings)).repeat(list(map(len, rings)))[order]
+    starts[:], diagonal[:] = _starts(lengths), keys.searchsorted(rings[0])
+    return pairs, nodes
+
+
+def price(pricer: Pricer) -> Usage:
+    rows = pricer.census.rows
+    ids = 12 * rows(2) + 8 * (rows(1) + pricer.num_edges) + 5 * min(rows(3), CANDIDATES)
+    return Usage(scratch=INDEX_BYTES * ids)
+
+
+def _expand(starts: Ids, counts: Ids, groups: Ids) -> Iterator[tuple[Ids, Ids]]:
+    """Each number of the ranges ``start`` to ``start + count``, after its range's place.
+
+    They come about ``CANDIDATES`` at a time. Ranges with equal sorted ``groups`` stay together.
+    """
+    before = _starts(counts)
+    cuts = before.searchsorted(np.arange(0, counts.sum(), CANDIDATES), "right") - 1
+    for low, high in pairwise([*_distinct(groups.searchsorted(groups[cuts])), len(counts)]):
+        place = np.arange(low, high).repeat(counts[low:high])
+        yield place, starts[place] - before[place] + before[low] + np.arange(len(place))
+
+
+def _distinct(keys: Ids) -> Ids:
+    """Sorted. ``np.unique`` hashes them first, which takes several times as long."""
+    keys = np.sort(keys)
+    return keys[np.diff(keys, prepend=-1) != 0]
+
+
+def _starts(counts: Ids) -> Ids:
+    return counts.cumsum() - counts
+
+
+def _holds(ring: Ids, keys: Ids) -> Ids:
+    return ring.take(ring.searchsorted(keys), mode="clip") == keys

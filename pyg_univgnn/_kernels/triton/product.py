@@ -1,0 +1,35 @@
+"""Launch the matrix product, on graphs of all sizes at once."""
+
+from collections.abc import Sequence
+
+from torch import Tensor
+
+from pyg_univgnn._algebra.contraction import Contraction
+from pyg_univgnn._algebra.cost import Census
+from pyg_univgnn._algebra.pricing import Pricer
+from pyg_univgnn._batch.layout import Layout
+from pyg_univgnn._kernels.triton.grid import launch, price_tiles, tiles
+
+SIDE = 8
+"""Of a tile: 16 loads serve 64 products."""
+
+
+def accepts(step: Contraction, census: Census) -> bool:
+    """The product of two matrices, either of them transposed or not."""
+    sides = sorted(sorted(each.axes) for each in step.operands)
+    return step.rank == 2 and sides == [[0, 2], [1, 2]]
+
+
+def run(step: Contraction, layout: Layout, operands: Sequence[Tensor]) -> Tensor:
+    factors = {
+        min(axes): (values, *values.stride(), int(axes[0] == 2))
+        for (_, axes), values in zip(step.operands, operands, strict=True)
+    }
+    out, tasks = operands[0].new_empty(operands[0].shape), tiles(layout, SIDE, 2)
+    launch("product", len(tasks), out.size(1), out, tasks, *factors[0], *factors[1], SIDE=SIDE)
+    return out
+
+
+def price(pricer: Pricer, step: Contraction, channels: int) -> int:
+    """The bytes of the table. The operands are read where they lie."""
+    return price_tiles(pricer.census, SIDE, 2)

@@ -1,0 +1,92 @@
+"""A product of local tensors that runs over a list of pairs (i, j), near or far.
+
+``sum w_ij a_ik b_jk`` is linear in each of the three, so an operator that gives ``w`` from the
+others, or ``a``, has gradients of the same two forms. ``b`` is ``a`` with the list turned round.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+from torch import Tensor
+
+from pyg_univgnn._algebra.cost import Reach
+from pyg_univgnn._algebra.pricing import INDEX_BYTES, Pricer, Usage
+from pyg_univgnn._batch.support import Support
+from pyg_univgnn._batch.tables import Mirror, known_mirror, with_mirror
+from pyg_univgnn._batch.tracing import is_traced
+from pyg_univgnn._kernels import choose
+from pyg_univgnn._ops.admission import priced
+from pyg_univgnn._ops.library import define
+
+
+def overlaps(support: Support, index: Tensor, a: Tensor, b: Tensor) -> Tensor:
+    """``sum_k a_ik b_jk``, for each column (i, j) of ``index``."""
+    return _bridges(a, b, index, support.pairs, support.nodes, False)
+
+
+def send_rows(support: Support, index: Tensor, weights: Tensor, b: Tensor) -> Tensor:
+    """For each local pair (i, k), ``sum w_ij b_jk`` over the columns (i, j) of ``index``."""
+    return _bridges(weights, b, index, support.pairs, support.nodes, True)
+
+
+@priced
+def price_overlaps(pricer: Pricer, channels: int) -> Usage:
+    """Without the list, whose results the caller asked for."""
+    scratch, _ = choose("bridges", pricer).price(pricer, 0, 0, channels)
+    state = pricer.size(2, channels)
+    return pricer.step(
+        state + scratch, state, 3 * state + scratch, pricer.census.rows(2) * channels
+    )
+
+
+@priced
+def price_edge_product(pricer: Pricer, channels: int) -> Usage:
+    census = pricer.census
+    assert isinstance(census, Reach)
+    scratch, work = choose("bridges", pricer).price(pricer, census.near, census.walks, channels)
+    state, near = pricer.size(2, channels), pricer.bytes(census.near * channels)
+    saved = state + 2 * near + 3 * INDEX_BYTES * census.near
+    return pricer.step(saved + 3 * state + scratch, saved, 4 * state + scratch, 2 * work)
+
+
+def _run(x: Tensor, b: Tensor, index: Tensor, pairs: Tensor, nodes: Tensor, sends: bool) -> Tensor:
+    support = Support(pairs, nodes)
+    support.check_rows(b, 2)
+    expected = index.size(1) if sends else len(b), b.size(1)
+    if x.shape != expected:  # A compiled loop would read past it.
+        raise ValueError(f"values has shape {list(x.shape)}, expected {list(expected)}")
+    return choose("bridges", b).run(support, index, x.detach(), b.detach(), sends)
+
+
+def _shape(x: Tensor, b: Tensor, index: Tensor, pairs: Tensor, nodes: Tensor, sends: bool) -> Any:
+    return b.new_empty(b.size(0) if sends else index.size(1), b.size(1))
+
+
+def _gradient(
+    needs: Sequence[bool], grads: Sequence[Tensor], x: Tensor, b: Tensor, index: Tensor, *rest: Any
+) -> tuple[Tensor | None, Tensor | None]:
+    (grad,), (*tables, sends) = grads, rest
+    weights, a = (x, grad) if sends else (grad, x)
+    return (
+        _bridges(grad, b, index, *tables, not sends) if needs[0] else None,
+        _bridges(weights, a, _flipped(index), *tables, True) if needs[1] else None,
+    )
+
+
+def _flipped(index: Tensor) -> Tensor:
+    """With its mirror, from which the host counts the steps."""
+    mirror = None if is_traced() else known_mirror(index)
+    return (
+        index.flip(0)
+        if mirror is None
+        else with_mirror(index.flip(0), Mirror(mirror.ids[::-1], {}))
+    )
+
+
+_bridges = define(
+    "bridges(Tensor x, Tensor b, Tensor index, Tensor pairs, Tensor nodes, bool sends) -> Tensor",
+    _run,
+    _shape,
+    _gradient,
+    keep=lambda out, *args: (args[:-1], args[-1:]),
+)

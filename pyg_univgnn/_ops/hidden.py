@@ -1,0 +1,215 @@
+"""Broadcast, activate and pool a hidden tensor, streaming it where it would be the largest.
+
+A streamed tensor is computed again for the gradient. Only a second derivative stores it.
+"""
+
+from collections.abc import Sequence
+from math import ceil
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from pyg_univgnn._algebra.limits import check_cost
+from pyg_univgnn._algebra.partitions import partitions
+from pyg_univgnn._algebra.plan import HiddenPlan, plan_hidden
+from pyg_univgnn._algebra.pricing import Pricer, Usage
+from pyg_univgnn._batch.layout import Layout
+from pyg_univgnn._batch.memory import gauge_of
+from pyg_univgnn._batch.packing import Packing
+from pyg_univgnn._kernels import choose
+from pyg_univgnn._kernels.pointwise import Activation, from_key, key_of
+from pyg_univgnn._kernels.reference.hidden import Maxima
+from pyg_univgnn._kernels.reference.routes import average
+from pyg_univgnn._ops.maxima import EXTREMES, pool_extremes, zero_empty_graphs
+from pyg_univgnn._ops.mix import Term, mix
+from pyg_univgnn._ops.routes import follow, num_forms, pool_all, price_route
+from pyg_univgnn._ops.twins import define_streamed
+
+Orders = tuple[int, int, int]
+"""Of the lift's input, of the hidden tensor, and of the projection's output."""
+
+
+def pool_terms(
+    orders: Orders, packing: Packing, act: Activation, terms: Sequence[Term], aggr: str
+) -> list[Tensor]:
+    """:func:`pool_hidden` from a lift's terms, for callers with no other use for the pieces."""
+    plan = plan_hidden(*orders)
+    route, rank = plan.broadcast, plan.in_rank
+    if rank != 2 or not plan.streamed or aggr in EXTREMES:
+        return pool_hidden(orders, packing, act, mix(route, packing, terms, rank), aggr)
+    # A kernel may add the two ranks as it reads them.
+    lower, pieces = mix(route, packing, terms[:2], 1), mix(route, packing, terms[2:], 2)
+    return _pool_sums(orders, packing, act, lower, pieces, aggr == "mean")
+
+
+def pool_hidden(
+    orders: Orders, packing: Packing, act: Activation, pieces: Tensor, aggr: str
+) -> list[Tensor]:
+    """From the pieces, through ``act``, to the forms of each rank that a projection reads."""
+    plan = plan_hidden(*orders)
+    if not plan.streamed:
+        whole = _whole(plan, packing, act, pieces)
+        if aggr in EXTREMES:
+            return pool_extremes(plan.pool, packing, whole, aggr)
+        return pool_all(plan.pool, packing, whole, plan.order, aggr == "mean")
+    if aggr not in EXTREMES:
+        return _pool_sums(orders, packing, act, pieces.new_empty(0, 0), pieces, aggr == "mean")
+    rows = [packing.num_rows(rank) for rank in range(plan.pool.max_rank + 1)]
+    stacked = _maxima(pieces, packing.key, rows, list(orders), key_of(act), aggr == "min")
+    return zero_empty_graphs(packing, _unstack(plan, -stacked if aggr == "min" else stacked, rows))
+
+
+def price_hidden(pricer: Pricer, plan: HiddenPlan, act: str, aggr: str, channels: int) -> Usage:
+    """:func:`pool_hidden`, with its pieces."""
+    if not plan.streamed:
+        return _price_stored(pricer, plan, channels)
+    entries = pricer.census.rows(plan.order) * channels
+    # From order 5 on, the time goes to a tile's Bell(k) diagonals and not to its entries.
+    work = entries * ceil(len(partitions(plan.order)) / len(partitions(4)))
+    pieces = pricer.forms(plan.broadcast, plan.in_rank, channels)
+    sums, extremes = pricer.forms(plan.pool, plan.out_rank, channels), aggr in EXTREMES
+    kernel = choose("hidden", pricer, plan, "" if extremes else act)
+    forward, backward = kernel.price(pricer, plan, channels)
+    backward += 3 * sums * extremes  # The bar for a tie, the ties, and their shares.
+    step = pricer.step(pieces + sums + forward, pieces, pieces + sums + backward, work)
+    broadcasting = price_route(pricer, plan.broadcast, plan.in_rank, channels, False)
+    return broadcasting + step + price_route(pricer, plan.pool, plan.out_rank, channels, True)
+
+
+def _price_stored(pricer: Pricer, plan: HiddenPlan, channels: int) -> Usage:
+    whole = pricer.size(plan.order, channels)
+    both = 2 * (whole + pricer.forms(plan.pool, plan.order - 1, channels))
+    broadcasting = price_route(pricer, plan.broadcast, plan.order, channels, False)
+    pooling = price_route(pricer, plan.pool, plan.order, channels, True)
+    return broadcasting + pricer.step(both, whole, both) + pooling
+
+
+def _check_stored(pieces: Tensor, sizes: Tensor, rows: Any, orders: Orders, *_: Any) -> None:
+    plan, census = plan_hidden(*orders), Layout.of(sizes, pieces.device).census
+    pricer = Pricer(census, pieces.element_size(), grad=True)
+    stored = _price_stored(pricer, plan, _channels(plan, pieces))
+    check_cost(
+        pricer.cost(stored.beside(stored.scratch)),  # The first derivative is kept too.
+        f"create_graph=True stores a hidden tensor of order {plan.order}, which",
+        census,
+        gauge=gauge_of(pieces.device),
+    )
+
+
+def _channels(plan: HiddenPlan, pieces: Tensor) -> int:
+    return pieces.size(1) // num_forms(plan.broadcast, plan.in_rank)
+
+
+def _whole(plan: HiddenPlan, packing: Packing, act: Activation, pieces: Tensor) -> Tensor:
+    return act(follow(plan.broadcast, packing, pieces, plan.in_rank, plan.order))
+
+
+def _pool_sums(
+    orders: Orders, packing: Packing, act: Activation, lower: Tensor, pieces: Tensor, mean: bool
+) -> list[Tensor]:
+    plan = plan_hidden(*orders)
+    rank = max(plan.out_rank - 1, 1)
+    rows = [packing.num_rows(rank), packing.num_rows(plan.out_rank)]
+    sums, top = _sums(lower, pieces, packing.key, rows, list(orders), key_of(act), mean)
+    return pool_all(plan.pool, packing, sums, rank, mean) + [top] * (plan.out_rank > 1)
+
+
+def _run_sums(lower: Tensor, pieces: Tensor, *options: Any, grads: Sequence[Tensor] = ()) -> Any:
+    """From the pieces, and any of the rank below, to the sums of the rank below ``out_rank`` and
+    the sums or means of that rank. If ``out_rank`` is 1, to its sums alone.
+    """
+    sizes, _, orders, act, mean = options
+    plan, layout = plan_hidden(*orders), Layout.of(sizes, pieces.device)
+    kernel = choose("hidden", pieces, plan, act)
+    return (kernel.gradient if grads else kernel.run)(
+        plan, layout, act, mean, lower, pieces, *grads
+    )
+
+
+def _sums_shape(
+    lower: Tensor, pieces: Tensor, sizes: Tensor, rows: Sequence[int], orders: Orders, *_: Any
+) -> tuple[Tensor, Tensor]:
+    plan = plan_hidden(*orders)
+    ranks = max(plan.out_rank - 1, 1), plan.out_rank
+    below, top = (num_forms(plan.pool, rank) * _channels(plan, pieces) for rank in ranks)
+    top_shape = (rows[1], top) if plan.out_rank > 1 else (0, 0)
+    return pieces.new_empty(rows[0], below), pieces.new_empty(top_shape)
+
+
+def _stored_sums(lower: Tensor, pieces: Tensor, *options: Any) -> list[Tensor]:
+    sizes, _, orders, act, mean = options
+    plan, packing = plan_hidden(*orders), Packing(sizes, pieces.device)
+    if lower.size(1):
+        pieces = pieces + follow(plan.broadcast, packing, lower, plan.in_rank - 1, plan.in_rank)
+    route, rank = plan.pool, plan.out_rank
+    sums = follow(route, packing, _whole(plan, packing, from_key(act), pieces), plan.order, rank)
+    if rank == 1:
+        return [sums, sums[:0, :0]]
+    below = follow(route, packing, sums, rank, rank - 1)
+    return [below, average(route, packing, sums, rank) if mean else sums]
+
+
+_sums = define_streamed(
+    "hidden_sums(Tensor lower, Tensor pieces, Tensor sizes, SymInt[] rows, int[] orders, str act, "
+    "bool mean) -> (Tensor, Tensor)",
+    _run_sums,
+    _sums_shape,
+    lambda below, top, *args: _run_sums(*args[:-1], grads=(below, top)),
+    _stored_sums,
+    num_inputs=2,
+    check_twin=lambda lower, *others: _check_stored(*others),
+)
+
+
+def _unstack(plan: HiddenPlan, stacked: Tensor, rows: Sequence[int]) -> list[Tensor]:
+    """The maxima of all ranks are one matrix, with a row for each entry of each form."""
+    shapes = [(count, num_forms(plan.pool, rank)) for rank, count in enumerate(rows)]
+    parts = stacked.split([count * forms for count, forms in shapes])
+    pairs = zip(parts, shapes, strict=True)
+    return [part.reshape(count, forms * stacked.size(1)) for part, (count, forms) in pairs]
+
+
+def _stack(levels: Sequence[Tensor], channels: int) -> Tensor:
+    return torch.cat([level.reshape(-1, channels) for level in levels])
+
+
+def _signed(act: str, negated: bool) -> Activation:
+    return (lambda z: -from_key(act)(z)) if negated else from_key(act)
+
+
+def _run_maxima(pieces: Tensor, *options: Any, given: Sequence[Tensor] = ()) -> Tensor:
+    sizes, rows, orders, *act = options
+    plan = plan_hidden(*orders)
+    kernel = Maxima(plan, Layout.of(sizes, pieces.device), _signed(*act), pieces)
+    if given:
+        return kernel.backward(*(_unstack(plan, each.contiguous(), rows) for each in given))
+    return _stack(kernel.forward(), kernel.channels)
+
+
+def _maxima_shape(
+    pieces: Tensor, sizes: Tensor, rows: Sequence[int], orders: Orders, *_: Any
+) -> Tensor:
+    plan = plan_hidden(*orders)
+    total = sum(count * num_forms(plan.pool, rank) for rank, count in enumerate(rows))
+    return pieces.new_empty(total, _channels(plan, pieces))
+
+
+def _stored_maxima(pieces: Tensor, *options: Any) -> list[Tensor]:
+    sizes, _, orders, *act = options
+    plan, packing = plan_hidden(*orders), Packing(sizes, pieces.device)
+    levels = pool_extremes(plan.pool, packing, _whole(plan, packing, _signed(*act), pieces), "max")
+    return [_stack(levels, _channels(plan, pieces))]
+
+
+_maxima = define_streamed(
+    "hidden_maxima(Tensor pieces, Tensor sizes, SymInt[] rows, int[] orders, str act, "
+    "bool negated) -> Tensor",
+    _run_maxima,
+    _maxima_shape,
+    lambda grad, out, *args: _run_maxima(*args[:-1], given=(out, grad)),
+    _stored_maxima,
+    num_inputs=1,
+    check_twin=_check_stored,
+    reads_output=True,
+)

@@ -1,0 +1,64 @@
+"""From sparse entries to the rows of a tensor. Torch's own operations suffice."""
+
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from pyg_univgnn._algebra.cost import Reach
+from pyg_univgnn._algebra.pricing import Pricer, Usage
+from pyg_univgnn._batch.graphs import Graphs
+from pyg_univgnn._batch.precision import widen
+from pyg_univgnn._batch.pyg_arguments import SparseBatch
+from pyg_univgnn._ops.admission import Request, admit, priced
+from pyg_univgnn._ops.support import find_support
+
+
+def scatter(count: int, rows: Tensor, values: Tensor) -> Tensor:
+    wide = widen(values)
+    return wide.new_zeros(count, wide.size(1)).index_add_(0, rows, wide).to(values.dtype)
+
+
+def densify_edges(inputs: SparseBatch) -> Tensor:
+    """``edge_weight`` and ``edge_attr``."""
+    return scatter(inputs.num_rows(), inputs.edge_rows(), inputs.edge_features())
+
+
+def densify(inputs: SparseBatch) -> Tensor:
+    """The edges, followed by ``x`` on the diagonal."""
+    graphs, order = inputs.graphs, inputs.edges.order
+    nodes = graphs.unpack(scatter(inputs.num_rows(), *on_diagonal(inputs, inputs.x)), order)
+    return torch.cat([densify_edges(inputs), nodes], dim=1)
+
+
+def on_diagonal(inputs: SparseBatch, nodes: Tensor) -> tuple[Tensor, Tensor]:
+    """The diagonal's rows, and the values of the caller's ``nodes`` in the same order."""
+    if inputs.support is not None:
+        return inputs.support.diagonal, nodes
+    return inputs.graphs.select(1, (0,) * inputs.edges.order), inputs.graphs.pack(nodes, 1)
+
+
+def localise(inputs: SparseBatch, hops: int) -> SparseBatch:
+    """With the support of a local tensor of all its features, if that is within the limits."""
+    channels = 1 + inputs.edge_attr.size(1) + inputs.x.size(1)
+    request = Request(("price_dense", 2, True), inputs.x.dtype.itemsize, channels=channels)
+    return replace(inputs, support=find_support(request, "a local tensor", inputs.edges, hops))
+
+
+def admit_dense(inputs: SparseBatch) -> SparseBatch:
+    inputs = inputs.confirmed()
+    channels, order = 1 + inputs.edge_attr.size(1) + inputs.x.size(1), inputs.edges.order
+    return inputs.on(admit_tensor(inputs.graphs, order, channels, inputs.x, joined=True))
+
+
+def admit_tensor(graphs: Graphs, order: int, channels: int, like: Tensor, joined: bool) -> Graphs:
+    request = Request(("price_dense", order, joined), like.dtype.itemsize, channels=channels)
+    return admit(request, f"a tensor of order {order}", graphs)
+
+
+@priced
+def price_dense(pricer: Pricer, order: int, joined: bool, channels: int) -> Usage:
+    """A ``joined`` tensor is built in two parts, the edges and ``x``, and then copied into one."""
+    size = pricer.size(order, channels)
+    step = pricer.step((1 + joined) * size, size, size, pricer.census.rows(order) * channels)
+    return step + pricer.layout(2 if isinstance(pricer.census, Reach) else max(order - 1, 1))

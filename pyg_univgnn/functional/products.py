@@ -1,0 +1,88 @@
+"""Matrix products of local tensors that run over some of their pairs, or reach past them."""
+
+import torch
+from torch import Tensor
+
+from pyg_univgnn._batch.arguments import check_tuples, common_width
+from pyg_univgnn._batch.precision import widen
+from pyg_univgnn._batch.reading import tuples_in
+from pyg_univgnn._batch.support import Support, near_pairs
+from pyg_univgnn._batch.tracing import reading, traceable
+from pyg_univgnn._ops.admission import Request, admit_local
+from pyg_univgnn._ops.bridges import overlaps, send_rows
+from pyg_univgnn.tensor import GraphTensor, check_alike, einsum
+
+
+@traceable
+def product_at(a: GraphTensor, b: GraphTensor, index: Tensor) -> Tensor:
+    """The entries ``[M, C]`` of the matrix product at the pairs ``index [2, M]``.
+
+    Of local tensors, it computes only those, and does not mask them: it reaches twice as far as
+    ``(a @ b).at(index)``.
+
+    Shapes:
+        - **input:** ``a`` and ``b`` are ``[n, n, C]`` for each graph; ``index [2, M]``
+        - **output:** ``[M, C]``
+
+    >>> a = GraphTensor.from_pyg(None, torch.tensor([[0, 1], [1, 2]]), hops=1)
+    >>> product_at(a, a, torch.tensor([[0, 2], [2, 0]])).flatten()
+    tensor([1., 0.])
+    """
+    if _check_matrices(a, b, "product_at") is None:
+        return einsum("ik,kj->ij", a, b).at(index)
+    index = reading(tuples_in)(a._graphs, "index", check_tuples("index", index, 2))
+    support, left, right = _admit(a, b, "product_at", "price_overlaps")
+    return overlaps(support, index, left, _transposed(right, a)).to(_dtype(a, b))
+
+
+@traceable
+def edge_product(a: GraphTensor, b: GraphTensor) -> GraphTensor:
+    """``near(a) @ b + a @ near(b)``, where ``near`` keeps the pairs that are at most a hop apart.
+
+    A node of degree d adds d² to its work within two hops, where it adds d³ to that of ``a @ b``.
+
+    Shapes:
+        - **input:** ``[n, n, C]`` for each graph, on the same local pairs
+        - **output:** the same
+
+    >>> a = GraphTensor.from_pyg(None, torch.tensor([[0, 1], [1, 2]]), hops=2)
+    >>> edge_product(a, a).at(torch.tensor([[0], [2]]))
+    tensor([[2.]])
+    """
+    if _check_matrices(a, b, "edge_product") is None:
+        raise ValueError(
+            "edge_product got dense tensors, which know no edges; build them with hops="
+        )
+    support, left, right = _admit(a, b, "edge_product", "price_edge_product")
+    near, index = reading(near_pairs)(support)
+    reverse = support.transposed.index_select(0, near)
+    along = send_rows(support, index, left.index_select(0, near), right)
+    against = send_rows(support, index, right.index_select(0, reverse), _transposed(left, a))
+    return a.with_values((along + _transposed(against, a)).to(_dtype(a, b)))
+
+
+def _check_matrices(a: GraphTensor, b: GraphTensor, name: str) -> Support | None:
+    support = check_alike([a, b])
+    if a.order != 2:
+        raise ValueError(f"the operands have order {a.order}, but {name} needs order 2")
+    return support
+
+
+def _admit(a: GraphTensor, b: GraphTensor, name: str, price: str) -> tuple[Support, Tensor, Tensor]:
+    """The support to go on with, and the values in one width and at least single precision."""
+    width, dtype = common_width([a.values.size(1), b.values.size(1)]), _dtype(a, b)
+    grad = torch.is_grad_enabled() and (a.values.requires_grad or b.values.requires_grad)
+    assert a._support is not None
+    support = admit_local(
+        Request((price,), dtype.itemsize, grad, channels=width), name, a._graphs, a._support
+    )
+    left, right = (widen(each.values.to(dtype)).expand(-1, width) for each in (a, b))
+    return support, left, right
+
+
+def _dtype(a: GraphTensor, b: GraphTensor) -> torch.dtype:
+    return torch.promote_types(a.values.dtype, b.values.dtype)
+
+
+def _transposed(values: Tensor, like: GraphTensor) -> Tensor:
+    return einsum("ji->ij", like.with_values(values)).values

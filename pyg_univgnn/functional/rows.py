@@ -1,0 +1,128 @@
+"""Operations on ``GraphTensor`` that are no einsum."""
+
+from collections.abc import Callable, Sequence
+
+import torch
+from torch import Tensor
+
+from pyg_univgnn._algebra.options import check_count
+from pyg_univgnn._batch.arguments import check_features
+from pyg_univgnn._batch.precision import widen
+from pyg_univgnn._batch.tracing import is_traced, traceable
+from pyg_univgnn._ops.maxima import split_maxima
+from pyg_univgnn._ops.norm import standardise
+from pyg_univgnn.tensor import GraphTensor, check_alike, check_operands, einsum
+
+
+def cat(tensors: Sequence[GraphTensor]) -> GraphTensor:
+    """Join the channels of tensors of one order on the same graphs.
+
+    Shapes:
+        - **input:** ``[n, ..., n, C1]``, ``[n, ..., n, C2]``, ... for each graph
+        - **output:** ``[n, ..., n, C1 + C2 + ...]``
+
+    >>> a = GraphTensor.from_list([torch.randn(3, 3, 4)])
+    >>> cat([a, a @ a])
+    GraphTensor(order=2, graphs=1, nodes=3, channels=8)
+    """
+    support, values = check_alike(tensors), torch.cat([each.values for each in tensors], dim=1)
+    return GraphTensor(tensors[0].order, values, tensors[0]._graphs, support)
+
+
+@traceable
+def graph_norm(x: GraphTensor, eps: float = 1e-5, *, summed: int = 0) -> GraphTensor:
+    """``(x - mean) / sqrt(variance + eps)``, over the entries of each graph in each channel.
+
+    ``x`` is first divided by ``sqrt(n ** summed)``, as suits an einsum that summed so many letters.
+    Of local pairs, only the stored entries count, and n is the mean number of them in a row.
+
+    Shapes:
+        - **input:** ``[n, ..., n, C]`` for each graph
+        - **output:** the same
+
+    >>> graph_norm(GraphTensor.from_set(torch.tensor([1.0, 5.0]))).values.flatten()
+    tensor([-1.0000,  1.0000])
+    """
+    _check_order(x, "graph_norm")
+    if isinstance(eps, Tensor) or not eps >= 0:
+        raise ValueError(f"eps is {eps!r}, expected a number of at least 0")
+    summed = check_count("summed", summed)
+    if x._local_pairs is not None:
+        return _local_norm(x.apply(widen), eps, summed).to(x.values.dtype)
+    graphs, values = x._whole_graphs(), widen(x._packed())
+    # Scaling eps instead takes no pass over the values.
+    scores = standardise(graphs, x.order, values, eps, summed).to(x.values.dtype)
+    return x.with_values(graphs.unpack(scores, x.order))
+
+
+@traceable
+def update_diagonal(
+    x: GraphTensor, function: Callable[[Tensor], Tensor], *, inplace: bool = False
+) -> GraphTensor:
+    """Add ``function`` of each diagonal entry's channels to that entry.
+
+    At order 2 it is ``x + einsum("i->ii", einsum("ii->i", x).apply(function))``, in fewer passes.
+    The rows that ``function`` gets are in a private order. With ``inplace``, ``x`` may be
+    overwritten.
+
+    Shapes:
+        - **input:** ``[n, ..., n, C]`` for each graph; ``function`` maps ``[N, C]`` to ``[N, C]``
+        - **output:** the same as ``x``
+
+    >>> x = GraphTensor.from_list([torch.ones(2, 2, 1)])
+    >>> update_diagonal(x, lambda nodes: 4 * nodes).to_list()[0].squeeze(-1)
+    tensor([[5., 1.],
+            [1., 5.]])
+    """
+    _check_order(x, "update_diagonal")
+    graphs, support, values = x._graphs, x._local_pairs, x._packed()
+    diagonal = graphs.select(1, (0,) * x.order) if support is None else support.diagonal
+    update = function(values.index_select(0, diagonal))
+    update = check_features("the update", update, diagonal.size(0), "node").to(values.dtype)
+    if update.size(1) != 1 and update.size(1) != values.size(1):
+        raise ValueError(
+            f"the update has {update.size(1)} channels, expected {values.size(1)} or 1"
+        )
+    add = values.index_add_ if inplace and not is_traced() else values.index_add
+    values = add(0, diagonal, update.expand(-1, values.size(1)))
+    return x.with_values(graphs.unpack(values, x.order))
+
+
+@traceable
+def max_readout(x: GraphTensor, out_order: int) -> GraphTensor:
+    """Of an order-2 tensor: the maxima on the diagonal, and in further channels those off it.
+
+    They are over each graph if ``out_order`` is 0, and over each node's row if it is 1. The maximum
+    of nothing is zero.
+
+    Shapes:
+        - **input:** ``[n, n, C]`` for each graph
+        - **output:** ``values`` is ``[B, 2 * C]`` or ``[N, 2 * C]``
+
+    >>> max_readout(GraphTensor.from_list([torch.arange(4.0).view(2, 2, 1)]), 0).values
+    tensor([[3., 2.]])
+    """
+    check_operands([x])
+    out_order = check_count("out_order", out_order)
+    if x.order != 2 or out_order not in (0, 1):
+        raise ValueError(
+            f"x has order {x.order} and out_order is {out_order}, expected 2, and 0 or 1"
+        )
+    x._check_dense("max_readout")
+    maxima = split_maxima(x._graphs, x.values, out_order).to(x.values.dtype)
+    return GraphTensor._from_packed(out_order, maxima, x._graphs)
+
+
+def _local_norm(x: GraphTensor, eps: float, summed: int) -> GraphTensor:
+    ones = x.with_values(x.values.new_ones(x.values.size(0), 1))
+    count, nodes = (einsum(each, ones).apply(lambda n: n.clamp(min=1)) for each in ("ij->", "ii->"))
+    centred = x - einsum("->ij", einsum("ij->", x) / count)
+    floor = (count / nodes).apply(lambda length: eps * length**summed)
+    scales = (einsum("ij,ij->", centred, centred) / count + floor).apply(torch.rsqrt)
+    return einsum("ij,->ij", centred, scales)
+
+
+def _check_order(x: GraphTensor, name: str) -> None:
+    check_operands([x])
+    if x.order == 0:
+        raise ValueError(f"x has order 0, but {name} needs a tensor with nodes")

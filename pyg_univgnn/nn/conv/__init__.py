@@ -1,0 +1,1 @@
+"""Convolutions, called like those of PyG."""

@@ -1,0 +1,1 @@
+"""Layers that take a ``GraphTensor`` and return one."""

@@ -1,0 +1,101 @@
+"""What the layers on ``GraphTensor`` share."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from typing import cast
+
+import torch
+from torch import Tensor
+
+from pyg_univgnn._algebra.cost import Census, Cost
+from pyg_univgnn._algebra.options import LAZY, check_known
+from pyg_univgnn._batch.arguments import check_width, refuse_proxy_input
+from pyg_univgnn._batch.collated import confirm_one_graph
+from pyg_univgnn._batch.tracing import is_traced, uncompiled
+from pyg_univgnn._ops.admission import Price, Request, admit, admit_local
+from pyg_univgnn.nn._saved_options import SavedOptions
+from pyg_univgnn.nn._tracing import refuse_script
+from pyg_univgnn.nn._weights import records_graph
+from pyg_univgnn.tensor import GraphTensor
+
+
+class TensorLayer(SavedOptions):
+    """Checks and prices its input before it allocates anything for it."""
+
+    in_order: int
+    out_order: int
+    out_channels: int
+    _width_option = "in_channels"
+    _takes_local_pairs = False
+    __prepare_scriptable__ = refuse_script
+
+    def estimate_cost(
+        self,
+        sizes: int | Sequence[int] | Tensor,
+        *,
+        grad: bool | None = None,
+        input_grad: bool = True,
+    ) -> Cost:
+        """What ``forward`` compares with the limits, for graphs with these numbers of nodes.
+
+        Args:
+            sizes: The nodes in one graph, or in each graph of a batch.
+            grad: Whether a backward pass can follow. By default it can, unless gradients are
+                switched off here or all the weights are frozen.
+            input_grad: Whether that pass reaches the input, as in any layer but the first.
+        """
+        check_known(in_channels=cast(int, self.in_channels))
+        census = Census.of(sizes, merge=self.in_order > 0)
+        request = self._request(records_graph(self) if grad is None else grad, input_grad)
+        return request.cost(census, self._like.device.type)
+
+    @property
+    @abstractmethod
+    def _like(self) -> Tensor:
+        """A weight, for its dtype and device."""
+
+    @abstractmethod
+    def _price(self) -> Price:
+        """Of all but the input and the output, from ``prices.py``."""
+
+    def _settle(self, in_channels: int) -> None:
+        """Give a lazy layer its width, and draw its weights."""
+
+    def _name(self) -> object:
+        return self
+
+    def _admit(self, x: GraphTensor) -> GraphTensor:
+        """``x``, on graphs whose layout has a row for each of its own."""
+        self._check(x)
+        request = self._request(records_graph(self, x.values), x.values.requires_grad)
+        graphs = x._graphs if self.in_order else x._graphs.unmerged()
+        name = self if is_traced() else self._name()
+        if (support := x._local_pairs) is not None:
+            return GraphTensor(2, x.values, graphs, admit_local(request, name, graphs, support))
+        graphs = confirm_one_graph(graphs, x._support)
+        return GraphTensor(self.in_order, x.values, admit(request, name, graphs))
+
+    def _check(self, x: GraphTensor) -> None:
+        is_traced()  # Refuses torch.jit.trace, before it warns of the checks.
+        refuse_proxy_input("x", x)
+        if not isinstance(x, GraphTensor):
+            raise TypeError(
+                f"x is a {type(x).__name__}, expected a GraphTensor; build one with "
+                f"GraphTensor.from_pyg, or use UniversalConv, which takes PyG's arguments"
+            )
+        x._check_rows()
+        if not self._takes_local_pairs:
+            x._check_dense(type(self).__name__)
+        if x.order != self.in_order:
+            option = f", or build the module with in_order={x.order}" * ("in_order" in vars(self))
+            raise ValueError(f"x has order {x.order}, expected {self.in_order}; change x{option}")
+        if self.in_channels == LAZY and x.values.size(1):
+            uncompiled(self._settle)(x.values.size(1))
+        check_width("x", x.values, self._width_option, cast(int, self.in_channels))
+        dtype = self._like.dtype
+        if x.values.dtype != dtype and not torch.is_autocast_enabled(x.values.device.type):
+            raise TypeError(f"x has dtype {x.values.dtype}, expected {dtype}; pass x.to({dtype})")
+
+    def _request(self, grad: bool, input_grad: bool) -> Request:
+        price = "with_output", self._price(), self.out_order, self.out_channels
+        return Request(price, self._like.dtype.itemsize, grad, input_grad)

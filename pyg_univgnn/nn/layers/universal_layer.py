@@ -1,0 +1,137 @@
+"""Equation (1) of Keriven and Peyré."""
+
+from collections.abc import Iterable, Sequence
+
+import torch
+from torch import Tensor
+from torch.nn import ModuleDict
+
+from pyg_univgnn._algebra.options import check_count
+from pyg_univgnn._batch.tracing import traceable
+from pyg_univgnn._kernels.pointwise import Activation, stock_name
+from pyg_univgnn._ops.admission import Price
+from pyg_univgnn._ops.hidden import pool_terms
+from pyg_univgnn.nn._saved_options import notes_defaults
+from pyg_univgnn.nn.layers._lift import LiftLayer
+from pyg_univgnn.nn.layers.linear import EquivariantLinear, Pooled
+from pyg_univgnn.tensor import GraphTensor
+
+
+class UniversalLayer(LiftLayer):
+    r"""The one-hidden-layer network of `"Universal Invariant and Equivariant Graph Neural
+    Networks" <https://arxiv.org/abs/1905.04943>`_, equation (1).
+
+    .. math::
+        f(G) = \sum_s H_s[\rho(F_s[G] + B_s)] + b
+
+    A hidden tensor of higher order than both input and output is streamed in tiles, not stored.
+    Hooks on ``lift`` and ``project`` run, so pruning and ``spectral_norm`` work. The tensor between
+    them is formed only if a hook on ``lift`` reads its ``values``, and a hook cannot replace it.
+
+    Args:
+        in_channels: Channels of the input, or -1 to take them from the first one.
+        hidden_channels: Hidden channels, or one count for each of several orders.
+        out_channels: Channels of the output.
+        in_order: Order of the input.
+        order: Order of the hidden channels, or a sequence of distinct orders.
+        out_order: 0 for graph outputs, 1 for node outputs, 2 for pairs, and so on.
+        act: :math:`\rho`: a name that PyG resolves, ``"cos"``, or a callable. It must be
+            pointwise, deterministic, differentiable and without parameters, as it is recomputed.
+        aggr: As in :class:`EquivariantLinear`.
+        basis: As in :class:`EquivariantLinear`.
+
+    Shapes:
+        - **input:** ``[n, ..., n, in_channels]`` for each graph, of order ``in_order``
+        - **output:** ``[n, ..., n, out_channels]``, of order ``out_order``
+
+    Attributes:
+        lift: :math:`F` and :math:`B`, by order: ``lift["3"]``.
+        project: :math:`H`, by order.
+        bias: :math:`b`, ``[Bell(out_order), out_channels]``.
+
+    >>> graphs = GraphTensor.from_list([torch.randn(3, 3, 4), torch.randn(5, 5, 4)])
+    >>> UniversalLayer(4, 16, 2, order=3)(graphs).values.shape
+    torch.Size([2, 2])
+    """
+
+    lift: ModuleDict
+
+    @notes_defaults
+    def __init__(
+        self,
+        in_channels: int,
+        hidden_channels: int | Sequence[int],
+        out_channels: int,
+        *,
+        in_order: int = 2,
+        order: int | Sequence[int] = 2,
+        out_order: int = 0,
+        act: str | Activation = "sigmoid",
+        aggr: str = "mean",
+        basis: str = "diagram",
+    ) -> None:
+        super().__init__(out_channels, in_order, out_order, act)
+        self.hidden_channels, self.order, self.aggr = hidden_channels, order, aggr
+        self.lift, self.project = ModuleDict(), ModuleDict()
+        for k, width in _widths_by_order(order, hidden_channels).items():
+            self.lift[str(k)] = EquivariantLinear(
+                in_channels, width, in_order=in_order, out_order=k, aggr=aggr, basis=basis
+            )
+            self.project[str(k)] = EquivariantLinear(
+                width,
+                out_channels,
+                in_order=k,
+                out_order=out_order,
+                aggr=aggr,
+                basis=basis,
+                bias=False,
+            )
+        self._add_bias()
+
+    @traceable
+    def forward(self, x: GraphTensor) -> GraphTensor:
+        admitted = self._admit(x)
+        total: list[Tensor] = []
+        for lift, project in zip(self._lifts, self.project.values(), strict=True):
+            forms = self._hidden(lift, admitted, self.out_order)
+            pooled = Pooled(forms, admitted._graphs, bias=None if total else self.bias)
+            total.append(project(pooled).values)
+        return GraphTensor(self.out_order, sum(total[1:], total[0]), x._graphs)
+
+    def _hidden(self, lift: EquivariantLinear, x: GraphTensor, out_order: int) -> list[Tensor]:
+        """What a projection to ``out_order`` reads of the activated lift."""
+        orders = self.in_order, lift.out_order, out_order
+        return pool_terms(orders, x._graphs, self.act, lift._terms(x), self.aggr)
+
+    def _hidden_at_nodes(self, x: GraphTensor) -> Tensor:
+        """For each node, what a projection to order 1 would read."""
+        levels = (self._hidden(lift, x, 1) for lift in self._lifts)
+        states = [each[1] if each[1:] else each[0][x._graphs.select(1, ())] for each in levels]
+        return x._graphs.unpack(torch.cat(states, dim=1).to(x.values.dtype), 1)
+
+    def _name(self) -> str:
+        channels = f"{self.in_channels}, {self.hidden_channels}, {self.out_channels}"
+        return f"{type(self).__name__}({channels}, order={self.order})"
+
+    def _price(self) -> Price:
+        lifts, act = tuple(lift._map for lift in self._lifts), stock_name(self.act)
+        return "universal_layer", lifts, self.out_order, self.out_channels, act, self.aggr
+
+
+def _widths_by_order(
+    order: int | Sequence[int], hidden_channels: int | Sequence[int]
+) -> dict[int, int]:
+    orders = list(order) if isinstance(order, Iterable) else [order]
+    widths = list(hidden_channels) if isinstance(hidden_channels, Iterable) else [hidden_channels]
+    if not orders or len(orders) != len(widths):
+        raise ValueError(
+            f"order is {order} and hidden_channels is {hidden_channels}, "
+            f"expected two integers or two non-empty sequences of one length"
+        )
+    by_order = {
+        check_count("order", k): check_count("hidden_channels", width, 1)
+        for k, width in zip(orders, widths, strict=True)
+    }
+    if len(by_order) != len(orders):
+        raise ValueError(f"order is {order}, expected each order once; add up their widths")
+    return by_order
