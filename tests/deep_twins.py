@@ -1,16 +1,68 @@
-"""Slow twins of the deep models, on one graph. They share no code with the package."""
+"""Slow twins of the deep models, on one graph. They share no code with the package.
+
+A twin takes the arguments that a test asked for, and resolves the documented defaults itself. It
+reads nothing from the module under test but its weights, by name. So a module that ignores an
+option differs from its twin.
+"""
 
 import itertools
+from dataclasses import KW_ONLY, dataclass
 
 import torch
 from local_twins import distances, within
 from torch.nn.functional import layer_norm, linear
-from twins import adjacency, dense_input, extremes
-from twins import linear as equivariant_linear
+from torch_geometric.nn import MultiAggregation
+from twins import adjacency, apply_operators, bias_tensor, dense_input, extremes
+
+# Where each part of KroneckerGNN keeps its weights.
+PARTS = {
+    "embedding": "embedding",
+    "lin_hops": "lin_hops",
+    "features": "features",
+    "tuples": "tuples",
+    "blocks": "blocks",
+    "wide_path": "wide_path",
+    "jk": "jk",
+    "lin_nodes": "lin_nodes",
+    "lin_hidden": "lin_hidden",
+    "lin_out": "lin_out",
+    "links": "links",
+}
 
 
-def dense(layer, values):
-    return linear(values, layer.weight, layer.bias)
+def ask_for(module_class, *args, **kwargs):
+    """Returns a new module, with a note of its arguments. Copies of the module keep the note."""
+    module = module_class(*args, **kwargs)
+    module.asked_for = args, kwargs
+    return module
+
+
+def twin_of(module):
+    """Returns the twin of a module that ``ask_for`` built."""
+    args, kwargs = module.asked_for
+    weights = Weights(dict(module.named_parameters(remove_duplicate=False)))
+    return DEEP_TWINS[type(module).__name__](weights, *args, **kwargs)
+
+
+@dataclass
+class Weights:
+    """The parameters whose names start with ``prefix``. A call applies them as a ``Linear``."""
+
+    parameters: dict
+    prefix: str = ""
+
+    def __getitem__(self, name):
+        return Weights(self.parameters, f"{self.prefix}{name}.")
+
+    def tensor(self, name):
+        return self.parameters[self.prefix + name]
+
+    def __call__(self, values):
+        return linear(values, self.tensor("weight"), self.parameters.get(self.prefix + "bias"))
+
+
+def activation(act):
+    return getattr(torch, act) if isinstance(act, str) else act
 
 
 def standard_scores(pairs, eps=0.02, mask=None):
@@ -26,75 +78,14 @@ def with_one(x):
     return torch.cat([x.new_ones(len(x), 1), x], dim=1)
 
 
-def kronecker_block(block, pairs, act, mask=None, near=None, weight=1):
-    """Off the ``mask``, entries are read as zeros, and those of the result mean nothing."""
-    n, eye = len(pairs), torch.eye(len(pairs))[..., None]
-    mask = torch.ones(n, n, 1, dtype=torch.bool) if mask is None else mask
-    scores = standard_scores(pairs, mask=mask) if block.norm == "graph" else normalised(pairs, 0.02)
-    own, hidden = dense(block.lin_pair, scores), 0
-    for k, formula in [(3, "ikc,kjc->ijc"), (4, "ikc,ilc,kjc,ljc,klc->ijc")][: len(block.factors)]:
-        factors = [dense(layer, scores) for layer in block.factors[str(k)]]
-        factors = [(each if block.gated else act(each)) * mask * weight for each in factors]
-        product = torch.einsum(formula, *factors)
-        if block.product == "edges":
-            a, b = factors
-            product = torch.einsum(formula, a * near, b) + torch.einsum(formula, a, b * near)
-        if block.norm == "graph":
-            product = standard_scores(product / (int(mask.sum()) / n) ** ((k - 2) / 2), mask=mask)
-        elif block.norm == "layer":
-            product = normalised(product, 0.02)
-        elif k == 4:
-            product = product / mask.sum(1, keepdim=True)
-        hidden = hidden + dense(block.lin_products[str(k)], product)
-    pairs = pairs + dense(block.lin_out, act(own) * hidden if block.gated else act(own + hidden))
-    nodes = normalised(pairs.diagonal().T)
-    return pairs + eye * dense(block.node_out, act(dense(block.node_in, nodes)))
-
-
-def tuple_block(block, state, act):
-    k, n, axes = state.dim() - 1, len(state), list(range(state.dim() - 1))
-
-    def norm(values):
-        if block.norm == "graph":
-            return standard_scores(values.flatten(1, k - 1)).view_as(values)
-        return normalised(values, 0.02)
-
-    z, operands = norm(state), []
-    for place, layer in enumerate(block.factors[str(k + 1)]):
-        factor = dense(layer, z) if block.gated else act(dense(layer, z))
-        operands += [factor, [*axes[:place], k, *axes[place + 1 :], k + 1]]
-    sums = torch.einsum(*operands, [*axes, k + 1])
-    sums = sums if block.norm == "pair" else norm(sums / n**0.5 if block.norm == "graph" else sums)
-    own, hidden = dense(block.lin_pair, z), dense(block.lin_products[str(k + 1)], sums)
-    state = state + dense(block.lin_out, act(own) * hidden if block.gated else act(own + hidden))
-    diagonal = (torch.arange(n),) * k
-    update = dense(block.node_out, act(dense(block.node_in, normalised(state[diagonal]))))
-    return state.index_put(diagonal, update, accumulate=True)
-
-
-def tuple_states(model, pairs, act):
-    """The pairs after each layer."""
-    n, k = len(pairs), model.state_order
-    if not n:
-        return [pairs] * model.num_layers
-    maps = list(zip(model.tuples.lins, itertools.combinations(range(k), 2), strict=True))
-    tuples = itertools.product(range(n), repeat=k)
-    entries = [sum(dense(lin, pairs[t[a], t[b]]) for lin, (a, b) in maps) for t in tuples]
-    state, states = torch.stack(entries).view(*[n] * k, -1), []
-    i, j = torch.arange(n)[:, None], torch.arange(n)
-    for block in model.blocks:
-        state = tuple_block(block, state, act)
-        states.append(state[(i, *[j] * (k - 1))] + state.flatten(2, -2).mean(2))
-    return states
-
-
 def edge_matrix(layer, data):
     features = torch.cat([data.edge_weight[:, None], data.edge_attr], dim=1)
-    return dense(layer, adjacency(data.num_nodes, data.edge_index, features))
+    return layer(adjacency(data.num_nodes, data.edge_index, features))
 
 
 def hop_counts(layer, data, hops):
-    return layer.weight.T[distances(data.edge_index, data.num_nodes).clamp(max=hops).long()]
+    counts = distances(data.edge_index, data.num_nodes).clamp(max=hops).long()
+    return layer.tensor("weight").T[counts]
 
 
 def ends(nodes):
@@ -109,33 +100,16 @@ def read_rows(pairs, mask):
     return normalised(torch.cat([pairs.diagonal().T, sums], dim=1))
 
 
-def model_rows(model, data, pairs, mask):
-    if model.blocks[0].norm != "layer":
-        return read_rows(pairs, mask)
-    terms = pairs * data.get("pair_weight", 1) * (1 if mask is None else mask)
-    return torch.cat([pairs.diagonal().T, terms.sum(1) / 4], dim=1)
-
-
 def gcn_matrix(data):
     received = adjacency(data.num_nodes, data.edge_index, data.edge_weight[:, None])[..., 0].T
     degrees = 1 + received.sum(1).abs()
     return (received + torch.eye(data.num_nodes)) / degrees.outer(degrees).sqrt()
 
 
-def node_update(module, own, rows, x, act):
-    update = dense(module.lin_out, act(own + dense(module.lin_pairs, rows))).tanh()
+def node_update(weights, from_nodes, rows, x, act):
+    update = weights["lin_out"](act(from_nodes + weights["lin_pairs"](rows))).tanh()
     width = 1 + x.size(1)
     return update * (x.square().sum(1, keepdim=True) / width + width**-2).sqrt()
-
-
-def kronecker_conv(conv, data, act):
-    x, mask = with_one(data.x), within(data, conv.hops)
-    own, nodes, messages = dense(conv.lin_nodes, x).split(conv.lin_nodes.widths, dim=1)
-    z = nodes + hop_counts(conv.lin_hops, data, conv.hops)
-    z = act(z + edge_matrix(conv.lin_edges, data).transpose(0, 1)) * mask
-    sums = torch.einsum("ijc,ikc,kjc->ic", z, z, dense(conv.lin_factor, z) * mask)
-    update = node_update(conv.node_update, own, normalised(sums, 16), data.x, act)
-    return gcn_matrix(data) @ messages + update + conv.bias
 
 
 def walks(data, steps):
@@ -144,100 +118,27 @@ def walks(data, steps):
     return torch.stack([step.matrix_power(t + 1) for t in range(steps)], dim=2)
 
 
-def pair_features(model, data):
-    features, steps = model.features, model.walk_length
-    pairs = ends(dense(features.ends, with_one(data.x)))
-    if model.pair_dim:
-        pairs = pairs + dense(features.given, data.pair_attr)
-    if steps:
-        pairs = pairs + dense(features.walks, walks(data, steps))
-    if steps and not model.hops:
-        counts = distances(data.edge_index, data.num_nodes)[..., None] == torch.arange(steps + 1)
-        pairs = pairs + dense(features.hops, counts.double())
-    return pairs
+def lstm(weights, direction, sequence):
+    """Returns the hidden state after each step of one direction of torch's ``LSTM``."""
+    names = "weight_ih", "bias_ih", "weight_hh", "bias_hh"
+    affine = [weights.tensor(f"{name}_{direction}") for name in names]
+    hidden = cell = affine[2].new_zeros(affine[2].size(1))
+    for values in sequence:
+        gates = linear(values, *affine[:2]) + linear(hidden, *affine[2:])
+        write, keep, candidate, read = gates.chunk(4, dim=-1)
+        cell = keep.sigmoid() * cell + write.sigmoid() * candidate.tanh()
+        hidden = read.sigmoid() * cell.tanh()
+        yield hidden
 
 
-def kronecker_states(model, data, act, mask):
-    """Of the pairs and the wide path, after each layer."""
-    eye, path = torch.eye(data.num_nodes)[..., None], getattr(model, "wide_path", None)
-    along, against = edge_matrix(model.embedding.edges, data).split(model.hidden_channels, dim=2)
-    pairs = along + against.transpose(0, 1) + eye * dense(model.embedding.nodes, with_one(data.x))
-    if model.hops:
-        pairs = pairs + hop_counts(model.lin_hops, data, model.hops)
-    if model.pair_dim or model.walk_length:
-        pairs = pairs + pair_features(model, data)
-    if model.state_order > 2:
-        return [(each, data.x[:, :0]) for each in tuple_states(model, pairs, act)]
-    states, near = [], within(data, 1) if model.hops else None
-    first = nodes = act(dense(path.lin_in, with_one(data.x))) if path else data.x[:, :0]
-    for t, block in enumerate(model.blocks):
-        if path:
-            pairs = pairs + dense(path.lin_ends[t], nodes)
-        if data.num_nodes:
-            pairs = kronecker_block(block, pairs, act, mask, near, data.get("pair_weight", 1))
-        if path:
-            own, rows = dense(path.lin_own[t], nodes), model_rows(model, data, pairs, mask)
-            update = node_update(path.updates[t], own, rows, data.x, act)
-            nodes = 0.9 * gcn_matrix(data) @ nodes + 0.1 * first + update
-        states.append((pairs, nodes))
-    if path and model.level in ("edge", "pair", "link"):
-        pairs = pairs + ends(dense(path.lin_last, nodes))
-    return [*states[:-1], (pairs, nodes)]
-
-
-def jump(model, layers):
-    if model.jk_mode == "lstm":
-        return model.jk([each.flatten(0, -2) for each in layers]).view_as(layers[0])
-    joined = {"cat": torch.cat(layers, dim=-1), "max": torch.stack(layers).amax(0)}
-    return joined.get(model.jk_mode, layers[-1])
-
-
-def pool(model, nodes):
-    if not hasattr(model, "readout"):
-        return nodes.sum(0)
-    ways = {
-        "SumAggregation": lambda: nodes.sum(0) / 4,
-        "MeanAggregation": lambda: 4 * nodes.sum(0) / max(len(nodes), 1),
-        "MaxAggregation": lambda: 4 * nodes.amax(0) if len(nodes) else nodes.sum(0),
-    }
-    return torch.cat([ways[type(aggr).__name__]() for aggr in model.readout.aggrs])
-
-
-def kronecker_gnn(model, data, act):
-    mask = within(data, model.hops) if model.hops else None
-    states = kronecker_states(model, data, act, mask)
-    if model.level == "node" and model.node_channels:
-        return dense(model.lin_out, jump(model, [nodes for _, nodes in states]))
-    if model.level in ("node", "graph"):
-        layers = [
-            torch.cat([model_rows(model, data, pairs, mask), nodes], 1) for pairs, nodes in states
-        ]
-        rows = act(dense(model.lin_nodes, jump(model, layers)))
-        rows = pool(model, rows) if model.level == "graph" else rows
-    else:
-        rows = jump(model, [normalised(pairs) if model.hops else pairs for pairs, _ in states])
-    out = dense(model.lin_out, act(dense(model.lin_hidden, rows)))
-    if model.level == "pair" and model.hops:
-        return out * mask
-    return out[tuple(data.edge_index)] if model.level == "edge" else out
-
-
-def all_links(model, data, act):
-    """The answer for each pair of nodes."""
-    mask, head = within(data, model.hops) if model.hops else None, model.links
-    pairs, wide = kronecker_states(model, data, act, mask)[-1]
-    features, matrix = dense(head.likeness.lin, with_one(data.x)), gcn_matrix(data)
-    mixed = sum(s * matrix.matrix_power(t) for t, s in enumerate(head.likeness.shares)) @ features
-    directions = mixed / (mixed.square().sum(1, keepdim=True) + 1e-8).sqrt()
-    cosines, z = (directions @ directions.T)[..., None] * bool(data.x.size(1)), normalised(pairs)
-    rows = [z if mask is None else z * mask, wide[:, None] * wide, cosines]
-    if model.hops:
-        a, b = (act(dense(head.lin_factors, z)) * mask).chunk(2, dim=2)
-        rows.append(normalised(torch.einsum("ikc,kjc->ijc", a, b), 16))
-    nodes = dense(head.lin_ends, torch.cat([read_rows(pairs, mask), wide], dim=1))
-    hidden = act(dense(head.scorer.lin_pair, torch.cat(rows, dim=2)) + ends(nodes))
-    out = dense(head.scorer.lin_out, act(dense(head.scorer.lin_hidden, hidden)))
-    return out + 8 * data.x.size(1) / (data.x.size(1) + 16) * cosines
+def aggregation_names(readout):
+    if isinstance(readout, MultiAggregation):
+        readout = list(readout.aggrs)
+    if isinstance(readout, list):
+        return [name for part in readout for name in aggregation_names(part)]
+    if isinstance(readout, str):
+        return [readout]
+    return [type(readout).__name__.removesuffix("Aggregation").lower()]
 
 
 def maxima(level, pairs, edge_index):
@@ -249,18 +150,313 @@ def maxima(level, pairs, edge_index):
     return torch.cat(list(extremes(parts.flatten(2), pairs.flatten(0, 1), "max")), dim=1)
 
 
-def ign(model, data, _):
-    pairs = dense_input(data)
-    for layer in model.layers:
-        pairs = equivariant_linear(layer, pairs, data.num_nodes).relu()
-    rows, (first, _, second, _, last) = maxima(model.level, pairs, data.edge_index), model.head
-    return dense(last, dense(second, dense(first, rows).relu()).relu())
+@dataclass
+class KroneckerBlockTwin:
+    weights: Weights
+    channels: int
+    _: KW_ONLY
+    order: int = 3
+    act: object = "relu"
+    norm: str = "graph"
+    product: str = "pairs"
+    gated: bool = False
+    state_order: int = 2
+
+    def __post_init__(self):
+        self.act = activation(self.act)
+
+    def __call__(self, state, mask=None, near=None, weight=1):
+        """Off the ``mask``, entries are read as zeros, and those of the result mean nothing."""
+        if self.state_order > 2:
+            return self.on_tuples(state)
+        n = len(state)
+        mask = torch.ones(n, n, 1, dtype=torch.bool) if mask is None else mask
+        is_graph_norm = self.norm == "graph"
+        scores = standard_scores(state, mask=mask) if is_graph_norm else normalised(state, 0.02)
+        formulas, products = {3: "ikc,kjc->ijc", 4: "ikc,ilc,kjc,ljc,klc->ijc"}, {}
+        for k in range(3, self.order + 1):
+            count = len(formulas[k].split(","))
+            factors = [factor * mask * weight for factor in self.factors(scores, k, count)]
+            product = torch.einsum(formulas[k], *factors)
+            if self.product == "edges":
+                a, b = factors
+                product = torch.einsum(formulas[k], a * near, b)
+                product = product + torch.einsum(formulas[k], a, b * near)
+            if is_graph_norm:
+                terms = (int(mask.sum()) / n) ** (k - 2)
+                product = standard_scores(product / terms**0.5, mask=mask)
+            elif self.norm == "layer":
+                product = normalised(product, 0.02)
+            elif k == 4:
+                product = product / mask.sum(1, keepdim=True)
+            products[k] = product
+        return self.update(state, scores, products)
+
+    def on_tuples(self, state):
+        k, axes = self.state_order, list(range(self.state_order))
+
+        def norm(values):
+            if self.norm == "graph":
+                return standard_scores(values.flatten(1, k - 1)).view_as(values)
+            return normalised(values, 0.02)
+
+        scores, operands = norm(state), []
+        for place, factor in enumerate(self.factors(scores, k + 1, k)):
+            operands += [factor, [*axes[:place], k, *axes[place + 1 :], k + 1]]
+        sums = torch.einsum(*operands, [*axes, k + 1])
+        if self.norm != "pair":
+            sums = norm(sums / len(state) ** 0.5 if self.norm == "graph" else sums)
+        return self.update(state, scores, {k + 1: sums})
+
+    def factors(self, scores, k, count):
+        factors = [self.weights["factors"][k][place](scores) for place in range(count)]
+        return factors if self.gated else [self.act(factor) for factor in factors]
+
+    def update(self, state, scores, products):
+        """Returns the state after the residual MLP on all entries, and the one on the diagonal."""
+        weights, act = self.weights, self.act
+        direct = weights["lin_pair"](scores)
+        mixed = sum(weights["lin_products"][k](product) for k, product in products.items())
+        hidden = act(direct) * mixed if self.gated else act(direct + mixed)
+        state = state + weights["lin_out"](hidden)
+        diagonal = (torch.arange(len(state)),) * self.state_order
+        update = weights["node_out"](act(weights["node_in"](normalised(state[diagonal]))))
+        return state.index_put(diagonal, update, accumulate=True)
 
 
-def ppgn(model, data, _):
-    pairs, out = dense_input(data), 0
-    for block, head in zip(model.blocks, model.heads, strict=True):
-        a, b = (dense(mlp[2], dense(mlp[0], pairs).relu()).relu() for mlp in block.factors)
-        pairs = dense(block.skip, torch.cat([pairs, torch.einsum("ikc,kjc->ijc", a, b)], dim=2))
-        out = out + dense(head, maxima(model.level, pairs, data.edge_index))
-    return out
+@dataclass
+class KroneckerConvTwin:
+    weights: Weights
+    in_channels: int
+    out_channels: int
+    _: KW_ONLY
+    hops: int = 2
+    edge_dim: int | None = None
+    pair_channels: int = 16
+    act: object = "relu"
+
+    def __call__(self, data):
+        weights, act, mask = self.weights, activation(self.act), within(data, self.hops)
+        hidden_channels = max(self.out_channels, 2 * self.pair_channels)
+        widths = hidden_channels, self.pair_channels, self.out_channels
+        from_nodes, nodes, messages = weights["lin_nodes"](with_one(data.x)).split(widths, dim=1)
+        z = nodes + hop_counts(weights["lin_hops"], data, self.hops)
+        z = act(z + edge_matrix(weights["lin_edges"], data).transpose(0, 1)) * mask
+        sums = torch.einsum("ijc,ikc,kjc->ic", z, z, weights["lin_factor"](z) * mask)
+        update = node_update(weights["node_update"], from_nodes, normalised(sums, 16), data.x, act)
+        return gcn_matrix(data) @ messages + update + weights.tensor("bias")
+
+
+@dataclass
+class StackTwin:
+    """The arguments that all deep models take."""
+
+    weights: Weights
+    in_channels: int
+    hidden_channels: int
+    num_layers: int
+    out_channels: int | None = None
+    _: KW_ONLY
+    level: str = "node"
+    edge_dim: int | None = None
+
+
+@dataclass(kw_only=True)
+class KroneckerGNNTwin(StackTwin):
+    order: int = 3
+    act: object = "relu"
+    hops: int | None = None
+    node_channels: int | None = None
+    product: str | None = None
+    gated: bool = False
+    norm: str | None = None
+    pair_dim: int | None = None
+    walk_length: int = 0
+    jk: str | None = None
+    readout: object = "sum"
+    ckpt_grad: bool = False
+    state_order: int = 2
+
+    def __post_init__(self):
+        self.act = activation(self.act)
+        if self.node_channels is None:
+            self.node_channels = max(2 * self.hidden_channels, 64) if self.hops else 0
+        if self.product is None:
+            is_for_links = self.hops and self.level == "link" and self.order == 3
+            self.product = "edges" if is_for_links else "pairs"
+        if self.norm is None:
+            self.norm = "pair" if self.hops else "graph"
+
+    def __call__(self, data):
+        """Returns the output on one graph. For links, that is the answer for each pair of nodes."""
+        states, mask, act = self.states(data), self.mask(data), self.act
+        if self.level == "link":
+            return self.links(data, *states[-1])
+        if self.level == "node" and self.node_channels:
+            return self.part("lin_out")(self.jump([nodes for _, nodes in states]))
+        if self.level in ("node", "graph"):
+            layers = [torch.cat([self.rows(data, pairs), nodes], 1) for pairs, nodes in states]
+            rows = act(self.part("lin_nodes")(self.jump(layers)))
+            rows = self.pool(rows) if self.level == "graph" else rows
+        else:
+            rows = self.jump([normalised(pairs) if self.hops else pairs for pairs, _ in states])
+        out = self.part("lin_out")(act(self.part("lin_hidden")(rows)))
+        if self.level == "pair" and self.hops:
+            return out * mask
+        return out[tuple(data.edge_index)] if self.level == "edge" else out
+
+    def part(self, name):
+        return self.weights[PARTS[name]]
+
+    def mask(self, data):
+        return within(data, self.hops) if self.hops else None
+
+    def blocks(self):
+        names = "order", "act", "norm", "product", "gated", "state_order"
+        options = {name: getattr(self, name) for name in names}
+        return [
+            KroneckerBlockTwin(self.part("blocks")[layer], self.hidden_channels, **options)
+            for layer in range(self.num_layers)
+        ]
+
+    def first_pairs(self, data):
+        embedding, features, steps = self.part("embedding"), self.part("features"), self.walk_length
+        along, against = edge_matrix(embedding["edges"], data).split(self.hidden_channels, dim=2)
+        diagonal = torch.eye(data.num_nodes)[..., None] * embedding["nodes"](with_one(data.x))
+        pairs = along + against.transpose(0, 1) + diagonal
+        if self.hops:
+            pairs = pairs + hop_counts(self.part("lin_hops"), data, self.hops)
+        if self.pair_dim or steps:
+            pairs = pairs + ends(features["ends"](with_one(data.x)))
+        if self.pair_dim:
+            pairs = pairs + features["given"](data.pair_attr)
+        if steps:
+            pairs = pairs + features["walks"](walks(data, steps))
+        if steps and not self.hops:
+            hops = distances(data.edge_index, data.num_nodes)[..., None]
+            pairs = pairs + features["hops"]((hops == torch.arange(steps + 1)).double())
+        return pairs
+
+    def states(self, data):
+        """Returns the pairs and the wide path after each layer."""
+        pairs, nodes, path = self.first_pairs(data), data.x[:, :0], self.part("wide_path")
+        if self.state_order > 2:
+            return [(state, nodes) for state in self.pairs_of_tuples(pairs)]
+        states, near = [], within(data, 1) if self.hops else None
+        if self.node_channels:
+            first = nodes = self.act(path["lin_in"](with_one(data.x)))
+            assert nodes.size(1) == self.node_channels
+        for layer, block in enumerate(self.blocks()):
+            if self.node_channels:
+                pairs = pairs + path["lin_ends"][layer](nodes)
+            if data.num_nodes:
+                pairs = block(pairs, self.mask(data), near, data.get("pair_weight", 1))
+            if self.node_channels:
+                from_nodes, rows = path["lin_own"][layer](nodes), self.rows(data, pairs)
+                update = node_update(path["updates"][layer], from_nodes, rows, data.x, self.act)
+                nodes = 0.9 * gcn_matrix(data) @ nodes + 0.1 * first + update
+            states.append((pairs, nodes))
+        if self.node_channels and self.level in ("edge", "pair", "link"):
+            states[-1] = pairs + ends(path["lin_last"](nodes)), nodes
+        return states
+
+    def pairs_of_tuples(self, pairs):
+        """Returns the pairs that are read from the state on tuples after each layer."""
+        n, k, maps = len(pairs), self.state_order, self.part("tuples")["lins"]
+        if not n:
+            return [pairs] * self.num_layers
+        places = list(enumerate(itertools.combinations(range(k), 2)))
+        entries = [
+            sum(maps[number](pairs[nodes[a], nodes[b]]) for number, (a, b) in places)
+            for nodes in itertools.product(range(n), repeat=k)
+        ]
+        state, states = torch.stack(entries).view(*[n] * k, -1), []
+        i, j = torch.arange(n)[:, None], torch.arange(n)
+        for block in self.blocks():
+            state = block(state)
+            states.append(state[(i, *[j] * (k - 1))] + state.flatten(2, -2).mean(2))
+        return states
+
+    def rows(self, data, pairs):
+        """Returns what each node reads of the pairs."""
+        mask = self.mask(data)
+        if self.norm != "layer":
+            return read_rows(pairs, mask)
+        terms = pairs * data.get("pair_weight", 1) * (1 if mask is None else mask)
+        return torch.cat([pairs.diagonal().T, terms.sum(1) / 4], dim=1)
+
+    def jump(self, layers):
+        if self.jk == "lstm":
+            weights = self.part("jk")
+            forwards = torch.stack(list(lstm(weights["lstm"], "l0", layers)))
+            backwards = torch.stack(list(lstm(weights["lstm"], "l0_reverse", layers[::-1])))
+            shares = weights["att"](torch.cat([forwards, backwards.flip(0)], dim=-1)).softmax(0)
+            return (shares * torch.stack(layers)).sum(0)
+        joined = {"cat": torch.cat(layers, dim=-1), "max": torch.stack(layers).amax(0)}
+        return joined.get(self.jk, layers[-1])
+
+    def pool(self, nodes):
+        if self.readout in ("sum", "add"):
+            return nodes.sum(0)
+        pooled = {
+            "sum": nodes.sum(0) / 4,
+            "mean": 4 * nodes.sum(0) / max(len(nodes), 1),
+            "max": 4 * nodes.amax(0) if len(nodes) else nodes.sum(0),
+        }
+        return torch.cat([pooled[name] for name in aggregation_names(self.readout)])
+
+    def links(self, data, pairs, wide):
+        head, mask, act = self.part("links"), self.mask(data), self.act
+        matrix, shares = gcn_matrix(data), head["likeness"].tensor("shares")
+        smoothing = sum(share * matrix.matrix_power(t) for t, share in enumerate(shares))
+        mixed = smoothing @ head["likeness"]["lin"](with_one(data.x))
+        directions = mixed / (mixed.square().sum(1, keepdim=True) + 1e-8).sqrt()
+        cosines = (directions @ directions.T)[..., None] * bool(data.x.size(1))
+        z = normalised(pairs)
+        rows = [z if mask is None else z * mask, wide[:, None] * wide, cosines]
+        if self.hops:
+            a, b = (act(head["lin_factors"](z)) * mask).chunk(2, dim=2)
+            rows.append(normalised(torch.einsum("ikc,kjc->ijc", a, b), 16))
+        nodes = head["lin_ends"](torch.cat([read_rows(pairs, mask), wide], dim=1))
+        scorer = head["scorer"]
+        hidden = act(scorer["lin_pair"](torch.cat(rows, dim=2)) + ends(nodes))
+        out = scorer["lin_out"](act(scorer["lin_hidden"](hidden)))
+        return out + 8 * data.x.size(1) / (data.x.size(1) + 16) * cosines
+
+
+@dataclass(kw_only=True)
+class IGNTwin(StackTwin):
+    mlp_channels: tuple = (512, 256)
+
+    def __call__(self, data):
+        pairs, n, head = dense_input(data), data.num_nodes, self.weights["head"]
+        for number in range(self.num_layers):
+            layer = self.weights["layers"][number]
+            pairs = apply_operators(layer.tensor("weight"), pairs, n, 2, "diagram", "mean")
+            pairs = (pairs + bias_tensor(layer.tensor("bias"), n, 2, "diagram")).relu()
+        rows = maxima(self.level, pairs, data.edge_index)
+        for number, width in enumerate(self.mlp_channels):
+            rows = head[2 * number](rows).relu()
+            assert rows.size(-1) == width
+        return head[2 * len(self.mlp_channels)](rows)
+
+
+class PPGNTwin(StackTwin):
+    def __call__(self, data):
+        pairs, out = dense_input(data), 0
+        for layer in range(self.num_layers):
+            block = self.weights["blocks"][layer]
+            mlps = block["factors"][0], block["factors"][1]
+            a, b = (mlp[2](mlp[0](pairs).relu()).relu() for mlp in mlps)
+            pairs = block["skip"](torch.cat([pairs, torch.einsum("ikc,kjc->ijc", a, b)], dim=2))
+            out = out + self.weights["heads"][layer](maxima(self.level, pairs, data.edge_index))
+        return out
+
+
+DEEP_TWINS = {
+    "KroneckerBlock": KroneckerBlockTwin,
+    "KroneckerConv": KroneckerConvTwin,
+    "KroneckerGNN": KroneckerGNNTwin,
+    "IGN": IGNTwin,
+    "PPGN": PPGNTwin,
+}

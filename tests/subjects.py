@@ -1,9 +1,11 @@
 """Every module on PyG's arguments, and its right output, from the slow twins."""
 
-import deep_twins
+from functools import partial
+
 import pytest
 import torch
 import twins
+from deep_twins import activation, ask_for, twin_of
 from helpers import call, randomise
 from torch_geometric.data import Data
 
@@ -15,14 +17,8 @@ DEEP = ["deep-4-graph", "deep-3-edge", "deep-4-pair", "triples-node", "ign-graph
 LOCAL = ["local-4-graph", "local-3-edge", "local-3-pair", "wide-3-graph", "local-all-graph"]
 KINDS = [*NODE_LEVEL, "graph", "edge", "pair", *DEEP, *LOCAL]
 DENSE = [kind for kind in KINDS if not kind.startswith("local")]
-TWINS = {
-    UniversalConv: twins.universal_conv,
-    UniversalGNN: twins.universal_gnn,
-    KroneckerConv: deep_twins.kronecker_conv,
-    KroneckerGNN: deep_twins.kronecker_gnn,
-    IGN: deep_twins.ign,
-    PPGN: deep_twins.ppgn,
-}
+SHALLOW_TWINS = {UniversalConv: twins.universal_conv, UniversalGNN: twins.universal_gnn}
+HAVE_TWINS = UniversalConv, UniversalGNN, KroneckerConv, KroneckerGNN, IGN, PPGN
 
 dense_kind = pytest.mark.parametrize("kind", DENSE)
 every_kind = pytest.mark.parametrize("kind", KINDS)
@@ -36,24 +32,28 @@ def level_of(kind):
 def construct(kind, in_channels=3, out_channels=3, edge_dim=None, width=4):
     options, (family, *_) = {"edge_dim": edge_dim, "act": "tanh"}, kind.split("-")
     if kind == "local-conv":
-        return KroneckerConv(in_channels, out_channels, pair_channels=width, **options)
+        return ask_for(KroneckerConv, in_channels, out_channels, pair_channels=width, **options)
     if kind == "local-all-graph":
         options |= {"level": "graph", "hops": 2, "node_channels": 0, "walk_length": 3}
         options |= {"gated": True, "jk": "cat", "readout": ["sum", "mean"], "ckpt_grad": True}
-        return KroneckerGNN(in_channels, width, 2, out_channels, **options)
+        return ask_for(KroneckerGNN, in_channels, width, 2, out_channels, **options)
     if family == "triples":
         options |= {"order": 4, "state_order": 3, "level": level_of(kind)}
-        return KroneckerGNN(in_channels, width, 2, out_channels, **options)
+        return ask_for(KroneckerGNN, in_channels, width, 2, out_channels, **options)
     if family in ("deep", "local", "wide"):
         options |= {"order": int(kind.split("-")[1]), "level": level_of(kind)}
         options |= {"hops": 2} if family == "local" else {}
         options |= {} if family == "deep" else {"node_channels": width + 2}
-        return KroneckerGNN(in_channels, width, 2, out_channels, **options)
+        return ask_for(KroneckerGNN, in_channels, width, 2, out_channels, **options)
     if model := {"ign": IGN, "ppgn": PPGN}.get(family):
-        return model(in_channels, width, 2, out_channels, level=level_of(kind), edge_dim=edge_dim)
+        return ask_for(
+            model, in_channels, width, 2, out_channels, level=level_of(kind), edge_dim=edge_dim
+        )
     if family == "conv":
-        return UniversalConv(in_channels, out_channels, width, order=int(kind[-1]), **options)
-    return UniversalGNN(in_channels, width, out_channels, order=3, level=kind, **options)
+        return ask_for(
+            UniversalConv, in_channels, out_channels, width, order=int(kind[-1]), **options
+        )
+    return ask_for(UniversalGNN, in_channels, width, out_channels, order=3, level=kind, **options)
 
 
 def build(kind, *args, **kwargs):
@@ -72,9 +72,13 @@ def run(module, data, **overrides):
 
 
 def right_output(module, graphs):
-    """From the definition, one graph at a time."""
-    outputs = [TWINS[type(module)](module, _complete(graph), torch.tanh) for graph in graphs]
-    return torch.cat([out.reshape(-1, module.out_channels) for out in outputs])
+    """Returns the twin's output, one graph at a time, for a module that ``ask_for`` built."""
+    if type(module) in SHALLOW_TWINS:
+        act = activation(module.asked_for[1]["act"])
+        twin = partial(SHALLOW_TWINS[type(module)], module, act=act)
+    else:
+        twin = twin_of(module)
+    return torch.cat([torch.atleast_2d(twin(_complete(graph))).flatten(0, -2) for graph in graphs])
 
 
 def _complete(graph):

@@ -10,7 +10,7 @@ import torch
 from helpers import apply, assert_same_values_and_gradients, randomise
 from subjects import (
     DENSE,
-    TWINS,
+    HAVE_TWINS,
     OneByOne,
     build,
     every_kind,
@@ -73,7 +73,7 @@ def with_twins(container):
     """The same container, with each of our modules replaced by its definition."""
     twin = deepcopy(container, {id(parameter): parameter for parameter in container.parameters()})
     for name, module in container.named_modules():
-        if type(module) in TWINS:
+        if type(module) in HAVE_TWINS:
             parent, _, child = name.rpartition(".")
             setattr(twin.get_submodule(parent), child, OneByOne(module, SIZES))
     return twin

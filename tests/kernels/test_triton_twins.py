@@ -11,10 +11,11 @@ import numpy as np
 import pytest
 import torch
 import twins
+from deep_twins import ask_for
 from device_cases import repair_interpreter
 from helpers import Observer, random_dense, random_graph, randomise
 from local_twins import within
-from subjects import TWINS, run
+from subjects import right_output, run
 from torch.testing import assert_close
 from torch_geometric.data import Batch, Data
 
@@ -307,12 +308,15 @@ def test_whole_layers(in_order, out_order, launches):
 
 
 MODELS = {
-    "node": (partial(UniversalGNN, 3, 3, 2, order=3, level="node", act="sigmoid"), "hidden"),
-    "conv": (partial(UniversalConv, 3, 2, 3, order=3, act="sigmoid"), "hidden"),
-    "dense": (partial(KroneckerGNN, 3, 4, 2, 2, act="sigmoid"), "product"),
-    "ppgn": (partial(PPGN, 3, 4, 2, 2), "product"),
-    "local": (partial(KroneckerGNN, 3, 4, 2, 2, hops=2, act="sigmoid"), "local_product"),
-    "local-conv": (partial(KroneckerConv, 3, 2, act="sigmoid"), "local_product"),
+    "node": (
+        partial(ask_for, UniversalGNN, 3, 3, 2, order=3, level="node", act="sigmoid"),
+        "hidden",
+    ),
+    "conv": (partial(ask_for, UniversalConv, 3, 2, 3, order=3, act="sigmoid"), "hidden"),
+    "dense": (partial(ask_for, KroneckerGNN, 3, 4, 2, 2, act="sigmoid"), "product"),
+    "ppgn": (partial(ask_for, PPGN, 3, 4, 2, 2), "product"),
+    "local": (partial(ask_for, KroneckerGNN, 3, 4, 2, 2, hops=2, act="sigmoid"), "local_product"),
+    "local-conv": (partial(ask_for, KroneckerConv, 3, 2, act="sigmoid"), "local_product"),
 }
 
 
@@ -321,9 +325,8 @@ def test_whole_models(kind, launches):
     build, kernel = MODELS[kind]
     model, graphs = randomise(build(edge_dim=2)), [sparse_graph(n) for n in (4, 0, 1)]
     ours, data = deepcopy(model).to(DEVICE, torch.float32), Batch.from_data_list(graphs).to(DEVICE)
-    outputs = [TWINS[type(model)](model, each, torch.sigmoid).view(-1, 2) for each in graphs]
     leaves = [list(each.parameters()) for each in (ours, model)]
-    assert_twins([run(ours, data)], [torch.cat(outputs)], leaves, 1e-4)
+    assert_twins([run(ours, data)], [right_output(model, graphs)], leaves, 1e-4)
     assert set(launches) == {kernel}
 
 

@@ -2,9 +2,9 @@
 
 from functools import partial
 
-import deep_twins
 import pytest
 import torch
+from deep_twins import ask_for, twin_of
 from helpers import (
     assert_same_values_and_gradients,
     call,
@@ -24,11 +24,11 @@ from pyg_univgnn.nn import KroneckerBlock, KroneckerGNN
 @pytest.mark.parametrize("order", [3, 4])
 def test_equals_its_twin(order):
     block, dense = (
-        randomise(KroneckerBlock(5, order=order, act="tanh")),
+        randomise(ask_for(KroneckerBlock, 5, order=order, act="tanh")),
         random_dense([4, 1, 3], 2, 5),
     )
     out = block(GraphTensor.from_list(dense, batch=torch.tensor([2, 0, 0, 1, 2, 0, 2, 0])))
-    expected = [deep_twins.kronecker_block(block, pairs, torch.tanh) for pairs in dense]
+    expected = [twin_of(block)(pairs) for pairs in dense]
     assert_same_values_and_gradients(out.to_list(), expected, [*dense, *block.parameters()])
 
 
@@ -36,14 +36,13 @@ def test_equals_its_twin(order):
 @pytest.mark.parametrize("norm", ["graph", "pair"])
 @pytest.mark.parametrize("hops", [None, 1, 2])
 def test_equals_its_twin_on_any_pairs_with_either_norm(order, norm, hops):
-    block = randomise(KroneckerBlock(6, order=order, act="tanh", norm=norm))
+    block = randomise(ask_for(KroneckerBlock, 6, order=order, act="tanh", norm=norm))
     graphs = [random_graph(n).edge_subgraph(torch.arange(n)) for n in (9, 1, 5)]
     x = call(GraphTensor.from_pyg, Batch.from_data_list(graphs), hops=hops)
     x = x.with_values(torch.randn_like(x.values, requires_grad=True))
     masks = [within(graph, hops or torch.inf) for graph in graphs]
     expected = [
-        deep_twins.kronecker_block(block, pairs, torch.tanh, mask) * mask
-        for pairs, mask in zip(x.to_list(), masks, strict=True)
+        twin_of(block)(pairs, mask) * mask for pairs, mask in zip(x.to_list(), masks, strict=True)
     ]
     assert_same_values_and_gradients(block(x).to_list(), expected, [x.values, *block.parameters()])
 

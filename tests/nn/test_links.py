@@ -4,7 +4,7 @@ import warnings
 
 import pytest
 import torch
-from deep_twins import all_links
+from deep_twins import ask_for
 from helpers import OperationLog, assert_same_values_and_gradients, call, random_graph, randomise
 from subjects import right_output, run
 from torch.testing import assert_close
@@ -21,7 +21,7 @@ any_hops = pytest.mark.parametrize("hops", [None, 1, 2])
 
 def build(hops, features=3, dtype=torch.float64, **options):
     options = {"level": "link", "hops": hops, "act": "tanh", "node_channels": 5} | options
-    return randomise(KroneckerGNN(features, 4, 2, 2, **options), dtype).eval()
+    return randomise(ask_for(KroneckerGNN, features, 4, 2, 2, **options), dtype).eval()
 
 
 def sparse_graph(n):
@@ -37,14 +37,23 @@ def path(n):
 
 
 @any_hops
-@pytest.mark.parametrize("options", [{}, {"node_channels": 0}, {"order": 4}, {"product": "pairs"}])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"node_channels": 0},
+        {"order": 4},
+        {"product": "pairs"},
+        {"gated": True, "norm": "layer"},
+    ],
+)
 @pytest.mark.parametrize("at_once", [50, 1000])
 def test_equals_its_twin(hops, options, at_once, monkeypatch):
     monkeypatch.setattr(link_readout, "QUERIES", at_once)
     model, graphs = build(hops, edge_dim=2, **options), [sparse_graph(n) for n in (12, 1, 7)]
     data = Batch.from_data_list(graphs)
     out = call(model, data, edge_label_index=all_pairs(data.batch))
-    expected = torch.cat([all_links(model, g, torch.tanh).flatten(0, 1) for g in graphs])
+    expected = right_output(model, graphs)
     assert_same_values_and_gradients([out], [expected], list(model.parameters()))
     narrow = call(model.float(), data, edge_label_index=all_pairs(data.batch))
     assert_close(narrow, expected.float(), rtol=1e-4, atol=1e-4)
@@ -55,7 +64,7 @@ def test_without_features(hops):
     model, graph = build(hops, 0, edge_dim=2), sparse_graph(9)
     graph.x = graph.x[:, :0]
     out = call(model, graph, edge_label_index=all_pairs(torch.zeros(9)))
-    assert_close(out, all_links(model, graph, torch.tanh).flatten(0, 1))
+    assert_close(out, right_output(model, [graph]))
 
 
 @pytest.mark.parametrize("level", ["node", "graph", "edge"])

@@ -5,6 +5,7 @@ from functools import partial
 import networkx as nx
 import pytest
 import torch
+from deep_twins import ask_for
 from helpers import (
     OperationLog,
     apply,
@@ -45,9 +46,11 @@ def path(n):
 def test_equals_its_twin(level, hops, dtype, node_channels):
     options = {"hops": hops, "edge_dim": 2, "act": "tanh"}
     if level == "conv":
-        module = KroneckerConv(3, 2, pair_channels=node_channels or 16, **options)
+        module = ask_for(KroneckerConv, 3, 2, pair_channels=node_channels or 16, **options)
     else:
-        module = KroneckerGNN(3, 4, 2, 2, level=level, node_channels=node_channels, **options)
+        module = ask_for(
+            KroneckerGNN, 3, 4, 2, 2, level=level, node_channels=node_channels, **options
+        )
     graphs = [sparse_graph(n) for n in (12, 1, 7)]
     out = run(randomise(module, dtype), Batch.from_data_list(graphs))
     if dtype == torch.float32:
@@ -152,7 +155,7 @@ def test_hops_is_a_positive_count(make, hops):
 def test_other_hops_that_reach_the_same_pairs():
     graph = plain_graph(3)
     for hops in (2, 3, 5000):
-        conv = randomise(KroneckerConv(3, 2, hops=hops, act="tanh"))
+        conv = randomise(ask_for(KroneckerConv, 3, 2, hops=hops, act="tanh"))
         with OperationLog() as log:
             out = run(conv, graph)
         assert log.largest < 20 * max(hops, 100)

@@ -6,6 +6,7 @@ from itertools import product
 import networkx as nx
 import pytest
 import torch
+from deep_twins import ask_for
 from helpers import (
     assert_quadratic_memory,
     assert_same_values_and_gradients,
@@ -20,7 +21,7 @@ from torch_geometric.utils import from_networkx
 
 from pyg_univgnn._kernels.numba import cliques_loop, product_loop, scores_loop
 from pyg_univgnn._kernels.reference import tiles
-from pyg_univgnn.nn import IGN, PPGN, KroneckerGNN
+from pyg_univgnn.nn import IGN, PPGN, KroneckerConv, KroneckerGNN
 
 LEVELS = ["graph", "node", "edge", "pair"]
 every_model = pytest.mark.parametrize("model", [KroneckerGNN, IGN, PPGN])
@@ -35,14 +36,36 @@ def test_equals_its_twin(family, level):
     assert_same_values_and_gradients([out], [right_output(model, graphs)], list(model.parameters()))
 
 
+@pytest.mark.parametrize(
+    ("module_class", "counts", "options"),
+    [
+        (KroneckerGNN, (3, 4, 2), {}),
+        (KroneckerGNN, (3, 36, 1), {"hops": 1}),
+        (KroneckerConv, (3, 2), {}),
+        (IGN, (3, 4, 1), {}),
+        (IGN, (3, 4, 3), {"mlp_channels": (5,)}),
+        (PPGN, (3, 4, 3), {}),
+    ],
+)
+def test_the_defaults_are_the_documented_ones(module_class, counts, options):
+    module = randomise(ask_for(module_class, *counts, edge_dim=2, **options))
+    graphs = [random_graph(n).edge_subgraph(torch.arange(n)) for n in (9, 3)]
+    out = run(module, Batch.from_data_list(graphs))
+    assert_close(out, right_output(module, graphs))
+    assert out.shape == (12, counts[1])
+
+
 @pytest.mark.parametrize("order", [3, 4])
 def test_the_compiled_loops_equal_the_twin(order, monkeypatch):
+    def unfused(values):
+        return values.tanh()
+
     ran = Counter()
     loops = {"triangles": product_loop, "cliques": cliques_loop, "clique_gradients": cliques_loop}
     for name, module in (loops | {"forward": scores_loop, "backward": scores_loop}).items():
         loop = getattr(module, name)
         monkeypatch.setattr(module, name, lambda *a, n=name, f=loop: ran.update([n]) or f(*a))
-    model = KroneckerGNN(3, 64, 2, 2, order=order, edge_dim=2, act=lambda x: x.tanh())  # Unfused.
+    model = ask_for(KroneckerGNN, 3, 64, 2, 2, order=order, edge_dim=2, act=unfused)
     graphs = [random_graph(n) for n in (7, 0, 1, 4)]
     out = run(model, Batch.from_data_list(graphs))
     actual = [out, *torch.autograd.grad(out.square().sum(), list(model.parameters()))]

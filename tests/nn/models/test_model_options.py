@@ -1,8 +1,8 @@
 """What users of PyG's ``GIN`` expect of ``KroneckerGNN``, and its gated blocks and walks."""
 
-import deep_twins
 import pytest
 import torch
+from deep_twins import ask_for, read_rows, twin_of
 from helpers import (
     LiveBytes,
     assert_same_values_and_gradients,
@@ -11,7 +11,6 @@ from helpers import (
     random_graph,
     randomise,
 )
-from local_twins import within
 from subjects import right_output, run
 from torch.func import functional_call
 from torch.testing import assert_close
@@ -30,7 +29,9 @@ every_shape = pytest.mark.parametrize("shape", SHAPES, ids=str)
 
 
 def build(layers=3, **options):
-    return randomise(KroneckerGNN(3, 4, layers, 2, edge_dim=2, **{"act": "tanh"} | options))
+    return randomise(
+        ask_for(KroneckerGNN, 3, 4, layers, 2, edge_dim=2, **{"act": "tanh"} | options)
+    )
 
 
 def assert_equals_twin(model):
@@ -43,12 +44,14 @@ def assert_equals_twin(model):
 @pytest.mark.parametrize(
     "options",
     [
+        {"act": "relu"},
         {"gated": True},
         {"gated": True, "order": 4, "norm": "pair"},
         {"norm": "layer", "level": "graph"},
         {"walk_length": 1},
         {"walk_length": 5, "level": "edge"},
         {"level": "graph", "readout": "mean"},
+        {"level": "graph", "readout": ["sum"]},
         {"level": "graph", "readout": aggr.MultiAggregation(["sum", "mean"])},
         {"level": "graph", "readout": ["sum", aggr.MaxAggregation()]},
     ],
@@ -93,11 +96,12 @@ def test_states_are_those_of_each_layer(level, shape):
     out, states = call(model, data, return_states=True, **asked)
     assert_close(out, call(model, data, **asked)) if level != "pair" else out.to_list()
     assert len(states) == 3
+    twin = twin_of(model)
     for place, graph in enumerate(data.to_data_list()):
-        mask = within(graph, model.hops) if model.hops else None
-        twins = deep_twins.kronecker_states(model, graph, torch.tanh, mask)
+        mask = twin.mask(graph)
+        twins = twin.states(graph)
         for state, (pairs, wide) in zip(states, twins, strict=True):
-            nodes = torch.cat([deep_twins.read_rows(pairs, mask), wide], dim=1)
+            nodes = torch.cat([read_rows(pairs, mask), wide], dim=1)
             assert_close(state.nodes[data.batch == place], nodes)
             assert_close(state.pairs.to_list()[place], pairs if mask is None else pairs * mask)
 

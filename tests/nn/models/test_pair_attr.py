@@ -2,9 +2,9 @@
 
 from math import inf
 
-import deep_twins
 import pytest
 import torch
+from deep_twins import ask_for
 from helpers import assert_same_values_and_gradients, call, random_batch, random_dense, randomise
 from subjects import right_output, run
 from torch.testing import assert_close
@@ -17,7 +17,9 @@ NO_EDGES = torch.empty(2, 0, dtype=torch.long)
 
 
 def build(in_channels=3, **options):
-    return randomise(KroneckerGNN(in_channels, 4, 2, 2, **{"pair_dim": 5, "act": "tanh"} | options))
+    return randomise(
+        ask_for(KroneckerGNN, in_channels, 4, 2, 2, **{"pair_dim": 5, "act": "tanh"} | options)
+    )
 
 
 def features(sizes=SIZES):
@@ -46,7 +48,7 @@ def test_links_read_it(hops):
     graph, pair_attr, asked = data[0], features([6]), torch.ones(6, 6).nonzero().T
     (graph.pair_attr,) = pair_attr.to_list()
     out = call(model, data, pair_attr=pair_attr, edge_label_index=asked)
-    assert_close(out, deep_twins.all_links(model, graph, torch.tanh).flatten(0, 1))
+    assert_close(out, right_output(model, [graph]))
 
 
 @pytest.mark.parametrize("edge_dim", [None, 2])

@@ -4,6 +4,7 @@ from math import inf
 
 import pytest
 import torch
+from deep_twins import ask_for
 from helpers import assert_same_values_and_gradients, call, random_batch, random_dense, randomise
 from subjects import right_output, run
 from torch.testing import assert_close
@@ -15,7 +16,9 @@ SIZES = [7, 0, 1, 4, 0]
 
 
 def build(**options):
-    return randomise(KroneckerGNN(3, 4, 2, 2, **{"norm": "layer", "act": "tanh"} | options))
+    return randomise(
+        ask_for(KroneckerGNN, 3, 4, 2, 2, **{"norm": "layer", "act": "tanh"} | options)
+    )
 
 
 def ones(*shape):

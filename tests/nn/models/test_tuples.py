@@ -4,6 +4,7 @@ from itertools import permutations
 
 import pytest
 import torch
+from deep_twins import ask_for
 from helpers import (
     LiveBytes,
     assert_same_values_and_gradients,
@@ -36,7 +37,9 @@ TRIPLES = {"order": 4, "state_order": 3}
     ids=str,
 )
 def test_equals_its_twin(options):
-    model = randomise(KroneckerGNN(3, 4, 2, 2, edge_dim=2, act="tanh", **TRIPLES | options))
+    model = randomise(
+        ask_for(KroneckerGNN, 3, 4, 2, 2, edge_dim=2, act="tanh", **TRIPLES | options)
+    )
     graphs = [random_graph(n) for n in (4, 0, 1, 3, 4, 2)]
     out = run(model, Batch.from_data_list(graphs))
     assert_same_values_and_gradients([out], [right_output(model, graphs)], list(model.parameters()))
@@ -44,7 +47,7 @@ def test_equals_its_twin(options):
 
 @pytest.mark.parametrize("width", [16, 20])
 def test_single_precision_equals_the_twin(width):
-    model = KroneckerGNN(3, width, 2, 2, edge_dim=2, act="tanh", **TRIPLES)
+    model = ask_for(KroneckerGNN, 3, width, 2, 2, edge_dim=2, act="tanh", **TRIPLES)
     graphs, found = [random_graph(n) for n in (7, 0, 1, 4)], []
     for compute in (
         lambda: run(model, Batch.from_data_list(graphs)),
