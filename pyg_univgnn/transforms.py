@@ -20,13 +20,16 @@ from pyg_univgnn._batch.arguments import (
 )
 from pyg_univgnn._batch.graphs import sort_graphs
 from pyg_univgnn._batch.links import is_joined
-from pyg_univgnn._batch.prepared import KEYS, keep_mirrors
+from pyg_univgnn._batch.prepared import ID_KEYS, keep_mirrors
 from pyg_univgnn._batch.reading import warn
 from pyg_univgnn._batch.tables import Mirror
 from pyg_univgnn._batch.transfer import download
+from pyg_univgnn._migrate.batches import allow_safe_loading
 from pyg_univgnn._ops.support import TABLES, search
 
 __all__ = ["HideLinks", "Prepare"]
+
+allow_safe_loading()
 
 
 class Prepare(BaseTransform):  # type: ignore[misc]
@@ -71,7 +74,7 @@ class Prepare(BaseTransform):  # type: ignore[misc]
                 f"data is a {type(data).__name__} with no edge_index, expected a Data with one "
                 f"type of edge, or a list of them"
             )
-        mirrors = {key: _new_mirror(key, data[key]) for key in KEYS if key in data}
+        mirrors = {key: _new_mirror(key, data[key]) for key in ID_KEYS if key in data}
         edges, batch, nodes = mirrors["edge_index"], mirrors.get("batch"), data.num_nodes
         check_tuples("edge_index", data.edge_index, 2 if self.hops else None)
         count = None if batch is None else getattr(data, "num_graphs", None)

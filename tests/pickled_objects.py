@@ -93,6 +93,7 @@ def write(version):
     graphs = graphs_with_a_hub()
     inputs = {name: Batch.from_data_list(graphs)[name] for name in INPUTS}
     files = {f"modules-{version}": modules(inputs), version: data_objects(graphs, inputs)}
+    files[f"prepared-graph-{version}"] = Prepare(hops=2)(graphs[0])
     for name, contents in files.items():
         with (FOLDER / f"{name}.pt").open("xb") as file:  # A release's file is never rewritten.
             torch.save(contents, file)

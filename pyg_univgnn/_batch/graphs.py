@@ -174,11 +174,9 @@ class Graphs(Packing):
         return {"batch": self.batch, "batch_size": self.batch_size, "assumed": assumed}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        """Up to version 0.4, the state had ``sizes`` and all the tables."""
-        batch_size = state["batch_size"] if "batch_size" in state else len(state["sizes"])
-        if not state["batch"].is_meta:  # With map_location="meta", there are no ids to read.
-            graphs = Graphs.number(mirror_of(state["batch"]), batch_size, state["batch"].device)
-            is_assumed, index = state.get("assumed", (False, None))
+        batch, (is_assumed, index) = state["batch"], state["assumed"]
+        if not batch.is_meta:  # With map_location="meta", there are no ids to read.
+            graphs = Graphs.number(mirror_of(batch), state["batch_size"], batch.device)
             edges = None if index is None else Edges(index, graphs)
             vars(self).update(vars(graphs.marked(is_assumed, edges)))
 

@@ -1,6 +1,9 @@
-"""A ``Data`` whose ids take their mirrors along, so that no layer fetches them from a device.
+"""Keep the tables of a prepared batch through its moves, its copies and pickling.
 
-The ids stay plain tensors: ``torch.compile`` refuses a subclass. It is their storage that differs.
+A layer gets ``data.edge_index`` and not ``data``, so it finds the tables by that tensor's mirror.
+``data.to(device)`` makes new tensors, which must inherit the mirrors. An attribute that PyG moves
+along could not tell such a copy from a tensor that the user has replaced, nor which shallow copy of
+the ``Data`` is moving. Only the storage sees both, so a prepared batch has a storage of its own.
 """
 
 from collections.abc import Callable
@@ -8,93 +11,75 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.overrides import TorchFunctionMode
 from torch_geometric.data import Data
 from torch_geometric.data.storage import GlobalStorage
 
 from pyg_univgnn._batch.tables import Mirror, known_mirror, with_mirror
 from pyg_univgnn._batch.transfer import download
 
-KEYS = "edge_index", "batch", "edge_label_index"
+ID_KEYS = "edge_index", "batch", "edge_label_index"
 
 FORMAT = 1
-"""Of ``Mirror.found``. Raise it when those tables change, and a saved batch is read again."""
+"""The version of the tables in ``Mirror.found``. A saved batch of another one is read again."""
+
+_COPIES = (
+    *(Tensor.to, Tensor.cpu, Tensor.cuda, Tensor.pin_memory),
+    *(Tensor.clone, Tensor.detach, Tensor.contiguous, Tensor.__deepcopy__),
+)
 
 
 def keep_mirrors(data: Data, mirrors: dict[str, Mirror]) -> None:
-    (store,) = data.stores
-    object.__setattr__(store, "__class__", PreparedStorage)
+    """Give ``data`` a storage with the same attributes, whose ids have these mirrors."""
+    storage = PreparedStorage()
+    storage.__dict__.update(vars(data.stores[0]))
     for key, mirror in mirrors.items():
-        store[key] = _alias(store[key], Tensor, mirror)
+        storage.attach(key, mirror)
+    vars(data)["_store"] = storage
 
 
 class PreparedStorage(GlobalStorage):  # type: ignore[misc]
-    """Pickles name this class."""
+    """The attributes of a prepared ``Data``, and their tables. Pickles name this class."""
+
+    def attach(self, key: str, mirror: Mirror) -> None:
+        """Put the mirror on a new tensor, so that the raw batch does not keep the tables alive."""
+        ids = self[key]
+        with torch.inference_mode(False):  # An inference tensor keeps no record of changes.
+            self[key] = with_mirror(ids.clone() if ids.is_inference() else ids.detach(), mirror)
 
     def apply(self, func: Callable[[Any], Any], *args: str) -> "PreparedStorage":
-        """Every move and copy of a ``Data`` comes here, but so does any other function."""
-        mirrors = {id(self[key]): mirror for key, mirror in self._mirrors().items()}
-
-        def watched(value: Any) -> Any:
-            if id(value) not in mirrors:
-                return func(value)
-            result = func(_alias(value, _Probe, mirrors[id(value)]))
-            if not isinstance(result, _Probe):
-                return result
-            return _alias(result, Tensor, known_mirror(result))
-
-        return super().apply(watched, *args)
+        with _CopiesInheritMirrors():  # Every move of a Data comes here, as does any function.
+            return super().apply(func, *args)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "PreparedStorage":
-        copy = super().__deepcopy__(memo)
-        for key, mirror in self._mirrors().items():
-            copy[key] = _alias(copy[key], Tensor, mirror)
-        return copy
+        with _CopiesInheritMirrors():
+            return super().__deepcopy__(memo)
 
     def __getstate__(self) -> dict[str, Any]:
-        """Without the mirrors' ids, which the host can copy from the tensors."""
-        found = {key: mirror.found for key, mirror in self._mirrors().items()}
-        return super().__getstate__() | {"_found": {FORMAT: found}}
+        """Add the tables that still hold. The mirrors' ids can be copied from the tensors again."""
+        mirrors = {key: known_mirror(self[key]) for key in ID_KEYS if type(self.get(key)) is Tensor}
+        tables = {key: mirror.found for key, mirror in mirrors.items() if mirror is not None}
+        return super().__getstate__() | {"_found": {FORMAT: tables}}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         tables = state.pop("_found").get(FORMAT, {})
         super().__setstate__(state)
         for key, found in tables.items():
             if self[key].is_cpu:
-                self[key] = _alias(self[key], Tensor, Mirror(download(self[key]), found))
-
-    def _mirrors(self) -> dict[str, Mirror]:
-        """Those that still hold."""
-        known = {key: known_mirror(ids) for key in KEYS if type(ids := self.get(key)) is Tensor}
-        return {key: mirror for key, mirror in known.items() if mirror is not None}
+                self.attach(key, Mirror(download(self[key]), found))
 
 
-def _carrying(method: Callable[..., Tensor]) -> Any:
-    def carry(self: Tensor, *args: Any, **kwargs: Any) -> Tensor:
-        with torch.inference_mode(False):  # Or the copy would keep no record of changes.
-            copy = method(self, *args, **kwargs)
-        return _alias(copy, _Probe, known_mirror(self)) if copy.dtype == self.dtype else copy
+class _CopiesInheritMirrors(TorchFunctionMode):
+    """While it is active, an exact copy of a tensor gets that tensor's mirror."""
 
-    return carry
-
-
-class _Probe(Tensor):
-    """Shows whether a function keeps the ids: any but these methods give a plain tensor."""
-
-    __torch_function__ = torch.nn.Parameter.__torch_function__  # Which is none at all.
-
-    to, cpu, cuda = _carrying(Tensor.to), _carrying(Tensor.cpu), _carrying(Tensor.cuda)
-    clone, detach = _carrying(Tensor.clone), _carrying(Tensor.detach)
-    contiguous, pin_memory = _carrying(Tensor.contiguous), _carrying(Tensor.pin_memory)
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        mirror = known_mirror(args[0]) if func in _COPIES else None
+        if mirror is None:
+            return func(*args, **kwargs or {})
+        with torch.inference_mode(False):
+            copy = func(*args, **kwargs or {})
+        return with_mirror(copy, mirror) if copy.dtype == args[0].dtype else copy
 
 
-def _alias(ids: Tensor, cls: type[Tensor], mirror: Mirror | None) -> Tensor:
-    """In the same memory, if that keeps a record of changes."""
-    with torch.inference_mode(False):
-        # Not a view, whose base a compiler would guard on.
-        alias = Tensor.clone(ids) if ids.is_inference() else Tensor.detach(ids)
-        alias = alias if cls is Tensor else alias.as_subclass(cls)
-    return alias if mirror is None else with_mirror(alias, mirror)
-
-
-# Otherwise a list of PyG's own classes, which lets torch.load open a graph, would not open ours.
+# With this, the list of PyG's classes that lets torch.load open a graph opens a prepared one too.
 torch.serialization.add_safe_globals([PreparedStorage])

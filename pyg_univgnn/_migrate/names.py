@@ -21,9 +21,9 @@ MOVED_MODULES = {
 }
 
 HOMES = {
-    "Graphs": "_batch.graphs.Graphs",
+    "Graphs": "_migrate.batches.Graphs",
     "Support": "_batch.support.Support",
-    "PreparedStorage": "_batch.prepared.PreparedStorage",
+    "PreparedStorage": "_migrate.batches.PreparedStorage",
     "Operator": "_algebra.basis.Operator",
     "OnCopy": "_kernels.pointwise.OnCopy",
     "GainLinear": "nn._weights.GainLinear",

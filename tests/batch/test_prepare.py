@@ -9,6 +9,7 @@ import weakref
 import pytest
 import torch
 from helpers import call, random_batch, random_graph, randomise
+from pickled_objects import FOLDER
 from subjects import build, every_kind, run
 from torch.testing import assert_close
 from torch.utils.data import DataLoader
@@ -291,6 +292,25 @@ def test_it_loads_wherever_a_raw_graph_does():
     with torch.serialization.safe_globals([*needed - {*torch.serialization.get_safe_globals()}]):
         loaded = torch.load(io.BytesIO(file.getvalue()), weights_only=True)
     assert_close(loaded.edge_index, graph.edge_index)
+
+
+@pytest.mark.skipif(not hasattr(torch.serialization, "safe_globals"), reason="needs a new torch")
+def test_so_does_a_graph_that_the_last_release_prepared(model):
+    needed = {Data, DataEdgeAttr, DataTensorAttr, GlobalStorage}
+    with torch.serialization.safe_globals([*needed - {*torch.serialization.get_safe_globals()}]):
+        loaded = torch.load(FOLDER / "prepared-graph-0.9.0.pt", weights_only=True)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(support, "search", None)
+        out = call(model, loaded.clone(), batch_size=1)
+    forget()
+    assert_close(out, call(model, plain(loaded), batch_size=1))
+
+
+def test_moving_a_shallow_copy_leaves_its_source_in_place():
+    made = Prepare(2)(random_batch(SIZES))
+    moved = copy.copy(made).to("meta")
+    assert made.edge_index.is_cpu and moved.edge_index.is_meta
+    assert tables.known_mirror(moved.edge_index) is tables.known_mirror(made.edge_index) is not None
 
 
 def test_a_list_of_other_things_names_them():
