@@ -1,69 +1,61 @@
-"""Supply ``batch`` to layers whose container does not hand it on.
+"""``using_batch``, which supplies ``batch`` to layers whose container does not hand it on.
 
-A checkpoint runs a layer again in the backward pass, perhaps after its block has ended. To find
-that block, we note the serial numbers that autograd gave out during each one, and look up the
-number of the node that is running. Torch has no public name for either, nor any other link from a
-recomputation to its first run.
+A checkpoint runs a layer again in the backward pass, when its block may have ended or another may
+be open. What the two runs have in common is the memory of ``edge_index``. So each layer notes which
+batch went with which memory, and a recomputation that these notes do not settle is an error.
 """
 
-import inspect
-from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from math import inf
-from threading import get_ident
 from types import EllipsisType
-from typing import Any, Final, NamedTuple
-from weakref import WeakKeyDictionary
+from typing import Final, NamedTuple
+from weakref import WeakKeyDictionary, WeakSet
 
 import torch
 from torch import Tensor
-from torch.autograd.function import BackwardCFunction
+from torch.utils.weak import WeakIdKeyDictionary
 
 from pyg_univgnn._batch.arguments import check_integers
-from pyg_univgnn._batch.tables import alike
-from pyg_univgnn._batch.tracing import uncompiled
+from pyg_univgnn._batch.tables import Mirror, memory_of, mirror_of, same_ids
+from pyg_univgnn._batch.tracing import is_traced
 
 LEFT_OUT: Final = ...
 """The default of ``batch``. Unlike None, it does not say that the nodes are one graph."""
 
 BatchVector = Tensor | EllipsisType | None
 
-REMEMBERED_SCOPES = 128
-"""The forward passes of one layer that can wait for their recomputation at the same time."""
 
+class _Block(NamedTuple):
+    """The arguments of ``using_batch``."""
 
-class ScopedBatch(NamedTuple):
     batch: Tensor | None
     batch_size: int | None
+    backward_pass: int = -1
+    """The id of the backward pass during which the block was entered, or -1."""
 
 
-class _Scope:
-    """One ``using_batch`` block. Autograd numbers its nodes, so the block's own are a range."""
+class _Note(NamedTuple):
+    """The batch that a layer got, as a copy: the caller may reuse their tensor."""
 
-    def __init__(self, given: ScopedBatch, outer: "_Scope | None") -> None:
-        self.given, self.outer, self.backward_pass = given, outer, _backward_pass()
-        self.depth: int = 0 if outer is None else outer.depth + 1
-        self.first_node, self.last_node = _next_node(), inf
-        batch, batch_size = given
-        # The caller may reuse their tensor before the backward pass.
-        self.kept = ScopedBatch(None if batch is None else alike(batch.clone(), batch), batch_size)
+    batch: Mirror | None = None
+    batch_size: int | None = None
+    device: torch.device | None = None
 
-
-class _Call(NamedTuple):
-    """A call of a layer. Of several in a row in one block, or in none, only the first is kept."""
-
-    scope: _Scope | None
-    thread: int | None
-    """None for a call during a backward pass."""
-    next_node: int
+    def agrees_with(self, other: "_Note") -> bool:
+        if self.batch is None or other.batch is None:
+            return self.batch is other.batch and self.batch_size == other.batch_size
+        return self.batch_size == other.batch_size and same_ids(self.batch.ids, other.batch.ids)
 
 
-_current: ContextVar[_Scope | None] = ContextVar("using_batch", default=None)
-_calls: WeakKeyDictionary[object, deque[_Call]] = WeakKeyDictionary()
-_compiling: list[ScopedBatch] = []
+_open_block: ContextVar[_Block | None] = ContextVar("using_batch", default=None)
+_compiled_blocks: list[_Block] = []
 """The blocks inside the code that ``torch.compile`` is tracing, which cannot read a ContextVar."""
+
+_notes: WeakKeyDictionary[object, WeakIdKeyDictionary] = WeakKeyDictionary()
+"""A note by layer, and then by the memory of its input. None if they met several batches."""
+_layers_in_blocks: WeakSet[object] = WeakSet()
+"""The layers that have ever taken their batch from a block."""
 
 
 @contextmanager
@@ -71,8 +63,8 @@ def using_batch(batch: Tensor | None, batch_size: int | None = None) -> Iterator
     """Give ``batch`` to every layer that is called without one inside this block.
 
     It is for containers that do not hand ``batch`` to their convolution, such as ``GPSConv``. An
-    explicit ``batch`` wins. A layer that a checkpoint runs again gets the batch of its first run,
-    so ``backward()`` may come after the block.
+    explicit ``batch`` wins. A layer that a checkpoint runs again gets the batch that went with its
+    ``edge_index``. If that does not settle it, an error says to enter the block in the checkpoint.
 
     Args:
         batch: Each node's graph, ``[N]``, or None to say that the nodes are one graph.
@@ -87,111 +79,88 @@ def using_batch(batch: Tensor | None, batch_size: int | None = None) -> Iterator
     """
     batch = None if batch is None else check_integers("the batch of using_batch", batch)
     if torch.compiler.is_dynamo_compiling():
-        _compiling.append(ScopedBatch(batch, batch_size))
+        _compiled_blocks.append(_Block(batch, batch_size))
         try:
             yield
         finally:
-            _compiling.pop()
+            _compiled_blocks.pop()
         return
-    scope = _enter(ScopedBatch(batch, batch_size))
+    token = _open_block.set(_Block(batch, batch_size, _backward_pass()))
     try:
         yield
     finally:
-        _leave(scope)
+        _open_block.reset(token)
 
 
 def is_known() -> bool:
-    """False in compiled code, which could later be called inside a block, unless it has its own."""
-    return not torch.compiler.is_dynamo_compiling() or bool(_compiling)
+    """Whether it is settled which block is open. Compiled code may later be called inside any."""
+    return not torch.compiler.is_dynamo_compiling() or bool(_compiled_blocks)
 
 
-def fill_in_batch(reader: object, batch: Any, batch_size: Any, num_nodes: int | None) -> Any:
-    """``batch`` and ``batch_size``: the layer's own, or if it has no ``batch``, its block's."""
+def supplies_batch() -> bool:
+    """Whether a block is open, or a layer runs again that has already passed its checks."""
+    return _open_block.get() is not None or _backward_pass() >= 0
+
+
+def fill_in_batch(
+    layer: object, source: object, batch: BatchVector, batch_size: int | None, num_nodes: int | None
+) -> tuple[BatchVector, int | None]:
+    """Return ``batch`` and ``batch_size``: the caller's, or without a ``batch``, the block's.
+
+    ``source`` is the caller's ``edge_index``, or ``x`` where there are no edges.
+    """
     if not (batch is None or batch is LEFT_OUT) or not is_known():
         return batch, batch_size
-    scoped = _compiling[-1] if torch.compiler.is_dynamo_compiling() else _look_up(reader)
-    if scoped is None:
+    is_compiling = torch.compiler.is_dynamo_compiling()
+    block = _compiled_blocks[-1] if is_compiling else _find_block(layer, source)
+    if block is None:
         return batch, batch_size
-    batch, size = scoped
-    if batch is not None and num_nodes is not None and batch.shape != (num_nodes,):
+    if block.batch is not None and num_nodes is not None and block.batch.shape != (num_nodes,):
         raise ValueError(
-            f"the batch of using_batch has shape {list(batch.shape)}, expected [{num_nodes}]: one "
-            f"graph id for each node. After pooling, enter using_batch again with the new batch"
+            f"the batch of using_batch has shape {list(block.batch.shape)}, expected "
+            f"[{num_nodes}]: one graph id for each node. After pooling, enter using_batch again "
+            f"with the new batch"
         )
-    return batch, size if batch_size is None else batch_size
+    return block.batch, block.batch_size if batch_size is None else batch_size
 
 
-def _look_up(reader: object) -> ScopedBatch | None:
-    scope, backward_pass = _current.get(), _backward_pass()
-    calls = _calls.setdefault(reader, deque(maxlen=REMEMBERED_SCOPES))
-    if backward_pass >= 0 and (scope is None or scope.backward_pass != backward_pass):
-        scope = _recall(list(calls))
-        return None if scope is None else scope.kept
-    call = _Call(scope, get_ident() if backward_pass < 0 else None, _next_node())
-    if not calls or calls[-1][:2] != call[:2]:
-        calls.append(call)
-    return None if scope is None else scope.given
+def _find_block(layer: object, source: object) -> _Block | None:
+    """Return the open block, or in a recomputation, one like that of the first run."""
+    block, backward_pass = _open_block.get(), _backward_pass()
+    memory = None if is_traced() or torch.is_inference_mode_enabled() else memory_of(source)
+    is_inside_checkpoint = block is not None and block.backward_pass == backward_pass
+    if backward_pass >= 0 and not is_inside_checkpoint:
+        return _recall(layer, memory)
+
+    notes = _notes.setdefault(layer, WeakIdKeyDictionary())
+    if block is not None:
+        _layers_in_blocks.add(layer)
+    if memory is not None:
+        batch, batch_size, _ = block or _Block(None, None)
+        note = _Note(None, batch_size)
+        if batch is not None:
+            note = _Note(mirror_of(batch), batch_size, batch.device)
+        earlier = notes.setdefault(memory, note)
+        if earlier is not None and not earlier.agrees_with(note):
+            notes[memory] = None
+    return block
 
 
-def _recall(calls: list[_Call]) -> _Scope | None:
-    """The block that was open when the node that now recomputes the layer was made."""
-    scopes, numbers = [call.scope for call in calls if call.scope is not None], _running_nodes()
-    if not scopes or not numbers:
+def _recall(layer: object, memory: object) -> _Block | None:
+    if layer in _notes and layer not in _layers_in_blocks:
         return None
-    if len({call.thread for call in calls} - {None}) > 1:
-        raise _cannot_recall("it ran on several threads")  # Each numbers its own nodes.
-    if len(calls) == REMEMBERED_SCOPES and numbers[-1] < calls[0].next_node:
-        raise _cannot_recall(f"it has run in over {REMEMBERED_SCOPES} blocks since")
-    for number in numbers:
-        # Only the outermost node is from the forward pass. Recomputations made the others.
-        around = [
-            scope
-            for scope in scopes
-            if scope.first_node <= number < scope.last_node
-            and (scope.backward_pass < 0) == (number == numbers[-1])
-        ]
-        if around:
-            return max(around, key=lambda scope: scope.depth)
-    return None
-
-
-def _running_nodes() -> list[int]:
-    """The running node of the backward pass, then the checkpoints that it is nested in."""
-    nodes: list[Any] = [torch._C._current_autograd_node()]
-    frame = inspect.currentframe()
-    while frame:
-        in_function = frame.f_globals.get("__name__") == BackwardCFunction.__module__
-        if in_function and isinstance(frame.f_locals.get("self"), BackwardCFunction):
-            nodes.append(frame.f_locals["self"])
-        frame = frame.f_back
-    return [node._sequence_nr() for node in nodes if node is not None]
-
-
-def _cannot_recall(cause: str) -> ValueError:
-    return ValueError(
-        f"using_batch cannot tell which batch a layer had before a checkpoint recomputed it, "
-        f"because {cause}. Pass batch to the layer, or enter using_batch inside the checkpoint"
-    )
-
-
-@uncompiled
-def _enter(given: ScopedBatch) -> _Scope:
-    scope = _Scope(given, _current.get())
-    _current.set(scope)
-    return scope
-
-
-@uncompiled
-def _leave(scope: _Scope) -> None:
-    scope.last_node = _next_node()
-    scope.given = scope.kept  # The caller's tensor would keep its tables alive.
-    _current.set(scope.outer)
+    note = _notes[layer].get(memory) if layer in _notes and memory is not None else None
+    if note is None:
+        raise ValueError(
+            "a checkpoint runs a layer again, and using_batch cannot tell which batch it had at "
+            "first: its edge_index is made inside the checkpoint, or has come with several "
+            "batches. Enter using_batch inside the checkpoint, or pass batch to the layer"
+        )
+    if note.batch is None or note.device is None:
+        return _Block(None, note.batch_size)
+    return _Block(note.batch.to(note.device), note.batch_size)
 
 
 def _backward_pass() -> int:
-    """The id of the backward pass that this thread is in, or -1."""
+    """Return the id of the backward pass that this thread is in, or -1."""
     return torch._C._current_graph_task_id()
-
-
-def _next_node() -> int:
-    return torch._C._autograd._get_sequence_nr()

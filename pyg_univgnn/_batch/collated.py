@@ -67,8 +67,7 @@ def _check(index: Tensor | None) -> None:
 
 def _run(index: Tensor | None, sizes: Tensor, batch: Tensor, guess: bool) -> tuple[Tensor, Tensor]:
     """With ``guess``, compiled code may be running inside ``using_batch``."""
-    left_out = batch_scope.LEFT_OUT
-    if not guess or batch_scope.fill_in_batch(_run, left_out, None, None)[0] is left_out:
+    if not (guess and batch_scope.supplies_batch()):
         _check(index)
     return sizes.clone(), batch.clone()
 

@@ -124,6 +124,7 @@ def check_pyg(
         edge_weight, edge_attr = edge_attr, None
     has_batch = batch is not None and batch is not LEFT_OUT
     third_places = {} if has_batch else {"edge_attr": edge_attr, "edge_weight": edge_weight}
+    source = edge_index
     values, adj_t = None, edge_index if is_adjacency(edge_index) else None
     if adj_t is not None:
         edge_index, values, side = read_adjacency(adj_t)
@@ -134,7 +135,7 @@ def check_pyg(
             )
         num_nodes = side
     if takes_batch:
-        batch, batch_size = batch_scope.fill_in_batch(reader, batch, batch_size, num_nodes)
+        batch, batch_size = batch_scope.fill_in_batch(reader, source, batch, batch_size, num_nodes)
     is_assumed = batch is LEFT_OUT and batch_size != 1
     batch = None if batch is LEFT_OUT else batch
     if batch_scope.is_known():
@@ -220,14 +221,21 @@ def check_set(reader: object, x: Any, batch: Any, batch_size: int | None) -> tup
     """Nodes without edges."""
     x = arguments.as_floating(arguments.check_features("x", as_dense(x), None, "element"))
     no_tuples = torch.empty(1, 0, dtype=torch.long, device=x.device)
-    return x, read_tuples(reader, "x", no_tuples, batch, batch_size, x.size(0))[1]
+    return x, read_tuples(reader, "x", no_tuples, batch, batch_size, x.size(0), x)[1]
 
 
 def read_tuples(
-    reader: object, name: str, index: Tensor, batch: Any, batch_size: Any, num_nodes: Any
+    reader: object,
+    name: str,
+    index: Tensor,
+    batch: Any,
+    batch_size: Any,
+    num_nodes: Any,
+    source: Tensor | None = None,
 ) -> tuple[Edges, Graphs]:
     """The checked entries of a dense tensor, and its graphs for the caller."""
-    batch, batch_size = batch_scope.fill_in_batch(reader, batch, batch_size, num_nodes)
+    source = index if source is None else source
+    batch, batch_size = batch_scope.fill_in_batch(reader, source, batch, batch_size, num_nodes)
     given = index, None if batch is LEFT_OUT else batch, batch_size, num_nodes
     tuples = read_edges(name, *given, guess=not batch_scope.is_known(), dense=True)
     return tuples, tuples.graphs.marked(batch is LEFT_OUT and batch_size is None)

@@ -108,7 +108,7 @@ def warn(message: str) -> None:
 def _run(name: str, index: Tensor, batch: Any, *options: Any) -> Any:
     batch_size, num_nodes, guess, dense = options
     if guess:
-        batch, batch_size = fill_in_batch(_run, batch, batch_size, num_nodes)
+        batch, batch_size = fill_in_batch(_run, index, batch, batch_size, num_nodes)
         batch_size = without_seed_count(batch, batch_size)
     # A compiler refills its buffers unseen, so the caches must not know them by identity.
     given = index.detach(), None if batch is None else batch.detach()
@@ -126,7 +126,6 @@ def _shape(name: str, index: Tensor, batch: Any, batch_size: Any, num_nodes: Any
     return [ids, *numbering_like(index, num_nodes, count)]
 
 
-# The last argument is `dense`. Exported programs know it by the name below.
 _read = register(
     "read(str name, Tensor index, Tensor? batch, SymInt? batch_size, SymInt? num_nodes, "
     "bool guess, bool warns) -> Tensor[]",

@@ -8,6 +8,8 @@ from typing import Any, Generic, NamedTuple, TypeVar, cast
 import torch
 from torch import Tensor
 from torch.utils.weak import WeakIdKeyDictionary
+from torch_geometric import EdgeIndex
+from torch_geometric.typing import SparseTensor
 
 from pyg_univgnn._batch.tracing import Function, is_traced
 from pyg_univgnn._batch.transfer import Ids, download, host_ids, send, upload
@@ -98,13 +100,23 @@ class Recent(Generic[Value]):
                 value = build()
             reference = weakref.ref(value, lambda _: arrays.clear())
             entry = _Entry(arrays, options, reference, WeakIdKeyDictionary())
-        if owner is not None:
-            # A view, or what detach() returns, may be short-lived where its memory is not.
-            has_memory = isinstance(owner, Tensor) and owner.layout == torch.strided
-            entry.owners[owner.untyped_storage() if has_memory else owner] = value
+        if (memory := memory_of(owner)) is not None:
+            entry.owners[memory] = value
         others = [each for each in self._entries if each is not entry and each.arrays]
         self._entries = [entry, *others][:RECENT_BATCHES]
         return cast(Value, value)
+
+
+def memory_of(source: object) -> object:
+    """Return the object that a tensor shares with its views and with what ``detach`` returns.
+
+    A sparse matrix stands for itself, and anything else gives None.
+    """
+    if isinstance(source, EdgeIndex):
+        source = source.as_tensor()
+    if isinstance(source, Tensor) and source.layout == torch.strided:
+        return source.untyped_storage()
+    return source if isinstance(source, Tensor | SparseTensor) else None
 
 
 class Mirror(NamedTuple):

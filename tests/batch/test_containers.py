@@ -1,6 +1,7 @@
 """Inside PyG's containers, with ``using_batch`` where they do not hand ``batch`` on."""
 
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from copy import deepcopy
 from functools import partial
 from threading import Barrier
@@ -21,12 +22,12 @@ from subjects import (
 )
 from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
+from torch_geometric import EdgeIndex
 from torch_geometric.data import Batch
 from torch_geometric.nn import ASAPooling, DeepGCNLayer, DirGNNConv, GPSConv, SAGPooling, Sequential
 from torch_geometric.nn.models.basic_gnn import BasicGNN
 
-from pyg_univgnn import GraphTensor
-from pyg_univgnn._batch import batch_scope
+from pyg_univgnn import GraphTensor, einsum
 from pyg_univgnn.nn import UniversalConv, using_batch
 
 SIZES = [4, 3, 5]
@@ -146,29 +147,135 @@ CHECKPOINTS = {
     "not reentrant": lambda module: partial(checkpoint, module, use_reentrant=False),
 }
 
+BATCHES = [[0, 0, 1, 1], None, [0, 1, 1, 1]]
+CANNOT_TELL = "cannot tell which batch.*inside the checkpoint"
 
-def edgeless_losses(module, batches):
-    """The same tensors each time, which differ only in their graphs."""
-    x = torch.arange(12.0, dtype=torch.float64).view(4, 3).cos().requires_grad_()
-    edge_index, losses = torch.empty(2, 0, dtype=torch.long), []
-    for batch in batches:
+
+def no_edges():
+    return torch.empty(2, 0, dtype=torch.long)
+
+
+def vector(batch):
+    return None if batch is None else torch.tensor(batch)
+
+
+def features():
+    return torch.arange(12.0, dtype=torch.float64).view(4, 3).cos().requires_grad_()
+
+
+def edgeless_losses(module, batches, edges=no_edges):
+    """Only the batch tells the inputs apart, so a wrong one would show in no shape or check."""
+    losses = []
+    for batch in map(vector, batches):
         with using_batch(batch):
-            losses.append(module(x, edge_index).square().sum())
+            losses.append(module(features(), edges()).square().sum())
+        if batch is not None:
+            batch.zero_()  # The caller may reuse the tensor.
     return sum(losses)
 
 
 @pytest.mark.parametrize("wrap", CHECKPOINTS)
-@pytest.mark.parametrize("around_backward", [None, torch.tensor([0, 1, 2, 3])])
-@pytest.mark.parametrize("container", [lambda conv: conv, DirGNNConv])
+@pytest.mark.parametrize("around_backward", [nullcontext, partial(using_batch, torch.arange(4))])
+@pytest.mark.parametrize("edges", [no_edges, lambda: EdgeIndex(torch.tensor([[2], [3]]))])
 @pytest.mark.parametrize("kind", ["conv-3", "deep-3-node"])
-def test_a_recomputed_layer_gets_the_batch_of_its_first_run(kind, wrap, around_backward, container):
-    module = randomise(container(build(kind)))
-    batches = [torch.tensor([0, 0, 1, 1]), None, torch.tensor([0, 1, 1, 1])]
-    expected = gradients(module, edgeless_losses(module, batches))
-    loss = edgeless_losses(CHECKPOINTS[wrap](module), batches)
-    batches[0].zero_()
-    with using_batch(around_backward):
+def test_a_recomputed_layer_gets_the_batch_of_its_first_run(kind, wrap, around_backward, edges):
+    module = build(kind)
+    expected = gradients(module, edgeless_losses(module, BATCHES, edges))
+    loss = edgeless_losses(CHECKPOINTS[wrap](module), BATCHES, edges)
+    with around_backward():
         assert_close(gradients(module, loss), expected)
+
+
+@pytest.mark.parametrize("wrap", CHECKPOINTS)
+def test_backward_may_run_on_another_thread_than_forward(wrap):
+    """As on a GPU, where autograd has a thread for each device."""
+    module = build("conv-2")
+    expected = gradients(module, edgeless_losses(module, BATCHES[:1]))
+    with using_batch(vector(BATCHES[0])), ThreadPoolExecutor(1) as pool:
+        loss = CHECKPOINTS[wrap](module)(features(), no_edges()).square().sum()
+        assert_close(pool.submit(gradients, module, loss).result(), expected)
+
+
+@pytest.mark.parametrize("wrap", CHECKPOINTS)
+def test_one_graph_may_come_in_a_new_block_at_each_step(wrap):
+    module, edge_index = build("conv-2"), no_edges()
+    expected = gradients(module, edgeless_losses(module, BATCHES[:1]))
+    for _ in range(3):
+        loss = edgeless_losses(CHECKPOINTS[wrap](module), BATCHES[:1], lambda: edge_index)
+        assert_close(gradients(module, loss), expected)
+
+
+@pytest.mark.parametrize("wrap", CHECKPOINTS)
+@pytest.mark.parametrize("container", [lambda conv: conv, DirGNNConv])
+def test_a_layer_that_ran_in_no_block_takes_none_in_the_backward_pass(wrap, container):
+    module = randomise(container(build("conv-2")))
+    expected = gradients(module, module(features(), no_edges()).square().sum())
+    loss = CHECKPOINTS[wrap](module)(features(), no_edges()).square().sum()
+    with using_batch(torch.arange(4)):
+        assert_close(gradients(module, loss), expected)
+
+
+def with_same_edges_in_two_blocks(wrap, module):
+    edge_index = no_edges()
+    return edgeless_losses(wrap(module), BATCHES[::2], lambda: edge_index)
+
+
+def with_same_edges_in_a_block_and_in_none(wrap, module):
+    edge_index = no_edges()
+    edgeless_losses(module, BATCHES[:1], lambda: edge_index)
+    return wrap(module)(features(), edge_index).sum()
+
+
+def with_edges_made_inside(wrap, module):
+    return edgeless_losses(wrap(DirGNNConv(module).double()), BATCHES[:1])
+
+
+def with_a_layer_made_inside(wrap, module):
+    return edgeless_losses(wrap(lambda *args: deepcopy(module)(*args)), BATCHES[:1])
+
+
+@pytest.mark.parametrize("wrap", CHECKPOINTS)
+@pytest.mark.parametrize("around_backward", [nullcontext, partial(using_batch, torch.arange(4))])
+@pytest.mark.parametrize(
+    "forward",
+    [
+        *(with_same_edges_in_two_blocks, with_same_edges_in_a_block_and_in_none),
+        *(with_edges_made_inside, with_a_layer_made_inside),
+    ],
+)
+def test_a_recomputation_whose_batch_is_in_doubt_is_refused(forward, around_backward, wrap):
+    loss = forward(CHECKPOINTS[wrap], build("conv-2"))
+    with around_backward(), pytest.raises(ValueError, match=CANNOT_TELL):
+        loss.backward()
+
+
+@pytest.mark.parametrize("wrap", CHECKPOINTS)
+def test_a_block_inside_the_checkpoint_settles_every_doubt(wrap):
+    module, edge_index = randomise(DirGNNConv(build("conv-2"))), no_edges()
+
+    def in_block(x, edge_index, batch):
+        with using_batch(batch):
+            return module(x, edge_index)
+
+    layer = CHECKPOINTS[wrap](in_block)
+    loss = sum(layer(features(), edge_index, vector(batch)).square().sum() for batch in BATCHES)
+    with using_batch(torch.arange(4)):
+        actual = gradients(module, loss)
+    assert_close(actual, gradients(module, edgeless_losses(module, BATCHES)))
+
+
+@pytest.mark.parametrize("wrap", CHECKPOINTS)
+def test_a_set_is_recomputed_with_its_batch(wrap):
+    def squared_means(x):
+        return einsum("i->j", GraphTensor.from_set(x)).values.square()
+
+    slopes = []
+    for function in (squared_means, CHECKPOINTS[wrap](squared_means)):
+        with using_batch(vector(BATCHES[0])):
+            loss = function(x := features()).sum()
+        loss.backward()
+        slopes.append(x.grad)
+    assert_close(*slopes)
 
 
 @pytest.mark.parametrize("reentrant", [False, True])
@@ -193,7 +300,7 @@ def test_recomputation_in_nested_blocks(wrap, data):
         with using_batch(data.batch):
             h = layer(x, data.edge_index).tanh()
             with using_batch(torch.zeros_like(data.batch)):
-                h = layer(h, data.edge_index).tanh()
+                h = layer(h, data.edge_index.clone()).tanh()
             return layer(h, data.edge_index).square().sum()
 
     expected = gradients(module, loss(module))
@@ -211,27 +318,9 @@ def test_nested_checkpoints(outer, inner, graphs, data):
         loss = layer(x, data.edge_index).square().sum()
     module(graphs[0].x, graphs[0].edge_index)
     with using_batch(torch.zeros_like(data.batch)):
-        module(data.x, data.edge_index)
+        module(data.x, data.edge_index.clone())
         actual = gradients(module, loss)
     assert_close(actual, gradients(module, right_output(module, graphs).square().sum()))
-
-
-def test_a_recomputation_that_cannot_be_placed_is_refused(monkeypatch):
-    batches, wrap = [torch.tensor([0, 0, 1, 1])], CHECKPOINTS["DeepGCNLayer"]
-    layer = wrap(build("conv-2"))
-    with ThreadPoolExecutor(1) as pool:
-        loss = pool.submit(edgeless_losses, layer, batches).result() + edgeless_losses(
-            layer, [None]
-        )
-    with pytest.raises(ValueError, match="several threads"):
-        loss.backward()
-
-    monkeypatch.setattr(batch_scope, "REMEMBERED_SCOPES", 3)
-    layer = wrap(build("conv-2"))
-    for _ in range(4):
-        edgeless_losses(layer, batches * 2).backward()
-    with pytest.raises(ValueError, match="over 3 blocks"):
-        edgeless_losses(layer, batches * 4).backward()
 
 
 def test_threads_keep_their_own_batches(data):

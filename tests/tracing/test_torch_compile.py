@@ -3,6 +3,7 @@
 import gc
 import shutil
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
 import torch
@@ -11,6 +12,7 @@ from helpers import random_batch
 from torch._dynamo.testing import CompileCounterWithBackend
 from torch.autograd import forward_ad
 from torch.testing import assert_close
+from torch.utils.checkpoint import checkpoint
 from torch_geometric.nn import DirGNNConv, global_add_pool
 from torch_geometric.utils import to_torch_csr_tensor
 from traced import MODULES, arguments, assert_same, every_module, needs_compiler, quiet
@@ -163,6 +165,23 @@ def test_using_batch_reaches_compiled_code_from_inside_and_outside():
     assert_close(compiled(**given, batch=None), module(**given, batch=torch.zeros_like(batch)))
     directed, data = Directed(), random_batch([5, 3, 4])
     assert_close(step(whole(directed), data), step(directed, data))
+
+
+@needs_compiler
+@pytest.mark.parametrize("compiles_checkpoint", [False, True])
+def test_compiled_code_is_recomputed_with_the_batch_of_its_first_run(compiles_checkpoint):
+    conv, batch = UniversalConv(3, 3), torch.tensor([0, 0, 1, 1])
+    x, edge_index = torch.randn(4, 3, requires_grad=True), torch.tensor([[0, 2], [1, 3]])
+    recomputed = partial(checkpoint, conv if compiles_checkpoint else whole(conv))
+
+    def function(x, edge_index):
+        return recomputed(x, edge_index, use_reentrant=False)
+
+    with using_batch(batch):
+        loss = (whole(function) if compiles_checkpoint else function)(x, edge_index).square().sum()
+    with using_batch(torch.zeros_like(batch)):
+        actual = torch.autograd.grad(loss, x)
+    assert_close(actual, torch.autograd.grad(conv(x, edge_index, batch=batch).square().sum(), x))
 
 
 @needs_compiler
