@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from pyg_univgnn._algebra.basis import Basis
 from pyg_univgnn._algebra.cost import Cost
+from pyg_univgnn._algebra.footprint import Footprint
 from pyg_univgnn._algebra.limits import set_limits
 from pyg_univgnn._migrate import names
 
@@ -14,6 +15,7 @@ __version__ = "0.10.0"
 __all__ = [
     "Basis",
     "Cost",
+    "Footprint",
     "GraphTensor",
     "cat",
     "datasets",

@@ -13,7 +13,6 @@ from torch_geometric.typing import Adj
 from pyg_univgnn._algebra.cost import Cost
 from pyg_univgnn._algebra.limits import check_cost
 from pyg_univgnn._algebra.options import check_count
-from pyg_univgnn._algebra.pricing import Pricer
 from pyg_univgnn._batch import arguments, hyperedges
 from pyg_univgnn._batch.batch_scope import LEFT_OUT, BatchVector
 from pyg_univgnn._batch.collated import confirm_one_graph
@@ -327,10 +326,10 @@ class GraphTensor:
         """
         graphs = self._graphs
         census = graphs.census
-        largest, pricer = census.largest, Pricer(census, self.values.element_size())
+        largest = census.largest
         entries = census.num_graphs * largest**self.order * self.values.size(1)
-        cost = Cost(pricer.bytes(entries) + census.num_graphs * largest, entries)
-        cost += pricer.cost(pricer.layout(self.order))
+        ids = (4 + 2 * self.order) * census.rows(self.order)  # They say where each row goes.
+        cost = Cost(entries * self.values.element_size() + 8 * ids, entries)
         what = f"a padded tensor of order {self.order}"
         check_cost(cost, what, census, "use to_list()", gauge_of(self.values.device))
         mask = torch.arange(largest, device=self.values.device) < self.sizes.unsqueeze(1)

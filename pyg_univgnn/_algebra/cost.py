@@ -62,11 +62,19 @@ class Census:
         return cls(sorted((counts - Counter({0: merged})).items()), merged)
 
     def times(self, copies: int) -> "Census":
+        """Return the census of so many copies of these graphs."""
+        if copies == 1:
+            return self
         groups = [(n, count * copies if n else 1) for n, count in self.groups if copies]
-        return Census(groups, self.num_graphs * copies - sum(count for _, count in groups))
+        return Census(groups).in_graphs(self.num_graphs * copies)
 
-    def unmerged(self) -> "Census":
-        return Census((n, count if n else count + self.merged) for n, count in self.groups)
+    def in_graphs(self, num_graphs: int) -> "Census":
+        """Return this census with as many more empty graphs as make ``num_graphs``."""
+        if num_graphs == self.num_graphs:
+            return self
+        census = object.__new__(type(self))  # It shares the sums that are known.
+        vars(census).update(vars(self), merged=num_graphs - self.rows(0))
+        return census
 
     @property
     def num_graphs(self) -> int:
@@ -85,10 +93,6 @@ class Census:
         if order not in self._rows:
             self._rows[order] = sum(count * n**order for n, count in self.groups)
         return self._rows[order]
-
-    def output_rows(self, order: int) -> int:
-        """With a row for each merged graph too."""
-        return self.rows(order) if order else self.num_graphs
 
     def ways_to_shrink(self) -> Iterator[str]:
         if 2 * self.num_empty > self.num_graphs:
@@ -113,8 +117,7 @@ class Reach(Census):
     occurs more than ``rows(k)`` times (Sidorenko 1994). Unless ``exact``, there may be more pairs.
 
     Attributes:
-        near: The pairs that are at most a hop apart. If that is unknown, all pairs.
-        walks: The walks of two steps that begin with such a pair.
+        edge_triples: The walks of two steps whose first pair is at most a hop apart.
     """
 
     CHEAPER_LAYER = "lower the channels"
@@ -125,21 +128,11 @@ class Reach(Census):
         hops: int,
         degree: int,
         exact: bool = True,
-        graphs: int = 1,
-        near: tuple[int, int] | None = None,
+        edge_triples: int | None = None,
     ) -> None:
         super().__init__(groups)
-        self.hops, self.degree, self.exact, self._rows[0] = hops, degree, exact, graphs
-        self.near, self.walks = near or (self.rows(2), self.rows(3))
-
-    def in_graphs(self, count: int) -> "Reach":
-        near = self.near, self.walks
-        return Reach(self.groups, self.hops, self.degree, self.exact, count, near)
-
-    def times(self, copies: int) -> "Reach":
-        groups = [(n, count * copies) for n, count in self.groups]
-        near = self.near * copies, self.walks * copies
-        return Reach(groups, self.hops, self.degree, self.exact, self.num_graphs * copies, near)
+        self.hops, self.degree, self.exact, self._rows[0] = hops, degree, exact, 0
+        self.edge_triples = self.rows(3) if edge_triples is None else edge_triples
 
     def rows(self, order: int) -> int:
         if order not in self._rows:

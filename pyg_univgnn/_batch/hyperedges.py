@@ -7,8 +7,8 @@ from math import factorial
 import torch
 from torch import Tensor
 
+from pyg_univgnn._algebra.cost import Cost
 from pyg_univgnn._algebra.limits import check_cost
-from pyg_univgnn._algebra.pricing import Pricer
 from pyg_univgnn._batch.arguments import id_bound
 from pyg_univgnn._batch.graphs import Edges, Graphs
 from pyg_univgnn._batch.memory import gauge_of
@@ -76,8 +76,9 @@ def in_every_order(inputs: SparseBatch) -> SparseBatch:
     order, count = index.shape
     if not count:
         return inputs
-    pricer = Pricer(census, inputs.x.element_size())
-    cost = pricer.cost(pricer.edges(factorial(order) * count, 1 + inputs.edge_attr.size(1), order))
+    # Each copy has its features, a few copies of its ids, and the row that it goes to.
+    size = inputs.x.element_size() * (1 + inputs.edge_attr.size(1)) + 8 * (4 * order + 2)
+    cost = Cost(memory=factorial(order) * count * size)
     what = f"listing {count} hyperedges of {order} nodes in every order"
     check_cost(cost, what, census, gauge=gauge_of(index.device))
     orders = torch.tensor(list(permutations(range(order))), device=index.device)

@@ -142,6 +142,5 @@ def near_pairs(support: Support) -> tuple[Tensor, Tensor]:
 
 def count_reach(lengths: Ids, hops: int, degree: Ids, exact: bool = True) -> Reach:
     counts = enumerate(np.bincount(lengths).tolist())
-    near = int(degree.sum()) + len(degree), int((degree + 1) @ lengths)
     groups = [each for each in counts if each[1]]
-    return Reach(groups, hops, int(degree.max(initial=0)), exact, near=near)
+    return Reach(groups, hops, int(degree.max(initial=0)), exact, int((degree + 1) @ lengths))

@@ -11,7 +11,6 @@ from typing import Any
 from torch import Tensor
 
 from pyg_univgnn._algebra.options import check_choice
-from pyg_univgnn._algebra.pricing import Pricer
 from pyg_univgnn._kernels import numba, reference, triton
 
 FASTER: list[Any] = [numba]
@@ -22,7 +21,7 @@ _selected = "auto"
 
 
 def selected() -> str:
-    """Prices depend on it, so a cache of them has it in its key."""
+    """Return the name that was last given to :func:`select`."""
     return _selected
 
 
@@ -36,11 +35,11 @@ def select(name: str) -> str:
     return earlier
 
 
-def faster(kernel: str, site: Tensor | Pricer, *case: object) -> Any:
+def faster(kernel: str, site: Tensor, *case: object) -> Any:
     """The module that runs this case in place of torch's own operations, or None."""
     if _selected == "torch":
         return None
-    device = site.device.type if isinstance(site, Tensor) else site.device
+    device = site.device.type
     for backend in FASTER if _selected == "auto" else (triton, *FASTER):
         module = getattr(backend, kernel, None)
         if not (module and backend.runs_on(device) and module.accepts(*case)):
@@ -50,6 +49,6 @@ def faster(kernel: str, site: Tensor | Pricer, *case: object) -> Any:
     return None
 
 
-def choose(kernel: str, site: Tensor | Pricer, *case: object) -> Any:
+def choose(kernel: str, site: Tensor, *case: object) -> Any:
     """The module that runs this case, on a tensor's device and in its precision."""
     return faster(kernel, site, *case) or getattr(reference, kernel)

@@ -1,1 +1,1 @@
-"""The operators, on packed rows. Each file holds one's schema, shape, gradient and price."""
+"""The operators, on packed rows. Each file holds one's schema, shape, gradient and size guard."""

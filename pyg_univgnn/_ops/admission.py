@@ -1,172 +1,162 @@
-"""Price a call and compare it with the size limit, in traced code too."""
+"""Compare a call's footprint with the size limit, before anything is allocated for it.
+
+Eager code checks at once. Traced code does not know the graphs yet, so it records the operator
+``admit`` or ``admit_local``, which checks when the program runs. Each returns a table that the
+later steps read, so that no compiler can drop the check or move a step before it.
+"""
 
 from ast import literal_eval
 from collections.abc import Callable
-from functools import lru_cache, partial
-from typing import Any, NamedTuple
+from functools import lru_cache
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from pyg_univgnn._algebra.cost import Census, Cost, Reach
-from pyg_univgnn._algebra.limits import check_cost, is_far_below_limits
-from pyg_univgnn._algebra.pricing import INDEX_BYTES, ROW_TABLES, Pricer, Usage
+from pyg_univgnn._algebra.footprint import Footprint, from_terms
+from pyg_univgnn._algebra.limits import check_cost
 from pyg_univgnn._batch.graphs import Edges, Graphs, Numbering
 from pyg_univgnn._batch.layout import Layout
 from pyg_univgnn._batch.memory import gauge_of
 from pyg_univgnn._batch.support import Support
-from pyg_univgnn._batch.tracing import Function, constant, is_traced, register
+from pyg_univgnn._batch.tracing import constant, is_traced, register
 from pyg_univgnn._batch.walks import count_walks
-from pyg_univgnn._kernels import choose, selected
+from pyg_univgnn._migrate.requests import upgrade_request
 
-Price = tuple[Any, ...]
-"""The name of a :func:`priced` function, and its arguments after the ``Pricer``."""
+TABLE_BYTES = 32
+"""The bytes of index tables for each row that a call stores."""
 
-Device = torch.device | str
-
-_PRICES: dict[str, Callable[..., Usage]] = {}
-
-
-def priced(price: Function) -> Function:
-    """Let a :class:`Request` name this function of a ``Pricer`` and of plain values."""
-    _PRICES[price.__name__] = price
-    return price
-
-
-def price_of(pricer: Pricer, price: Price) -> Usage:
-    return _PRICES[price[0]](pricer, *price[1:])
+LEAST_DEGREE = 4
+"""A dense graph counts as having this many edges a node, so its size alone mostly tells a cost."""
 
 
 class Request(NamedTuple):
-    """All that a call's price depends on but the graphs. An exported program stores it as text."""
+    """All that a call's cost depends on, except for the graphs."""
 
-    price: Price
-    itemsize: int
+    footprint: Footprint
+    itemsize: int = 4
+    """The bytes of one number."""
     grad: bool = False
-    input_grad: bool = True
-    deep: bool = False
+    """Whether a backward pass can follow."""
     copies: int = 1
-    """How often the graphs are repeated: once for each signal in ``x``."""
-    channels: int | None = None
-    """A last argument of the price. Unlike the others, it may be a symbol in traced code."""
+    """How often the graphs are repeated, which is once for each signal in ``x``."""
+    per_channel: Footprint = Footprint()
+    """What each of ``channels`` adds. An operator's width may be a symbol in traced code."""
+    channels: int = 0
 
-    def cost(self, census: Census, device: str, edges: Tensor | None = None) -> Cost:
-        """Of the graphs of ``census``, before they are copied."""
-        if edges is None:
-            return _cost(self, census, device, 0, lambda steps: 0)
-        return _cost(
-            self, census, device, edges.size(1), partial(count_walks, edges, census.rows(1))
-        )
+    def cost(self, census: Census, edges: Tensor | None = None) -> Cost:
+        """Return the cost on these graphs, with a margin of a half for the allocator's waste."""
+        census = census.times(self.copies)
+        numbers, work, stored_rows = 0, 0, {}
+        for footprint, scale in (self.footprint, 1), (self.per_channel, self.channels):
+            for per, held, saved, scratch, entries in footprint.terms:
+                rows = census.rows(per) if isinstance(per, int) else self._count(per, census, edges)
+                work += scale * rows * entries
+                if isinstance(per, str) and per.endswith("walks"):
+                    rows = min(rows, census.rows(2))  # They are listed so many at a time.
+                if per == 0:  # Empty graphs share one row, except in an output.
+                    numbers += scale * census.merged * held
+                if per_row := held + scratch + (saved if self.grad else 0):
+                    numbers += scale * rows * per_row
+                    stored_rows[per] = rows
+        # Half precision is summed in single precision.
+        size = numbers * max(self.itemsize, 4) + TABLE_BYTES * sum(stored_rows.values())
+        return Cost(3 * size // 2, work)
 
-    def as_arguments(self, what: object) -> tuple[int | None, str, str]:
-        """For a registered operator, with the name of ``what`` is priced."""
-        return (
-            self.channels,
-            what if isinstance(what, str) else type(what).__name__,
-            _text(*self[:-1]),
-        )
+    def _count(self, per: str, census: Census, edges: Tensor | None) -> int:
+        if per == "edge_triples":
+            return census.edge_triples if isinstance(census, Reach) else census.rows(3)
+        count = 0 if edges is None else self.copies * edges.size(1)
+        if per == "edges":
+            least = 0 if isinstance(census, Reach) else LEAST_DEGREE * census.rows(1)
+            return max(count, least)
+        steps = int(per.removesuffix("-walks"))
+        if edges is None or not count or steps == 1:
+            return count
+        return self.copies * count_walks(edges, census.rows(1) // self.copies, steps)
 
-    @classmethod
-    def from_arguments(cls, channels: int | None, what: str, text: str) -> tuple["Request", str]:
-        return cls._make([*literal_eval(text), channels]), what
+    def check(
+        self, what: object, census: Census, device: torch.device, edges: Tensor | None
+    ) -> None:
+        """Raise an error that names ``what``, if the cost is past a limit."""
+        is_stored = isinstance(census, Reach) and census.exact
+        taken = TABLE_BYTES * census.rows(2) if is_stored else 0
+        cost = self.cost(census, edges)
+        check_cost(cost, what, census.times(self.copies), gauge=gauge_of(device), held=taken)
+
+    def as_arguments(self, what: object) -> tuple[int, str, str]:
+        """Return the last three arguments of a registered operator."""
+        name = what if isinstance(what, str) else type(what).__name__
+        fields = self.footprint.terms, self.itemsize, self.grad, self.copies, self.per_channel.terms
+        return self.channels, name, _text(*fields)
+
+
+def planned(formula: Callable[..., Footprint]) -> Callable[..., Footprint]:
+    """Cache a formula that plans from plain values, and keep the compiler from tracing it."""
+    terms = constant(lambda *options: formula(*options).terms)
+    return lambda *options: from_terms(terms(*options))
+
+
+@constant
+def _text(*fields: object) -> str:
+    return repr(fields)
+
+
+@lru_cache(maxsize=1024)
+def read_request(channels: int | None, text: str) -> Request:
+    """Return the request that :meth:`Request.as_arguments` wrote into a traced program."""
+    terms, itemsize, grad, copies, per_channel = upgrade_request(literal_eval(text))
+    return Request(
+        from_terms(terms), itemsize, grad, copies, from_terms(per_channel), channels or 0
+    )
 
 
 def admit(request: Request, what: object, graphs: Graphs, edges: Edges | None = None) -> Graphs:
-    """The graphs to go on with. In traced code, whatever uses them waits for the check."""
+    """Return the graphs to go on with, if a call on all their tuples is within the limits."""
     index = None if edges is None else edges.index
     if not is_traced():
-        _check(request, what, graphs.layout, graphs.batch_size, index)
+        census = graphs.layout.census.in_graphs(graphs.batch_size)
+        request.check(what, census, graphs.device, index)
         return graphs
     key = _admit(graphs.key, graphs.batch, graphs.batch_size, index, *request.as_arguments(what))
     return Graphs(Numbering(key, *graphs.numbering[1:]), graphs.merged)
 
 
 def admit_local(request: Request, what: object, graphs: Graphs, support: Support) -> Support:
-    """:func:`admit` for local pairs that are already found."""
+    """Return the support to go on with, if a call on its pairs is within the limits."""
     if not is_traced():
-        check_reach(request, what, graphs.batch_size, 0, graphs.device, support.reach)
+        request.check(what, support.reach.in_graphs(graphs.batch_size), graphs.device, None)
         return support
-    given = support.pairs, support.nodes, graphs.batch_size, support.hops
-    return Support(support.pairs, _admit_local(*given, *request.as_arguments(what)), support.hops)
+    tables = support.pairs, support.nodes, graphs.batch_size, support.hops
+    return Support(support.pairs, _admit_local(*tables, *request.as_arguments(what)), support.hops)
 
 
-def is_cheap(request: Request, device: Device, *sizes: int) -> bool:
-    """Whatever the local pairs, given their longest row and the nodes, edges and graphs."""
-    bound, search = _local_bounds(request, device, selected(), *map(int.bit_length, sizes))
-    return is_far_below_limits(bound, gauge_of(device)) and is_far_below_limits(search)
-
-
-def check_reach(
-    request: Request, what: object, graphs: int, edges: int, device: Device, reach: Reach
-) -> None:
-    """The pairs of an exact ``reach`` are stored. For any other, the host is still searching."""
-    if not is_cheap(request, device, reach.largest, reach.rows(1), edges, graphs):
-        reach, stored = reach.in_graphs(graphs), INDEX_BYTES * ROW_TABLES * reach.rows(2)
-        cost, search = _local_costs(request, reach, device, edges)
-        check_cost(cost, what, reach, gauge=gauge_of(device), held=stored if reach.exact else 0)
-        if not reach.exact:
-            check_cost(search, f"the search for the pairs of {what}", reach, "use a smaller graph")
-
-
-def _check(
-    request: Request, what: object, layout: Layout, count: int, edges: Tensor | None
-) -> None:
-    """An exact price takes as long as a small layer, so it is for batches near a limit."""
-    sizes = layout.census.largest, count, 0 if edges is None else edges.size(1)
-    bound = _bound(request, layout.device, selected(), *map(int.bit_length, sizes))
-    if not is_far_below_limits(bound, gauge := gauge_of(layout.sizes.device)):
-        census = Census(layout.groups, merged=count - layout.num_rows(0))
-        cost = request.cost(census, layout.device, edges)
-        check_cost(cost, what, census.times(request.copies), gauge=gauge)
-
-
-@lru_cache(maxsize=4096)
-def _bound(request: Request, device: str, backend: str, *powers: int) -> Cost:
-    """An upper bound: sizes are rounded up to powers of two, every graph is as large as the
-    largest, and any sequence of edges counts as a walk.
-    """
-    nodes, count, edges = (2**power for power in powers)
-    return _cost(
-        request, Census([(nodes, count)]), device, edges, lambda steps: steps * edges**steps
-    )
-
-
-@lru_cache(maxsize=4096)
-def _local_bounds(request: Request, device: Device, backend: str, *powers: int) -> tuple[Cost, ...]:
-    length, nodes, edges, graphs = (2**power for power in powers)
-    return _local_costs(request, Reach([(length, nodes)], 0, 0, graphs=graphs), device, edges)
-
-
-def _local_costs(request: Request, reach: Reach, device: Device, edges: int) -> tuple[Cost, ...]:
-    """That of the call, and that of the host's search. A device gets a staged copy and a mirror."""
-    host, kind = Pricer(reach, 4, num_edges=edges), torch.device(device).type
-    copies = Usage(scratch=3 * INDEX_BYTES * ROW_TABLES * reach.rows(2) * (kind != "cpu"))
-    search = host.cost(choose("support", host).price(host) + copies)
-    return _cost(request, reach, kind, edges, lambda steps: 0), search
-
-
-def _cost(
-    request: Request, census: Census, device: str, edges: int, walks: Callable[[int], int]
-) -> Cost:
-    price, itemsize, grad, input_grad, deep, copies, channels = request
-    facts = itemsize, grad, input_grad, False, device, copies * edges, lambda t: copies * walks(t)
-    pricer = Pricer(census.times(copies), *facts)
-    return pricer.cost(price_of(pricer, price if channels is None else (*price, channels)), deep)
-
-
-@constant
-def _text(*fields: Any) -> str:
-    return repr(fields)
-
-
-def _run(sizes: Tensor, batch: Tensor, batch_size: int, edges: Tensor | None, *rest: Any) -> Tensor:
-    _check(*Request.from_arguments(*rest), Layout.of(sizes, batch.device), batch_size, edges)
+def _run(
+    sizes: Tensor,
+    batch: Tensor,
+    batch_size: int,
+    edges: Tensor | None,
+    channels: int | None,
+    what: str,
+    request: str,
+) -> Tensor:
+    census = Layout.of(sizes, batch.device).census.in_graphs(batch_size)
+    read_request(channels, request).check(what, census, batch.device, edges)
     return sizes.clone()
 
 
-def _run_local(pairs: Tensor, nodes: Tensor, graphs: int, hops: int, *rest: Any) -> Tensor:
-    reach = Support(pairs, nodes, hops).reach
-    check_reach(*Request.from_arguments(*rest), graphs, 0, nodes.device, reach)
+def _run_local(
+    pairs: Tensor,
+    nodes: Tensor,
+    graphs: int,
+    hops: int,
+    channels: int | None,
+    what: str,
+    request: str,
+) -> Tensor:
+    reach = Support(pairs, nodes, hops).reach.in_graphs(graphs)
+    read_request(channels, request).check(what, reach, nodes.device, None)
     return nodes.clone()
 
 

@@ -9,13 +9,10 @@ from typing import Any
 
 from torch import Tensor
 
-from pyg_univgnn._algebra.cost import Reach
-from pyg_univgnn._algebra.pricing import INDEX_BYTES, Pricer, Usage
 from pyg_univgnn._batch.support import Support
 from pyg_univgnn._batch.tables import Mirror, known_mirror, with_mirror
 from pyg_univgnn._batch.tracing import is_traced
 from pyg_univgnn._kernels import choose
-from pyg_univgnn._ops.admission import priced
 from pyg_univgnn._ops.library import define
 
 
@@ -27,26 +24,6 @@ def overlaps(support: Support, index: Tensor, a: Tensor, b: Tensor) -> Tensor:
 def send_rows(support: Support, index: Tensor, weights: Tensor, b: Tensor) -> Tensor:
     """For each local pair (i, k), ``sum w_ij b_jk`` over the columns (i, j) of ``index``."""
     return _bridges(weights, b, index, support.pairs, support.nodes, True)
-
-
-@priced
-def price_overlaps(pricer: Pricer, channels: int) -> Usage:
-    """Without the list, whose results the caller asked for."""
-    scratch, _ = choose("bridges", pricer).price(pricer, 0, 0, channels)
-    state = pricer.size(2, channels)
-    return pricer.step(
-        state + scratch, state, 3 * state + scratch, pricer.census.rows(2) * channels
-    )
-
-
-@priced
-def price_edge_product(pricer: Pricer, channels: int) -> Usage:
-    census = pricer.census
-    assert isinstance(census, Reach)
-    scratch, work = choose("bridges", pricer).price(pricer, census.near, census.walks, channels)
-    state, near = pricer.size(2, channels), pricer.bytes(census.near * channels)
-    saved = state + 2 * near + 3 * INDEX_BYTES * census.near
-    return pricer.step(saved + 3 * state + scratch, saved, 4 * state + scratch, 2 * work)
 
 
 def _run(x: Tensor, b: Tensor, index: Tensor, pairs: Tensor, nodes: Tensor, sends: bool) -> Tensor:

@@ -6,10 +6,8 @@ from typing import Any
 
 from torch import Tensor
 
-from pyg_univgnn._algebra.contraction import Contraction, plan_einsum, plan_slicing
+from pyg_univgnn._algebra.contraction import Contraction, plan_einsum
 from pyg_univgnn._algebra.cost import Census
-from pyg_univgnn._algebra.partitions import num_blocks
-from pyg_univgnn._algebra.pricing import Pricer, Tables, Usage
 from pyg_univgnn._batch.layout import Layout
 from pyg_univgnn._batch.packing import Packing
 from pyg_univgnn._kernels import choose, faster
@@ -18,7 +16,6 @@ from pyg_univgnn._ops.equations import (
     AllGradients,
     define_einsum,
     parse,
-    price_with_gradients,
     width_of,
 )
 from pyg_univgnn._ops.library import is_intact
@@ -27,12 +24,6 @@ from pyg_univgnn._ops.library import is_intact
 def contract(equation: str, packing: Packing, operands: Sequence[Tensor]) -> Tensor:
     """On packed rows of one dtype, with equally many channels or one."""
     return _contract(equation, (packing.key,), packing.num_rows(parse(equation)[1]), operands)
-
-
-def price_contraction(
-    pricer: Pricer, equation: str, widths: Sequence[int], frozen: Sequence[int] = ()
-) -> Usage:
-    return price_with_gradients(_price_run, pricer, equation, widths, frozen)
 
 
 def _run(equation: str, sizes: Tensor, count: int, *given: Any) -> Tensor:
@@ -51,7 +42,7 @@ def _run(equation: str, sizes: Tensor, count: int, *given: Any) -> Tensor:
     return out.clone() if out is given[0] else out
 
 
-def _kernel(site: Tensor | Pricer, step: Contraction, census: Census) -> Any:
+def _kernel(site: Tensor, step: Contraction, census: Census) -> Any:
     return faster("cliques", site, step, census) or choose("product", site, step, census)
 
 
@@ -73,31 +64,6 @@ def _clique_gradients(step: Contraction, sizes: Tensor, grad: Tensor, *given: Te
     sources = [each.source for each in step.operands]
     found = kernel.gradients(step, layout, grad, [given[source] for source in sources])
     return found and [found[sources.index(place)] for place in range(len(given))]
-
-
-def _price_run(pricer: Pricer, equation: str, given: Sequence[int]) -> Usage:
-    """Its scratch memory is all but the output."""
-    plan, census, widths = plan_einsum(equation), pricer.census, list(given)
-    blocks, order = num_blocks(plan.pattern), len(plan.pattern)
-    gathers, results, total = [(plan.result.axes, blocks), (plan.pattern, blocks)], 0, Usage()
-    for step in plan.steps:
-        own, indices = [widths[each.source] for each in step.operands], step.indices
-        widths.append(width := max(own))
-        if step.is_product:
-            scratch = _kernel(pricer, step, census).price(pricer, step, width)
-            indices = plan_slicing(step).indices
-        else:
-            gathers += [(each.axes, indices) for each in step.operands]
-            moved = sum(each.axes != tuple(range(indices)) for each in step.operands)
-            formed = (moved + len(own) - 1) * width if rows.weighting(step, own) is None else 1
-            scratch = pricer.size(indices, formed)
-            total += pricer.layout(indices)
-        total += Usage(0, results + scratch, width * census.rows(indices))
-        results += pricer.size(step.rank, width)
-    for axes, rank in gathers:
-        if axes != tuple(range(rank)):
-            total += Usage(scratch=results, tables=(Tables(axes, rank, 1),)) + pricer.layout(rank)
-    return total.beside(pricer.size(blocks, max(widths)) if blocks < order else 0)
 
 
 _contract = define_einsum("contract", ("sizes",), _run, _at_once)

@@ -1,26 +1,25 @@
 """From the caller's rows to an einsum and back: channels, precision, means and the limit."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import reduce
 
 import torch
 from torch import Tensor
 
-from pyg_univgnn._algebra.contraction import Axes
-from pyg_univgnn._algebra.cost import Reach
+from pyg_univgnn._algebra.contraction import Axes, plan_einsum, plan_slicing
 from pyg_univgnn._algebra.equation import Equation
-from pyg_univgnn._algebra.local import as_triangle, spans_graphs
+from pyg_univgnn._algebra.footprint import Footprint
+from pyg_univgnn._algebra.local import as_triangle, plan_local, spans_graphs
 from pyg_univgnn._algebra.options import check_choice
-from pyg_univgnn._algebra.pricing import Pricer, Usage
 from pyg_univgnn._batch.arguments import common_width
 from pyg_univgnn._batch.collated import confirm_one_graph
 from pyg_univgnn._batch.graphs import Graphs
 from pyg_univgnn._batch.support import Support
 from pyg_univgnn._batch.tracing import constant
-from pyg_univgnn._ops.admission import Request, admit, admit_local, priced
-from pyg_univgnn._ops.contract import contract, price_contraction
-from pyg_univgnn._ops.equations import parse, price_with_gradients
-from pyg_univgnn._ops.local import contract_local, price_local_run
+from pyg_univgnn._ops.admission import Request, admit, admit_local, planned
+from pyg_univgnn._ops.contract import contract
+from pyg_univgnn._ops.equations import parse
+from pyg_univgnn._ops.local import contract_local
 from pyg_univgnn._ops.triangles import triangle_sums
 
 _as_triangle, _spans_graphs = constant(as_triangle), constant(spans_graphs)
@@ -34,13 +33,12 @@ def einsum_rows(
     dtype = reduce(torch.promote_types, [each.dtype for each in operands])
     wide = torch.promote_types(dtype, torch.float32)
     narrow = tuple(place for place, each in enumerate(operands) if each.size(1) == 1)
-    frozen = tuple(place for place, each in enumerate(operands) if not each.requires_grad)
-    request = Request(
-        ("price_einsum", equation, divides, narrow, frozen),
-        dtype.itemsize,
-        grad=torch.is_grad_enabled() and len(frozen) < len(operands),
-        channels=common_width([each.size(1) for each in operands]),
-    )
+    trained = tuple(place for place, each in enumerate(operands) if each.requires_grad)
+    case = equation, support is not None, narrow, trained
+    once, per_channel = _footprint(*case, False), _footprint(*case, True)
+    channels = common_width([each.size(1) for each in operands])
+    grad = torch.is_grad_enabled() and bool(trained)
+    request = Request(once, dtype.itemsize, grad, per_channel=per_channel, channels=channels)
     *before, after = _powers_of_size(equation, divides)
     terms = zip(operands, orders, before, strict=True)
     if support is not None:
@@ -97,23 +95,40 @@ def _on_support(equation: str, graphs: Graphs, support: Support, given: list[Ten
     return triangle_sums(*factors, support.pairs, support.nodes, graphs.batch)
 
 
-@priced
-def price_einsum(
-    pricer: Pricer, equation: str, divides: bool, narrow: Axes, frozen: Axes, channels: int
-) -> Usage:
+@planned
+def _footprint(
+    equation: str, is_local: bool, narrow: Axes, trained: Axes, per_channel: bool
+) -> Footprint:
+    """Return what each channel of an einsum needs, or else what it needs whatever its width.
+
+    ``narrow`` has the places of the operands of one channel, and ``trained`` of those that need a
+    gradient.
+    """
     orders, out_order, _ = parse(equation)
-    widths = [1 if place in narrow else channels for place in range(len(orders))]
-    shapes = zip(orders, widths, _powers_of_size(equation, divides), strict=False)
-    packed = sum(pricer.size(k, width) for k, width, power in shapes if k < 2 or any(power))
-    copied = divides or out_order < 2 or pricer.itemsize < 4
-    out = pricer.bytes(pricer.census.output_rows(out_order) * channels)
-    total = price_dense_or_local(pricer, equation, widths, frozen).beside(packed + out * copied)
-    return total + pricer.layout(out_order * divides)
+    is_wide = [place not in narrow for place in range(len(orders))]
+    totals = {False: Footprint(), True: Footprint(out_order, held=1, saved=1, work=1)}
+    for place in trained:
+        totals[is_wide[place]] += Footprint(orders[place], saved=1)
+    ranks = list(orders)
+    for sources, letters, rank in _steps(equation, is_local):
+        is_wide.append(any(is_wide[source] for source in sources))
+        totals[is_wide[-1]] += Footprint(letters, work=1) + Footprint(
+            rank, scratch=int(rank != out_order)
+        )
+        for source in (
+            sources if len(sources) > 1 and letters <= max(orders) else ()
+        ):  # A step may copy its operands.
+            totals[is_wide[source]] += Footprint(ranks[source], scratch=1)
+        ranks.append(rank)
+    return totals[per_channel]
 
 
-def price_dense_or_local(
-    pricer: Pricer, equation: str, widths: Sequence[int], frozen: Sequence[int] = ()
-) -> Usage:
-    if isinstance(pricer.census, Reach):
-        return price_with_gradients(price_local_run, pricer, equation, widths, frozen)
-    return price_contraction(pricer, equation, widths, frozen)
+def _steps(equation: str, is_local: bool) -> Iterator[tuple[list[int], int, int]]:
+    """Yield each step's sources, how many nodes it runs over, and the order of its result."""
+    if is_local:
+        for local in plan_local(equation):
+            yield [term.source for term in local.terms], len(local.letters), len(local.output)
+        return
+    for step in plan_einsum(equation).steps:
+        letters = plan_slicing(step).indices if step.is_product else step.indices
+        yield [operand.source for operand in step.operands], letters, step.rank

@@ -8,7 +8,6 @@ import torch
 from torch import Tensor
 
 from pyg_univgnn._algebra.equation import Equation
-from pyg_univgnn._algebra.pricing import Pricer, Usage
 from pyg_univgnn._batch.tracing import constant, is_traced
 from pyg_univgnn._ops.library import define, refuse_tangents
 
@@ -81,30 +80,6 @@ def parse(equation: str) -> tuple[tuple[int, ...], int, int]:
 
 def width_of(operands: Sequence[Tensor | None]) -> int:
     return next((x.size(1) for x in operands if x is not None and x.size(1) != 1), 1)
-
-
-def price_with_gradients(
-    price_run: Callable[[Pricer, str, Sequence[int]], Usage],
-    pricer: Pricer,
-    equation: str,
-    widths: Sequence[int],
-    frozen: Sequence[int],
-) -> Usage:
-    """The result and the scratch memory, but not the operands. ``frozen`` ones have no gradient."""
-    (orders, out_order, _), channels = parse(equation), max(widths)
-    forward, backward = price_run(pricer, equation, widths), Usage()
-    trained = [place for place in range(len(orders)) if pricer.grad and place not in frozen]
-    for place in trained:
-        others = channels, *widths[:place], *widths[place + 1 :]
-        backward += price_run(pricer, _turned(equation, place), others)
-    entries = sum(pricer.census.rows(k) * width for k, width in zip(orders, widths, strict=True))
-    widened, out = pricer.bytes(entries) * (pricer.itemsize < 4), pricer.size(out_order, channels)
-    grads = sum(pricer.size(orders[place], channels) for place in trained)
-    work = forward.work + entries + channels * pricer.census.rows(out_order)
-    step = pricer.step(
-        widened + out + forward.scratch, widened, grads + out + backward.scratch, work
-    )
-    return step + Usage(tables=forward.tables + backward.tables)
 
 
 def _is_final() -> bool:

@@ -4,26 +4,23 @@ A streamed tensor is computed again for the gradient. Only a second derivative s
 """
 
 from collections.abc import Sequence
-from math import ceil
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from pyg_univgnn._algebra.limits import check_cost
-from pyg_univgnn._algebra.partitions import partitions
+from pyg_univgnn._algebra.footprint import Footprint
 from pyg_univgnn._algebra.plan import HiddenPlan, plan_hidden
-from pyg_univgnn._algebra.pricing import Pricer, Usage
 from pyg_univgnn._batch.layout import Layout
-from pyg_univgnn._batch.memory import gauge_of
 from pyg_univgnn._batch.packing import Packing
 from pyg_univgnn._kernels import choose
 from pyg_univgnn._kernels.pointwise import Activation, from_key, key_of
 from pyg_univgnn._kernels.reference.hidden import Maxima
 from pyg_univgnn._kernels.reference.routes import average
+from pyg_univgnn._ops.admission import Request
 from pyg_univgnn._ops.maxima import EXTREMES, pool_extremes, zero_empty_graphs
 from pyg_univgnn._ops.mix import Term, mix
-from pyg_univgnn._ops.routes import follow, num_forms, pool_all, price_route
+from pyg_univgnn._ops.routes import follow, num_forms, pool_all
 from pyg_univgnn._ops.twins import define_streamed
 
 Orders = tuple[int, int, int]
@@ -60,41 +57,13 @@ def pool_hidden(
     return zero_empty_graphs(packing, _unstack(plan, -stacked if aggr == "min" else stacked, rows))
 
 
-def price_hidden(pricer: Pricer, plan: HiddenPlan, act: str, aggr: str, channels: int) -> Usage:
-    """:func:`pool_hidden`, with its pieces."""
-    if not plan.streamed:
-        return _price_stored(pricer, plan, channels)
-    entries = pricer.census.rows(plan.order) * channels
-    # From order 5 on, the time goes to a tile's Bell(k) diagonals and not to its entries.
-    work = entries * ceil(len(partitions(plan.order)) / len(partitions(4)))
-    pieces = pricer.forms(plan.broadcast, plan.in_rank, channels)
-    sums, extremes = pricer.forms(plan.pool, plan.out_rank, channels), aggr in EXTREMES
-    kernel = choose("hidden", pricer, plan, "" if extremes else act)
-    forward, backward = kernel.price(pricer, plan, channels)
-    backward += 3 * sums * extremes  # The bar for a tie, the ties, and their shares.
-    step = pricer.step(pieces + sums + forward, pieces, pieces + sums + backward, work)
-    broadcasting = price_route(pricer, plan.broadcast, plan.in_rank, channels, False)
-    return broadcasting + step + price_route(pricer, plan.pool, plan.out_rank, channels, True)
-
-
-def _price_stored(pricer: Pricer, plan: HiddenPlan, channels: int) -> Usage:
-    whole = pricer.size(plan.order, channels)
-    both = 2 * (whole + pricer.forms(plan.pool, plan.order - 1, channels))
-    broadcasting = price_route(pricer, plan.broadcast, plan.order, channels, False)
-    pooling = price_route(pricer, plan.pool, plan.order, channels, True)
-    return broadcasting + pricer.step(both, whole, both) + pooling
-
-
 def _check_stored(pieces: Tensor, sizes: Tensor, rows: Any, orders: Orders, *_: Any) -> None:
+    """Refuse a second derivative whose stored hidden tensor is past the size limit."""
     plan, census = plan_hidden(*orders), Layout.of(sizes, pieces.device).census
-    pricer = Pricer(census, pieces.element_size(), grad=True)
-    stored = _price_stored(pricer, plan, _channels(plan, pieces))
-    check_cost(
-        pricer.cost(stored.beside(stored.scratch)),  # The first derivative is kept too.
-        f"create_graph=True stores a hidden tensor of order {plan.order}, which",
-        census,
-        gauge=gauge_of(pieces.device),
-    )
+    width = _channels(plan, pieces)
+    request = Request(Footprint(plan.order, held=5 * width + 16, work=width), pieces.itemsize)
+    what = f"create_graph=True stores a hidden tensor of order {plan.order}, which"
+    request.check(what, census, pieces.device, None)
 
 
 def _channels(plan: HiddenPlan, pieces: Tensor) -> int:

@@ -7,7 +7,6 @@ import torch
 from torch import Tensor
 
 from pyg_univgnn._algebra.pooling import Route
-from pyg_univgnn._algebra.pricing import INDEX_BYTES, Pricer, Usage
 from pyg_univgnn._batch.packing import Packing
 from pyg_univgnn._batch.precision import widen
 from pyg_univgnn._batch.tracing import constant, is_traced
@@ -52,12 +51,6 @@ def split_maxima(packing: Packing, pairs: Tensor, to_order: int) -> Tensor:
 def zero_empty_graphs(packing: Packing, levels: list[Tensor]) -> list[Tensor]:
     """The extreme of nothing is zero, as in PyG. Only rank 0 has rows for a graph of no nodes."""
     return [levels[0].masked_fill((packing.graph_size(0) == 0).unsqueeze(1), 0), *levels[1:]]
-
-
-def price_split_maxima(pricer: Pricer, channels: int) -> Usage:
-    """A gradient marks the winners, spreads to all the pairs, and is their product."""
-    state, index = pricer.size(2, channels), INDEX_BYTES * pricer.census.rows(2)
-    return pricer.step(state + 3 * index, index, 3 * state) + pricer.layout(2)
 
 
 @constant

@@ -1,16 +1,13 @@
 """An equivariant linear map: mix channels between pooling and broadcasting, at their smallest."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from math import factorial
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from pyg_univgnn._algebra.plan import LinearPlan
 from pyg_univgnn._algebra.pooling import Route
-from pyg_univgnn._algebra.pricing import Pricer, Tables, Usage
 from pyg_univgnn._batch.layout import Layout
 from pyg_univgnn._batch.packing import Packing
 from pyg_univgnn._batch.precision import widen
@@ -18,7 +15,7 @@ from pyg_univgnn._batch.tracing import is_traced
 from pyg_univgnn._kernels.reference import rows
 from pyg_univgnn._ops.library import define
 from pyg_univgnn._ops.matmul import matmul
-from pyg_univgnn._ops.routes import follow, num_forms, price_route
+from pyg_univgnn._ops.routes import follow, num_forms
 
 
 class Term(NamedTuple):
@@ -118,56 +115,3 @@ _permute = define(
     _gradient,
     keep=lambda out, values, sizes, *options: ([sizes], options),
 )
-
-
-def price_lift(
-    pricer: Pricer, plan: LinearPlan, in_channels: int, out_channels: int, top: int
-) -> Usage:
-    """From a tensor to the forms that add up to a map's output, up to rank ``top``."""
-    order = plan.pool.order
-    whole, pooled = pricer.size(order, in_channels), pricer.forms(plan.pool, order - 1, in_channels)
-    copied = whole if order < 2 or pricer.itemsize < 4 else 0  # It is packed, or widened.
-    # The input's gradient comes in a second part if some operators carry it through whole.
-    parts = 1 + (plan.pool.max_rank == order and not pricer.holds_input)
-    inner = replace(pricer, grad=pricer.grad and pricer.input_grad)
-    pooling = inner.step(copied + 2 * pooled, whole * (order < 2), parts * whole + 2 * pooled)
-    mixing = _price_mix(pricer, plan, in_channels, out_channels, top, inner.grad)
-    mixing = mixing.beside(0 if inner.grad else copied + pooled)
-    return price_route(inner, plan.pool, order, in_channels, True) + pooling + mixing
-
-
-def price_projection(pricer: Pricer, plan: LinearPlan, in_channels: int, channels: int) -> Usage:
-    """A map whose input is already pooled."""
-    forms = pricer.forms(plan.pool, plan.pool.max_rank, in_channels)
-    mixing = _price_mix(pricer, plan, in_channels, channels, plan.broadcast.order, pricer.grad)
-    return mixing.beside(0 if pricer.grad else forms) + price_output(pricer, plan, channels)
-
-
-def price_output(pricer: Pricer, plan: LinearPlan, channels: int) -> Usage:
-    """Broadcasting, and the copies that put the result in the caller's order and precision."""
-    order = plan.broadcast.order
-    copied = pricer.size(order, channels) if order < 2 or pricer.itemsize < 4 else 0
-    return price_route(pricer, plan.broadcast, order, channels, False) + pricer.step(3 * copied)
-
-
-def _price_mix(
-    pricer: Pricer, plan: LinearPlan, in_channels: int, channels: int, top: int, to_sources: bool
-) -> Usage:
-    tables, forward, saved, backward = Usage(), 0, 0, 0
-    for stage in plan.stages:
-        rank, copies = stage.rank, len(stage.permutations)
-        sources, targets = len(stage.sources) * in_channels, len(stage.targets) * channels
-        spread = sources <= targets
-        permuted = copies * min(sources, targets) if copies > 1 else 0
-        forward += pricer.size(rank, permuted + (0 if spread and rank else targets))
-        own = sources if rank < plan.pool.order else 0  # Or they are the caller's tensor.
-        saved += pricer.size(rank, max(permuted, sources) if spread else own)
-        # The weights' gradient needs permuted copies only if the products were permuted.
-        permutes_back = pricer.grad and (to_sources or not spread)
-        backward += pricer.size(rank, permuted * permutes_back + sources * to_sources)
-        if copies > 1:
-            count = copies * (4 if permutes_back else 2 if spread else 3)
-            work = pricer.census.rows(rank) * permuted
-            tables += Usage(work=work, tables=(Tables("permutations", rank, count),))
-    out = pricer.forms(plan.broadcast, top, channels)
-    return tables + pricer.step(forward + out, pricer.narrow(saved), pricer.narrow(backward) + out)

@@ -7,13 +7,13 @@ import torch
 from torch import Tensor
 
 from pyg_univgnn._algebra.contraction import plan_product
-from pyg_univgnn._algebra.equation import Equation
+from pyg_univgnn._algebra.footprint import Footprint
 from pyg_univgnn._algebra.pooling import Route
-from pyg_univgnn._algebra.pricing import Pricer, Usage
 from pyg_univgnn._batch.packing import Packing
 from pyg_univgnn._batch.tracing import constant
-from pyg_univgnn._ops.contract import contract, price_contraction
-from pyg_univgnn._ops.routes import pool_all, price_route
+from pyg_univgnn._ops.admission import planned
+from pyg_univgnn._ops.contract import contract
+from pyg_univgnn._ops.routes import pool_all
 
 
 def pool_outer(
@@ -32,27 +32,15 @@ def pool_outer(
     return pool_all(route, packing, joined(sources), route.max_rank, mean)
 
 
-def price_outer(pricer: Pricer, orders: tuple[int, ...], out_order: int, channels: int) -> Usage:
-    plan, rows = plan_product(orders, out_order), pricer.census.rows
-    results, copies, largest = 0, 0, Usage()
-    for equation, places, _ in _calls(orders, out_order)[0]:
-        (inputs, output), width = Equation.parse(equation), len(places) * channels
-        joined = sum(pricer.size(len(each), width) for each in inputs) if places[1:] else 0
-        results, copies = (
-            results + pricer.size(len(output), width),
-            copies + joined * bool(inputs[1:]),
-        )
-        one = price_contraction(pricer, equation, [width] * len(inputs))
-        largest += Usage(scratch=one.scratch + joined, tables=one.tables)
-    forms = pricer.forms(plan.pool, plan.pool.max_rank, channels)
-    # In training, one copy of the forms is in the price of the projection, which keeps it.
-    besides = max(forms if pricer.grad else 2 * forms, largest.scratch)
-    work = channels * sum(count * rows(order) for order, count in plan.passes.items())
-    step = (
-        pricer.step(results + besides + copies * pricer.grad, copies, results + besides, work)
-        + largest
-    )
-    return step + price_route(pricer, plan.pool, plan.pool.max_rank, channels, True)
+@planned
+def outer_footprint(orders: tuple[int, ...], out_order: int, channels: int) -> Footprint:
+    """Return the footprint of :func:`pool_outer`, which holds the result of every step."""
+    plan, total = plan_product(orders, out_order), Footprint()
+    for step in plan.steps:
+        total += Footprint(step.rank, held=channels)
+    for order, count in plan.passes.items():
+        total += Footprint(order, work=count * channels)
+    return total + Footprint(max(orders), scratch=2 * channels)
 
 
 @constant

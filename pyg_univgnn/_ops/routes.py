@@ -4,14 +4,11 @@ It is many einsums at once, in one gather for each rank.
 """
 
 from collections.abc import Sequence
-from functools import cache
-from math import factorial
 from typing import Any
 
 from torch import Tensor
 
 from pyg_univgnn._algebra.pooling import Route
-from pyg_univgnn._algebra.pricing import INDEX_BYTES, Pricer, Tables, Usage
 from pyg_univgnn._batch.layout import Layout
 from pyg_univgnn._batch.packing import Packing
 from pyg_univgnn._batch.precision import widen
@@ -41,13 +38,6 @@ def num_forms(route: Route, rank: int) -> int:
     return len(routes.summed_axes(route.order, route.max_rank, rank))
 
 
-def price_route(pricer: Pricer, route: Route, top: int, channels: int, pools: bool) -> Usage:
-    """The work and tables of going down from ``top``, or up to it. Gradients go both ways."""
-    tables, joined = _tables(route, top, pools or pricer.grad, not pools or pricer.grad)
-    scratch = INDEX_BYTES * joined * pricer.census.rows(top)
-    return Usage(0, scratch, pricer.entries(route, top, channels), tables) + pricer.layout(top)
-
-
 def _run(forms: Tensor, sizes: Tensor, rows: int, order: int, max_rank: int, *ranks: int) -> Tensor:
     return routes.follow(Route(order, max_rank), Layout.of(sizes, forms.device), forms, *ranks)
 
@@ -70,21 +60,3 @@ _follow = define(
     _gradient,
     keep=lambda out, forms, sizes, rows, *options: ([sizes], [forms.size(0), *options]),
 )
-
-
-@cache
-def _tables(route: Route, top: int, down: bool, up: bool) -> tuple[tuple[Tables, ...], int]:
-    """The tables, and how many of the top order exist twice while they are joined."""
-    tables, sums = [], 0
-    for rank in range(top):
-        sums = sum(step.summed_axis is not None for step in route.steps(rank))
-        diagonals, parents = len(route.steps(rank)) - sums, len(route.forms(rank + 1))
-        key = route.order, sums, parents
-        if down:
-            tables.append(Tables(("down", key), rank + 1, sums))
-            tables.append(Tables(("starts", key), rank, sums + 2 * diagonals))
-        if up:
-            tables.append(Tables(("up", key), rank + 1, sums + parents))
-        if rank > 1:
-            tables.append(Tables("select", rank + 1, min(sums, factorial(rank + 1))))
-    return tuple(tables), sums if down else 0

@@ -12,7 +12,6 @@ from torch import Tensor
 from torch.nn import functional
 
 from pyg_univgnn._algebra.cost import Census
-from pyg_univgnn._algebra.pricing import Pricer
 from pyg_univgnn._algebra.rowwise import Program, Shapes, derive, saved, shapes_of
 from pyg_univgnn._batch.packing import Packing
 from pyg_univgnn._kernels import faster
@@ -22,7 +21,7 @@ from pyg_univgnn._ops.norm import standardise
 from pyg_univgnn._ops.twins import pull_back
 
 
-def has_kernel(site: Tensor | Pricer, shapes: Shapes = (), census: Census | None = None) -> bool:
+def has_kernel(site: Tensor, shapes: Shapes = (), census: Census | None = None) -> bool:
     """For a program in float32 of these shapes, with a norm over the graphs of ``census``."""
     return site.itemsize == 4 and bool(faster("rowwise", site, shapes, census))
 

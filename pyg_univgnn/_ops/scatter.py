@@ -5,12 +5,11 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from pyg_univgnn._algebra.cost import Reach
-from pyg_univgnn._algebra.pricing import Pricer, Usage
+from pyg_univgnn._algebra.footprint import Footprint
 from pyg_univgnn._batch.graphs import Graphs
 from pyg_univgnn._batch.precision import widen
 from pyg_univgnn._batch.pyg_arguments import SparseBatch
-from pyg_univgnn._ops.admission import Request, admit, priced
+from pyg_univgnn._ops.admission import Request, admit
 from pyg_univgnn._ops.support import find_support
 
 
@@ -41,7 +40,7 @@ def on_diagonal(inputs: SparseBatch, nodes: Tensor) -> tuple[Tensor, Tensor]:
 def localise(inputs: SparseBatch, hops: int) -> SparseBatch:
     """With the support of a local tensor of all its features, if that is within the limits."""
     channels = 1 + inputs.edge_attr.size(1) + inputs.x.size(1)
-    request = Request(("price_dense", 2, True), inputs.x.dtype.itemsize, channels=channels)
+    request = _request(2, channels, inputs.x, joined=True)
     return replace(inputs, support=find_support(request, "a local tensor", inputs.edges, hops))
 
 
@@ -52,13 +51,10 @@ def admit_dense(inputs: SparseBatch) -> SparseBatch:
 
 
 def admit_tensor(graphs: Graphs, order: int, channels: int, like: Tensor, joined: bool) -> Graphs:
-    request = Request(("price_dense", order, joined), like.dtype.itemsize, channels=channels)
-    return admit(request, f"a tensor of order {order}", graphs)
+    return admit(_request(order, channels, like, joined), f"a tensor of order {order}", graphs)
 
 
-@priced
-def price_dense(pricer: Pricer, order: int, joined: bool, channels: int) -> Usage:
+def _request(order: int, channels: int, values: Tensor, joined: bool) -> Request:
     """A ``joined`` tensor is built in two parts, the edges and ``x``, and then copied into one."""
-    size = pricer.size(order, channels)
-    step = pricer.step((1 + joined) * size, size, size, pricer.census.rows(order) * channels)
-    return step + pricer.layout(2 if isinstance(pricer.census, Reach) else max(order - 1, 1))
+    per_channel = Footprint(order, held=2 if joined else 1, work=1)
+    return Request(Footprint(), values.dtype.itemsize, per_channel=per_channel, channels=channels)

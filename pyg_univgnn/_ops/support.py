@@ -1,32 +1,37 @@
 """Find a batch's local pairs, once. A call's price is checked before they are stored."""
 
-from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from pyg_univgnn._algebra.cost import Reach
-from pyg_univgnn._algebra.pricing import Pricer
+from pyg_univgnn._algebra.footprint import Footprint
+from pyg_univgnn._algebra.limits import check_cost, is_far_below_limits
 from pyg_univgnn._batch.graphs import Edges
+from pyg_univgnn._batch.memory import gauge_of
 from pyg_univgnn._batch.reading import supports_of
 from pyg_univgnn._batch.support import Support, count_reach
 from pyg_univgnn._batch.tables import Mirror, mirror_of
 from pyg_univgnn._batch.tracing import is_traced, register
 from pyg_univgnn._batch.transfer import HOST, upload
-from pyg_univgnn._kernels import choose
-from pyg_univgnn._ops.admission import Request, check_reach, is_cheap
+from pyg_univgnn._kernels import choose, faster
+from pyg_univgnn._ops.admission import Request, read_request
 
-TABLES = Request(("price_dense", 2, False), 4, channels=0)
-"""Of the pairs alone."""
+TABLES = Request(Footprint(2, held=1))
+"""The request of a call that only finds the pairs."""
+
+_ON_HOST = torch.empty(0, dtype=torch.float32, device="cpu")
+"""The search reads no numbers, so this stands in for them when its kernel is chosen."""
 
 
 def find_support(request: Request, what: object, edges: Edges, hops: int) -> Support:
-    given = edges.index, edges.graphs.num_rows(1), edges.graphs.batch_size, hops
+    """Return the pairs within ``hops``, if the call ``what`` on them is within the limits."""
+    batch = edges.index, edges.graphs.num_rows(1), edges.graphs.batch_size, hops
     if is_traced():
-        pairs, nodes = _support(*given, *request.as_arguments(what))
+        pairs, nodes = _support(*batch, *request.as_arguments(what))
         return Support(pairs, nodes, hops)
-    return _find(edges.supports, *given, request, what)
+    return _find(edges.supports, *batch, request, what)
 
 
 def search(
@@ -38,32 +43,50 @@ def search(
     request: Request,
     what: object,
 ) -> tuple[Tensor, Tensor]:
-    """The two matrices, on the host. On a device, each hop would wait for the sizes of the last."""
-    sizes = num_nodes, edges.ids.shape[1], graphs
-    check = partial(check_reach, request, what, graphs, sizes[1], device)
+    """Return the two matrices of a ``Support``, on the host.
+
+    On a device, each hop would have to wait for the sizes of the one before.
+    """
+    device, index = torch.device(device), upload(edges.ids, HOST)
+    # The tables have 8 numbers a pair. Torch's operations, or sending them off, make copies.
+    is_lean = device.type == "cpu" and faster("support", _ON_HOST)
+    on_host = Request(Footprint(2, scratch=1 if is_lean else 16) + Footprint(1, scratch=16))
+
+    def check(reach: Reach) -> None:
+        request.check(what, reach.in_graphs(graphs), device, index)
+        name = f"the search for the pairs of {what}"
+        check_cost(on_host.cost(reach), name, reach, "use a smaller graph")
 
     def check_so_far(degree: Tensor, lengths: Tensor) -> None:
-        if is_cheap(request, device, int(lengths.numpy().max(initial=0)), *sizes):
+        bound = Reach([(int(lengths.numpy().max(initial=0)), num_nodes)], hops, 0).in_graphs(graphs)
+        fits_device = is_far_below_limits(request.cost(bound, index), gauge_of(device))
+        if fits_device and is_far_below_limits(on_host.cost(bound)):
             return
         reach = count_reach(lengths.numpy(), hops, degree.numpy(), exact=False)
         hub = reach.degree
         if hops > 1 and hub:  # A node and its neighbours are all within two hops of each other.
             groups = [(1, num_nodes - hub - 1), (hub + 1, hub + 1)]
-            check(Reach(groups, hops, hub, exact=False, near=(hub, hub**2)))
+            check(Reach(groups, hops, hub, exact=False, edge_triples=hub**2))
         check(reach)
 
-    kernel = choose("support", Pricer(Reach([], hops, 0), 4))
-    return kernel.run(upload(edges.ids, HOST), num_nodes, hops, check_so_far)
+    return choose("support", _ON_HOST).run(index, num_nodes, hops, check_so_far)
 
 
 def _find(
-    known: dict[int, Support], index: Tensor, num_nodes: int, graphs: int, hops: int, *priced: Any
+    known: dict[int, Support],
+    index: Tensor,
+    num_nodes: int,
+    graphs: int,
+    hops: int,
+    request: Request,
+    what: object,
 ) -> Support:
-    (request, what), device = priced, index.device
     if hops not in known:
         with torch.inference_mode(False):
-            known[hops] = _build(mirror_of(index), num_nodes, hops, graphs, device, *priced)
-    check_reach(request, what, graphs, index.size(1), device, known[hops].reach)
+            known[hops] = _build(
+                mirror_of(index), num_nodes, hops, graphs, index.device, request, what
+            )
+    request.check(what, known[hops].reach.in_graphs(graphs), index.device, index)
     return known[hops]
 
 
@@ -80,12 +103,18 @@ def _build(
 
 
 def _run(
-    index: Tensor, num_nodes: int, graphs: int, hops: int, *rest: Any
+    index: Tensor,
+    num_nodes: int,
+    graphs: int,
+    hops: int,
+    channels: int | None,
+    what: str,
+    request: str,
 ) -> tuple[Tensor, Tensor]:
     # A compiler refills its buffers unseen, so the cache must not know them by identity.
     index = index.detach()
     known = supports_of(mirror_of(index).ids, num_nodes, index.device)
-    support = _find(known, index, num_nodes, graphs, hops, *Request.from_arguments(*rest))
+    support = _find(known, index, num_nodes, graphs, hops, read_request(channels, request), what)
     return support.pairs.clone(), support.nodes.clone()
 
 

@@ -49,11 +49,6 @@ def chain(rows: Tensor, *functions: Callable[[Tensor], Tensor]) -> Tensor:
     return fused(lambda x: [through(x, *functions)], rows)[0]
 
 
-def can_fuse(like: Tensor, *functions: object) -> bool:
-    """Whether these would be recorded, with weights like this one."""
-    return _may_fuse(like) and all(map(_name_of, functions))
-
-
 def norm_of_graphs(rows: Tensor, like: GraphTensor, eps: float, summed: int = 0) -> Tensor:
     """``graph_norm`` of other values of ``like``."""
     return graph_norm(like.with_values(rows), eps, summed=summed).values

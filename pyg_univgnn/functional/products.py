@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from pyg_univgnn._algebra.footprint import Footprint
 from pyg_univgnn._batch.arguments import check_tuples, common_width
 from pyg_univgnn._batch.precision import widen
 from pyg_univgnn._batch.reading import tuples_in
@@ -31,7 +32,7 @@ def product_at(a: GraphTensor, b: GraphTensor, index: Tensor) -> Tensor:
     if _check_matrices(a, b, "product_at") is None:
         return einsum("ik,kj->ij", a, b).at(index)
     index = reading(tuples_in)(a._graphs, "index", check_tuples("index", index, 2))
-    support, left, right = _admit(a, b, "product_at", "price_overlaps")
+    support, left, right = _admit(a, b, "product_at", Footprint(2, saved=3, scratch=1, work=1))
     return overlaps(support, index, left, _transposed(right, a)).to(_dtype(a, b))
 
 
@@ -53,7 +54,8 @@ def edge_product(a: GraphTensor, b: GraphTensor) -> GraphTensor:
         raise ValueError(
             "edge_product got dense tensors, which know no edges; build them with hops="
         )
-    support, left, right = _admit(a, b, "edge_product", "price_edge_product")
+    per_channel = Footprint(2, saved=3, scratch=4) + Footprint("edge_triples", work=2)
+    support, left, right = _admit(a, b, "edge_product", per_channel)
     near, index = reading(near_pairs)(support)
     reverse = support.transposed.index_select(0, near)
     along = send_rows(support, index, left.index_select(0, near), right)
@@ -68,14 +70,15 @@ def _check_matrices(a: GraphTensor, b: GraphTensor, name: str) -> Support | None
     return support
 
 
-def _admit(a: GraphTensor, b: GraphTensor, name: str, price: str) -> tuple[Support, Tensor, Tensor]:
+def _admit(
+    a: GraphTensor, b: GraphTensor, name: str, per_channel: Footprint
+) -> tuple[Support, Tensor, Tensor]:
     """The support to go on with, and the values in one width and at least single precision."""
     width, dtype = common_width([a.values.size(1), b.values.size(1)]), _dtype(a, b)
     grad = torch.is_grad_enabled() and (a.values.requires_grad or b.values.requires_grad)
     assert a._support is not None
-    support = admit_local(
-        Request((price,), dtype.itemsize, grad, channels=width), name, a._graphs, a._support
-    )
+    request = Request(Footprint(), dtype.itemsize, grad, per_channel=per_channel, channels=width)
+    support = admit_local(request, name, a._graphs, a._support)
     left, right = (widen(each.values.to(dtype)).expand(-1, width) for each in (a, b))
     return support, left, right
 

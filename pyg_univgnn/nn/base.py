@@ -7,13 +7,14 @@ from dataclasses import replace
 from torch import Tensor
 from torch_geometric.typing import Adj, Size
 
+from pyg_univgnn import Footprint
 from pyg_univgnn._algebra.cost import Census, Cost
 from pyg_univgnn._algebra.options import LAZY, check_channels, check_in_channels, check_known
 from pyg_univgnn._batch.batch_scope import BatchVector
 from pyg_univgnn._batch.nodes import stored_channels
 from pyg_univgnn._batch.pyg_arguments import SparseBatch, check_edge_list, check_pyg, check_widths
 from pyg_univgnn._batch.signals import copy_for_signals
-from pyg_univgnn._ops.admission import Price, Request, admit
+from pyg_univgnn._ops.admission import Request, admit
 from pyg_univgnn._ops.support import TABLES, find_support
 from pyg_univgnn.nn._lazy import LazyWidths
 from pyg_univgnn.nn._saved_options import SavedOptions
@@ -29,7 +30,6 @@ class PyGModule(LazyWidths, SavedOptions):
 
     explain_message: Callable[..., Tensor]
     hops: int | None = None
-    _is_deep = False
     _takes_batch = True
     _reads_sparse_x = False
     __prepare_scriptable__ = refuse_script
@@ -58,16 +58,18 @@ class PyGModule(LazyWidths, SavedOptions):
         check_known(in_channels=self.in_channels, edge_dim=self.edge_dim)
         census = Census.of(sizes)
         edges = None if edge_index is None else check_edge_list(edge_index, census.rows(1))
-        request, device = self._request(grad, 1), self._like.device.type
+        request = self._request(grad, 1)
         if self.hops is None:
-            return request.cost(census, device, None if edges is None else edges.index)
+            return request.cost(census, None if edges is None else edges.index)
         if edges is None:
             raise ValueError("edge_index is None, but the cost of local pairs depends on it")
         costs = []
-        for hops, price in ({self.hops: request.price} | self._further_prices()).items():
+        for hops, footprint in (
+            {self.hops: request.footprint} | self._further_footprints()
+        ).items():
             reach = find_support(TABLES, "finding the pairs", edges, hops).reach
-            reach = reach.in_graphs(census.num_graphs if self._takes_batch else 1)
-            costs.append(request._replace(price=price).cost(reach, device, edges.index))
+            pairs = reach.in_graphs(census.num_graphs if self._takes_batch else 1)
+            costs.append(request._replace(footprint=footprint).cost(pairs, edges.index))
         return Cost(max(each.memory for each in costs), max(each.work for each in costs))
 
     @property
@@ -81,23 +83,25 @@ class PyGModule(LazyWidths, SavedOptions):
         return self.hops is None
 
     @abstractmethod
-    def _price(self, input_grad: bool, x_channels: int) -> Price:
-        """From ``prices.py``. ``input_grad`` says that a backward pass goes all the way.
+    def footprint(self) -> Footprint:
+        """Return the formula for what a call needs, besides the copies of its input."""
 
-        ``x`` takes the memory of ``x_channels``, which is less than its width if it is sparse.
-        """
-
-    def _further_prices(self) -> dict[int, Price]:
-        """Of what a local module computes on more than its own pairs, by their hops."""
+    def _further_footprints(self) -> dict[int, Footprint]:
+        """Return what a local module computes on more than its own pairs, by their hops."""
         return {}
+
+    def _records_graph(self, *inputs: Tensor) -> bool:
+        """Return whether autograd would keep the states of a call on these inputs."""
+        return records_graph(self, *inputs)
 
     def _request(self, grad: bool | None, copies: int, *inputs: Tensor) -> Request:
         """``x`` is the first of the ``inputs``, if there are any."""
         is_sparse = inputs and inputs[0].is_sparse
         x_channels = stored_channels(inputs[0]) if is_sparse else self.in_channels
-        price = self._price(bool(grad) or any(each.requires_grad for each in inputs), x_channels)
-        grad = records_graph(self, *inputs) if grad is None else grad
-        return Request(price, self._like.dtype.itemsize, grad, deep=self._is_deep, copies=copies)
+        footprint = self.footprint() + Footprint(1, held=x_channels, saved=x_channels)
+        footprint += Footprint("edges", held=8 + (self.edge_dim or 0))
+        grad = self._records_graph(*inputs) if grad is None else grad
+        return Request(footprint, self._like.dtype.itemsize, grad, copies)
 
     def _read(
         self,
@@ -138,7 +142,7 @@ class PyGModule(LazyWidths, SavedOptions):
         features = inputs.x, inputs.edge_weight, inputs.edge_attr, *others
         request = self._request(None, inputs.signals.numel() if self.hops is None else 1, *features)
         if pair_outputs:
-            request = Request(("with_states", request.price, pair_outputs), *request[1:])
+            request = Request(request.footprint + Footprint(2, held=pair_outputs), *request[1:])
         if self.hops is not None:
             inputs = copy_for_signals(inputs)
             return replace(inputs, support=find_support(request, self, inputs.edges, self.hops))

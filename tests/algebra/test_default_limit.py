@@ -3,20 +3,23 @@
 import re
 from types import SimpleNamespace
 
+import numpy as np
 import psutil
 import pytest
 import torch
 from helpers import LiveBytes, random_batch, run_python
 from torch_geometric.data import Data
 
-from pyg_univgnn import Cost, set_backend, set_limits
+from pyg_univgnn import Cost, Footprint, set_backend, set_limits
 from pyg_univgnn._algebra import host, limits
 from pyg_univgnn._algebra.cost import Reach
 from pyg_univgnn._algebra.limits import check_cost
 from pyg_univgnn._batch.memory import gauge_of
+from pyg_univgnn._batch.tables import Mirror
 from pyg_univgnn._kernels import memory
 from pyg_univgnn._ops import admission
-from pyg_univgnn._ops.admission import Request, check_reach
+from pyg_univgnn._ops.admission import Request
+from pyg_univgnn._ops.support import TABLES, search
 from pyg_univgnn.nn import KroneckerConv, KroneckerGNN
 from pyg_univgnn.transforms import Prepare
 
@@ -176,26 +179,22 @@ def test_mps_and_devices_that_do_not_tell(machine, monkeypatch):
 
 
 def test_the_search_meets_the_hosts_limit_and_the_call_the_devices(cuda, machine):
-    def check(device, exact):
-        request = Request(("price_dense", 2, False), 4, channels=16)
-        check_reach(request, "this", 1, 0, device, Reach([(10**4, 10**4)], 2, 0, exact))
-
-    check("cuda:0", exact=False)
-    with pytest.raises(ValueError, match="of cuda:1"):
-        check("cuda:1", exact=False)
+    star = Mirror(np.stack([np.zeros(10**4, np.int64), 1 + np.arange(10**4)]), {})
+    request = Request(Footprint(2, held=16))
+    with pytest.raises(ValueError, match=r"^this on .* of cuda:1"):
+        search(star, 10**4 + 1, 1, 2, "cuda:1", request, "this")
     machine.available, machine.time = 4 * GB, 1
-    check("cuda:0", exact=True)
+    request.check("this", Reach([(10**4, 10**4)], 2, 0), torch.device("cuda:0"), None)
     with pytest.raises(ValueError, match=r"^the search for the pairs of this.*the machine's"):
-        check("cuda:0", exact=False)
+        search(star, 10**4 + 1, 1, 2, "cuda:0", request, "this")
 
 
 def test_pairs_that_are_stored_need_no_more_room(machine):
-    request, pairs = Request(("price_dense", 2, False), 4, channels=0), [(10**4, 10**4)]
-    machine.available = 2 * GB
-    check_reach(request, "this", 1, 0, "cpu", Reach(pairs, 2, 0))
-    machine.available = GB
+    pairs, cpu = [(10**4, 10**4)], torch.device("cpu")
+    machine.available = 3 * GB
     with pytest.raises(ValueError, match="the machine's"):
-        check_reach(request, "this", 1, 0, "cpu", Reach(pairs, 2, 0, exact=False))
+        TABLES.check("this", Reach(pairs, 2, 0, exact=False), cpu, None)
+    TABLES.check("this", Reach(pairs, 2, 0), cpu, None)
 
 
 def test_the_search_is_priced_for_the_back_end_that_runs_it():

@@ -9,10 +9,7 @@ import torch
 
 from pyg_univgnn import GraphTensor, einsum, set_backend
 from pyg_univgnn import _kernels as backends
-from pyg_univgnn._algebra.cost import Census
-from pyg_univgnn._algebra.pricing import Pricer, Usage
 from pyg_univgnn._kernels import numba, reference, triton
-from pyg_univgnn.nn import KroneckerGNN
 
 
 @pytest.fixture
@@ -21,7 +18,8 @@ def as_if_installed(monkeypatch):
 
 
 def chosen(device="cpu", itemsize=4):
-    return backends.choose("triangles", Pricer(Census([]), itemsize, device=device))
+    site = SimpleNamespace(device=torch.device(device), itemsize=itemsize)  # In place of a tensor.
+    return backends.choose("triangles", site)
 
 
 def test_is_a_function_and_a_context_manager():
@@ -71,16 +69,6 @@ def test_holds_for_a_backward_pass_in_another_thread(monkeypatch):
     torch.testing.assert_close(grad.view(3, 3, 2), dense.sum(1) + dense.sum(0).unsqueeze(1))
 
 
-@pytest.mark.parametrize(("hops", "kernel"), [(None, "product"), (1, "local_product")])
-def test_no_price_outlives_its_back_end(hops, kernel, monkeypatch):
-    model, edge = KroneckerGNN(0, 7, 1, hops=hops).requires_grad_(False), torch.tensor([[0], [1]])
-    model(None, edge)
-    price = Usage(scratch=2**60) if hops else 2**60
-    monkeypatch.setattr(getattr(reference, kernel), "price", lambda *_: price)
-    with set_backend("torch"), pytest.raises(ValueError, match="the limit on memory"):
-        model(None, edge)
-
-
 @pytest.mark.parametrize(
     ("module", "message"),
     [
@@ -95,4 +83,4 @@ def test_a_refused_choice_changes_nothing(module, message, monkeypatch):
         set_backend("triton")
     with pytest.raises(ValueError, match=r"'cuda'.*'auto'.*'torch'.*'triton'"):
         set_backend("cuda")
-    assert backends.selected() == "auto"
+    assert chosen() is numba.triangles

@@ -84,7 +84,7 @@ def calls(backend):
         sum(each.values.sin().sum() for each in outputs).backward()
     if backend == "reference":
         index, batch, sizes = given["edge_index"], given["batch"], torch.tensor([0, 2, 3])
-        request = 2, "it", "(('price_dense', 2, False), 4, 0, 0, 0, 1)"
+        request = 2, "it", "((), 4, False, 1, ((2, 1, 0, 0, 1),))"
         log.seen |= {
             "read": [["index", index, batch, size, None, False, True] for size in (None, 3)],
             "select": [[sizes, sizes.device, 13, 2, [1, 0]]],

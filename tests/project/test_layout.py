@@ -21,6 +21,7 @@ def imports():
 
 def test_each_folder_imports_only_those_before_it():
     inside = [(source, target) for source, target in imports() if source[0] in LAYERS]
+    inside = [(source, target) for source, target in inside if target[0] != "_migrate"]  # Hooks.
     assert len(inside) > 100
     assert [pair for pair in inside if LAYERS.index(pair[1][0]) > LAYERS.index(pair[0][0])] == []
 

@@ -2,12 +2,10 @@
 
 from collections.abc import Sequence
 
-import torch
 from torch import Tensor
 
 from pyg_univgnn._algebra.contraction import Contraction
 from pyg_univgnn._algebra.cost import Census
-from pyg_univgnn._algebra.pricing import Pricer
 from pyg_univgnn._batch.layout import Layout
 from pyg_univgnn._kernels.memory import empty
 from pyg_univgnn._kernels.numba.loops import loops
@@ -45,13 +43,6 @@ def gradients(
     loop = loops("cliques").clique_gradients
     run_shares(loop, count, *given, starts(layout, 2), graphs, cuts, (rooms.data_ptr(), size))
     return outs
-
-
-def price(pricer: Pricer, step: Contraction, channels: int) -> int:
-    """The bytes of the threads' scratch memory."""
-    census = pricer.census
-    backward = pricer.grad * _threads_for_gradients(census, channels) * _gradients_room(census)
-    return pricer.bytes(max(torch.get_num_threads() * _room(census), backward))
 
 
 def _threads_for_gradients(census: Census, width: int) -> int:

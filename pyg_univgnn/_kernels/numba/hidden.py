@@ -12,12 +12,11 @@ from torch.nn.functional import pad
 
 from pyg_univgnn._algebra.plan import HiddenPlan
 from pyg_univgnn._algebra.pooling import Route
-from pyg_univgnn._algebra.pricing import Pricer
 from pyg_univgnn._batch.layout import Layout
 from pyg_univgnn._kernels.memory import empty
 from pyg_univgnn._kernels.numba.loops import loops
 from pyg_univgnn._kernels.numba.planes import BLOCK, ENTRY, JK, WIDTH, Forms, padded, plane_columns
-from pyg_univgnn._kernels.numba.shares import THREADS_PER_GRAPH, count_threads, divide, first_rows
+from pyg_univgnn._kernels.numba.shares import divide, first_rows
 from pyg_univgnn._kernels.numba.threads import run_together
 
 
@@ -40,20 +39,6 @@ def gradient(
     grads = cube.given(cube.target, tensors[2 : 2 + plan.out_rank])
     *lower, pieces = cube.pool(True, grads, cube.source)
     return lower[0] if lower else pieces.new_empty(0, 0), pieces
-
-
-def price(pricer: Pricer, plan: HiddenPlan, channels: int) -> tuple[int, int]:
-    """The bytes of padded copies and of the threads' planes, forward and backward."""
-    width = padded(channels)
-    sides = (plan.broadcast, plan.in_rank), (plan.pool, plan.out_rank)
-    copies = sum(pricer.forms(*side, width) for side in sides) if width > channels else 0
-    census = pricer.census
-    most = THREADS_PER_GRAPH * census.rows(3) // max(census.largest**3, 1)
-    threads = min(count_threads(census, width), max(most, 1))
-    planes = pricer.bytes(census.largest**2 * (3 * WIDTH * threads + width * (threads - 1)))
-    planes += pricer.bytes(threads * 3 * BLOCK * JK * census.largest * WIDTH)
-    # The forward pass leaves a third of the planes untouched, and the system does not back them.
-    return copies + planes * 3 // 4, 2 * copies + planes
 
 
 class _Side(NamedTuple):

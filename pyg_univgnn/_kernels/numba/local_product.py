@@ -9,7 +9,6 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from pyg_univgnn._algebra.local import LocalStep
-from pyg_univgnn._algebra.pricing import Pricer, Usage
 from pyg_univgnn._batch.support import Support
 from pyg_univgnn._batch.tables import table
 from pyg_univgnn._kernels.memory import empty
@@ -59,12 +58,3 @@ def _cuts(support: Support, threads: int) -> Any:
     """Each thread takes a range of nodes, of equal work."""
     work, shares = _work(support), np.arange(threads + 1, dtype=np.int64)
     return np.unique(work.searchsorted(shares * work[-1] // threads)).astype(np.int64)
-
-
-def price(pricer: Pricer, step: LocalStep, channels: int) -> Usage:
-    """The scratch memory is the copies and the threads' tables."""
-    width = padded(channels)
-    copies = pricer.size(2, 3 * width * (width > channels))
-    return Usage(
-        0, copies + pricer.size(1, 4 + torch.get_num_threads()), pricer.census.rows(3) * width
-    )

@@ -9,7 +9,6 @@ from torch.nn.functional import pad
 
 from pyg_univgnn._algebra.contraction import Contraction
 from pyg_univgnn._algebra.cost import Census
-from pyg_univgnn._algebra.pricing import Pricer
 from pyg_univgnn._batch.layout import Layout
 from pyg_univgnn._kernels.memory import empty
 from pyg_univgnn._kernels.numba.loops import loops
@@ -50,12 +49,6 @@ def run(step: Contraction, layout: Layout, operands: Sequence[Tensor]) -> Tensor
     given = addresses(step, values), out.data_ptr(), width, starts(layout, step.rank)
     run_shares(loop, len(cuts) - 1, *given, spans, cuts, dtype == torch.float64)
     return out.view(-1).view(dtype).view(rows, channels + missing)[:, :channels]
-
-
-def price(pricer: Pricer, step: Contraction, channels: int) -> int:
-    """The bytes of the padded copies."""
-    missing = _missing(channels, pricer.bytes(1))
-    return pricer.size(step.rank, (step.rank + 1) * (channels + missing) * bool(missing))
 
 
 @cache

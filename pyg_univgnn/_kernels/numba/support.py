@@ -2,7 +2,6 @@
 
 from torch import Tensor
 
-from pyg_univgnn._algebra.pricing import INDEX_BYTES, Pricer, Usage
 from pyg_univgnn._kernels.numba.loops import loops
 from pyg_univgnn._kernels.reference.support import Check
 
@@ -28,8 +27,3 @@ def run(index: Tensor, num_nodes: int, hops: int, check: Check) -> tuple[Tensor,
     pairs = index.new_empty(4, int(lengths.sum()))
     compiled.fill(*graph, hops, pairs.numpy(), nodes.numpy())
     return pairs, nodes
-
-
-def price(pricer: Pricer) -> Usage:
-    ids = 4 * pricer.census.rows(2) + 9 * pricer.census.rows(1) + 2 * pricer.num_edges
-    return Usage(scratch=INDEX_BYTES * ids)

@@ -5,10 +5,9 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from pyg_univgnn._algebra.pricing import INDEX_BYTES, Pricer
 from pyg_univgnn._batch.support import Support
 from pyg_univgnn._batch.tables import ids_of
-from pyg_univgnn._kernels.reference.local_product import SLOWNESS, decode, running, tuples_at_once
+from pyg_univgnn._kernels.reference.local_product import decode, running, tuples_at_once
 from pyg_univgnn._kernels.reference.tuning import for_cpu
 
 
@@ -26,14 +25,6 @@ def run(support: Support, index: Tensor, x: Tensor, b: Tensor, sends: bool) -> T
         out.index_add_(0, to, terms)
         del terms
     return out
-
-
-def price(pricer: Pricer, listed: int, steps: int, channels: int) -> tuple[int, int]:
-    """The bytes of scratch memory, and the work. ``steps`` is the length of all the rows walked."""
-    candidates = min(steps, tuples_at_once(channels, pricer.device))
-    ids = 12 * candidates + 8 * listed + pricer.census.rows(2)
-    scratch = INDEX_BYTES * ids + pricer.bytes(2 * candidates * channels)
-    return scratch, steps * (channels + SLOWNESS)
 
 
 def _bridges(support: Support, index: Tensor, size: int) -> Iterator[tuple[Tensor, ...]]:

@@ -2,22 +2,19 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from math import inf, nan
 
 import torch
 from torch import Tensor
 
-from pyg_univgnn._algebra.cost import Census
 from pyg_univgnn._algebra.plan import HiddenPlan
 from pyg_univgnn._algebra.pooling import Pooling, Route
-from pyg_univgnn._algebra.pricing import Pricer
 from pyg_univgnn._batch.layout import Layout
 from pyg_univgnn._kernels.pointwise import Activation, from_key, with_gradient
 from pyg_univgnn._kernels.reference.maxima import lowest_tie
-from pyg_univgnn._kernels.reference.padding import SizeClass, price_slots, size_classes
+from pyg_univgnn._kernels.reference.padding import SizeClass, size_classes
 from pyg_univgnn._kernels.reference.routes import average, follow
-from pyg_univgnn._kernels.reference.tiles import Blocks, Tile, diagonal, largest_tile, tiles
+from pyg_univgnn._kernels.reference.tiles import Blocks, Tile, diagonal, tiles
 
 
 def run(
@@ -42,22 +39,6 @@ def gradient(
     if not lower.size(1):
         return torch.empty_like(lower), grad
     return follow(plan.broadcast, layout, grad, plan.in_rank, plan.in_rank - 1), grad
-
-
-def price(pricer: Pricer, plan: HiddenPlan, channels: int) -> tuple[int, int]:
-    """The bytes of scratch memory, forward and backward."""
-    classes = size_classes(pricer.census, plan.order, channels, pricer.device)
-    tiled = (largest_tile(s.n, s.count, plan.order, channels, pricer.device) for s in classes)
-    tile = pricer.bytes(max(tiled, default=0))
-    joined = pricer.forms(plan.broadcast, plan.in_rank, channels)
-    sums = pricer.forms(plan.pool, plan.out_rank, channels)
-    blocks = [replace(pricer, census=Census([s[:2]])) for s in classes if s.is_padded]
-    pieces, pooled = (
-        max((each.forms(route, rank, channels) for each in blocks), default=0)
-        for route, rank in ((plan.broadcast, plan.in_rank), (plan.pool, plan.out_rank))
-    )
-    both = joined + sums + pieces + pooled + price_slots(classes, max(plan.in_rank, plan.out_rank))
-    return both + 3 * tile, both + 5 * tile + pieces + pooled
 
 
 def _joined(plan: HiddenPlan, layout: Layout, lower: Tensor, pieces: Tensor) -> Tensor:

@@ -13,7 +13,6 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from pyg_univgnn._algebra.local import LocalStep
-from pyg_univgnn._algebra.pricing import INDEX_BYTES, Pricer, Tables, Usage
 from pyg_univgnn._batch.support import Support
 from pyg_univgnn._batch.tables import table
 from pyg_univgnn._kernels.reference.tuning import for_cpu
@@ -59,20 +58,6 @@ def run(step: LocalStep, support: Support, operands: Sequence[Tensor]) -> Tensor
         out.index_add_(0, rows(tuples, step.output), product)
         del product
     return out
-
-
-def price(pricer: Pricer, step: LocalStep, channels: int) -> Usage:
-    letters, links, census = len(step.letters), len(_links(step)), pricer.census
-    count = census.rows(letters)
-    tuples = min(count, tuples_at_once(channels, pricer.device))
-    is_kept = count <= KEPT
-    listed = min(count, tuples_at_once(0, pricer.device)) if is_kept else tuples
-    ids = (links + letters + 6 + (0 if is_kept else 2 * links)) * listed + (
-        letters + 2
-    ) * census.rows(2)
-    work = count * (channels + SLOWNESS) * len(step.terms)
-    scratch = max(INDEX_BYTES * ids, pricer.bytes(2 * tuples * channels))
-    return Usage(0, scratch, work, (Tables(_links(step), letters, links + 1),) * is_kept)
 
 
 def tuples_at_once(channels: int, device: str) -> int:

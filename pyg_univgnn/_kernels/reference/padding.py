@@ -6,7 +6,6 @@ import torch
 from torch import Tensor
 
 from pyg_univgnn._algebra.cost import Census
-from pyg_univgnn._algebra.pricing import INDEX_BYTES
 from pyg_univgnn._batch.layout import Layout
 from pyg_univgnn._batch.tables import table
 from pyg_univgnn._kernels.reference.tiles import tile_entries
@@ -78,12 +77,6 @@ def size_classes(census: Census, order: int, channels: int, device: str) -> list
         classes.append(SizeClass(n, count, groups[first:], groups[:first]))
         groups = groups[:first]
     return classes
-
-
-def price_slots(classes: list[SizeClass], order: int) -> int:
-    """The bytes of the tables that pad the rows of up to this order, while they are built."""
-    padded = Census(group for each in classes if each.is_padded for group in each.groups)
-    return 3 * INDEX_BYTES * sum(padded.rows(rank) for rank in range(1, order + 1))
 
 
 @table

@@ -12,9 +12,8 @@ from torch import Tensor
 
 from pyg_univgnn._algebra.contraction import Axes, Contraction, Slicing, plan_slicing
 from pyg_univgnn._algebra.cost import Census
-from pyg_univgnn._algebra.pricing import Pricer
 from pyg_univgnn._batch.layout import Layout
-from pyg_univgnn._kernels.reference.padding import SizeClass, price_slots, size_classes
+from pyg_univgnn._kernels.reference.padding import SizeClass, size_classes
 from pyg_univgnn._kernels.reference.tiles import tile_entries
 
 
@@ -27,17 +26,6 @@ def run(step: Contraction, layout: Layout, operands: Sequence[Tensor]) -> Tensor
             else:
                 out[size.span(step.rank)].zero_()
     return out
-
-
-def price(pricer: Pricer, step: Contraction, channels: int) -> int:
-    """The bytes of the copies with channels first, and of a slice's results."""
-    slicing, classes = plan_slicing(step), _classes(step, pricer.census, channels, pricer.device)
-    orders = step.rank, *(len(each.axes) for each in step.operands)
-    copies = max((s.count * sum(s.n**order for order in orders) for s in classes), default=0)
-    whole = max((s.count * s.n ** (slicing.order + 1) for s in classes), default=0)
-    tile = max(tile_entries(pricer.device), pricer.census.largest**slicing.order)
-    results = min(len(slicing.joins), 2 if step.indices < 5 else 3) * min(whole * channels, tile)
-    return pricer.bytes(copies * channels + results) + price_slots(classes, max(orders))
 
 
 def _classes(step: Contraction, census: Census, channels: int, device: str) -> list[SizeClass]:

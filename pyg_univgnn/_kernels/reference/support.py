@@ -6,7 +6,6 @@ from itertools import pairwise
 import numpy as np
 from torch import Tensor
 
-from pyg_univgnn._algebra.pricing import INDEX_BYTES, Pricer, Usage
 from pyg_univgnn._batch.transfer import Ids
 
 CANDIDATES = 2**22
@@ -44,12 +43,6 @@ def run(index: Tensor, num_nodes: int, hops: int, check: Check) -> tuple[Tensor,
     distance[:] = np.arange(len(rings)).repeat(list(map(len, rings)))[order]
     starts[:], diagonal[:] = _starts(lengths), keys.searchsorted(rings[0])
     return pairs, nodes
-
-
-def price(pricer: Pricer) -> Usage:
-    rows = pricer.census.rows
-    ids = 12 * rows(2) + 8 * (rows(1) + pricer.num_edges) + 5 * min(rows(3), CANDIDATES)
-    return Usage(scratch=INDEX_BYTES * ids)
 
 
 def _expand(starts: Ids, counts: Ids, groups: Ids) -> Iterator[tuple[Ids, Ids]]:

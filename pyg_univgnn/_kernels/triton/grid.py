@@ -10,7 +10,6 @@ import torch
 from torch import Tensor
 
 from pyg_univgnn._algebra.cost import Census
-from pyg_univgnn._algebra.pricing import INDEX_BYTES
 from pyg_univgnn._batch.layout import Layout
 from pyg_univgnn._batch.tables import table
 
@@ -50,8 +49,3 @@ def tiles(layout: Layout, side: int, order: int) -> Tensor:
     rows = graphs.repeat_interleave(counts[2], dim=0, output_size=total).contiguous()
     rows[:, 3] = torch.arange(total, device=sizes.device) - rows[:, 3]
     return rows
-
-
-def price_tiles(census: Census, side: int, order: int) -> int:
-    """The bytes of :func:`tiles`, while it is built."""
-    return 6 * INDEX_BYTES * count_tiles(census, side, order)

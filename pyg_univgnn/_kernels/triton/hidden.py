@@ -7,9 +7,8 @@ from torch import Tensor
 from pyg_univgnn._algebra.cost import Census
 from pyg_univgnn._algebra.plan import HiddenPlan
 from pyg_univgnn._algebra.pooling import Pooling, Route
-from pyg_univgnn._algebra.pricing import Pricer
 from pyg_univgnn._batch.layout import Layout
-from pyg_univgnn._kernels.triton.grid import LANES, blocks, count_tiles, launch, price_tiles, tiles
+from pyg_univgnn._kernels.triton.grid import LANES, blocks, count_tiles, launch, tiles
 
 SIDE = 4
 """Of a tile. Going back, three tiles and the pointers of two tensors fill a thread's registers."""
@@ -43,15 +42,6 @@ def gradient(
     nodes, pairs = _pool(plan, layout, act, mean, *tensors)
     of_lower = nodes if tensors[0].size(1) else tensors[0].new_empty(tensors[0].shape)
     return of_lower, pairs if plan.in_rank == 2 else nodes
-
-
-def price(pricer: Pricer, plan: HiddenPlan, channels: int) -> tuple[int, int]:
-    """The bytes of the table, the parts' sums and a copy of the gradient, forward and backward."""
-    width = _count_parts(pricer.census, channels) * channels
-    table = price_tiles(pricer.census, SIDE, 1)
-    forward = pricer.size(1, len(plan.pool.forms(1)) * width)
-    backward = pricer.size(1, len(plan.broadcast.forms(1)) * width)
-    return table + forward, table + backward + pricer.forms(plan.pool, plan.out_rank, channels)
 
 
 def _pool(

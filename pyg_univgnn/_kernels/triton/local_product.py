@@ -5,9 +5,8 @@ from collections.abc import Sequence
 from torch import Tensor
 
 from pyg_univgnn._algebra.local import LocalStep
-from pyg_univgnn._algebra.pricing import Pricer, Usage
 from pyg_univgnn._batch.support import Support
-from pyg_univgnn._kernels.triton.grid import LANES, blocks, launch
+from pyg_univgnn._kernels.triton.grid import blocks, launch
 
 PAIRS, TERMS = 4, 8
 """A program's pairs, and the terms of each that it looks for at once: one for each thread."""
@@ -31,7 +30,3 @@ def multiply(support: Support, a: Tensor, flip_a: bool, b: Tensor, flip_b: bool)
     tasks, given = blocks(count, PAIRS), (*map(Tensor.contiguous, tables), *factors)
     launch("local_product", tasks, channels, out, count, *given, PAIRS=PAIRS, TERMS=TERMS)
     return out
-
-
-def price(pricer: Pricer, step: LocalStep, channels: int) -> Usage:
-    return Usage(work=pricer.census.rows(3) * blocks(channels, LANES) * LANES)

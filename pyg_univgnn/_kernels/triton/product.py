@@ -6,9 +6,8 @@ from torch import Tensor
 
 from pyg_univgnn._algebra.contraction import Contraction
 from pyg_univgnn._algebra.cost import Census
-from pyg_univgnn._algebra.pricing import Pricer
 from pyg_univgnn._batch.layout import Layout
-from pyg_univgnn._kernels.triton.grid import launch, price_tiles, tiles
+from pyg_univgnn._kernels.triton.grid import launch, tiles
 
 SIDE = 8
 """Of a tile: 16 loads serve 64 products."""
@@ -28,8 +27,3 @@ def run(step: Contraction, layout: Layout, operands: Sequence[Tensor]) -> Tensor
     out, tasks = operands[0].new_empty(operands[0].shape), tiles(layout, SIDE, 2)
     launch("product", len(tasks), out.size(1), out, tasks, *factors[0], *factors[1], SIDE=SIDE)
     return out
-
-
-def price(pricer: Pricer, step: Contraction, channels: int) -> int:
-    """The bytes of the table. The operands are read where they lie."""
-    return price_tiles(pricer.census, SIDE, 2)

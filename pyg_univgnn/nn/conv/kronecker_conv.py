@@ -5,14 +5,14 @@ from torch import Tensor
 from torch.nn import Linear, Parameter
 from torch_geometric.typing import Adj, Size
 
+from pyg_univgnn import Footprint
 from pyg_univgnn._algebra.options import check_count
 from pyg_univgnn._batch.nodes import take_size
 from pyg_univgnn._batch.precision import widen
 from pyg_univgnn._batch.pyg_arguments import SparseBatch
 from pyg_univgnn._batch.signals import split_signals
 from pyg_univgnn._batch.tracing import is_traced, reading, traceable
-from pyg_univgnn._kernels.pointwise import Activation, stock_name
-from pyg_univgnn._ops.admission import Price
+from pyg_univgnn._kernels.pointwise import Activation
 from pyg_univgnn.functional.fusion import fused, through
 from pyg_univgnn.nn import node_path
 from pyg_univgnn.nn._activation import find_activation
@@ -142,10 +142,14 @@ class KroneckerConv(PyGModule):
     def _like(self) -> Tensor:
         return self.bias
 
-    def _price(self, input_grad: bool, x_channels: int) -> Price:
-        nodes = x_channels, self._widths[0], self.out_channels
-        pairs = 1 + (self.edge_dim or 0), self.lin_hops.in_features, self.pair_channels
-        return "kronecker_conv", nodes, pairs, stock_name(self.act)
+    def footprint(self) -> Footprint:
+        """Return the formula for what a call needs, besides the copies of its input."""
+        narrow, width = self.pair_channels, max(self.out_channels, 2 * self.pair_channels)
+        pairs = Footprint(2, saved=3 * narrow, scratch=4 * narrow, work=6 * narrow) + Footprint(
+            3, work=narrow
+        )
+        nodes = Footprint(1, saved=4 * width, scratch=6 * width)
+        return pairs + nodes + Footprint("edges", held=narrow)
 
     def _readers(self) -> list[Reader]:
         return [Reader("lin_nodes", 1, edge_attr=False), Reader("lin_edges", 1, x=False)]

@@ -9,6 +9,7 @@ from torch import Tensor
 from torch_geometric.nn import Linear
 from torch_geometric.typing import Adj
 
+from pyg_univgnn import Footprint
 from pyg_univgnn._algebra.basis import Basis
 from pyg_univgnn._algebra.options import LAZY, check_count
 from pyg_univgnn._algebra.plan import max_steps, plan_hidden, plan_linear
@@ -16,8 +17,7 @@ from pyg_univgnn._batch.batch_scope import LEFT_OUT, BatchVector
 from pyg_univgnn._batch.nodes import take_size
 from pyg_univgnn._batch.signals import split_signals
 from pyg_univgnn._batch.tracing import reading, traceable
-from pyg_univgnn._kernels.pointwise import Activation, stock_name
-from pyg_univgnn._ops.admission import Price
+from pyg_univgnn._kernels.pointwise import Activation
 from pyg_univgnn._ops.hidden import pool_hidden
 from pyg_univgnn._ops.mix import mix
 from pyg_univgnn._ops.scatter import densify_edges
@@ -28,6 +28,7 @@ from pyg_univgnn.nn._saved_options import notes_defaults
 from pyg_univgnn.nn._weights import materialize
 from pyg_univgnn.nn.base import Features, PyGModule
 from pyg_univgnn.nn.layers.linear import EquivariantLinear, Pooled
+from pyg_univgnn.nn.layers.universal_layer import hidden_footprint
 from pyg_univgnn.tensor import GraphTensor
 
 OUTPUT_SCALE = 0.25
@@ -169,10 +170,14 @@ class UniversalConv(PyGModule):
     def _like(self) -> Tensor:
         return cast(Tensor, self.project.bias)
 
-    def _price(self, input_grad: bool, x_channels: int) -> Price:
-        inputs = self.in_channels, self.lift_edges.in_channels
-        widths = *inputs, self.hidden_channels, self.out_channels
-        return "universal_conv", self.order, widths, stock_name(self.act)
+    def footprint(self) -> Footprint:
+        """Return the formula for what a call needs, besides the copies of its input."""
+        width, order = self.hidden_channels, self.order
+        total = hidden_footprint(self.lift_edges, 1, self.out_channels)
+        total += Footprint(2, held=1 + (self.edge_dim or 0))
+        # A walk is gathered and scattered, which takes as long as 20 streamed entries.
+        numbers = {"scratch": 3 * width + 10 * order, "saved": order * width, "work": 20 * width}
+        return total + Footprint(f"{max_steps(order)}-walks", **numbers)
 
     @torch.no_grad()
     def _reset_lift_nodes(self) -> None:

@@ -7,12 +7,13 @@ from typing import cast
 import torch
 from torch import Tensor
 
+from pyg_univgnn import Footprint
 from pyg_univgnn._algebra.cost import Census, Cost
 from pyg_univgnn._algebra.options import LAZY, check_known
 from pyg_univgnn._batch.arguments import check_width, refuse_proxy_input
 from pyg_univgnn._batch.collated import confirm_one_graph
 from pyg_univgnn._batch.tracing import is_traced, uncompiled
-from pyg_univgnn._ops.admission import Price, Request, admit, admit_local
+from pyg_univgnn._ops.admission import Request, admit, admit_local
 from pyg_univgnn.nn._saved_options import SavedOptions
 from pyg_univgnn.nn._tracing import refuse_script
 from pyg_univgnn.nn._weights import records_graph
@@ -47,7 +48,7 @@ class TensorLayer(SavedOptions):
         check_known(in_channels=cast(int, self.in_channels))
         census = Census.of(sizes, merge=self.in_order > 0)
         request = self._request(records_graph(self) if grad is None else grad, input_grad)
-        return request.cost(census, self._like.device.type)
+        return request.cost(census)
 
     @property
     @abstractmethod
@@ -55,8 +56,8 @@ class TensorLayer(SavedOptions):
         """A weight, for its dtype and device."""
 
     @abstractmethod
-    def _price(self) -> Price:
-        """Of all but the input and the output, from ``prices.py``."""
+    def footprint(self) -> Footprint:
+        """Return the formula for what a call needs, without the gradient of its input."""
 
     def _settle(self, in_channels: int) -> None:
         """Give a lazy layer its width, and draw its weights."""
@@ -97,5 +98,7 @@ class TensorLayer(SavedOptions):
             raise TypeError(f"x has dtype {x.values.dtype}, expected {dtype}; pass x.to({dtype})")
 
     def _request(self, grad: bool, input_grad: bool) -> Request:
-        price = "with_output", self._price(), self.out_order, self.out_channels
-        return Request(price, self._like.dtype.itemsize, grad, input_grad)
+        footprint = self.footprint()
+        if input_grad:
+            footprint += Footprint(self.in_order, saved=cast(int, self.in_channels))
+        return Request(footprint, self._like.dtype.itemsize, grad)

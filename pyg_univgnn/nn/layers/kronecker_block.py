@@ -10,15 +10,15 @@ from torch import Tensor
 from torch.nn import Linear, Module, ModuleDict, ModuleList
 from torch.nn.functional import dropout
 
+from pyg_univgnn import Footprint
 from pyg_univgnn._algebra.equation import products as products_of
 from pyg_univgnn._algebra.options import check_choice, check_count, check_dropout
 from pyg_univgnn._batch.graphs import Graphs
 from pyg_univgnn._batch.precision import widen
 from pyg_univgnn._batch.support import Support
 from pyg_univgnn._batch.tracing import constant, traceable
-from pyg_univgnn._kernels.pointwise import Activation, row_norm, stock_name
-from pyg_univgnn._ops.admission import Price
-from pyg_univgnn.functional.fusion import can_fuse, chain, fused, norm_of_graphs, through
+from pyg_univgnn._kernels.pointwise import Activation, row_norm
+from pyg_univgnn.functional.fusion import chain, fused, norm_of_graphs, through
 from pyg_univgnn.functional.products import edge_product
 from pyg_univgnn.functional.rows import update_diagonal
 from pyg_univgnn.nn._activation import find_activation
@@ -258,13 +258,13 @@ class KroneckerBlock(TensorLayer):
     def _like(self) -> Tensor:
         return self.lin_out.weight
 
-    def _price(self) -> Price:
-        price = "kronecker_block", self.in_channels, self._cliques, stock_name(self.act)
-        options = (True,) if self.training and self.dropout else (False,)
-        maps = *self._factor_maps(), *self.lin_products.values(), self.lin_pair, self.lin_out
-        fusable = can_fuse(self._like, self.act, *maps)
-        kind = self.product, self.gated, self.norm == "layer"
-        return *price, *options, *kind, fusable, self.state_order
+    def footprint(self) -> Footprint:
+        """Return the formula for what a call needs, without the gradient of its input."""
+        width = self.in_channels
+        total = Footprint(self.state_order, saved=7 * width, scratch=6 * width, work=2 * width)
+        for k, channels in self._cliques:
+            total += Footprint("edge_triples" if self.product == "edges" else k, work=channels)
+        return total + Footprint(1, saved=7 * width, scratch=4 * width)
 
 
 @constant

@@ -4,17 +4,17 @@ from collections.abc import Iterable, Sequence
 
 from torch.nn import ModuleList
 
+from pyg_univgnn import Footprint
 from pyg_univgnn._algebra.basis import MAX_POSITIONS
 from pyg_univgnn._algebra.options import check_choice, check_count
 from pyg_univgnn._algebra.pooling import Route
 from pyg_univgnn._batch.tracing import traceable
 from pyg_univgnn._kernels.pointwise import Activation
-from pyg_univgnn._ops.admission import Price
 from pyg_univgnn._ops.mix import mix
-from pyg_univgnn._ops.outer import pool_outer
+from pyg_univgnn._ops.outer import outer_footprint, pool_outer
 from pyg_univgnn.nn._saved_options import notes_defaults
 from pyg_univgnn.nn.layers._lift import LiftLayer
-from pyg_univgnn.nn.layers.linear import EquivariantLinear, Pooled
+from pyg_univgnn.nn.layers.linear import EquivariantLinear, Pooled, _footprint
 from pyg_univgnn.tensor import GraphTensor
 
 
@@ -100,13 +100,18 @@ class KroneckerLayer(LiftLayer):
         out = self.project(Pooled(forms, graphs, self.bias))
         return GraphTensor(self.out_order, out.values, x._graphs)
 
+    def footprint(self) -> Footprint:
+        """Return the formula for what a call needs, without the gradient of its input."""
+        order, width, out_order = sum(self.orders), self.hidden_channels, self.out_order
+        total = outer_footprint(self.orders, out_order, width)
+        for lift in self._lifts:
+            total += lift.footprint()
+        total += _footprint(order, out_order, width, self.out_channels, out_order, out_order)
+        return total + Footprint(out_order, held=self.out_channels, saved=self.out_channels)
+
     def _name(self) -> str:
         channels = f"{self.in_channels}, {self.hidden_channels}, {self.out_channels}"
         return f"{type(self).__name__}({channels}, orders={self.orders})"
-
-    def _price(self) -> Price:
-        lifts = tuple(lift._map for lift in self._lifts)
-        return "kronecker_layer", lifts, self.out_order, self.out_channels
 
 
 def _check_orders(orders: Sequence[int], out_order: int) -> tuple[int, ...]:

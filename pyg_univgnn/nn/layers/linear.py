@@ -1,6 +1,7 @@
 """The general permutation-equivariant linear layer."""
 
 from collections.abc import Mapping, Sequence
+from math import factorial
 from typing import Any, NamedTuple
 
 import torch
@@ -8,6 +9,7 @@ from torch import Tensor
 from torch.nn import Parameter
 from torch.nn.parameter import UninitializedParameter, is_lazy
 
+from pyg_univgnn import Footprint
 from pyg_univgnn._algebra.basis import Basis
 from pyg_univgnn._algebra.cost import Cost
 from pyg_univgnn._algebra.limits import check_cost
@@ -17,11 +19,10 @@ from pyg_univgnn._algebra.pooling import Route
 from pyg_univgnn._batch.arguments import refuse_proxy_input
 from pyg_univgnn._batch.graphs import Graphs
 from pyg_univgnn._batch.tracing import traceable
-from pyg_univgnn._ops.admission import Price
+from pyg_univgnn._ops.admission import planned
 from pyg_univgnn._ops.maxima import EXTREMES, pool_extremes
 from pyg_univgnn._ops.mix import Term, mix, product_dtype, split_terms
-from pyg_univgnn._ops.routes import pool_all
-from pyg_univgnn.nn._prices import Map
+from pyg_univgnn._ops.routes import num_forms, pool_all
 from pyg_univgnn.nn._saved_options import notes_defaults
 from pyg_univgnn.nn._weights import by_stage, check_basis, materialize, to_diagram
 from pyg_univgnn.nn.layers._base import TensorLayer
@@ -152,6 +153,13 @@ class EquivariantLinear(TensorLayer):
         values = GraphTensor._from_packed(self.out_order, packed, graphs).values
         return GraphTensor(self.out_order, values, callers)
 
+    def footprint(self) -> Footprint:
+        """Return the formula for what a call needs, without the gradient of its input."""
+        total = self._footprint_between(self.in_order - 1, self.out_order)
+        if self.aggr in EXTREMES:
+            total += Footprint(self.in_order, held=self.in_channels, saved=2 * self.in_channels)
+        return total + Footprint(self.out_order, held=self.out_channels, saved=self.out_channels)
+
     def extra_repr(self) -> str:
         return (
             f"{self.in_channels}, {self.out_channels}, in_order={self.in_order}, "
@@ -162,12 +170,10 @@ class EquivariantLinear(TensorLayer):
     def _like(self) -> Tensor:
         return self.weight
 
-    @property
-    def _map(self) -> Map:
-        return self.in_order, self.out_order, self.in_channels, self.out_channels
-
-    def _price(self) -> Price:
-        return "linear", self._map, self.aggr
+    def _footprint_between(self, in_rank: int, out_rank: int) -> Footprint:
+        """Return the footprint of this map, if it stores forms only up to these ranks."""
+        channels = self.in_channels, self.out_channels
+        return _footprint(self.in_order, self.out_order, *channels, in_rank, out_rank)
 
     def _terms(self, x: GraphTensor) -> list[Term]:
         """For an ``x`` that the caller has checked and priced."""
@@ -215,3 +221,19 @@ class EquivariantLinear(TensorLayer):
         if self.aggr in EXTREMES:
             return Pooled(pool_extremes(route, graphs, packed, self.aggr), graphs)
         return Pooled(pool_all(route, graphs, packed, order, self.aggr == "mean"), graphs)
+
+
+@planned
+def _footprint(
+    in_order: int, out_order: int, in_channels: int, out_channels: int, in_rank: int, out_rank: int
+) -> Footprint:
+    top, total = min(in_order, out_order), Footprint()
+    for rank in range(max(in_order, out_order) + 1):
+        sources = in_channels * num_forms(Route(in_order, top), rank) if rank <= in_order else 0
+        targets = out_channels * num_forms(Route(out_order, top), rank) if rank <= out_order else 0
+        # The narrower side of a rank's matrix product is copied for each order of its axes.
+        permuted = factorial(rank) * min(sources, targets) if rank > 1 else 0
+        sources, targets = sources if rank <= in_rank else 0, targets if rank <= out_rank else 0
+        stored = sources + permuted + targets
+        total += Footprint(rank, saved=sources + permuted, scratch=stored, work=stored)
+    return total

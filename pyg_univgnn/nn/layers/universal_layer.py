@@ -1,19 +1,24 @@
 """Equation (1) of Keriven and Peyré."""
 
 from collections.abc import Iterable, Sequence
+from math import ceil
 
 import torch
 from torch import Tensor
 from torch.nn import ModuleDict
 
+from pyg_univgnn import Footprint
 from pyg_univgnn._algebra.options import check_count
+from pyg_univgnn._algebra.partitions import partitions
+from pyg_univgnn._algebra.plan import plan_hidden
 from pyg_univgnn._batch.tracing import traceable
-from pyg_univgnn._kernels.pointwise import Activation, stock_name
-from pyg_univgnn._ops.admission import Price
+from pyg_univgnn._kernels.pointwise import Activation
+from pyg_univgnn._ops.admission import planned
 from pyg_univgnn._ops.hidden import pool_terms
+from pyg_univgnn._ops.routes import num_forms
 from pyg_univgnn.nn._saved_options import notes_defaults
 from pyg_univgnn.nn.layers._lift import LiftLayer
-from pyg_univgnn.nn.layers.linear import EquivariantLinear, Pooled
+from pyg_univgnn.nn.layers.linear import EquivariantLinear, Pooled, _footprint
 from pyg_univgnn.tensor import GraphTensor
 
 
@@ -98,6 +103,13 @@ class UniversalLayer(LiftLayer):
             total.append(project(pooled).values)
         return GraphTensor(self.out_order, sum(total[1:], total[0]), x._graphs)
 
+    def footprint(self) -> Footprint:
+        """Return the formula for what a call needs, without the gradient of its input."""
+        total = Footprint(self.out_order, held=self.out_channels, saved=self.out_channels)
+        for lift in self._lifts:
+            total += hidden_footprint(lift, self.out_order, self.out_channels)
+        return total
+
     def _hidden(self, lift: EquivariantLinear, x: GraphTensor, out_order: int) -> list[Tensor]:
         """What a projection to ``out_order`` reads of the activated lift."""
         orders = self.in_order, lift.out_order, out_order
@@ -113,9 +125,25 @@ class UniversalLayer(LiftLayer):
         channels = f"{self.in_channels}, {self.hidden_channels}, {self.out_channels}"
         return f"{type(self).__name__}({channels}, order={self.order})"
 
-    def _price(self) -> Price:
-        lifts, act = tuple(lift._map for lift in self._lifts), stock_name(self.act)
-        return "universal_layer", lifts, self.out_order, self.out_channels, act, self.aggr
+
+def hidden_footprint(lift: EquivariantLinear, out_order: int, out_channels: int) -> Footprint:
+    """Return the footprint of a lift, its hidden tensor, and the projection that reads that."""
+    return _hidden_footprint(
+        lift.in_order, lift.out_order, out_order, lift.in_channels, lift.out_channels, out_channels
+    )
+
+
+@planned
+def _hidden_footprint(
+    in_order: int, order: int, out_order: int, in_channels: int, width: int, out_channels: int
+) -> Footprint:
+    plan = plan_hidden(in_order, order, out_order)
+    lift = _footprint(in_order, order, in_channels, width, in_order - 1, plan.in_rank)
+    project = _footprint(order, out_order, width, out_channels, plan.out_rank, out_order)
+    pieces = width * num_forms(plan.broadcast, plan.in_rank)
+    total = lift + project + Footprint(plan.in_rank, held=pieces, saved=pieces)
+    # From order 5 on, the time goes to a tile's Bell(k) diagonals and not to its entries.
+    return total + Footprint(order, work=width * ceil(len(partitions(order)) / 15))
 
 
 def _widths_by_order(

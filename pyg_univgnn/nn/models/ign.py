@@ -6,11 +6,11 @@ from typing import cast
 
 import torch
 from torch import Tensor
-from torch.nn import ModuleList, ReLU, Sequential
+from torch.nn import Module, ModuleList, ReLU, Sequential
 
+from pyg_univgnn import Footprint
 from pyg_univgnn._algebra.options import check_count
 from pyg_univgnn._batch.pyg_arguments import SparseBatch
-from pyg_univgnn._ops.admission import Price
 from pyg_univgnn.functional.rows import max_readout
 from pyg_univgnn.nn._lazy import Reader
 from pyg_univgnn.nn._weights import glorot_linear
@@ -97,7 +97,16 @@ class IGN(StackedModel):
     def _readers(self) -> list[Reader]:
         return [Reader("layers.0", 1)]
 
-    def _price(self, input_grad: bool, x_channels: int) -> Price:
-        body = "ign", tuple(layer._map for layer in self.layers), self._out_order < 2
-        head = "mlp", self._head_widths, sum(self._head_widths)
-        return self._model_price(body, head, self._trains(input_grad, self.layers))
+    @property
+    def _body(self) -> list[Module]:
+        return [self.layers]
+
+    def footprint(self) -> Footprint:
+        """Return the formula for what a call needs, besides the copies of its input."""
+        width, depth = self.hidden_channels, len(self.layers)
+        pairs = Footprint(
+            2, held=2 * self._dense_channels, saved=3 * depth * width, scratch=4 * width
+        )
+        nodes = Footprint(1, saved=4 * width, scratch=8 * width)
+        layers = depth * (nodes + Footprint(2, work=3 * width))
+        return pairs + layers + self._head_footprint(*self._head_widths[:-1])

@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.nn import Module, ModuleList
 from torch_geometric.typing import Adj
 
+from pyg_univgnn import Footprint
 from pyg_univgnn._algebra.options import check_choice, check_count, check_dropout
 from pyg_univgnn._batch.arguments import check_devices, check_tuples, id_bound, implied_nodes
 from pyg_univgnn._batch.batch_scope import LEFT_OUT, BatchVector
@@ -19,7 +20,6 @@ from pyg_univgnn._batch.signals import refuse_signals
 from pyg_univgnn._batch.tables import ids_of
 from pyg_univgnn._batch.tracing import is_traced, reading, traceable
 from pyg_univgnn._kernels.pointwise import Activation, has_hooks
-from pyg_univgnn._ops.admission import Price
 from pyg_univgnn.nn._activation import find_activation
 from pyg_univgnn.nn._lazy import Reader
 from pyg_univgnn.nn._option_record import same
@@ -399,25 +399,42 @@ class KroneckerGNN(SavedEps, KroneckerHead):
         edges = Reader("embedding.edges", 1, x=False)
         return [*(Reader(name, 1, edge_attr=False) for name in for_x), edges]
 
-    def _further_prices(self) -> dict[int, Price]:
-        hops = hops_for_walks(self.hops or 0, self.walk_length)
-        return {hops: ("walk_features", self.walk_length)} if hops != self.hops else {}
+    def _further_footprints(self) -> dict[int, Footprint]:
+        hops, steps = hops_for_walks(self.hops or 0, self.walk_length), self.walk_length
+        walks = Footprint(2, held=3 * steps + 48) + Footprint(3, work=steps)
+        return {hops: walks} if hops != self.hops else {}
 
-    def _price(self, input_grad: bool, x_channels: int) -> Price:
-        width, wide = self.hidden_channels, 2 * self.hidden_channels
-        blocks = tuple(
-            each._price() for each in self.blocks.modules() if isinstance(each, KroneckerBlock)
+    @property
+    def _body(self) -> list[Module]:
+        return [part for name, part in self.named_children() if name not in HEAD_PARTS]
+
+    @property
+    def _has_edge_products(self) -> bool:
+        return any(getattr(each, "product", None) == "edges" for each in self.blocks)
+
+    def footprint(self) -> Footprint:
+        """Return the formula for what a call needs, besides the copies of its input."""
+        width, depth, wide = self.hidden_channels, self.num_layers, self.node_channels
+        saved = depth // 2 + 9 if self.ckpt_grad else 7 * depth  # In states.
+        total = Footprint(self.state_order, saved=saved * width, scratch=6 * width)
+        total += Footprint(1, saved=saved * (width + wide), scratch=4 * (width + wide))
+        total += Footprint(2, held=(self.pair_dim or 0) + 3 * self.walk_length)
+        total += Footprint(2, held=depth * width if self._jumps else 0)
+        total += Footprint("edges", held=4 * width)
+        work = Footprint(self.state_order, work=2 * width)
+        work += Footprint(
+            "edge_triples" if self._has_edge_products else self.state_order + 1, work=width
         )
-        body: Price = "kronecker_gnn", x_channels, width, blocks, self.hops or 0
-        body += self.node_channels, self.ckpt_grad, self.state_order
-        if self._has_features:
-            body = "with_features", body, width, self.pair_dim or 0, self.walk_length
+        work += Footprint(4, work=width / 4 if self.order > self.state_order + 1 else 0)
+        total += depth * work
         if self.level == "link":
-            return self._model_price(body, self.links.price(), embedded=wide)
-        if self._jumps:
-            body = "with_states", body, self.num_layers * width
-        parts = (part for name, part in self.named_children() if name not in HEAD_PARTS)
-        return self._model_price(body, self._head_price(), self._trains(input_grad, *parts), wide)
+            return (
+                total
+                + Footprint(1, held=16 * max(2 * width, wide))
+                + Footprint(2, held=4 * width, work=24 * width)
+            )
+        lstm = 10 * depth**2 * width if self.jk_mode == "lstm" else 0
+        return total + self._head_footprint(2 * width + wide, 2 * width, lstm)
 
 
 def _call_block(block: Module, given: tuple[Any, ...], copies: bool, pairs: Tensor) -> Tensor:

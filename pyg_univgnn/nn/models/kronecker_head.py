@@ -12,7 +12,6 @@ from torch_geometric.nn.resolver import aggregation_resolver
 
 from pyg_univgnn._batch.pyg_arguments import SparseBatch
 from pyg_univgnn._kernels.pointwise import Activation
-from pyg_univgnn._ops.admission import Price
 from pyg_univgnn.functional.rows import cat
 from pyg_univgnn.nn._option_record import describe, rebuild
 from pyg_univgnn.nn._weights import GainLinear, resize
@@ -141,10 +140,3 @@ class KroneckerHead(StackedModel):
         if self._sums_nodes:
             return einsum("i->", GraphTensor(1, nodes, graphs, inputs.support)).values
         return self.readout(nodes, graphs.batch, graphs.batch_size)
-
-    def _head_price(self) -> Price:
-        wide = 2 * self.hidden_channels
-        widths = wide + self.node_channels, wide, self.out_channels
-        head: Price = "mlp", widths, wide + self.out_channels
-        layers = self.jk_mode, self.num_layers, self._head_channels
-        return ("jumping", head, *layers, self._out_order < 2) if self._jumps else head

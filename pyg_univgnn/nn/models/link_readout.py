@@ -14,7 +14,6 @@ from pyg_univgnn._batch.reading import tuples_in
 from pyg_univgnn._batch.signals import repeat_ids
 from pyg_univgnn._batch.tracing import is_traced
 from pyg_univgnn._kernels.pointwise import Activation
-from pyg_univgnn._ops.admission import Price
 from pyg_univgnn.functional.products import product_at
 from pyg_univgnn.nn._recompute import Snapshot
 from pyg_univgnn.nn._weights import GainLinear
@@ -85,13 +84,10 @@ class LinkReadout(Module):
         super().__init__()
         (features, narrow, wide, out_channels), self.dropout, self.act = channels, dropout, act
         width = max(2 * narrow, wide)
-        self._widths, self.likeness = (narrow, width, 4 * width), Likeness(features, 4 * width)
+        self.likeness = Likeness(features, 4 * width)
         self.lin_factors = GainLinear(narrow, 2 * narrow, 2) if is_local else None
         self.lin_ends = Linear(2 * narrow + wide, 2 * width, bias=False)
         self.scorer = Scorer(narrow * (1 + is_local) + wide + 1, width, out_channels, act)
-
-    def price(self) -> Price:
-        return "link_readout", *self._widths
 
     def forward(
         self, inputs: SparseBatch, pairs: GraphTensor, wide: Tensor, queries: Tensor

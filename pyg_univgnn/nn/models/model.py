@@ -10,12 +10,12 @@ from torch.utils.hooks import RemovableHandle
 from torch_geometric.typing import Adj
 from torch_geometric.utils import get_embeddings
 
+from pyg_univgnn import Footprint
 from pyg_univgnn._algebra.options import check_choice
 from pyg_univgnn._batch.batch_scope import LEFT_OUT, BatchVector
 from pyg_univgnn._batch.pyg_arguments import SparseBatch
 from pyg_univgnn._batch.signals import refuse_signals, split_signals
 from pyg_univgnn._batch.tracing import reading, traceable
-from pyg_univgnn._ops.admission import Price
 from pyg_univgnn._ops.scatter import densify
 from pyg_univgnn.nn.base import Features, PyGModule
 from pyg_univgnn.tensor import GraphTensor
@@ -104,9 +104,8 @@ class Model(PyGModule):
         """``GraphTensor.from_pyg``, of arguments that are already checked and priced."""
         return GraphTensor(2, densify(inputs), inputs.graphs)
 
-    def _model_price(
-        self, body: Price, head: Price, trains_body: bool = True, embedded: int = 0
-    ) -> Price:
-        widths = 1 + (self.edge_dim or 0), embedded, self.out_channels
-        out_order = None if self.level in ("edge", "link") else self._out_order
-        return "model", body, head, out_order, widths, trains_body
+    def _head_footprint(self, *widths: int) -> Footprint:
+        """Return the footprint of the output, and of an MLP with these other widths before it."""
+        per = "edges" if self.level in ("edge", "link") else self._out_order
+        total = sum(widths) + self.out_channels
+        return Footprint(per, held=self.out_channels, saved=total, scratch=total, work=total)

@@ -5,9 +5,9 @@ from typing import cast
 from torch import Tensor
 from torch.nn import Module, ModuleList, ReLU, Sequential
 
+from pyg_univgnn import Footprint
 from pyg_univgnn._algebra.options import LAZY
 from pyg_univgnn._batch.pyg_arguments import SparseBatch
-from pyg_univgnn._ops.admission import Price
 from pyg_univgnn.functional.rows import cat, max_readout
 from pyg_univgnn.nn._lazy import Reader
 from pyg_univgnn.nn._weights import glorot_linear
@@ -89,11 +89,16 @@ class PPGN(StackedModel):
         factors = [Reader(f"blocks.0.factors.{place}.0", 1) for place in range(2)]
         return [*factors, Reader("blocks.0.skip", 1 + self.hidden_channels)]
 
-    def _price(self, input_grad: bool, x_channels: int) -> Price:
-        depth = len(self.blocks)
-        body = "ppgn", self._dense_channels, self.hidden_channels, depth, self._out_order < 2
-        head = "ppgn_heads", depth, self._head_widths, self.level != "pair"
-        return self._model_price(body, head, self._trains(input_grad, self.blocks))
+    @property
+    def _body(self) -> list[Module]:
+        return [self.blocks]
+
+    def footprint(self) -> Footprint:
+        """Return the formula for what a call needs, besides the copies of its input."""
+        width = self.hidden_channels
+        block = Footprint(2, saved=7 * width, scratch=6 * width) + Footprint(3, work=width)
+        block += self._head_footprint(self._head_widths[0])
+        return Footprint(2, held=2 * self._dense_channels) + len(self.blocks) * block
 
 
 class _Block(Module):

@@ -16,8 +16,6 @@ from pyg_univgnn.tensor import GraphTensor
 class StackedModel(Model):
     """Takes the four counts of PyG's ``GIN``."""
 
-    _is_deep = True
-
     def __init__(
         self,
         in_channels: int | tuple[int, int],
@@ -69,6 +67,12 @@ class StackedModel(Model):
     def _at_edges_or_pairs(self, pairs: Tensor, inputs: SparseBatch) -> Tensor:
         return pairs.index_select(0, inputs.edge_rows()) if self.level == "edge" else pairs
 
-    def _trains(self, input_grad: bool, *body: Module) -> bool:
+    @property
+    @abstractmethod
+    def _body(self) -> list[Module]:
+        """The modules before the readout."""
+
+    def _records_graph(self, *inputs: Tensor) -> bool:
         """If only the readout is trained, no state of the pairs is kept unless it reads them."""
-        return input_grad or self._out_order == 2 or any(records_graph(each) for each in body)
+        parts = [self] if self._out_order == 2 else self._body
+        return any(records_graph(part, *inputs) for part in parts)

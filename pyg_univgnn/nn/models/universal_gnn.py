@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from torch import Tensor
 
+from pyg_univgnn import Footprint
 from pyg_univgnn._batch.pyg_arguments import SparseBatch
 from pyg_univgnn._kernels.pointwise import Activation
-from pyg_univgnn._ops.admission import Price
 from pyg_univgnn.nn._lazy import Reader
 from pyg_univgnn.nn._saved_options import notes_defaults
 from pyg_univgnn.nn.layers.universal_layer import UniversalLayer
@@ -95,6 +95,7 @@ class UniversalGNN(Model):
     def _readers(self) -> list[Reader]:
         return [Reader(f"layer.lift.{order}", 1) for order in self.layer.lift]
 
-    def _price(self, input_grad: bool, x_channels: int) -> Price:
-        body = "dense_input", self._dense_channels, self.layer._price()
-        return self._model_price(body, ("mlp", (0,), 0))
+    def footprint(self) -> Footprint:
+        """Return the formula for what a call needs, besides the copies of its input."""
+        dense = Footprint(2, held=self._dense_channels, scratch=self._dense_channels)
+        return dense + self.layer.footprint() + self._head_footprint()

@@ -1,0 +1,92 @@
+"""A formula for the memory and the work of a call, which the sizes of a batch turn into a cost."""
+
+from dataclasses import dataclass
+from math import ceil
+from operator import index
+
+Term = tuple[int | str, int, int, int, int]
+"""The arguments of one ``Footprint``, in order."""
+
+
+@dataclass(frozen=True, init=False, repr=False)
+class Footprint:
+    """What some steps need, in numbers for each row of a batch. Modules state it in ``footprint``.
+
+    ``a + b`` is one step after the other, and ``3 * a`` is three such steps. Steps reuse their
+    scratch memory, so a sum has the larger ``scratch`` for each kind of row. All else adds up.
+
+    Args:
+        per: The kind of row. An order counts graphs (0), nodes (1), pairs (2), triples (3) and so
+            on, and on a local tensor only the connected ones. ``"edges"`` counts the edges,
+            ``"3-walks"`` the walks of up to 3 edges, and ``"edge_triples"`` the triples that
+            :func:`edge_product` visits.
+        held: Numbers that stay until the call ends, such as its output.
+        saved: Further numbers that are needed if a backward pass can follow.
+        scratch: Numbers that the step frees before the next one begins.
+        work: As in :class:`Cost`.
+
+    >>> layer = Footprint(2, saved=64, scratch=96) + Footprint(3, work=16)
+    >>> 4 * layer + Footprint(2, scratch=32)
+    Footprint(2, saved=256, scratch=96) + Footprint(3, work=64)
+    """
+
+    terms: tuple[Term, ...]
+
+    def __init__(
+        self,
+        per: int | str = 0,
+        *,
+        held: float = 0,
+        saved: float = 0,
+        scratch: float = 0,
+        work: float = 0,
+    ) -> None:
+        if isinstance(per, str):
+            _check_name(per)
+        # Under torch.compile, index() turns a symbolic width into a plain number.
+        numbers = index(ceil(held)), index(ceil(saved)), index(ceil(scratch)), index(ceil(work))
+        term = per if isinstance(per, str) else index(per), *numbers
+        object.__setattr__(self, "terms", (term,) if any(numbers) else ())
+
+    def __add__(self, other: "Footprint") -> "Footprint":
+        if not isinstance(other, Footprint):
+            return NotImplemented
+        terms = {term[0]: term for term in self.terms}
+        for per, held, saved, scratch, work in other.terms:
+            if per in terms:
+                _, held_before, saved_before, scratch_before, work_before = terms[per]
+                held, saved, work = held + held_before, saved + saved_before, work + work_before
+                scratch = max(scratch, scratch_before)
+            terms[per] = per, held, saved, scratch, work
+        return from_terms(tuple(terms[per] for per in sorted(terms, key=str)))
+
+    def __mul__(self, count: int) -> "Footprint":
+        count = index(count)
+        terms = [
+            (per, count * held, count * saved, scratch, count * work)
+            for per, held, saved, scratch, work in self.terms
+        ]
+        return from_terms(tuple(terms) if count else ())
+
+    __rmul__ = __mul__
+
+    def __repr__(self) -> str:
+        calls = []
+        for per, *numbers in self.terms:
+            named = zip(("held", "saved", "scratch", "work"), numbers, strict=True)
+            calls.append(", ".join([repr(per), *(f"{name}={n}" for name, n in named if n)]))
+        return f"Footprint({') + Footprint('.join(calls)})"
+
+
+def from_terms(terms: tuple[Term, ...]) -> Footprint:
+    """Return the footprint that has these ``terms``."""
+    footprint = object.__new__(Footprint)
+    object.__setattr__(footprint, "terms", terms)
+    return footprint
+
+
+def _check_name(per: str) -> None:
+    if per not in ("edges", "edge_triples") and not per.removesuffix("-walks").isdigit():
+        raise ValueError(
+            f"per is {per!r}, expected an order, 'edges', 'edge_triples' or a name like '3-walks'"
+        )
