@@ -82,10 +82,9 @@ def main() -> None:
         make_up_molecules(Path(data))
         make_up_citations(Path(data))
         for script in sorted(Path(sys.argv[1]).rglob("*.py")):
-            if not script.read_text("utf-8").startswith('"""No example'):
-                print(script.name, flush=True)
-                run_alone(script, ["--help"])
-                run_alone(script, [each.format(data=data) for each in OPTIONS[script.stem].split()])
+            print(script.name, flush=True)
+            run_alone(script, ["--help"])
+            run_alone(script, [each.format(data=data) for each in OPTIONS[script.stem].split()])
 
 
 if __name__ == "__main__":

@@ -1,8 +1,7 @@
 """The cases of the deep models on ZINC, or on synthetic molecules where it is absent."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from functools import cache, partial
-from math import inf
 from pathlib import Path
 from types import ModuleType
 
@@ -16,14 +15,12 @@ from benchmarks.contenders import Convs, deep_contenders, fresh_batches, on_edge
 from benchmarks.experiments.deep.convs import make_conv
 from benchmarks.measure import Contenders
 from benchmarks.padded_kronecker import kronecker_gnn
-from benchmarks.targets import Case, Target, at_most, faster, ratio
+from benchmarks.targets import Case, at_most, faster, ratio
 from benchmarks.workloads import molecules, synthetic_molecules
 from examples.molecules.zinc import ATOMS, BONDS
 from pyg_univgnn.transforms import Prepare
 
 Source = Callable[[], Sequence[Data]]
-
-VERSION_4 = "ours, version 0.4"
 
 RECOMMENDED = {"hops": 3, "node_channels": 0, "walk_length": 8, "gated": True, "act": "silu"}
 RECOMMENDED |= {"readout": ["sum", "mean"]}
@@ -76,13 +73,7 @@ def convs(batches: Callable[[], Sequence[Batch]], width: int = 64) -> Contenders
     return deep_contenders(make, wide) | {"GINEConv": peer._replace(comparable=None, role="peer")}
 
 
-def _beyond_floor(seconds: Mapping[str, float]) -> float:
-    now, then = (seconds[name] - seconds["matrix products"] for name in ("ours", VERSION_4))
-    return now / then if then > 0 else inf  # A stall in the floor's turn must not meet the target.
-
-
 DENSE = [
-    Target("beyond the floor, ours / version 0.4", "time", _beyond_floor, "at most", lambda _: 0.5),
     faster(1.5, "padded")._replace(device="cuda"),
     ratio("ours", "padded", "memory", "at most", 0.5)._replace(device="cuda"),
 ]
@@ -113,7 +104,7 @@ def zinc_cases(root: Path) -> dict[str, Case]:
         cases[f"zinc-prepared-{kind}"] = Case(
             f"KroneckerGNN, {'3 hops, ' if hops else ''}width 32, {name}, 4 prepared batches of 32",
             partial(kronecker, prepared, 32, hops=hops),
-            [] if hops else DENSE[1:],
+            [] if hops else DENSE,
         )
     cases["zinc-recommended"] = Case(
         f"KroneckerGNN as recommended for molecules, {name}, 2 batches of 64",
@@ -123,6 +114,5 @@ def zinc_cases(root: Path) -> dict[str, Case]:
     cases["order-4"] = Case(
         "KroneckerGNN, order 4, 2 batches of 32 synthetic molecules of 25 atoms",
         partial(kronecker, equal, 32, order=4),
-        [faster(3, VERSION_4)],
     )
     return dict(sorted(cases.items()))

@@ -243,19 +243,10 @@ def test_ratios_are_to_the_sum_of_the_floors_and_to_the_fastest_peer():
     assert list(beside_rows(result)) == ["| work | ours | 18,000 | 12,000 | 1.50 (1.50 to 1.50) |"]
 
 
-@pytest.mark.parametrize(
-    ("then", "ending"),
-    [
-        (7, "| 0.40 | at most 0.5 | met |"),
-        (5, "| 0.67 | at most 0.5 | **missed** |"),
-        (1, "| inf | at most 0.5 | **missed** |"),
-        (None, "did not run | at most 0.5 | not measured |"),
-    ],
-)
-def test_time_beyond_the_floor_is_compared_with_version_4(then, ending):
-    times = {"ours": 4, "matrix products": 2, zinc.VERSION_4: then}
-    figures = {name: Figures([t], 0) for name, t in times.items() if t}
-    assert target_row(Result(targets.Case("work", dict), figures), zinc.DENSE[0]).endswith(ending)
+def test_a_target_whose_peer_was_skipped_is_not_measured():
+    result = Result(targets.Case("work", dict), {"ours": Figures([4], 0)})
+    row = target_row(result, targets.faster(3, "padded"))
+    assert row.endswith("'padded' did not run | at least 3 | not measured |")
 
 
 def test_turns_alternate_and_wait_for_the_device(monkeypatch):

@@ -21,7 +21,6 @@ nx = pytest.importorskip("networkx")
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 SCRIPTS = sorted(EXAMPLES.rglob("*.py"))
-ALONE = [path for path in SCRIPTS if not path.read_text().startswith('"""No example')]
 OPTIONAL = "lightning", "matplotlib", "networkx", "rdkit", "scipy"
 pytestmark = pytest.mark.slow
 
@@ -53,7 +52,6 @@ def write_tu_dataset(root, name, graphs, labels):
 @pytest.mark.parametrize("script", SCRIPTS, ids=lambda path: str(path.relative_to(EXAMPLES)))
 def test_help(script, monkeypatch, capsys):
     monkeypatch.setattr(sys, "argv", [script.name, "--help"])
-    monkeypatch.setattr(sys, "path", sys.path[:])
     try:
         with pytest.raises(SystemExit, match="0"):
             runpy.run_path(str(script), run_name="__main__")
@@ -64,7 +62,7 @@ def test_help(script, monkeypatch, capsys):
     assert ("--help" if script.stem == "angles" else "--seed") in capsys.readouterr().out
 
 
-@pytest.mark.parametrize("script", ALONE, ids=lambda path: path.name)
+@pytest.mark.parametrize("script", SCRIPTS, ids=lambda path: path.name)
 def test_an_example_imports_nothing_else_of_the_checkout(script):
     nodes = list(ast.walk(ast.parse(script.read_text())))
     modules = [node.module for node in nodes if isinstance(node, ast.ImportFrom)]

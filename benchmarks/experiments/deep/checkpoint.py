@@ -10,8 +10,7 @@ import torch
 from torch_geometric.data import Batch, Data
 from tqdm import tqdm
 
-__version__ = "0.4.0"
-"""The last release that changed what a run computes. Runs of earlier ones are not resumed."""
+from pyg_univgnn import __version__
 
 _READERS = {
     "order": ("kronecker", "local"),
@@ -21,9 +20,6 @@ _READERS = {
 }
 """The options that only some models read."""
 
-_ADDED = {"state_order": 2, "frequency": None}
-"""Later options and their defaults, at which a run keeps the name that it had before them."""
-
 _PLACES = "device", "out", "root", "file", "splits"
 """The graphs themselves are hashed, wherever they were read from."""
 
@@ -31,7 +27,6 @@ _PLACES = "device", "out", "root", "file", "splits"
 class Checkpoint:
     def __init__(self, kind: str, graphs: Iterable[Data], args: argparse.Namespace) -> None:
         ignored = "models", *_PLACES, *(name for name in _READERS if kind not in _READERS[name])
-        ignored += tuple(name for name in _ADDED if getattr(args, name, None) == _ADDED[name])
         settings = sorted(each for each in vars(args).items() if each[0] not in ignored)
         digest = sha256(repr((__version__, settings)).encode())
         for _, value in sorted(Batch.from_data_list(list(graphs))):
