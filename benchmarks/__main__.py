@@ -21,13 +21,14 @@ def main() -> None:
     option("--plot", type=Path, help="image file to draw the comparison in")
     option("--beside", metavar="COMMIT", help="time that commit too, on its default back end")
     option("--root", type=Path, default="data", help="of ZINC/; without it, synthetic molecules")
-    option("--without", action="append", default=[], choices=PEER_STYLES, help="a peer to skip")
+    peers = [*PEER_STYLES, "peers"]
+    option("--without", action="append", default=[], choices=peers, help="a peer to skip, or all")
     args = parser.parse_args()
     chosen = choose(parser, args, CASES | zinc_cases(args.root))
     if not HAS_PELICAN:
         print("pelican-lite is left out; it comes with the extra [bench]\n")
 
-    with earlier_version(args.beside) if args.beside else nullcontext() as earlier:
+    with earlier_version(args.beside, args.root) if args.beside else nullcontext() as earlier:
         with torch.device(args.device):
             # Loading libraries and compiling kernels would otherwise count towards the first case.
             check_agreement(linear([3, 4], 16))

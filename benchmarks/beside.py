@@ -4,10 +4,11 @@ import re
 import subprocess
 import sys
 import tarfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 from importlib import import_module
+from importlib.util import find_spec
 from io import BytesIO
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -15,6 +16,7 @@ from tempfile import TemporaryDirectory
 import torch
 
 from benchmarks.measure import Contenders
+from benchmarks.targets import Case
 
 FOLDERS = "pyg_univgnn", "benchmarks", "examples"
 
@@ -23,8 +25,8 @@ Earlier = Callable[[str, Contenders], Contenders]
 
 
 @contextmanager
-def earlier_version(commit: str) -> Iterator[Earlier]:
-    """That commit's package and cases, imported under other names."""
+def earlier_version(commit: str, root: Path) -> Iterator[Earlier]:
+    """Imports that commit's package and cases under other names. ``root`` holds the data sets."""
     command = ["git", "archive", commit, *FOLDERS]
     archive = subprocess.run(command, cwd=Path(__file__).parents[1], capture_output=True)
     if archive.returncode:
@@ -37,15 +39,20 @@ def earlier_version(commit: str) -> Iterator[Earlier]:
                 path.write_text(_renamed(files.extractfile(member).read().decode()), "utf-8")
         sys.path.append(folder)
         try:
-            yield partial(counterparts, "pyg_univgnn_then", "benchmarks_then")
+            cases = import_module("benchmarks_then.cases").CASES
+            if find_spec("benchmarks_then.zinc"):
+                cases = cases | import_module("benchmarks_then.zinc").zinc_cases(root)
+            yield partial(counterparts, "pyg_univgnn_then", cases)
         finally:
             sys.path.remove(folder)
 
 
-def counterparts(package: str, benchmarks: str, case: str, contenders: Contenders) -> Contenders:
+def counterparts(
+    package: str, cases: Mapping[str, Case], case: str, contenders: Contenders
+) -> Contenders:
     """Today's models are rebuilt in that package. The rest come from its case of the same name."""
     ours = {name: each for name, each in contenders.items() if each.role == "ours"}
-    cases, found = import_module(f"{benchmarks}.cases").CASES, {}
+    found = {}
     if case in cases and not all(each.rebuild for each in ours.values()):
         torch.manual_seed(0)
         built = cases[case].build()

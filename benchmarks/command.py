@@ -60,6 +60,7 @@ def run(
                 key: each
                 for key, each in case.build().items()
                 if key.split(" of ")[0] not in without
+                and not (each.role == "peer" and "peers" in without)
             }
             contenders |= earlier(name, contenders) if earlier else {}
         roles = {key: (each.role, each.of) for key, each in contenders.items()}

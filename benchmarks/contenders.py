@@ -156,6 +156,9 @@ def deep_contenders(
     model = make(nn)
     floor = products_of(model, batches)
 
+    def outputs_of(result: list[Tensor]) -> list[Tensor]:
+        return result[:: len(result) // len(batches)]
+
     def contender(model: Module, forward: Forward) -> Contender:
         def comparable(result: list[Tensor]) -> list[Tensor]:
             """Rounding can cross a ReLU's corner, so only in float64 do gradients agree closely."""
@@ -163,8 +166,7 @@ def deep_contenders(
             for weight in exact.parameters():
                 weight.detach().add_(1e-3)  # With zero biases, maxima tie and have no one gradient.
             few = few.apply(lambda each: each.double() if each.is_floating_point() else each)
-            outputs = result[:: len(result) // len(batches)]
-            return outputs + fresh_batches(exact, [few], partial(forward, exact)).step()
+            return outputs_of(result) + fresh_batches(exact, [few], partial(forward, exact)).step()
 
         # Loading the kernels would count as memory.
         fresh_batches(model, [_path_like(batches[0])], partial(forward, model)).step()
@@ -176,10 +178,11 @@ def deep_contenders(
             other = make(earlier)
         except (AttributeError, TypeError):  # That version lacks the model or an option.
             return None
-        # An earlier version cannot read the options that a state_dict holds.
-        missing, _ = other.load_state_dict(dict(model.named_parameters()), strict=False)
-        assert all(name.endswith("_extra_state") for name in missing)
-        return contender(other, on_edges)
+        # Weights travel forwards, since only today's version knows the names of both.
+        missing, unknown = model.load_state_dict(dict(other.named_parameters()), strict=False)
+        assert not unknown and all(name.endswith("_extra_state") for name in missing)
+        # The versions may list their weights in different orders, so only the outputs are compared.
+        return contender(other, on_edges)._replace(comparable=outputs_of, agrees_roughly=False)
 
     contenders = {
         "ours": contender(model, on_edges)._replace(rebuild=rebuild),

@@ -63,6 +63,12 @@ def kronecker(
     return deep_contenders(make, batches(), kronecker_gnn)
 
 
+def prepared(source: Source, hops: int | None) -> Contenders:
+    """Another version cannot read these batches' tables, so it has to run its own case."""
+    contenders = kronecker(partial(batches_of, source, 32, 4, Prepare(hops)), 32, hops=hops)
+    return contenders | {"ours": contenders["ours"]._replace(rebuild=None)}
+
+
 def convs(batches: Callable[[], Sequence[Batch]], width: int = 64) -> Contenders:
     def make(nn: ModuleType) -> Module:
         return Convs(nn.KroneckerConv(width, width, hops=2, edge_dim=BONDS) for _ in range(4))
@@ -100,10 +106,9 @@ def zinc_cases(root: Path) -> dict[str, Case]:
             f"four KroneckerConvs, {work}", partial(convs, batches), [at_most(2, "GINEConv")]
         )
     for kind, hops in ("dense", None), ("local", 3):
-        prepared = partial(batches_of, source, 32, 4, Prepare(hops))
         cases[f"zinc-prepared-{kind}"] = Case(
             f"KroneckerGNN, {'3 hops, ' if hops else ''}width 32, {name}, 4 prepared batches of 32",
-            partial(kronecker, prepared, 32, hops=hops),
+            partial(prepared, source, hops),
             [] if hops else DENSE,
         )
     cases["zinc-recommended"] = Case(

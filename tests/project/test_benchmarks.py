@@ -215,12 +215,36 @@ def test_a_step_gets_new_ids_that_are_prepared_only_if_the_batch_is(collate):
         assert (known_mirror(new[name]) is not None) == isinstance(collate, Prepare)
 
 
-def test_another_version_gets_our_weights_if_it_has_the_model():
+def test_we_get_the_weights_of_another_version_if_it_has_the_model():
     contenders = zinc.kronecker(molecules, 8, 1)
-    (name, then), *others = counterparts("pyg_univgnn", "benchmarks", "", contenders).items()
+    (name, then), *others = counterparts("pyg_univgnn", {}, "", contenders).items()
     assert name.startswith("ours, version ") and then.role == "earlier" and not others
     torch.testing.assert_close(then.step(), contenders["ours"].step())
+    check_agreement({"ours": contenders["ours"], name: then})
     assert contenders["ours"].rebuild(SimpleNamespace()) is None
+
+
+def test_another_version_prepares_its_own_batches():
+    contenders, step = zinc.prepared(partial(synthetic_molecules, [3] * 128), None), lambda: []
+    cases = {"prepared": targets.Case("work", lambda: {"ours": Contender(step)})}
+    (then,) = counterparts("pyg_univgnn", cases, "prepared", contenders).values()
+    assert then.step is step
+
+
+@pytest.mark.parametrize(
+    ("without", "kept"), [(["padded"], {"ours", "floor", "GIN"}), (["peers"], {"ours", "floor"})]
+)
+def test_one_peer_or_all_can_be_skipped(without, kept, monkeypatch):
+    monkeypatch.setattr(measure, "take_turn", lambda *_: 1)
+    monkeypatch.setattr(measure, "peak_growth", lambda *_: 0)
+    roles = {"ours": "ours", "floor": "floor", "padded": "peer", "GIN": "peer"}
+    contenders = {name: Contender(list, role=role) for name, role in roles.items()}
+    cases, args = (
+        {"": targets.Case("work", contenders.copy)},
+        SimpleNamespace(device="cpu", rounds=1),
+    )
+    (result,) = command.run(cases, args, without=without)
+    assert set(result.figures) == kept
 
 
 def test_titles_say_which_molecules_are_used(tmp_path):
