@@ -196,9 +196,9 @@ def test_it_moves_with_the_data_that_holds_it(hops):
     assert (moved.device.type, data.pairs.device.type) == ("meta", "cpu")
     with set_backend("torch"):
         assert einsum("ik,kj->i", moved, moved).values.is_meta
-    copy = data.clone()
-    copy.pairs.values.zero_()
-    assert data.pairs.values.any()
+    before = data.pairs.values.clone()
+    data.clone().pairs.values.zero_()
+    assert data.pairs.values.equal(before)
     assert data.requires_grad_("pairs").pairs.values.requires_grad
     assert not data.detach().cpu().contiguous().pairs.values.requires_grad
     assert data.share_memory_().pairs.values.is_shared()

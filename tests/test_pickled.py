@@ -8,12 +8,14 @@ from helpers import call
 from pickled_objects import FOLDER, HUB_DEGREE, PROGRAMS
 from saved_weights import construct, output
 from torch.testing import assert_close
+from torch_geometric import seed_everything
 from torch_geometric.utils import degree
 from traced import needs_compiler, quiet
 
 from pyg_univgnn import GraphTensor
 from pyg_univgnn.loader import BudgetBatchSampler
 from pyg_univgnn.nn import EquivariantLinear
+from pyg_univgnn.transforms import HideLinks, Prepare
 
 
 def load(name):
@@ -54,9 +56,28 @@ def test_modules_give_the_output_that_they_gave(version):
         for each in (module, pickle.loads(pickle.dumps(module))):
             assert_close(output(each, saved["inputs"]), case["output"], rtol=1e-10, atol=1e-10)
         assert repr(module).startswith(type(module).__name__)
-        edges = [torch.tensor([[0], [1]])] if getattr(module, "hops", None) else []
-        assert module.estimate_cost([5, 3], *edges).work > 0
         module.reset_parameters()
+
+
+def constructor_calls(version):
+    """Returns the class and the arguments of each module that this release pickled."""
+    if version != "0.4.0":
+        return [case | {"module": case["class"]} for case in load(f"modules-{version}")["cases"]]
+    # This file holds no arguments. Its modules are those of the saved weights, but for one.
+    cases = torch.load(FOLDER.with_name("saved") / "0.4.0.pt", weights_only=True)["cases"]
+    del cases[7]
+    options = {"order": 3, "edge_dim": 2, "act": torch.nn.ReLU(inplace=True)}
+    return [*cases, {"module": "UniversalConv", "args": (3, 2, 2), "options": options}]
+
+
+@pytest.mark.parametrize("version", RELEASES)
+def test_modules_cost_what_new_ones_cost(version):
+    cases = load(f"modules-{version}")["cases"]
+    for case, arguments in zip(cases, constructor_calls(version), strict=True):
+        old, new = case["module"], construct(arguments).double()
+        is_local = arguments["module"] == "KroneckerConv" or arguments["options"].get("hops")
+        graphs = ([5, 3], torch.tensor([[0], [1]])) if is_local else ([5, 3],)
+        assert old.estimate_cost(*graphs) == new.estimate_cost(*graphs)
 
 
 def test_state_dicts_give_their_output_on_a_graph_with_a_hub():
@@ -100,8 +121,12 @@ def test_dense_and_local_tensors_and_transforms():
     for name, hops in ("dense", None), ("local", 2):
         assert_close(saved[name].to_list(), GraphTensor.from_pyg(**inputs, hops=hops).to_list())
     assert_close((saved["local"] @ saved["local"]).to_list(), saved["local_squared"])
-    prepare, hide = saved["transforms"]
-    assert prepare(hide(saved["prepared"][2])).edge_label.any()
+    results = []
+    for prepare, hide in saved["transforms"], (Prepare(hops=2), HideLinks(0.5, negatives=1)):
+        seed_everything(0)
+        data = prepare(hide(saved["prepared"][2]))
+        results.append([data.edge_index, data.edge_label_index, data.edge_label])
+    assert_close(*results)
 
 
 @needs_compiler

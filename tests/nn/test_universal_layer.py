@@ -162,7 +162,9 @@ def test_second_derivatives(order):
 
 def test_a_backward_hook_on_the_activation_is_obeyed():
     layer = UniversalLayer(1, 2, 1, order=3, act="tanh")
+    x = GraphTensor.from_list([torch.randn(4, 4, 1)])
+    (without_hook,) = torch.autograd.grad(layer(x).values, layer.project["3"].weight)
     layer.act.register_full_backward_hook(lambda _, grads, __: (0 * grads[0],))
-    layer(GraphTensor.from_list([torch.randn(4, 4, 1)])).values.backward()
-    assert layer.project["3"].weight.grad.any()
+    layer(x).values.backward()
+    torch.testing.assert_close(layer.project["3"].weight.grad, without_hook)
     assert not layer.lift["3"].weight.grad.any()

@@ -300,7 +300,9 @@ def test_the_limit_covers_the_product_and_a_dense_copy():
     with set_limits(work=1e6), pytest.raises(ValueError, match=r"einsum.* 1e\+4 pairs .* of 99"):
         x @ x
     mesh = GraphTensor.from_pyg(None, grid(300, 300)[0], hops=1)
-    assert einsum("ij->", mesh @ mesh).values > 0
+    # This counts the closed walks of three steps. The grid is the Kronecker product of two paths
+    # with self-loops, and each path has one such walk for a node and six for an edge.
+    assert einsum("ij->", mesh @ mesh).values.item() == (300 + 6 * 299) ** 2
     with pytest.raises(ValueError, match="90000 nodes"):
         mesh.to_list()
 

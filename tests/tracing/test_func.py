@@ -92,7 +92,9 @@ def test_only_a_second_derivative_stores_the_hidden_tensor():
     def first(rows):
         return grad(lambda rows: layer(x.with_values(rows)).values.sum())(rows).square().sum()
 
+    leaf = x.values.clone().requires_grad_()
+    (expected,) = torch.autograd.grad(layer(x.with_values(leaf)).values.sum(), leaf)
     with set_limits(memory=layer.estimate_cost(30).memory):
-        assert first(x.values) > 0
+        assert_close(first(x.values), expected.square().sum(), rtol=1e-4, atol=0)
         with pytest.raises(ValueError, match="stores a hidden tensor of order 4"):
             grad(first)(x.values)
