@@ -7,10 +7,10 @@ SCATTER := $(VENV)-scatter
 TRITON := $(VENV)/triton
 PARALLEL := --numprocesses 2 --dist worksteal
 
-.PHONY: demo figure3 test test-triton test-scatter test-package test-oldest gpu-check bench docs pictures lint install
+.PHONY: demo figure3 test test-quick test-triton test-scatter test-package test-oldest gpu-check bench docs pictures lint install
 
 # Idle OpenMP threads spin by default, which stalls small steps when another process holds a core.
-demo test test-scatter: export OMP_WAIT_POLICY ?= PASSIVE
+demo test test-quick test-scatter: export OMP_WAIT_POLICY ?= PASSIVE
 
 demo: $(INSTALLED)
 	$(BIN)/python examples/triangle_counting.py
@@ -21,6 +21,9 @@ figure3: $(INSTALLED)
 # A core for each process. The tests of threads ask for their own.
 test: $(INSTALLED)
 	OMP_NUM_THREADS=1 $(BIN)/python -m pytest $(PARALLEL)
+
+test-quick: $(INSTALLED)
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest $(PARALLEL) --quick
 
 # Triton either interprets or compiles, for a whole process. Neither needs a GPU.
 test-triton: RUN := PYTHONPATH=$(TRITON) OMP_NUM_THREADS=1 $(BIN)/python
