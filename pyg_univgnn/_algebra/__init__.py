@@ -1,1 +1,1 @@
-"""Partitions, the operator basis and execution plans. Nothing here imports torch."""
+"""What each operator means, and how it is planned. Nothing here imports torch."""

@@ -1,4 +1,4 @@
-"""Einsum equations over node indices."""
+"""Einsum equations over node indices, and the equations that the deep models use."""
 
 from itertools import combinations
 from string import ascii_lowercase
@@ -7,16 +7,17 @@ from typing import NamedTuple
 from pyg_univgnn._algebra.options import check_count
 
 CLIQUES = {3: "ik,kj->ij", 4: "ik,il,kj,lj,kl->ij"}
-"""A factor on every side of a clique but ij, summed over its other nodes."""
+"""By the size of a clique: the product of all its sides but ij, summed over its other nodes."""
 
 LETTERS = ascii_lowercase[8:] + ascii_lowercase[:8]
-"""From i on."""
+"""The alphabet, starting at i."""
 
 
 def products(order: int, state_order: int) -> dict[int, str]:
-    """The equations that update a state, by their number of letters.
+    """Return the equations that update a state, by their number of letters.
 
-    Above pairs it is the folklore Weisfeiler-Leman update: a new node takes each place in turn.
+    A state above pairs has one, the folklore Weisfeiler-Leman update, in which a new node takes
+    each place of a tuple in turn.
     """
     order, state_order = check_count("order", order), check_count("state_order", state_order, 2)
     if state_order == 2 and order in CLIQUES:
@@ -35,7 +36,7 @@ def products(order: int, state_order: int) -> dict[int, str]:
 
 
 def pairs_into_tuples(order: int) -> list[str]:
-    """The equations that write a tensor on pairs at each two places of a tuple."""
+    """Return the equations that write a tensor on pairs at each two places of a tuple."""
     return [f"{a}{b}->{LETTERS[:order]}" for a, b in combinations(LETTERS[:order], 2)]
 
 
@@ -47,16 +48,16 @@ class Equation(NamedTuple):
 
     @classmethod
     def parse(cls, text: str) -> "Equation":
-        """Without ``->``, the output is the letters that occur once, sorted, as in torch."""
+        """Return the equation. As in torch, without ``->`` it keeps the letters that occur once."""
         left, arrow, output = text.replace(" ", "").partition("->")
         letters = left.replace(",", "")
-        if not all(each.isascii() and each.isalpha() for each in letters + output):
+        if not all(letter.isascii() and letter.isalpha() for letter in letters + output):
             raise ValueError(
                 f"equation is {text!r}, expected a letter for each node axis, as in 'ik,kj->ij'; "
                 f"graphs and channels have no letter and no ellipsis"
             )
         if not arrow:
-            output = "".join(sorted(each for each in letters if letters.count(each) == 1))
+            output = "".join(sorted(letter for letter in letters if letters.count(letter) == 1))
         return cls(tuple(left.split(",")), output)
 
     @property
@@ -64,7 +65,7 @@ class Equation(NamedTuple):
         return len(set("".join(self.inputs)) - set(self.output))
 
     def gradient(self, place: int) -> "Equation":
-        """For one operand: from the output's gradient, and then the other operands."""
+        """Return the equation of one operand's gradient, from the output's and the others."""
         others = self.inputs[:place] + self.inputs[place + 1 :]
         return Equation((self.output, *others), self.inputs[place])
 

@@ -1,4 +1,4 @@
-"""Checks of plain Python arguments."""
+"""Check the options that users pass. Each check names the option in its error."""
 
 import operator
 from collections.abc import Collection
@@ -9,7 +9,7 @@ LAZY = -1
 
 
 def check_count(name: str, value: Any, minimum: int = 0) -> int:
-    """Return ``value`` as an ``int`` of at least ``minimum``, or raise an error naming it."""
+    """Return ``value`` as an ``int`` of at least ``minimum``."""
     try:
         count = operator.index(value)
     except TypeError:
@@ -20,7 +20,7 @@ def check_count(name: str, value: Any, minimum: int = 0) -> int:
 
 
 def check_number(name: str, value: Any) -> float:
-    """Return ``value`` as a Python number, or raise an error naming it."""
+    """Return ``value`` as a Python number."""
     number = value.item() if hasattr(value, "item") else value
     if not isinstance(number, int | float):
         raise TypeError(f"{name} is {value!r}, expected a number")
@@ -28,28 +28,31 @@ def check_number(name: str, value: Any) -> float:
 
 
 def check_dropout(value: Any) -> float:
+    """Return ``value`` as a probability."""
     if not 0 <= (number := check_number("dropout", value)) <= 1:
         raise ValueError(f"dropout is {number}, expected a probability from 0 to 1")
-    return number or 0  # With dynamic=True, a float makes torch.compile start over once.
+    # Zero becomes an int, since with dynamic=True a float makes torch.compile start over once.
+    return number or 0
 
 
 def check_positive(name: str, value: Any) -> float:
+    """Return ``value`` as a number above 0."""
     if not (number := check_number(name, value)) > 0:
         raise ValueError(f"{name} is {number}, expected a number above 0")
     return number
 
 
 def check_channels(name: str, value: Any, minimum: int) -> int:
-    """:func:`check_count`, for a width that may also be ``LAZY``."""
+    """Return ``value`` as a width of at least ``minimum``, or as ``LAZY``."""
     count = check_count(name, value, LAZY)
     return count if count == LAZY else check_count(name, count, minimum)
 
 
 def check_in_channels(value: Any) -> int:
-    """A width of node features, or PyG's pair of them for sources and targets."""
+    """Return the width of the node features, given it or PyG's pair for sources and targets."""
     if not isinstance(value, tuple | list) or len(value) != 2:
         return check_channels("in_channels", value, 0)
-    widths = {check_channels("in_channels", each, 0) for each in value}
+    widths = {check_channels("in_channels", width, 0) for width in value}
     if len(widths - {LAZY}) > 1:
         raise ValueError(
             f"in_channels is {value}, expected one width: bipartite graphs are not supported"
@@ -58,13 +61,14 @@ def check_in_channels(value: Any) -> int:
 
 
 def check_known(**widths: int | None) -> None:
+    """Raise an error if any of these widths is still ``LAZY``."""
     for name, width in widths.items():
         if width == LAZY:
             raise ValueError(f"{name} is still {LAZY}; call the module once, or give its width")
 
 
 def check_choice(name: str, value: str, choices: Collection[str]) -> str:
-    """Return ``value`` if it is one of ``choices``, or raise an error naming it."""
+    """Return ``value`` if it is one of ``choices``."""
     if not isinstance(value, str) or value not in choices:
         raise ValueError(f"{name} is {value!r}, expected one of {', '.join(map(repr, choices))}")
     return value

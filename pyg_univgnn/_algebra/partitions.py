@@ -11,7 +11,7 @@ Partition = tuple[int, ...]
 
 @cache
 def partitions(length: int) -> tuple[Partition, ...]:
-    """All Bell(``length``) partitions, sorted. This order is the order of saved weights."""
+    """Return all Bell(``length``) partitions, sorted. This is the order of saved weights."""
     if length == 0:
         return ((),)
     return tuple(
@@ -24,16 +24,17 @@ def num_blocks(partition: Partition) -> int:
 
 
 def renumber(labels: Iterable[int]) -> Partition:
-    """The partition that groups positions with equal labels."""
+    """Return the partition that groups positions with equal labels."""
     blocks: dict[int, int] = {}
     return tuple(blocks.setdefault(label, len(blocks)) for label in labels)
 
 
 @cache
 def moebius(length: int) -> tuple[tuple[int, int, int], ...]:
-    """The non-zero ``(fine, coarse, mu)`` of the partition lattice, by place in ``partitions``.
+    """Return the non-zero values of the lattice's Möbius function, as ``(fine, coarse, mu)``.
 
-    The orbit operator ``fine`` is the sum of ``mu`` times the diagram operator ``coarse``.
+    The first two are places in ``partitions(length)``. The orbit operator ``fine`` is the sum of
+    ``mu`` times the diagram operator ``coarse``.
     """
     place = {partition: index for index, partition in enumerate(partitions(length))}
     return tuple(

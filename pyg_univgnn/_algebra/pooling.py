@@ -1,4 +1,7 @@
-"""The pooled forms of a tensor, and how each derives from one of the next rank.
+"""The pooled forms of a tensor, and how each derives from one of the next higher rank.
+
+A *form* of a tensor is a diagonal of it, summed over some axes. Its *rank* is the number of axes
+that are left. A matrix has three forms of rank 1: its diagonal, its row sums and its column sums.
 
 Broadcasting is the adjoint of pooling, so one description serves both: go down a route to pool,
 and up it to broadcast.
@@ -12,18 +15,13 @@ from pyg_univgnn._algebra.partitions import Partition, num_blocks, partitions, r
 
 
 class Pooling(NamedTuple):
-    """Take the diagonal on which each block of ``pattern`` is tied; sum the blocks not ``kept``."""
+    """A form: the diagonal that ties each block of ``pattern``, summed to the ``kept`` blocks."""
 
     pattern: Partition
     kept: tuple[int, ...]
 
-    @classmethod
-    def diagonal(cls, pattern: Partition) -> "Pooling":
-        return cls(pattern, tuple(range(num_blocks(pattern))))
-
     @property
     def rank(self) -> int:
-        """The order of the pooled tensor."""
         return len(self.kept)
 
     @property
@@ -41,6 +39,7 @@ class Step(NamedTuple):
 
     @property
     def summed_axis(self) -> int | None:
+        """The parent's axis that is summed, or None if the child is a diagonal."""
         return self.axes.index(self.child.rank) if self.child.rank in self.axes else None
 
 
@@ -54,11 +53,11 @@ class Route(NamedTuple):
     max_rank: int
 
     def forms(self, rank: int) -> tuple[Pooling, ...]:
-        """The forms of a rank, sorted. Above ``max_rank``, only those that lead to lower ones."""
+        """Return a rank's forms, sorted. Above ``max_rank``, these are only the needed parents."""
         return _forms(self, rank)
 
     def steps(self, rank: int) -> tuple[Step, ...]:
-        """How each form of ``rank`` derives from one of ``rank + 1``."""
+        """Return how each form of ``rank`` derives from one of ``rank + 1``."""
         return _steps(self, rank)
 
 
@@ -79,9 +78,9 @@ def _steps(route: Route, rank: int) -> tuple[Step, ...]:
 
 
 def _step_to(form: Pooling) -> Step:
-    """The parent keeps one more axis: the last summed one, or else the last tied one.
+    """Return the step from the parent that also keeps the last summed axis, or the last tied one.
 
-    Any would do, but with a fixed choice many forms have one parent, which is computed once.
+    Any axis would do, but with a fixed choice many forms share a parent.
     """
     pattern, kept = form
     if form.summed:
@@ -90,5 +89,5 @@ def _step_to(form: Pooling) -> Step:
         return Step(form, Pooling(pattern, blocks), axes)
     tied = max(place for place, block in enumerate(pattern) if block in pattern[:place])
     finer = renumber(-1 if place == tied else block for place, block in enumerate(pattern))
-    parent = Pooling.diagonal(finer)
+    parent = Pooling(finer, tuple(range(num_blocks(finer))))
     return Step(form, parent, tuple(pattern[finer.index(block)] for block in parent.kept))

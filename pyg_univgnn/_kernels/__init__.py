@@ -1,11 +1,14 @@
 """How each operator runs, and the one place that chooses.
 
-A back end is a package with ``runs_on(device)``, and a module for each kernel it has.
-Such a module says which cases it ``accepts``, and has the functions of its namesake, if any, in
-``reference``, which is plain torch and runs every case. It widens narrower numbers to float32,
-and takes wider ones only in the cases in which it ``has_float64``.
+A *back end* is a package with a module for each *kernel* that it has. ``reference`` is plain torch,
+and runs every case. A faster back end has ``runs_on(device)``, and its modules have the functions
+of their namesakes in ``reference``. Where a kernel has cases, such a module says which of them it
+``accepts``. It computes in float32, and takes float64 only in the cases where it ``has_float64``.
+
+The words that the engine invents are defined in ``docs/glossary.md``.
 """
 
+from types import ModuleType
 from typing import Any
 
 from torch import Tensor
@@ -13,11 +16,11 @@ from torch import Tensor
 from pyg_univgnn._algebra.options import check_choice
 from pyg_univgnn._kernels import numba, reference, triton
 
-FASTER: list[Any] = [numba]
-"""Tried in turn before ``reference``, by default."""
+FASTER: list[ModuleType] = [numba]
+"""The back ends that are tried before ``reference`` by default."""
 
 _selected = "auto"
-"""For the whole process, since autograd runs a device's backward pass in a thread of its own."""
+"""One choice holds for all threads, as autograd runs a device's backward pass in its own thread."""
 
 
 def selected() -> str:
@@ -36,13 +39,13 @@ def select(name: str) -> str:
 
 
 def faster(kernel: str, site: Tensor, *case: object) -> Any:
-    """The module that runs this case in place of torch's own operations, or None."""
+    """Return the module that runs this case in place of torch's own operations, or None."""
     if _selected == "torch":
         return None
     device = site.device.type
     for backend in FASTER if _selected == "auto" else (triton, *FASTER):
         module = getattr(backend, kernel, None)
-        if not (module and backend.runs_on(device) and module.accepts(*case)):
+        if not (module and backend.runs_on(device) and (not case or module.accepts(*case))):
             continue
         if site.itemsize <= 4 or (hasattr(module, "has_float64") and module.has_float64(*case)):
             return module
@@ -50,5 +53,5 @@ def faster(kernel: str, site: Tensor, *case: object) -> Any:
 
 
 def choose(kernel: str, site: Tensor, *case: object) -> Any:
-    """The module that runs this case, on a tensor's device and in its precision."""
+    """Return the module that runs this case, on the device and in the precision of ``site``."""
     return faster(kernel, site, *case) or getattr(reference, kernel)

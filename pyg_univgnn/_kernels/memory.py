@@ -1,4 +1,4 @@
-"""Large float32 matrices on the CPU, in huge pages.
+"""Allocate large float32 tensors on the CPU in huge pages.
 
 The allocator maps each afresh, and touching it 4 KiB at a time can take longer than the product
 that fills it. NumPy asks the system for huge pages. Torch does so only if the process was started
@@ -12,13 +12,13 @@ import torch
 from torch import Tensor
 
 LARGE = 2**22
-"""Entries. The allocator tends to keep and reuse smaller blocks."""
+"""The entries of a large tensor. The allocator tends to keep and reuse smaller blocks."""
 
 _CACHE_LINE = 64
 
 
 def empty(*shape: int) -> Tensor:
-    """Like ``torch.empty``, it starts on a cache line."""
+    """Return an unset float32 tensor. Like one of ``torch.empty``, it starts on a cache line."""
     if (size := prod(shape)) < LARGE:
         return torch.empty(shape, dtype=torch.float32, device="cpu")
     block = np.empty(4 * size + _CACHE_LINE, np.uint8)

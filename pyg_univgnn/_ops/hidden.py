@@ -15,7 +15,7 @@ from pyg_univgnn._batch.layout import Layout
 from pyg_univgnn._batch.packing import Packing
 from pyg_univgnn._kernels import choose
 from pyg_univgnn._kernels.pointwise import Activation, from_key, key_of
-from pyg_univgnn._kernels.reference.hidden import Maxima
+from pyg_univgnn._kernels.reference.hidden import maxima, maxima_gradient
 from pyg_univgnn._kernels.reference.routes import average
 from pyg_univgnn._ops.admission import Request
 from pyg_univgnn._ops.maxima import EXTREMES, pool_extremes, zero_empty_graphs
@@ -150,10 +150,10 @@ def _signed(act: str, negated: bool) -> Activation:
 def _run_maxima(pieces: Tensor, *options: Any, given: Sequence[Tensor] = ()) -> Tensor:
     sizes, rows, orders, *act = options
     plan = plan_hidden(*orders)
-    kernel = Maxima(plan, Layout.of(sizes, pieces.device), _signed(*act), pieces)
+    case = plan, Layout.of(sizes, pieces.device), _signed(*act), pieces
     if given:
-        return kernel.backward(*(_unstack(plan, each.contiguous(), rows) for each in given))
-    return _stack(kernel.forward(), kernel.channels)
+        return maxima_gradient(*case, *(_unstack(plan, x.contiguous(), rows) for x in given))
+    return _stack(maxima(*case), _channels(plan, pieces))
 
 
 def _maxima_shape(

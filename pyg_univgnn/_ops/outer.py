@@ -46,4 +46,4 @@ def outer_footprint(orders: tuple[int, ...], out_order: int, channels: int) -> F
 @constant
 def _calls(orders: tuple[int, ...], out_order: int) -> tuple[Any, tuple[int, ...]]:
     plan = plan_product(orders, out_order)
-    return plan.calls(len(orders)), plan.forms
+    return plan.calls, plan.forms

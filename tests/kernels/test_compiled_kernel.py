@@ -1,9 +1,9 @@
 """The compiled order-3 kernel, against the tiled path that the twins vouch for."""
 
+import ctypes
 import errno
 import os
 import shutil
-import threading
 from contextlib import contextmanager
 from itertools import product
 from math import inf, nan
@@ -14,14 +14,13 @@ from unittest.mock import patch
 import numba
 import pytest
 import torch
-from helpers import call, packing_of, random_batch, random_dense, randomise, run_python
+from helpers import call, packing_of, random_batch, random_dense, randomise, run_python, shares_of
 from torch.testing import assert_close
 
 import pyg_univgnn
 from pyg_univgnn import GraphTensor
 from pyg_univgnn import _kernels as backends
 from pyg_univgnn._algebra.plan import plan_hidden
-from pyg_univgnn._kernels.numba import hidden as launch
 from pyg_univgnn._kernels.numba import hidden_loop, shares, threads
 from pyg_univgnn._kernels.numba.caching import cached
 from pyg_univgnn._kernels.numba.threaded import threaded
@@ -34,10 +33,8 @@ ranks = pytest.mark.parametrize(("in_order", "out_order"), [(1, 1), (1, 2), (2, 
 
 @pytest.fixture
 def callers(monkeypatch):
-    """One entry for each call of the compiled loop."""
-    seen, run = [], hidden_loop.run
-    monkeypatch.setattr(hidden_loop, "run", lambda *a: seen.append(run(*a)))
-    return seen
+    """One entry for each share that the compiled loop runs."""
+    return shares_of(monkeypatch, hidden_loop, "run")
 
 
 @contextmanager
@@ -195,39 +192,41 @@ def test_second_derivatives_in_single_precision(in_order, out_order, aggr):
 @pytest.fixture(params=["torch's threads", "Python's threads"])
 def either_pool(request, monkeypatch):
     if request.param == "Python's threads":
-        monkeypatch.setattr(threads, "_parallel_for", lambda: None)
+        monkeypatch.setattr(threads, "_parallel_for", lambda: 0)
 
 
 @pytest.mark.parametrize("count", [1, 2, 3])
-def test_follows_torchs_number_of_threads(count, either_pool, monkeypatch):
-    together, seen, run = threading.Barrier(count, timeout=60), set(), launch._Share.run
-
-    def run_once_all_have_started(*arguments):
-        seen.add(threading.get_ident())
-        together.wait()
-        run(*arguments)
-
+def test_follows_torchs_number_of_threads(count, either_pool, callers):
     layer, x = UniversalLayer(1, 32, 1, order=3), GraphTensor.from_list([torch.randn(70, 70, 1)])
     expected = layer(x).values
-    monkeypatch.setattr(launch._Share, "run", run_once_all_have_started)
+    callers.clear()
     with num_threads(count):
         assert_close(layer(x).values, expected)
-    assert len(seen) == count
+    assert sorted(callers) == list(range(count))
+
+
+thread_id = ctypes.CFUNCTYPE(ctypes.c_ulong)(("PyThread_get_thread_ident", ctypes.pythonapi))
+
+
+def wait_for_the_others(share, ids):
+    for _ in range(10**9):
+        ids[share] = thread_id()
+        if ids.all():
+            return
+    raise TimeoutError
+
+
+@pytest.mark.parametrize("count", [2, 3])
+def test_shares_run_side_by_side(count, either_pool):
+    ids = torch.zeros(count, dtype=torch.long).numpy()
+    with num_threads(count):
+        threads.run_shares(threaded(numba.njit(wait_for_the_others)), count, ids)
+    assert len(set(ids)) == count
 
 
 @pytest.mark.parametrize(("sizes", "expected"), [([40], 8), ([2, 40], 8), ([40] * 3, 24)])
 def test_few_threads_hold_scratch_memory_for_any_one_graph(sizes, expected):
-    assert len(shares._divide(packing_of(sizes).layout, 64)[1]) - 1 == expected
-
-
-@pytest.mark.parametrize("error", [MemoryError, KeyboardInterrupt])
-def test_an_error_in_any_thread_reaches_the_caller(error, either_pool):
-    def fail():
-        raise error
-
-    for tasks in ([fail, list], [list, fail]):
-        with num_threads(2), pytest.raises(error):
-            threads.run_together(tasks)
+    assert len(shares.divide(packing_of(sizes).layout, 64)[1]) - 1 == expected
 
 
 def write_share(share, out, failing):

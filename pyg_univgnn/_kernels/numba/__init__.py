@@ -1,10 +1,14 @@
-"""CPU loops. Each ``*_loop`` module is compiled, or read from a cache, on first use."""
+"""The back end of compiled CPU loops.
+
+A kernel's module prepares torch's tensors and divides the work among threads. Its loops are in the
+``*_loop`` module beside it, which is compiled, or read from a cache, on first use.
+"""
 
 from functools import cache
 from importlib import import_module
 
 from pyg_univgnn._batch.reading import warn
-from pyg_univgnn._kernels.numba import (
+from pyg_univgnn._kernels.numba import (  # noqa: F401 (`faster` finds them by name)
     bridges,
     cliques,
     hidden,
@@ -16,20 +20,6 @@ from pyg_univgnn._kernels.numba import (
     support,
     triangles,
 )
-
-__all__ = [
-    "bridges",
-    "cliques",
-    "hidden",
-    "local_product",
-    "matmul",
-    "product",
-    "rowwise",
-    "runs_on",
-    "scores",
-    "support",
-    "triangles",
-]
 
 
 def runs_on(device: str) -> bool:

@@ -1,12 +1,12 @@
-"""Activations of lanes, inside a compiled loop."""
+"""The activations of a vector, inside a compiled loop. Numba's own ``exp`` takes only scalars."""
 
 from math import log
-from typing import Any
 
 import numpy as np
 from numpy.polynomial import Chebyshev, Polynomial
 
 from pyg_univgnn._kernels.numba.lanes import (
+    Lanes,
     at_least,
     at_most,
     fill,
@@ -22,8 +22,9 @@ _ROUNDER = 1.5 * 2**23 + 127
 
 
 @inner
-def decay(z: Any) -> Any:
-    """``exp(-z)``, for z from -89, where it is infinite, to 87."""
+def decay(z: Lanes) -> Lanes:
+    """Return ``exp(-z)``, for z from -89, where it is infinite, to 87."""
+    # It is a power of two, times a polynomial of what is left of the exponent.
     rounded = fill(_ROUNDER) - z * fill(1 / _LN2)
     rest = (fill(_ROUNDER) - rounded) * fill(_LN2) - z
     series = fill(_EXP[5]) * rest + fill(_EXP[4])
@@ -33,14 +34,14 @@ def decay(z: Any) -> Any:
 
 
 @inner
-def sigmoid(z: Any) -> Any:
-    # Past these bounds the result rounds to 1, and exp overflows to give 0.
+def sigmoid(z: Lanes) -> Lanes:
+    # Above the upper bound the result rounds to 1. At the lower one, exp overflows and gives 0.
     return fill(1) / (decay(at_most(at_least(z, fill(-89)), fill(87))) + fill(1))
 
 
 @inner
-def tanh(z: Any) -> Any:
-    """Its series near zero, where the sigmoid would lose the relative precision."""
+def tanh(z: Lanes) -> Lanes:
+    # Near zero, going through the sigmoid would lose the relative precision, so a series is used.
     square = z * z
     series = (fill(62 / 2835) * square - fill(17 / 315)) * square + fill(2 / 15)
     series = (series * square - fill(1 / 3)) * square * z + z

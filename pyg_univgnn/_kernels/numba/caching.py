@@ -11,13 +11,15 @@ from numba import __version__
 from numba.core.caching import FunctionCache
 from numba.core.serialize import dumps
 
-_SHARED = "activations", "caching", "lanes", "matrices", "moments", "planes", "schedule"
+_SHARED = "activations caching lanes loops matrices moments planes schedule threaded"
+"""The modules that any loop may compile parts from."""
 
 
 def cached(loop: Any, *modules: str) -> Any:
+    """Return the compiled loop with a cache, which a change to one of ``modules`` invalidates."""
     with suppress(Exception):  # There may be no source, or no writable folder.
         # Numba notices changes to the loop's file alone, so the others go into the cache's name.
-        modules += tuple(f"{__package__}.{name}" for name in _SHARED)
+        modules += tuple(f"{__package__}.{name}" for name in _SHARED.split())
         used = "".join(getsource(import_module(name)) for name in modules)
         loop.py_func.__qualname__ += "_" + sha256(used.encode()).hexdigest()[:16]
         loop._cache = _Cache(loop.py_func)
@@ -25,9 +27,9 @@ def cached(loop: Any, *modules: str) -> Any:
 
 
 class _Cache(FunctionCache):
-    """Numba would run damaged machine code, or an older file that a failed write left in place.
+    """Numba's cache, with a checksum of each file's contents and of what they were compiled for.
 
-    So each file has a checksum of its contents and of what they were compiled for.
+    Without it, Numba would run damaged machine code, or an older file that a failed write left.
     """
 
     def load_overload(self, signature: Any, context: Any) -> Any:

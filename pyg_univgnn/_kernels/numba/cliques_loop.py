@@ -1,11 +1,15 @@
-"""The product over cliques of four nodes, and its gradients. Arguments are as in ``product_loop``.
+"""The product over cliques of four nodes, ``out_ij = sum_kl a_ik b_il c_jk d_jl e_kl``.
 
-Where few channels are left, the lanes of a vector take several values of i.
+For one i, the sum over l is a matrix product. The factors are first copied into a thread's *room*,
+its scratch memory, as dense vectors. Where few channels are left, a vector holds several *copies*
+of them, and so serves as many values of i. The arguments are as in ``product_loop``.
 """
 
-from typing import Any
+import numpy as np
 
 from pyg_univgnn._kernels.numba.lanes import (
+    Lanes,
+    add_to,
     fill,
     inner,
     load,
@@ -14,13 +18,21 @@ from pyg_univgnn._kernels.numba.lanes import (
     store,
     store_lanes,
 )
-from pyg_univgnn._kernels.numba.matrices import NOTHING, View, tile_side, view_of, within_channels
-from pyg_univgnn._kernels.numba.planes import WIDTH
-from pyg_univgnn._kernels.numba.threaded import threaded
+from pyg_univgnn._kernels.numba.loops import WIDTH, Floats, Integers
+from pyg_univgnn._kernels.numba.matrices import (
+    NOTHING,
+    Factor,
+    View,
+    tile_side,
+    view_of,
+    within_channels,
+)
+from pyg_univgnn._kernels.numba.shares import Shares
+from pyg_univgnn._kernels.numba.threaded import spans_of, threaded
 
 
 @inner
-def _sum_of_products(a: int, b: int, c: int, n: int) -> Any:
+def _sum_of_products(a: int, b: int, c: int, n: int) -> Lanes:
     total = fill(0)
     for k in range(0, n * WIDTH, WIDTH):
         total = total + load(a, k) * load(b, k) * load(c, k)
@@ -29,7 +41,7 @@ def _sum_of_products(a: int, b: int, c: int, n: int) -> Any:
 
 @outer
 def _pack(out: int, source: View, rows: int, n: int, count: int, copies: int, down: int) -> None:
-    """To dense vectors that hold ``copies`` of ``count`` channels, each ``down`` rows further."""
+    """Write dense vectors of ``copies`` times ``count`` channels, each ``down`` rows further."""
     address, row_step, column_step = source
     for row in range(rows):
         for column in range(n):
@@ -41,8 +53,8 @@ def _pack(out: int, source: View, rows: int, n: int, count: int, copies: int, do
 
 
 @inner
-def _unpack(out: View, column: int, value: Any, count: int, copies: int) -> None:
-    """Each copy to the next row."""
+def _unpack(out: View, column: int, value: Lanes, count: int, copies: int) -> None:
+    """Write the copies in a vector to consecutive rows of one column."""
     for copy in range(copies):
         at = copy * (out[1] - count) + column * out[2]
         store_lanes(out[0], at, copy * count, (copy + 1) * count, value)
@@ -52,19 +64,17 @@ def _unpack(out: View, column: int, value: Any, count: int, copies: int) -> None
 @outer
 def cliques(
     share: int,
-    factors: Any,
+    factors: tuple[Factor, ...],
     out: int,
     width: int,
-    starts: Any,
-    spans: Any,
-    cuts: Any,
-    rooms: Any,
+    starts: Integers,
+    shares: Shares,
+    rooms: Floats,
 ) -> None:
-    """``out_ij = sum_kl a_ik b_il c_jk d_jl e_kl``. A share's room has 3 n² + 12 n vectors."""
-    room = rooms[0] + 4 * share * rooms[1]
-    for span in range(cuts[share], cuts[share + 1]):
-        graph, n, start, stop = spans[span, 0], spans[span, 1], spans[span, 2], spans[span, 3]
-        row, plane = n * WIDTH, 4 * n * n * WIDTH
+    """Write the product. Each row of ``rooms`` has 3 n² + 12 n vectors, for the largest n."""
+    room = np.int64(rooms[share].ctypes.data)
+    for graph, n, start, stop in spans_of(shares, share):
+        row, plane = n * WIDTH, 4 * n * n * WIDTH  # A row counts floats, and a plane bytes.
         c, d, e = room, room + plane, room + 2 * plane
         a, b, height = room + 3 * plane, room + 3 * plane + 4 * row, tile_side(n)
         weighted, paths = b + 4 * row, b + 4 * (1 + height) * row
@@ -72,14 +82,16 @@ def cliques(
             first, count = starts[graph] * width + lane, min(WIDTH, width - lane)
             most = WIDTH // count
             for side in range(3):
-                given = view_of(factors[2 + side], first, n, width)
-                _pack(room + side * plane, given, n, n, count, most, 0)
+                factor = view_of(factors[2 + side], first, n, width)
+                _pack(room + side * plane, factor, n, n, count, most, 0)
             for i in range(start, stop, most):
                 copies = min(most, stop - i)
                 _pack(a, view_of(factors[0], first, n, width, i), 1, n, count, copies, 1)
                 _pack(b, view_of(factors[1], first, n, width, i), 1, n, count, copies, 1)
-                for top in range(0, n, height):  # So few values of j stay in the first cache.
+                # The rows of so few values of j stay in the first cache.
+                for top in range(0, n, height):
                     rows = min(height, n - top)
+                    # weighted_jl = b_il d_jl, and paths_jk = sum_l weighted_jl e_kl.
                     for j in range(0, rows * row, row):
                         for m in range(0, row, WIDTH):
                             store(weighted, j + m, load(b, m) * load(d, top * row + j + m))
@@ -92,69 +104,64 @@ def cliques(
 
 @inner
 def _fold(out: View, plane: int, n: int, count: int, copies: int) -> None:
-    """Add up the copies in each vector."""
+    """Write the sum of the copies in each vector of a dense n x n matrix."""
     for row in range(n):
         for column in range(n):
-            total = fill(0)
+            start, total = (row * n + column) * WIDTH, fill(0)
             for copy in range(copies):
-                total = total + load_lanes(
-                    plane, (row * n + column) * WIDTH + copy * count, 0, count
-                )
+                total = total + load_lanes(plane, start + copy * count, 0, count)
             store_lanes(out[0], row * out[1] + column * out[2], 0, count, total)
 
 
 @inner
-def _pull_back(
-    paths: int, at: int, weights: int, factor: int, grad: int, scale: Any, n: int
-) -> None:
-    """For one row of a factor, from the sums over all that it is multiplied by but ``weights``.
+def _pull_back(paths: int, at: int, a: int, c: int, grad_c: int, scale: Lanes, n: int) -> None:
+    """Add the gradients of ``scale * sum_k a_k c_jk paths_jk``, for the row j that starts ``at``.
 
-    The gradient of ``weights`` follows them in memory.
+    The gradient of ``a`` follows ``a`` in memory.
     """
-    for m in range(0, n * WIDTH, WIDTH):
-        path, after = scale * load(paths, at + m), n * WIDTH + m
-        store(weights, after, load(weights, after) + path * load(factor, at + m))
-        store(grad, at + m, load(grad, at + m) + path * load(weights, m))
+    for k in range(0, n * WIDTH, WIDTH):
+        path = scale * load(paths, at + k)
+        add_to(a, n * WIDTH + k, path * load(c, at + k))
+        add_to(grad_c, at + k, path * load(a, k))
 
 
 @threaded
 @outer
 def clique_gradients(
     share: int,
-    factors: Any,
-    outs: Any,
+    factors: tuple[Factor, ...],
+    outs: tuple[Factor, ...],
     grad: int,
     width: int,
-    starts: Any,
-    graphs: Any,
-    cuts: Any,
-    rooms: Any,
+    starts: Integers,
+    shares: Shares,
+    rooms: Floats,
 ) -> None:
-    """Of all five factors of ``cliques``, from three matrix products for each i.
+    """Write the gradients of all five factors, from three matrix products for each i.
 
-    ``graphs`` and ``cuts`` are those of ``whole_graphs``. A share's room has 9 n² + 5 n vectors.
+    The shares are ``whole_graphs``. Each row of ``rooms`` has 9 n² + 5 n vectors.
     """
-    room = rooms[0] + 4 * share * rooms[1]
-    for place in range(cuts[share], cuts[share + 1]):
-        graph, n = graphs[place, 0], graphs[place, 1]
+    room = np.int64(rooms[share].ctypes.data)
+    for graph, n, _, _ in spans_of(shares, share):
         row, plane = n * WIDTH, 4 * n * n * WIDTH
         c, d, e = room, room + plane, room + 2 * plane
-        of_c, of_d, of_e = room + 3 * plane, room + 4 * plane, room + 5 * plane
+        grad_c, grad_d, grad_e = room + 3 * plane, room + 4 * plane, room + 5 * plane
         at_k, at_l, paths = room + 6 * plane, room + 7 * plane, room + 8 * plane
         a, b, g = room + 9 * plane, room + 9 * plane + 8 * row, room + 9 * plane + 16 * row
         for lane in range(0, width, WIDTH):
             first, count = starts[graph] * width + lane, min(WIDTH, width - lane)
             most = WIDTH // count
             for side in range(3):
-                given = view_of(factors[2 + side], first, n, width)
-                _pack(room + side * plane, given, n, n, count, most, 0)
+                factor = view_of(factors[2 + side], first, n, width)
+                _pack(room + side * plane, factor, n, n, count, most, 0)
             for m in range(0, 3 * n * row, WIDTH):
-                store(of_c, m, fill(0))
+                store(grad_c, m, fill(0))
             for i in range(0, n, most):
                 copies = min(most, n - i)
                 _pack(a, view_of(factors[0], first, n, width, i), 1, n, count, copies, 1)
                 _pack(b, view_of(factors[1], first, n, width, i), 1, n, count, copies, 1)
                 _pack(g, view_of((grad, 1, 0), first, n, width, i), 1, n, count, copies, 1)
+                # at_k[j, k] = g_ij a_ik c_jk, and at_l[j, l] = b_il d_jl.
                 for j in range(n):
                     store(a, row + j * WIDTH, fill(0))
                     store(b, row + j * WIDTH, fill(0))
@@ -162,17 +169,19 @@ def clique_gradients(
                     for m in range(0, row, WIDTH):
                         store(at_k, j * row + m, scale * load(a, m) * load(c, j * row + m))
                         store(at_l, j * row + m, load(b, m) * load(d, j * row + m))
-                sums, by_j = (of_e, row, WIDTH), (paths, row, WIDTH)
+                # A sum over j gives e's gradient, one over l those of a and c, one over k the rest.
+                sums, by_j = (grad_e, row, WIDTH), (paths, row, WIDTH)
                 within_channels(sums, (at_k, WIDTH, row), (at_l, WIDTH, row), sums, n, n)
                 within_channels(by_j, (at_l, row, WIDTH), (e, row, WIDTH), NOTHING, n, n)
                 for j in range(n):
-                    _pull_back(paths, j * row, a, c, of_c, load(g, j * WIDTH), n)
+                    _pull_back(paths, j * row, a, c, grad_c, load(g, j * WIDTH), n)
                 within_channels(by_j, (at_k, row, WIDTH), (e, WIDTH, row), NOTHING, n, n)
                 for j in range(n):
-                    _pull_back(paths, j * row, b, d, of_d, fill(1), n)
+                    _pull_back(paths, j * row, b, d, grad_d, fill(1), n)
                 for side in range(2):
-                    own = view_of(outs[side], first, n, width, i)
+                    target = view_of(outs[side], first, n, width, i)
                     for m in range(n):
-                        _unpack(own, m, load(b if side else a, row + m * WIDTH), count, copies)
+                        _unpack(target, m, load(b if side else a, row + m * WIDTH), count, copies)
             for side in range(3):
-                _fold(view_of(outs[2 + side], first, n, width), of_c + side * plane, n, count, most)
+                target = view_of(outs[2 + side], first, n, width)
+                _fold(target, grad_c + side * plane, n, count, most)

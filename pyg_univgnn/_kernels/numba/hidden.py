@@ -1,23 +1,24 @@
-"""Hand torch's tensors to the compiled loop, and share its work among threads."""
+"""Launch the compiled loop over a hidden tensor of order 3, forwards or backwards.
 
-from collections.abc import Callable, Sequence
-from functools import partial
-from itertools import pairwise
-from typing import NamedTuple
+The loop reads and writes the forms of ranks 1 and 2 at once, which saves passes over the larger.
 
-import numpy as np
-from numpy.typing import NDArray
+Threads take runs of the nodes i. A run that starts in the middle of a graph would write the same
+sums over i as the run before it, so it writes them to a *spill*, which is added afterwards. A spill
+has all the forms of rank 1, and the JK plane alone at rank 2.
+"""
+
+from collections.abc import Sequence
+
 from torch import Tensor
-from torch.nn.functional import pad
 
 from pyg_univgnn._algebra.plan import HiddenPlan
 from pyg_univgnn._algebra.pooling import Route
 from pyg_univgnn._batch.layout import Layout
 from pyg_univgnn._kernels.memory import empty
-from pyg_univgnn._kernels.numba.loops import loops
-from pyg_univgnn._kernels.numba.planes import BLOCK, ENTRY, JK, WIDTH, Forms, padded, plane_columns
-from pyg_univgnn._kernels.numba.shares import divide, first_rows
-from pyg_univgnn._kernels.numba.threads import run_together
+from pyg_univgnn._kernels.numba.loops import WIDTH, loops, padded, whole_vectors
+from pyg_univgnn._kernels.numba.planes import BLOCK, ENTRY, JK, Forms, plane_columns
+from pyg_univgnn._kernels.numba.shares import count_threads, divide, starts
+from pyg_univgnn._kernels.numba.threads import run_shares
 
 
 def accepts(plan: HiddenPlan, act: str) -> bool:
@@ -25,113 +26,70 @@ def accepts(plan: HiddenPlan, act: str) -> bool:
 
 
 def run(
-    plan: HiddenPlan, layout: Layout, act: str, mean: bool, lower: Tensor, pieces: Tensor
+    plan: HiddenPlan, layout: Layout, act: str, mean: bool, *tensors: Tensor
 ) -> tuple[Tensor, Tensor]:
-    cube = _Cube(plan, layout, act, mean, lower, pieces)
-    nodes, *pairs = cube.pool(False, cube.pieces, cube.target)
-    return nodes, pairs[0] if pairs else nodes.new_empty(0, 0)
+    """Return the forms of ranks 1 and 2: of the cube, or with ``grads`` of its input's gradient."""
+    lower, pieces, *grads = tensors
+    channels = plan.channels(pieces.size(1))
+    matrices = (lower, pieces) if plan.in_rank == 2 else (pieces, lower)
+    source = _as_forms(plan.broadcast, matrices, channels, False)
+    if grads:
+        inputs = [source, _as_forms(plan.pool, grads, channels, mean)]
+        counts = source.nodes.shape[1], source.pairs.shape[1]
+        return _pool(layout, act, inputs, plan.broadcast, counts, channels, False)
+    counts = len(plan.pool.forms(1)), len(plan.pool.forms(2)) if plan.out_rank == 2 else 0
+    return _pool(layout, act, [source], plan.pool, counts, channels, mean)
 
 
 def gradient(
     plan: HiddenPlan, layout: Layout, act: str, mean: bool, *tensors: Tensor
 ) -> tuple[Tensor, Tensor]:
-    cube = _Cube(plan, layout, act, mean, *tensors[:2])
-    grads = cube.given(cube.target, tensors[2 : 2 + plan.out_rank])
-    *lower, pieces = cube.pool(True, grads, cube.source)
-    return lower[0] if lower else pieces.new_empty(0, 0), pieces
+    nodes, pairs = run(plan, layout, act, mean, *tensors)
+    return (nodes, pairs) if plan.in_rank == 2 else (pairs, nodes)
 
 
-class _Side(NamedTuple):
-    """The forms that the cube is given or pooled as."""
-
-    route: Route
-    ranks: tuple[int, ...]
-    mean: bool
+def _as_forms(route: Route, matrices: Sequence[Tensor], channels: int, mean: bool) -> Forms:
+    """Return the matrices of ranks 1 and 2 as the loop reads them. An absent one has no columns."""
+    nodes, pairs = (whole_vectors(x.unflatten(1, (-1, channels))).numpy() for x in matrices)
+    return Forms(nodes, pairs, plane_columns(route, nodes.shape[1] > 0, pairs.shape[1] > 0), mean)
 
 
-class _Cube:
-    """The loop reads and writes ranks 1 and 2 at once, which saves passes over the larger."""
+def _pool(
+    layout: Layout,
+    act: str,
+    inputs: Sequence[Forms],
+    route: Route,
+    counts: tuple[int, int],
+    channels: int,
+    mean: bool,
+) -> tuple[Tensor, Tensor]:
+    """Return the route's forms of ranks 1 and 2, of which there are ``counts``.
 
-    def __init__(
-        self, plan: HiddenPlan, layout: Layout, act: str, mean: bool, lower: Tensor, pieces: Tensor
-    ) -> None:
-        self.layout, self.relu = layout, act == "relu"
-        self.channels = pieces.size(1) // len(plan.broadcast.forms(plan.in_rank))
-        self.width = padded(self.channels)
-        ranks, given = ((1, 2), (lower, pieces)) if lower.size(1) else ((plan.in_rank,), (pieces,))
-        self.source = _Side(plan.broadcast, ranks, False)
-        self.target = _Side(plan.pool, tuple(range(1, plan.out_rank + 1)), mean)
-        self.pieces = self.given(self.source, given)
-
-    def given(self, side: _Side, matrices: Sequence[Tensor]) -> Forms:
-        levels = [matrix.detach().unflatten(1, (-1, self.channels)) for matrix in matrices]
-        if missing := self.width - self.channels:
-            levels = [pad(level, (0, missing)) for level in levels]
-        return self._forms(side, [level.contiguous() for level in levels])
-
-    def _forms(self, side: _Side, levels: Sequence[Tensor]) -> Forms:
-        arrays = {rank: level.numpy() for rank, level in zip(side.ranks, levels, strict=True)}
-        nodes, pairs = (
-            arrays.get(rank, np.empty((0, 0, self.width), np.float32)) for rank in (1, 2)
-        )
-        columns = plane_columns(side.route, side.ranks)
-        return Forms(nodes, pairs, columns, first_rows(self.layout), side.mean)
-
-    def pool(self, backward: bool, grads: Forms, side: _Side) -> list[Tensor]:
-        levels = [
-            empty(self.layout.num_rows(rank), len(side.route.forms(rank)), self.width)
-            for rank in side.ranks
-        ]
-        out = self._forms(side, levels)
-        out.nodes.fill(0)
-        spans, cuts = divide(self.layout, self.width)
-        shares = [_Share(spans[first:stop], out) for first, stop in pairwise(cuts)]
-        loop = loops("hidden").run
-        loop = partial(loop, self.relu, backward, (self.pieces, grads))
-        run_together([partial(share.run, loop) for share in shares])
-        for share in shares:
-            share.add_spill()
-        return [level[..., : self.channels].flatten(1) for level in levels]
-
-
-class _Share:
-    """One thread's run of nodes i.
-
-    If it starts in the middle of a graph, another thread writes the same sums over i. Those go to
-    a *spill* instead: all the forms at rank 1, and the JK plane alone at rank 2.
+    They pool the hidden tensor, or if ``inputs`` has a gradient too, that of its pre-activation.
     """
+    width, n = padded(channels), layout.census.largest
+    spans, cuts = divide(layout, count_threads(layout, width))
+    threads, firsts = len(cuts) - 1, (starts(layout, 1), starts(layout, 2))
+    nodes = empty(layout.num_rows(1), counts[0], width).zero_()
+    pairs = empty(layout.num_rows(2), counts[1], width)
+    columns = plane_columns(route, counts[0] > 0, counts[1] > 0)
+    out = Forms(nodes.numpy(), pairs.numpy(), columns, mean)
 
-    def __init__(self, spans: NDArray[np.int64], out: Forms) -> None:
-        self.spans, self.out, self.spill = spans, out, None
-        largest = int(spans[-1, 1])  # Graphs ascend in size.
-        self.rows = empty(3, BLOCK, JK * largest * WIDTH).numpy()
-        self.jk = empty(3, largest**2 * WIDTH).numpy()
-        _, n, first, _ = spans[0].tolist()
-        if first:
-            _, count, width = out.nodes.shape
-            columns = out.columns.copy()
-            columns[JK, ENTRY] = min(columns[JK, ENTRY], 0)
-            self.spill = out._replace(
-                nodes=np.zeros((n if count else 0, count, width), np.float32),
-                pairs=empty(n**2 if len(out.pairs) else 0, 1, width).numpy(),
-                columns=columns,
-                first_rows=np.zeros_like(out.first_rows),
-            )
+    # Every share but the first has room for a spill.
+    spilt_nodes = empty(max(threads - 1, 0), n, counts[0], width).zero_()
+    spilt_pairs = empty(len(spilt_nodes), n**2, min(counts[1], 1), width)
+    spills = Forms(spilt_nodes.numpy(), spilt_pairs.numpy(), columns.copy(), mean)
+    spills.columns[JK, ENTRY] = 0 if counts[1] else -1
 
-    def run(self, loop: Callable[..., None]) -> None:
-        spans, out, spill = self.spans, self.out, self.spill
-        if spill is not None:
-            own = out._replace(nodes=spill.nodes, first_rows=out.first_rows * [0, 1])
-            loop(own, spill, spans[:1], self.rows, self.jk)
-            spans = spans[1:]
-        loop(out, out, spans, self.rows, self.jk)
-
-    @np.errstate(all="ignore")  # Torch does not warn of NaN or infinity either.
-    def add_spill(self) -> None:
-        out, spill = self.out, self.spill
-        if spill is None:
-            return
-        node, pair = out.first_rows[self.spans[0, 0]]
-        out.nodes[node : node + len(spill.nodes)] += spill.nodes
-        if len(spill.pairs):
-            out.pairs[pair : pair + len(spill.pairs), out.columns[JK, ENTRY]] += spill.pairs[:, 0]
+    rows, jk = empty(threads, 3, BLOCK, JK * n * WIDTH), empty(threads, 3, n**2 * WIDTH)
+    forms, scratch = (inputs[0], inputs[-1], out, spills), (rows.numpy(), jk.numpy())
+    options = act == "relu", len(inputs) > 1
+    run_shares(loops("hidden").run, threads, *options, forms, firsts, (spans, cuts), scratch)
+    for spill, (graph, size, start, _) in enumerate(spans[cuts[1:-1]].tolist()):
+        if start:
+            nodes.narrow(0, firsts[0][graph], size).add_(spilt_nodes[spill, :size])
+        if start and counts[1]:
+            plane = pairs[:, columns[JK, ENTRY]].narrow(0, firsts[1][graph], size**2)
+            plane.add_(spilt_pairs[spill, : size**2, 0])
+    results = [x[..., :channels].flatten(1) if x.size(1) else empty(0, 0) for x in (nodes, pairs)]
+    return results[0], results[1]

@@ -1,18 +1,16 @@
-"""The loop over the cube ``act(a_ij + b_ik + c_jk + diagonals)``, forwards or backwards.
+"""The loop over the *cube* ``act(a_ij + b_ik + c_jk + diagonals)``, a hidden tensor of order 3.
 
-The cube is given, and pooled, as six *planes* of n x n entries. The loop copies a few rows of them
-into scratch memory, for sixteen channels at a time, and runs along each fibre ``(i, j, :)``.
+The cube is given, and pooled, as six planes (see ``planes``). For sixteen channels at a time, the
+loop copies the JK plane and a few rows of the others into scratch memory, and runs along each fibre
+``(i, j, :)``. Going backwards is the same loop, on the cube of the pre-activation's gradient.
 
 A sigmoid needs no exponential inside the cube, since ``exp(-z)`` is the product of the planes'.
 """
 
-from typing import Any
-
-from numba import njit
-
 from pyg_univgnn._kernels.numba.activations import decay, sigmoid
-from pyg_univgnn._kernels.numba.caching import cached
 from pyg_univgnn._kernels.numba.lanes import (
+    Lanes,
+    add_to,
     all_at_most,
     at_least,
     fill,
@@ -24,6 +22,7 @@ from pyg_univgnn._kernels.numba.lanes import (
     store,
     where_at_most,
 )
+from pyg_univgnn._kernels.numba.loops import WIDTH, Floats, Integers
 from pyg_univgnn._kernels.numba.planes import (
     BLOCK,
     COLUMN,
@@ -36,59 +35,54 @@ from pyg_univgnn._kernels.numba.planes import (
     IK,
     JK,
     ROW,
-    WIDTH,
     Forms,
 )
+from pyg_univgnn._kernels.numba.shares import Shares
+from pyg_univgnn._kernels.numba.threaded import spans_of, threaded
 
-Place = tuple[int, int, int, int, int]
-"""A row of a plane: the graph, its size, the plane, the row's node and the first channel."""
+Place = tuple[int, int, int, int]
+"""A row of a plane: the size of the graph, the plane, the row's node and the first channel."""
+
+Scratch = tuple[Floats, Floats, Floats]
+"""Copies of the pre-activation and of the output's gradient, and the sums, all in one layout."""
 
 RELU, SIGMOID, FACTORED = range(3)
-"""How the cube is activated. If it is factored, the planes hold ``exp(-z)``."""
+"""The modes of activation. ``FACTORED`` is a sigmoid whose planes hold ``exp(-z)``."""
 
 MAX_EXPONENT = 80
-"""Of the terms of an entry together. No product of their exponentials then leaves float32."""
+"""While an entry's terms add up to no more in size, no product of exponentials leaves float32."""
 
 
 @inner
-def _add(array: Any, start: int, value: Any) -> None:
-    store(array, start, load(array, start) + value)
-
-
-@inner
-def _clear(array: Any, length: int) -> None:
+def _clear(array: Floats, length: int) -> None:
     for start in range(0, length, WIDTH):
         store(array, start, fill(0))
 
 
 @inner
 def _nodes(forms: Forms, place: Place, way: int, node: int) -> tuple[int, int]:
-    """Where the form that makes up a plane in one way holds a node's entry, and the step."""
-    graph, _, plane, _, channel = place
-    _, count, channels = forms.nodes.shape
-    row = forms.first_rows[graph, 0] + node
-    return (row * count + forms.columns[plane, way]) * channels + channel, count * channels
+    """Return where the form that makes up a plane in one way has a node, and the next's offset."""
+    (_, plane, _, channel), (_, count, channels) = place, forms.nodes.shape
+    return (node * count + forms.columns[plane, way]) * channels + channel, count * channels
 
 
 @inner
 def _pairs(forms: Forms, place: Place) -> tuple[int, int]:
-    graph, n, plane, u, channel = place
-    _, count, channels = forms.pairs.shape
-    row = forms.first_rows[graph, 1] + u * n
-    return (row * count + forms.columns[plane, ENTRY]) * channels + channel, count * channels
+    """Return where a plane's form of rank 2 starts the row, and the offset of the next entry."""
+    (n, plane, u, channel), (_, count, channels) = place, forms.pairs.shape
+    return (u * n * count + forms.columns[plane, ENTRY]) * channels + channel, count * channels
 
 
 @inner
-def _scale(forms: Forms, place: Place) -> Any:
-    _, n, plane, _, _ = place
+def _scale(forms: Forms, n: int, plane: int) -> Lanes:
     return fill(1) / fill(n if forms.mean and plane in (IJ, IK, JK) else 1)
 
 
 @outer
-def _read(forms: Forms, place: Place, row: Any) -> None:
+def _read(forms: Forms, place: Place, row: Floats) -> None:
     """Broadcast the forms to one row of a plane."""
-    _, n, plane, u, _ = place
-    nodes, ways, scale = forms.nodes, forms.columns[plane], _scale(forms, place)
+    n, plane, u, _ = place
+    nodes, ways, scale = forms.nodes, forms.columns[plane], _scale(forms, n, plane)
     constant = load(nodes, _nodes(forms, place, ROW, u)[0]) if ways[ROW] >= 0 else fill(0)
     (column, down), (entry, across) = _nodes(forms, place, COLUMN, 0), _pairs(forms, place)
     has_columns, has_entries = ways[COLUMN] >= 0, ways[ENTRY] >= 0
@@ -99,82 +93,71 @@ def _read(forms: Forms, place: Place, row: Any) -> None:
             value = value + scale * load(forms.pairs, entry + v * across)
         store(row, v * WIDTH, value)
     if ways[DIAGONAL] >= 0:
-        _add(row, u * WIDTH, load(nodes, _nodes(forms, place, DIAGONAL, u)[0]))
+        add_to(row, u * WIDTH, load(nodes, _nodes(forms, place, DIAGONAL, u)[0]))
 
 
 @outer
-def _write(forms: Forms, place: Place, row: Any) -> None:
+def _write(forms: Forms, place: Place, row: Floats) -> None:
     """Pool one row of a plane: add to ``forms.nodes``, and overwrite in ``forms.pairs``."""
-    _, n, plane, u, _ = place
-    nodes, ways, scale = forms.nodes, forms.columns[plane], _scale(forms, place)
+    n, plane, u, _ = place
+    nodes, ways, scale = forms.nodes, forms.columns[plane], _scale(forms, n, plane)
     (column, down), (entry, across) = _nodes(forms, place, COLUMN, 0), _pairs(forms, place)
     has_columns, has_entries, total = ways[COLUMN] >= 0, ways[ENTRY] >= 0, fill(0)
     for v in range(n):
         value = load(row, v * WIDTH)
         total = total + value
         if has_columns:
-            _add(nodes, column + v * down, value)
+            add_to(nodes, column + v * down, value)
         if has_entries:
             prefetch(forms.pairs, entry + (v + n) * across)
             store(forms.pairs, entry + v * across, scale * value)
     if ways[ROW] >= 0:
-        _add(nodes, _nodes(forms, place, ROW, u)[0], total)
+        add_to(nodes, _nodes(forms, place, ROW, u)[0], total)
     if ways[DIAGONAL] >= 0:
-        _add(nodes, _nodes(forms, place, DIAGONAL, u)[0], load(row, u * WIDTH))
+        add_to(nodes, _nodes(forms, place, DIAGONAL, u)[0], load(row, u * WIDTH))
 
 
 @inner
-def _join(way: int, a: Any, b: Any) -> Any:
-    return a * b if way == FACTORED else a + b
+def _join(mode: int, a: Lanes, b: Lanes) -> Lanes:
+    return a * b if mode == FACTORED else a + b
 
 
 @inner
-def _entry(way: int, backward: bool, z: Any, grad: Any) -> Any:
-    if way == RELU:
-        return where_at_most(z, fill(0), fill(0), grad if backward else z)
-    value = fill(1) / (z + fill(1)) if way == FACTORED else sigmoid(z)
-    return grad * (fill(1) - value) * value if backward else value
-
-
-@inner
-def _patch(way: int, planes: Any, along: int, n: int, i: int, j: int) -> tuple[Any, Any]:
-    """Join the fibre's entries of the diagonals k = i and k = j to the row that runs along it."""
+def _patch(mode: int, planes: Floats, along: int, n: int, i: int, j: int) -> tuple[Lanes, Lanes]:
+    """Join the diagonals k = i and k = j to the row along a fibre, and return what was there."""
     at_i, at_j = along + i * WIDTH, along + j * WIDTH
     before = load(planes, at_i), load(planes, at_j)
-    store(planes, at_i, _join(way, before[0], load(planes, (IJI * n + j) * WIDTH)))
-    store(planes, at_j, _join(way, load(planes, at_j), load(planes, (IJJ * n + j) * WIDTH)))
+    store(planes, at_i, _join(mode, before[0], load(planes, (IJI * n + j) * WIDTH)))
+    store(planes, at_j, _join(mode, load(planes, at_j), load(planes, (IJJ * n + j) * WIDTH)))
     return before
 
 
 @inner
-def _restore(planes: Any, along: int, i: int, j: int, before: tuple[Any, Any]) -> None:
+def _restore(planes: Floats, along: int, i: int, j: int, before: tuple[Lanes, Lanes]) -> None:
     store(planes, along + i * WIDTH, before[0])
     store(planes, along + j * WIDTH, before[1])
 
 
 @inner
-def _fibre(way: int, backward: bool, rows: Any, jk: Any, n: int, i: int, j: int) -> None:
+def _fibre(mode: int, backward: bool, rows: Scratch, jk: Scratch, n: int, i: int, j: int) -> None:
     """Activate and pool ``(i, j, :)``. Patching the diagonals in leaves one loop with no branch."""
     (z, grad, sums), (jk_z, jk_grad, jk_sums) = rows, jk
     along, across = (IIK if i == j else IK) * n * WIDTH, j * n * WIDTH
     z_ij, grad_ij = load(z, (IJ * n + j) * WIDTH), load(grad, (IJ * n + j) * WIDTH)
-    z_before = _patch(way, z, along, n, i, j)
+    z_before = _patch(mode, z, along, n, i, j)
     grad_before = _patch(SIGMOID, grad, along, n, i, j) if backward else z_before
 
-    def entry(k: int) -> Any:
-        return _entry(
-            way,
-            backward,
-            _join(way, _join(way, z_ij, load(z, along + k)), load(jk_z, across + k)),
-            grad_ij + load(grad, along + k) + load(jk_grad, across + k),
-        )
+    def entry(k: int) -> Lanes:
+        z_ijk = _join(mode, _join(mode, z_ij, load(z, along + k)), load(jk_z, across + k))
+        grad_ijk = grad_ij + load(grad, along + k) + load(jk_grad, across + k)
+        return _activate(mode, backward, z_ijk, grad_ijk)
 
     total = fill(0)
     for k in range(0, n * WIDTH, WIDTH):
         value = entry(k)
         total = total + value
-        _add(sums, along + k, value)
-        _add(jk_sums, across + k, value)
+        add_to(sums, along + k, value)
+        add_to(jk_sums, across + k, value)
     store(sums, (IJ * n + j) * WIDTH, total)
     store(sums, (IJI * n + j) * WIDTH, entry(i * WIDTH))
     store(sums, (IJJ * n + j) * WIDTH, entry(j * WIDTH))
@@ -184,34 +167,45 @@ def _fibre(way: int, backward: bool, rows: Any, jk: Any, n: int, i: int, j: int)
 
 
 @inner
-def _add_plane(planes: Any, n: int, target: int, source: int) -> None:
+def _activate(mode: int, backward: bool, z: Lanes, grad: Lanes) -> Lanes:
+    """Return ``act(z)``, or going backwards ``grad * act'(z)``."""
+    if mode == RELU:
+        return where_at_most(z, fill(0), fill(0), grad if backward else z)
+    value = fill(1) / (z + fill(1)) if mode == FACTORED else sigmoid(z)
+    return grad * (fill(1) - value) * value if backward else value
+
+
+@inner
+def _add_row(planes: Floats, n: int, target: int, source: int) -> None:
     for k in range(n):
-        _add(planes, (target * n + k) * WIDTH, load(planes, (source * n + k) * WIDTH))
+        add_to(planes, (target * n + k) * WIDTH, load(planes, (source * n + k) * WIDTH))
 
 
 @outer
-def _block(way: int, backward: bool, rows: Any, jk: Any, n: int, first: int, stop: int) -> None:
-    """All the fibres of a range of i."""
+def _block(
+    mode: int, backward: bool, rows: Floats, jk: Floats, n: int, first: int, stop: int
+) -> None:
+    """Activate and pool all the fibres of a range of i."""
     planes = jk[0], jk[1], jk[2]
     for j in range(n):
         for i in range(first, stop):
-            own = rows[0, i - first], rows[1, i - first], rows[2, i - first]
+            rows_i = rows[0, i - first], rows[1, i - first], rows[2, i - first]
             # Constants give each case a loop of its own.
-            if way == FACTORED and backward:
-                _fibre(FACTORED, True, own, planes, n, i, j)
-            elif way == FACTORED:
-                _fibre(FACTORED, False, own, planes, n, i, j)
-            elif way == RELU and backward:
-                _fibre(RELU, True, own, planes, n, i, j)
-            elif way == RELU:
-                _fibre(RELU, False, own, planes, n, i, j)
+            if mode == FACTORED and backward:
+                _fibre(FACTORED, True, rows_i, planes, n, i, j)
+            elif mode == FACTORED:
+                _fibre(FACTORED, False, rows_i, planes, n, i, j)
+            elif mode == RELU and backward:
+                _fibre(RELU, True, rows_i, planes, n, i, j)
+            elif mode == RELU:
+                _fibre(RELU, False, rows_i, planes, n, i, j)
             else:
-                _fibre(SIGMOID, backward, own, planes, n, i, j)
+                _fibre(SIGMOID, backward, rows_i, planes, n, i, j)
 
 
 @outer
-def _largest(array: Any, start: int, stop: int) -> Any:
-    """In absolute value. It passes over NaN, which any way hands on."""
+def _largest(array: Floats, start: int, stop: int) -> Lanes:
+    """Return the largest absolute value. It skips NaN, which reaches the output in every mode."""
     square = fill(0)
     for entry in range(start, stop, WIDTH):
         square = at_least(square, load(array, entry) * load(array, entry))
@@ -219,15 +213,15 @@ def _largest(array: Any, start: int, stop: int) -> Any:
 
 
 @outer
-def _factor(array: Any, length: int) -> None:
+def _factor(array: Floats, length: int) -> None:
     for entry in range(0, length, WIDTH):
         store(array, entry, decay(load(array, entry)))
 
 
 @outer
-def _can_factor(rows: Any, count: int, row: int, of_jk: Any) -> bool:
+def _can_factor(rows: Floats, count: int, row: int, largest_jk: Lanes) -> bool:
     for slot in range(count):
-        total = of_jk
+        total = largest_jk
         for plane in range(JK):
             total = total + _largest(rows[0, slot], plane * row, (plane + 1) * row)
         if not all_at_most(total, fill(MAX_EXPONENT)):
@@ -236,60 +230,70 @@ def _can_factor(rows: Any, count: int, row: int, of_jk: Any) -> bool:
 
 
 @outer
-def _read_jk(forms: Forms, graph: int, n: int, channel: int, plane: Any) -> None:
+def _read_jk(forms: Forms, n: int, channel: int, plane: Floats) -> None:
     for j in range(n):
-        _read(forms, (graph, n, JK, j, channel), plane[j * n * WIDTH :])
+        _read(forms, (n, JK, j, channel), plane[j * n * WIDTH :])
 
 
-@cached
-@njit(nogil=True, _nrt=False)
+@inner
+def _from_row(forms: Forms, node: int, pair: int) -> Forms:
+    return Forms(forms.nodes[node:], forms.pairs[pair:], forms.columns, forms.mean)
+
+
+@threaded
+@outer
 def run(
+    share: int,
     relu: bool,
     backward: bool,
-    inputs: tuple[Forms, Forms],
-    own: Forms,
-    shared: Forms,
-    spans: Any,
-    rows: Any,
-    jk: Any,
+    forms: tuple[Forms, Forms, Forms, Forms],
+    starts: tuple[Integers, Integers],
+    shares: Shares,
+    scratch: tuple[Floats, Floats],
 ) -> None:
-    """Pool the cube into ``own``, but its JK plane into ``shared``, for some ranges of i.
+    """Pool the cube, for a share of the nodes i.
 
-    ``inputs`` are the pieces and the output's gradient. With ``backward`` the cube is the
-    gradient of the pre-activation. ``spans`` holds rows of ``(graph, n, first i, last i + 1)``.
-    The scratch memory holds those two inputs and the sums: ``rows`` is
-    ``[3, BLOCK, 5 * n * WIDTH]`` and ``jk`` is ``[3, n * n * WIDTH]``, for the largest n.
+    ``forms`` are the pieces, the output's gradient, the result and the spills (see ``hidden``).
+    ``starts`` has each graph's first node and first pair. ``scratch`` is a ``Scratch`` for each
+    share: ``[shares, 3, BLOCK, 5 n WIDTH]`` for the rows and ``[shares, 3, n² WIDTH]`` for JK.
     """
-    for span in range(len(spans)):
-        graph, n, start, stop = spans[span, 0], spans[span, 1], spans[span, 2], spans[span, 3]
-        row = n * WIDTH
-        for channel in range(0, own.nodes.shape[2], WIDTH):
-            for side in range(1 + backward):
-                _read_jk(inputs[side], graph, n, channel, jk[side])
+    rows, jk, num_inputs = scratch[0][share], scratch[1][share], 2 if backward else 1
+    for graph, n, start, stop in spans_of(shares, share):
+        row, node, pair = n * WIDTH, starts[0][graph], starts[1][graph]
+        inputs = _from_row(forms[0], node, pair), _from_row(forms[1], node, pair)
+        out = out_jk = _from_row(forms[2], node, pair)
+        if start:  # Another thread has this graph's first nodes, and so owns its sums over i.
+            spill = forms[3]
+            out_jk = Forms(spill.nodes[share - 1], spill.pairs[share - 1], spill.columns, out.mean)
+            out = Forms(out_jk.nodes, out.pairs, out.columns, out.mean)
+        for channel in range(0, out.nodes.shape[2], WIDTH):
+            for side in range(num_inputs):
+                _read_jk(inputs[side], n, channel, jk[side])
             _clear(jk[2], n * row)
-            way, of_jk = RELU if relu else FACTORED, fill(0)
-            if way == FACTORED:
-                of_jk = _largest(jk[0], 0, n * row)
+            mode, largest_jk = RELU if relu else FACTORED, fill(0)
+            if mode == FACTORED:
+                largest_jk = _largest(jk[0], 0, n * row)
                 _factor(jk[0], n * row)
             for first in range(start, stop, BLOCK):
                 count = min(BLOCK, stop - first)
                 for slot in range(count):
                     _clear(rows[2, slot], JK * row)
-                    for side in range(1 + backward):
+                    for side in range(num_inputs):
                         for plane in range(JK):
-                            place = graph, n, plane, first + slot, channel
+                            place = n, plane, first + slot, channel
                             _read(inputs[side], place, rows[side, slot, plane * row :])
-                        _add_plane(rows[side, slot], n, IIK, IK)
-                if way == FACTORED and not _can_factor(rows, count, row, of_jk):
-                    way = SIGMOID
-                    _read_jk(inputs[0], graph, n, channel, jk[0])
-                for slot in range(count if way == FACTORED else 0):
+                        # The fibre j = i reads the row IIK in place of IK, and sums into it too.
+                        _add_row(rows[side, slot], n, IIK, IK)
+                if mode == FACTORED and not _can_factor(rows, count, row, largest_jk):
+                    mode = SIGMOID
+                    _read_jk(inputs[0], n, channel, jk[0])
+                for slot in range(count if mode == FACTORED else 0):
                     _factor(rows[0, slot], JK * row)
-                _block(way, backward, rows, jk, n, first, first + count)
+                _block(mode, backward, rows, jk, n, first, first + count)
                 for slot in range(count):
-                    _add_plane(rows[2, slot], n, IK, IIK)
+                    _add_row(rows[2, slot], n, IK, IIK)
                     for plane in range(JK):
-                        place = graph, n, plane, first + slot, channel
-                        _write(own, place, rows[2, slot, plane * row :])
+                        place = n, plane, first + slot, channel
+                        _write(out, place, rows[2, slot, plane * row :])
             for j in range(n):
-                _write(shared, (graph, n, JK, j, channel), jk[2, j * row :])
+                _write(out_jk, (n, JK, j, channel), jk[2, j * row :])

@@ -1,60 +1,51 @@
-"""Hand torch's tensors to the compiled matrix product on local pairs."""
+"""Launch the compiled matrix product on local pairs."""
 
 from collections.abc import Sequence
-from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
 
 from pyg_univgnn._algebra.local import LocalStep
 from pyg_univgnn._batch.support import Support
 from pyg_univgnn._batch.tables import table
 from pyg_univgnn._kernels.memory import empty
-from pyg_univgnn._kernels.numba.loops import loops
-from pyg_univgnn._kernels.numba.planes import padded
+from pyg_univgnn._kernels.numba.loops import Floats, Integers, loops, whole_vectors
+from pyg_univgnn._kernels.numba.shares import equal_cuts
 from pyg_univgnn._kernels.numba.threads import run_shares
 
 ENTRIES_PER_THREAD = 2**17
 
 
 def accepts(step: LocalStep) -> bool:
-    return len(step.letters) == 3 and len(step.output) == len(step.terms) == 2
+    return step.is_matrix_product
 
 
 def run(step: LocalStep, support: Support, operands: Sequence[Tensor]) -> Tensor:
-    (i, _, k), factors = list(step.letters), {}
-    for (_, letters), values in zip(step.terms, operands, strict=True):
-        factors[i in letters] = in_lanes(values), letters[0] == k
-    out = empty(*factors[True][0].shape)
-    run_loop("product", support, out.size(1), (*factors[True], *factors[False]), None, out.numpy())
+    a, b = ((as_array(operands[place]), transposed) for place, transposed in step.factors)
+    out = empty(*a[0].shape)
+    run_loop("product", support, out.size(1), (*a, *b), None, out.numpy())
     return out[:, : operands[0].size(1)]
 
 
-def in_lanes(values: Tensor) -> Any:
-    """An array with a whole number of vectors in each row."""
-    missing, values = padded(values.size(1)) - values.size(1), values.detach().float()
-    return (pad(values, (0, missing)) if missing else values).contiguous().numpy()
+def as_array(values: Tensor) -> Floats:
+    return whole_vectors(values.float()).numpy()
 
 
-def run_loop(name: str, support: Support, width: int, *arrays: Any) -> None:
+def run_loop(name: str, support: Support, width: int, *arguments: object) -> None:
+    """Run a loop of ``local_product_loop``, on as many threads as ``width`` channels are worth."""
     pairs, nodes = support.pairs.contiguous().numpy(), support.nodes.contiguous().numpy()
-    work = _work(support := support.original)
-    threads = min(torch.get_num_threads(), 1 + int(work[-1]) * width // ENTRIES_PER_THREAD)
+    work = _work(support := support.original) * width
+    cuts = _cuts(support, min(torch.get_num_threads(), 1 + work // ENTRIES_PER_THREAD))
     loop = getattr(loops("local_product"), name)
-    cuts = _cuts(support, threads)
-    run_shares(loop, len(cuts) - 1, *arrays, pairs, nodes, cuts)
+    run_shares(loop, len(cuts) - 1, *arguments, (pairs, nodes, cuts))
 
 
 @table
-def _work(support: Support) -> Any:
-    """Before each node, and in all."""
-    return np.append(0, np.square(support.lengths.numpy()).cumsum())
+def _work(support: Support) -> int:
+    """Return the number of walks of two steps in the support."""
+    return int((support.lengths.numpy() ** 2).sum())
 
 
 @table
-def _cuts(support: Support, threads: int) -> Any:
-    """Each thread takes a range of nodes, of equal work."""
-    work, shares = _work(support), np.arange(threads + 1, dtype=np.int64)
-    return np.unique(work.searchsorted(shares * work[-1] // threads)).astype(np.int64)
+def _cuts(support: Support, threads: int) -> Integers:
+    return equal_cuts(support.lengths.numpy() ** 2, threads)

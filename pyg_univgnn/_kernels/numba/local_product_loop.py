@@ -1,37 +1,61 @@
-"""Products within each channel, on the pairs of a support. They list no triples."""
+"""Products within each channel, on the pairs of a support. They list no triples.
 
-from typing import Any
+For each node i, a loop copies row i of a factor into scratch memory, and notes the *place* of each
+of the row's nodes there. It then walks the rows of those nodes, and looks up what it meets. A node
+outside row i has a spare place, whose term is dropped: a branch would often be mispredicted.
+
+Each loop's last argument is ``Tables``. Indices are cast to unsigned in the innermost loops, which
+spares Numba's test for a negative one.
+"""
 
 import numpy as np
 from numba import njit
+from numpy.typing import NDArray
 
-from pyg_univgnn._kernels.numba.lanes import add_if, fill, inner, load, store
-from pyg_univgnn._kernels.numba.planes import WIDTH
+from pyg_univgnn._kernels.numba.lanes import add_if, add_to, fill, inner, load, store
+from pyg_univgnn._kernels.numba.loops import WIDTH, Floats, Integers
 from pyg_univgnn._kernels.numba.threaded import threaded
 
+Tables = tuple[Integers, Integers, Integers]
+"""A support's ``pairs`` and ``nodes``, and the first node of each share."""
+
+Factors = tuple[Floats, bool, Floats, bool]
+"""The factors a and b, each followed by whether it is read as its transpose."""
+
+Scratch = tuple[NDArray[np.uint32], Floats]
+"""Each node's place, and two arrays with a vector for each place."""
+
 SPARE = 16
-"""Places for the nodes outside a row. With one, each addition to it would wait for the last."""
+"""The number of spare places. With only one, each addition to it would wait for the last."""
 
 
 @njit(inline="always")
-def _scratch(nodes: Any, count: int) -> Any:
-    """Each node's spare place, and ``count`` aligned arrays with a vector for each place."""
+def _scratch(nodes: Integers) -> Scratch:
+    """Return zeros that start on a cache line, with every node in a spare place."""
     size = (nodes[1].max() + SPARE) * WIDTH
-    room = np.zeros(count * size + WIDTH, np.float32)
+    room = np.zeros(2 * size + WIDTH, np.float32)
     first = WIDTH - np.int64(room.ctypes.data) // 4 % WIDTH
     places = (np.arange(nodes.shape[1]) % SPARE * WIDTH).astype(np.uint32)
-    return places, room[first : first + count * size].reshape(count, size)
+    return places, room[first : first + 2 * size].reshape(2, size)
 
 
 @inner
-def _row(count: int, factors: Any, gate: Any, out: Any, tables: Any, i: int, lane: int) -> None:
-    """Of the product, in one or two vectors, which share the look-ups."""
-    (a, flip_a, b, flip_b), (pairs, nodes, place, row) = factors, tables
+def _row(
+    count: int,
+    factors: Factors,
+    gate: Floats | None,
+    out: Floats,
+    tables: tuple[Integers, Integers, Scratch],
+    i: int,
+    lane: int,
+) -> None:
+    """Write row i of the product, for ``count`` vectors of channels. Two share their look-ups."""
+    (a, flip_a, b, flip_b), (pairs, nodes, (place, row)) = factors, tables
     width, first, length = a.shape[1], nodes[0, i], nodes[1, i]
     for step in range(length):
         ik = pairs[2, np.uint64(first + step)] if flip_a else first + step
-        for own in range(0, count * WIDTH, WIDTH):
-            store(row, (SPARE + step) * count * WIDTH + own, load(a, ik * width + lane + own))
+        for half in range(0, count * WIDTH, WIDTH):
+            store(row, (SPARE + step) * count * WIDTH + half, load(a, ik * width + lane + half))
     low_total = high_total = fill(0)
     for ij in range(first, first + length):
         j, low, high = np.uint64(pairs[1, np.uint64(ij)]), fill(0), fill(0)
@@ -59,25 +83,19 @@ def _row(count: int, factors: Any, gate: Any, out: Any, tables: Any, i: int, lan
 
 @threaded
 @njit(no_cpython_wrapper=True)
-def product(
-    share: int, factors: Any, gate: Any, out: Any, pairs: Any, nodes: Any, cuts: Any
-) -> None:
-    """``out_ij = sum_k a_ik b_jk`` for a share of the nodes i. A flipped factor is transposed.
-
-    ``factors`` is ``(a, flip_a, b, flip_b)``. With a ``gate``, ``out_i`` is the sum of those times
-    ``gate_ij``. A k outside row i reads a spare place: a branch would often miss.
-    """
+def product(share: int, factors: Factors, gate: Floats | None, out: Floats, tables: Tables) -> None:
+    """Set ``out_ij = sum_k a_ik b_jk``, or with a gate ``out_i = sum_jk gate_ij a_ik b_jk``."""
+    pairs, nodes, cuts = tables
     width, second = out.shape[1], pairs[1]
-    place, row = _scratch(nodes, 2)
-    tables = pairs, nodes, place, row
+    place, row = scratch = _scratch(nodes)
     for i in range(cuts[share], cuts[share + 1]):
         first, length = nodes[0, i], nodes[1, i]
         for step in range(length):
             place[second[first + step]] = (SPARE + step) * WIDTH
         for lane in range(0, width - WIDTH, 2 * WIDTH):
-            _row(2, factors, gate, out, tables, i, lane)
+            _row(2, factors, gate, out, (pairs, nodes, scratch), i, lane)
         if width % (2 * WIDTH):
-            _row(1, factors, gate, out, tables, i, width - WIDTH)
+            _row(1, factors, gate, out, (pairs, nodes, scratch), i, width - WIDTH)
         for step in range(length):
             place[second[first + step]] = 0
     row[0, 0] = 0  # Numba frees an array after its last use, and does not see through `load`.
@@ -86,26 +104,18 @@ def product(
 @threaded
 @njit(no_cpython_wrapper=True)
 def triangle_gradients(
-    share: int,
-    grad: Any,
-    a: Any,
-    b: Any,
-    c: Any,
-    of_a: Any,
-    of_b: Any,
-    of_c: Any,
-    pairs: Any,
-    nodes: Any,
-    cuts: Any,
+    share: int, inputs: tuple[Floats, ...], outs: tuple[Floats, ...], tables: Tables
 ) -> None:
-    """Those of ``sum grad_i a_ij b_ik c_kj``, in the rows of a share of the nodes.
+    """Write the three gradients of ``sum grad_i a_ij b_ik c_kj``, in the rows of the share's nodes.
 
-    Row k of ``of_c`` has terms from each i near k, so nodes outside the range are visited too.
+    Row k of c's gradient has terms from each i near k, so nodes outside the share are visited too.
     """
+    (grad, a, b, c), (grad_a, grad_b, grad_c), (pairs, nodes, cuts) = inputs, outs, tables
     start, stop = cuts[share], cuts[share + 1]
     width, second = grad.shape[1], pairs[1]
-    place, (sums, weighted) = _scratch(nodes, 2)
-    of_c[nodes[0, start] : nodes[0, stop - 1] + nodes[1, stop - 1]] = 0
+    # For the current i, sums_j = sum_k b_ik c_kj and weighted_j = grad_i a_ij.
+    place, (sums, weighted) = _scratch(nodes)
+    grad_c[nodes[0, start] : nodes[0, stop - 1] + nodes[1, stop - 1]] = 0
     for i in range(nodes.shape[1]):
         first, length, owns_i = nodes[0, i], nodes[1, i], start <= i < stop
         if second[first] >= stop or second[first + length - 1] < start:
@@ -126,39 +136,31 @@ def triangle_gradients(
                 for row in range(np.uint64(nodes[0, k]), np.uint64(nodes[0, k] + nodes[1, k])):
                     kj, slot = np.int64(row) * width + lane, place[np.uint64(second[row])]
                     right, third = load(c, kj), load(weighted, slot)
-                    store(sums, slot, load(sums, slot) + left * right)
+                    add_to(sums, slot, left * right)
                     total = total + third * right
                     if owns_k:
-                        store(of_c, kj, load(of_c, kj) + third * left)
+                        add_to(grad_c, kj, third * left)
                 if owns_i:
-                    store(of_b, ik * width + lane, total)
+                    store(grad_b, ik * width + lane, total)
             for step in range(length if owns_i else 0):
                 found = weight * load(sums, (SPARE + step) * WIDTH)
-                store(of_a, (first + step) * width + lane, found)
+                store(grad_a, (first + step) * width + lane, found)
         for j in second[first : first + length]:
             place[j] = j % SPARE * WIDTH
-    sums[0] = weighted[0] = 0
+    sums[0] = weighted[0] = 0  # This keeps them alive, as in `product`.
 
 
 @threaded
 @njit(no_cpython_wrapper=True)
 def bridges(
-    share: int,
-    sends: bool,
-    x: Any,
-    b: Any,
-    out: Any,
-    firsts: Any,
-    order: Any,
-    ends: Any,
-    pairs: Any,
-    nodes: Any,
-    cuts: Any,
+    share: int, sends: bool, data: tuple[Floats, ...], listed: tuple[Integers, ...], tables: Tables
 ) -> None:
-    """``out_m += x_ik b_jk``, or if it ``sends``, ``out_ik += x_m b_jk``, for a share of the i.
+    """Add ``x_ik b_jk`` to ``out_m``, or if it ``sends``, ``x_m b_jk`` to ``out_ik``.
 
-    The listed pairs come sorted: the t-th is number ``m = order[t]``, ``(firsts[t], ends[m])``.
+    The sum runs over the listed pairs m = (i, j), and over each k near both i and j. The pairs are
+    sorted by i: the t-th is ``m = order[t]``, with ``i = firsts[t]`` and ``j = ends[m]``.
     """
+    (x, b, out), (firsts, order, ends), (pairs, nodes, cuts) = data, listed, tables
     start, stop = cuts[share], cuts[share + 1]
     width, second = out.shape[1], pairs[1]
     row_of = np.full(nodes.shape[1], -1)
@@ -171,8 +173,7 @@ def bridges(
                 row_of[np.uint64(second[ik])] = ik
         for jk in range(nodes[0, j], nodes[0, j] + nodes[1, j]):
             ik = row_of[np.uint64(second[np.uint64(jk)])]
-            if ik >= first:  # Smaller ones are left from earlier rows.
+            if ik >= first:  # A smaller row is left over from an earlier i.
                 to, read = (ik * width, m * width) if sends else (m * width, ik * width)
                 for lane in range(0, width, WIDTH):
-                    term = load(x, read + lane) * load(b, jk * width + lane)
-                    store(out, to + lane, load(out, to + lane) + term)
+                    add_to(out, to + lane, load(x, read + lane) * load(b, jk * width + lane))

@@ -1,10 +1,13 @@
-"""Products of many rows with a matrix that has a very short side, on which BLAS is slow."""
+"""Products of many rows with a matrix that has a very short side, as row-wise programs.
+
+BLAS is slow on such shapes.
+"""
 
 from torch import Tensor
 
 from pyg_univgnn._algebra.rowwise import Program, Step
 from pyg_univgnn._kernels.numba import rowwise
-from pyg_univgnn._kernels.numba.planes import WIDTH
+from pyg_univgnn._kernels.numba.loops import WIDTH
 
 
 def accepts(height: int, width: int) -> bool:
@@ -20,7 +23,7 @@ def run(rows: Tensor, matrix: Tensor) -> Tensor:
 
 
 def sum_outer(narrow: Tensor, wide: Tensor) -> Tensor:
-    """``narrow.T @ wide``."""
+    """Return ``narrow.T @ wide``."""
     height, width = narrow.size(1), wide.size(1)
     total = Step("outer_sum", width, (0, 1), height=height)
     steps = Step("rows", height), Step("rows", width, number=1), total

@@ -1,8 +1,8 @@
 """Standard scores of a group of vectors, and their gradient, inside a compiled loop."""
 
-from typing import Any
-
 from pyg_univgnn._kernels.numba.lanes import (
+    Lanes,
+    Memory,
     fill,
     first_lanes,
     inner,
@@ -13,23 +13,25 @@ from pyg_univgnn._kernels.numba.lanes import (
 )
 
 Group = tuple[int, int, int, int, int]
-"""Its first float, its runs, their vectors, the floats between those, and a width.
+"""The vectors that share a mean and a variance: ``(first, runs, length, step, width)``.
 
-Lanes are separate if that is 0. Otherwise they are pooled, and those past it are padding.
-Each run is summed first, and then as many runs as one has vectors, since short sums round less.
+There are ``runs * length`` of them, ``step`` floats apart from the float ``first`` on. If ``width``
+is 0, each lane has moments of its own, as in a graph's norm. Otherwise the first ``width`` floats
+share them, as in a row's norm, and the rest are padding.
 """
 
 
 @inner
-def _mean(total: Any, group: Group) -> Any:
+def _mean(total: Lanes, group: Group) -> Lanes:
     _, runs, length, _, width = group
     return (sum_of_lanes(total) if width else total) * (fill(1) / fill(width or runs * length))
 
 
 @inner
-def _means(a: Any, b: Any, group: Group, shift: Any) -> tuple[Any, Any]:
-    """Of a and of a b, after ``shift`` is taken from each."""
+def _means(a: Memory, b: Memory, group: Group, shift: Lanes) -> tuple[Lanes, Lanes]:
+    """Return the means of ``a - shift`` and of ``(a - shift) * (b - shift)``."""
     first, runs, length, step, width = group
+    # Short sums round less, so each run is summed first, and then each block of `length` runs.
     total = products = block = block_of_products = fill(0)
     for run in range(runs):
         part = part_of_products = fill(0)
@@ -48,14 +50,14 @@ def _means(a: Any, b: Any, group: Group, shift: Any) -> tuple[Any, Any]:
 
 
 @inner
-def moments(values: Any, group: Group, eps: float) -> tuple[Any, Any]:
-    """The mean, and one over the root of the variance plus ``eps``."""
+def moments(values: Memory, group: Group, eps: float) -> tuple[Lanes, Lanes]:
+    """Return the mean, and the scale ``1 / sqrt(variance + eps)``."""
     mean = _means(values, values, group, fill(0))[0]
     return mean, fill(1) / root(_means(values, values, group, mean)[1] + fill(eps))
 
 
 @inner
-def write_scores(out: Any, values: Any, group: Group, mean: Any, scale: Any) -> None:
+def write_scores(out: Memory, values: Memory, group: Group, mean: Lanes, scale: Lanes) -> None:
     first, runs, length, step, _ = group
     for place in range(runs * length):
         entry = first + place * step
@@ -63,7 +65,8 @@ def write_scores(out: Any, values: Any, group: Group, mean: Any, scale: Any) -> 
 
 
 @inner
-def pull_scores_back(out: Any, grad: Any, scores: Any, group: Group, scale: Any) -> None:
+def pull_scores_back(out: Memory, grad: Memory, scores: Memory, group: Group, scale: Lanes) -> None:
+    """Write the gradient of the values, given ``grad``, which is that of their scores."""
     first, runs, length, step, _ = group
     shift, stretch = _means(grad, scores, group, fill(0))
     for place in range(runs * length):

@@ -1,11 +1,11 @@
-"""Products within each channel, with channels last and graphs of any sizes.
+"""The products of pairs and of triples within each channel, on graphs of any sizes.
 
-``starts`` has the first row of each graph. ``spans`` and ``cuts`` are those of ``divide``.
+Tensors are packed rows of ``width`` floats, given by address. ``starts`` has the first row of each
+graph, and the shares are those of ``divide``.
 """
 
-from typing import Any
-
 from pyg_univgnn._kernels.numba.lanes import (
+    Lanes,
     add_product_of_doubles,
     fill,
     inner,
@@ -13,31 +13,32 @@ from pyg_univgnn._kernels.numba.lanes import (
     outer,
     store,
 )
+from pyg_univgnn._kernels.numba.loops import WIDTH, Integers
 from pyg_univgnn._kernels.numba.matrices import NOTHING, Factor, view_of, within_channels
-from pyg_univgnn._kernels.numba.planes import WIDTH
-from pyg_univgnn._kernels.numba.threaded import threaded
+from pyg_univgnn._kernels.numba.shares import Shares
+from pyg_univgnn._kernels.numba.threaded import spans_of, threaded
 
 Face = tuple[int, int, int, int]
-"""A tensor of order 3: its address and its strides."""
+"""One graph's tensor of order 3, which is a face of the tetrahedron: its address and strides."""
+
 Two = tuple[int, int]
+"""Two values of an index."""
 
 SIDE = 6
-"""Of a block of triples, whose factors should fit the second cache."""
+"""The side of a block of triples whose factors should fit the second cache."""
 
 
 @threaded
 @outer
 def triangles(
-    share: int, factors: Any, out: int, width: int, starts: Any, spans: Any, cuts: Any, _: Any
+    share: int, factors: tuple[Factor, ...], out: int, width: int, starts: Integers, shares: Shares
 ) -> None:
-    """``out_ij = sum_k a_ik b_jk``."""
-    for span in range(cuts[share], cuts[share + 1]):
-        graph, n, start, stop = spans[span, 0], spans[span, 1], spans[span, 2], spans[span, 3]
-        origin = starts[graph] * width
-        for first in range(origin, origin + width, WIDTH):
+    """Set ``out_ij = sum_k a_ik b_jk``."""
+    for graph, n, start, stop in spans_of(shares, share):
+        for first in range(starts[graph] * width, (starts[graph] + 1) * width, WIDTH):
             a, b = view_of(factors[0], first, n, width, start), view_of(factors[1], first, n, width)
-            own = view_of((out, 1, 0), first, n, width, start)
-            within_channels(own, a, b, NOTHING, stop - start, n)
+            result = view_of((out, 1, 0), first, n, width, start)
+            within_channels(result, a, b, NOTHING, stop - start, n)
 
 
 @inner
@@ -47,7 +48,8 @@ def _face(factor: Factor, first: int, n: int, width: int) -> Face:
 
 
 @inner
-def _square(face: Face, us: Two, vs: Two, m: int) -> Any:
+def _square(face: Face, us: Two, vs: Two, m: int) -> tuple[Lanes, ...]:
+    """Return the four entries ``(u, v, m)``."""
     address, down, across, along = face
     top, bottom = us[0] * down + m * along, us[1] * down + m * along
     return (
@@ -59,13 +61,14 @@ def _square(face: Face, us: Two, vs: Two, m: int) -> Any:
 
 
 @inner
-def _add(wide: bool, total: Any, a: Any, b: Any, c: Any) -> Any:
+def _add(wide: bool, total: Lanes, a: Lanes, b: Lanes, c: Lanes) -> Lanes:
     return add_product_of_doubles(total, a, b, c) if wide else total + a * b * c
 
 
 @inner
-def _cube(wide: bool, out: Face, a: Face, b: Face, c: Face, i: Two, j: Two, k: Two, n: int) -> None:
-    """Eight entries, which share their twelve loads."""
+def _cube(wide: bool, faces: tuple[Face, ...], i: Two, j: Two, k: Two, n: int) -> None:
+    """Write eight entries of the result, whose terms share twelve loads."""
+    a, b, c, out = faces
     s0 = s1 = s2 = s3 = s4 = s5 = s6 = s7 = fill(0)
     for m in range(n):
         ij, ik, jk = _square(a, i, j, m), _square(b, i, k, m), _square(c, j, k, m)
@@ -84,32 +87,35 @@ def _cube(wide: bool, out: Face, a: Face, b: Face, c: Face, i: Two, j: Two, k: T
 
 
 @outer
-def _block(
-    wide: bool, out: Face, a: Face, b: Face, c: Face, corner: Any, stop: int, n: int
-) -> None:
-    """An odd last value of an index is computed twice."""
+def _block(wide: bool, faces: tuple[Face, ...], corner: tuple[int, ...], stop: int, n: int) -> None:
+    """Write a block of the result, for i below ``stop``. An odd last value is computed twice."""
     for i in range(corner[0], min(corner[0] + SIDE, stop), 2):
         for j in range(corner[1], min(corner[1] + SIDE, n), 2):
             for k in range(corner[2], min(corner[2] + SIDE, n), 2):
                 rows = (i, min(i + 1, stop - 1)), (j, min(j + 1, n - 1)), (k, min(k + 1, n - 1))
                 if wide:  # With a constant, the innermost loop has no branch.
-                    _cube(True, out, a, b, c, rows[0], rows[1], rows[2], n)
+                    _cube(True, faces, rows[0], rows[1], rows[2], n)
                 else:
-                    _cube(False, out, a, b, c, rows[0], rows[1], rows[2], n)
+                    _cube(False, faces, rows[0], rows[1], rows[2], n)
 
 
 @threaded
 @outer
 def tetrahedra(
-    share: int, factors: Any, out: int, width: int, starts: Any, spans: Any, cuts: Any, wide: bool
+    share: int,
+    factors: tuple[Factor, ...],
+    out: int,
+    width: int,
+    starts: Integers,
+    shares: Shares,
+    wide: bool,
 ) -> None:
-    """``out_ijk = sum_l a_ijl b_ikl c_jkl``. If ``wide``, each two channels hold one float64."""
-    for span in range(cuts[share], cuts[share + 1]):
-        graph, n, start, stop = spans[span, 0], spans[span, 1], spans[span, 2], spans[span, 3]
+    """Set ``out_ijk = sum_l a_ijl b_ikl c_jkl``. If ``wide``, each two floats hold one float64."""
+    for graph, n, start, stop in spans_of(shares, share):
         for first in range(starts[graph] * width, (starts[graph] + 1) * width, WIDTH):
             a, b = _face(factors[0], first, n, width), _face(factors[1], first, n, width)
-            c, own = _face(factors[2], first, n, width), _face((out, 2, 1, 0), first, n, width)
+            c, result = _face(factors[2], first, n, width), _face((out, 2, 1, 0), first, n, width)
             for i in range(start, stop, SIDE):
                 for j in range(0, n, SIDE):
                     for k in range(0, n, SIDE):
-                        _block(wide, own, a, b, c, (i, j, k), stop, n)
+                        _block(wide, (a, b, c, result), (i, j, k), stop, n)

@@ -14,8 +14,7 @@ from pyg_univgnn._algebra.cost import Census
 from pyg_univgnn._algebra.rowwise import Program, Shapes, shapes_of
 from pyg_univgnn._batch.layout import Layout
 from pyg_univgnn._kernels.memory import empty
-from pyg_univgnn._kernels.numba.loops import loops
-from pyg_univgnn._kernels.numba.planes import WIDTH
+from pyg_univgnn._kernels.numba.loops import WIDTH, loops
 from pyg_univgnn._kernels.numba.schedule import schedule
 from pyg_univgnn._kernels.numba.shares import Shares, whole_graphs
 from pyg_univgnn._kernels.numba.threads import run_shares

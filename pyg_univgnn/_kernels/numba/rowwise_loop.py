@@ -15,9 +15,9 @@ from pyg_univgnn._kernels.numba.lanes import (
     store_lanes,
     where_at_most,
 )
+from pyg_univgnn._kernels.numba.loops import WIDTH, padded
 from pyg_univgnn._kernels.numba.matrices import NOTHING, View, across_channels
 from pyg_univgnn._kernels.numba.moments import Group, moments, pull_scores_back, write_scores
-from pyg_univgnn._kernels.numba.planes import WIDTH, padded
 from pyg_univgnn._kernels.numba.threaded import threaded
 
 _padded = inner(padded)

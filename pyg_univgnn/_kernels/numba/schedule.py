@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pyg_univgnn._algebra.rowwise import Program, Step
-from pyg_univgnn._kernels.numba.planes import WIDTH, padded
+from pyg_univgnn._kernels.numba.loops import WIDTH, padded
 
 TILE_ROWS = 64
 

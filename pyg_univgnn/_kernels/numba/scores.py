@@ -1,12 +1,11 @@
-"""Hand torch's tensors to the compiled standard scores."""
+"""Launch the compiled standard scores."""
 
 import torch
 from torch import Tensor
 
 from pyg_univgnn._batch.layout import Layout
 from pyg_univgnn._kernels.memory import empty
-from pyg_univgnn._kernels.numba.loops import loops
-from pyg_univgnn._kernels.numba.planes import WIDTH
+from pyg_univgnn._kernels.numba.loops import WIDTH, loops
 from pyg_univgnn._kernels.numba.shares import whole_graphs
 from pyg_univgnn._kernels.numba.threads import run_shares
 
@@ -14,11 +13,12 @@ ENTRIES_PER_THREAD = 2**17
 
 
 def accepts(order: int, channels: int) -> bool:
-    """Padding other widths would cost as many passes as the loop saves."""
+    # Padding other widths would cost as many passes as the loop saves.
     return order >= 2 and channels % WIDTH == 0
 
 
 def run(layout: Layout, order: int, values: Tensor, eps: Tensor) -> tuple[Tensor, Tensor]:
+    # The loop skips graphs without nodes, so their scales are set here.
     out, scales = empty(*values.shape), eps.rsqrt().expand(-1, values.size(1)).contiguous()
     _run("forward", layout, order, values, eps, out, scales)
     return out, scales
@@ -31,8 +31,7 @@ def gradient(layout: Layout, order: int, scores: Tensor, scales: Tensor, grad: T
 
 
 def _run(name: str, layout: Layout, order: int, *tensors: Tensor) -> None:
-    loop = getattr(loops("scores"), name)
     arrays = [tensor.detach().contiguous().numpy() for tensor in tensors]
     threads = min(torch.get_num_threads(), 1 + tensors[0].numel() // ENTRIES_PER_THREAD)
-    graphs, cuts = whole_graphs(layout, order, threads)
-    run_shares(loop, len(cuts) - 1, *arrays, graphs, cuts)
+    _, cuts = shares = whole_graphs(layout, order, threads)
+    run_shares(getattr(loops("scores"), name), len(cuts) - 1, *arrays, shares)

@@ -1,4 +1,4 @@
-"""Hand the edges to the compiled search for local pairs."""
+"""Launch the compiled search for local pairs."""
 
 from torch import Tensor
 
@@ -6,11 +6,7 @@ from pyg_univgnn._kernels.numba.loops import loops
 from pyg_univgnn._kernels.reference.support import Check
 
 STEPS = 2**24
-"""Along edges, between two checks of the size."""
-
-
-def accepts() -> bool:
-    return True
+"""The edges that the search follows between two checks of the size."""
 
 
 def run(index: Tensor, num_nodes: int, hops: int, check: Check) -> tuple[Tensor, Tensor]:
@@ -18,12 +14,12 @@ def run(index: Tensor, num_nodes: int, hops: int, check: Check) -> tuple[Tensor,
     nodes = index.new_zeros(4, num_nodes)
     _, lengths, _, degree = nodes
     graph = compiled.list_neighbours(index.contiguous().numpy(), degree.numpy())
-    lengths += degree + 1
+    lengths += degree + 1  # Until a node is searched, this is its lower bound.
     done, hops = 0, min(hops, num_nodes)
     while done < num_nodes:
         check(degree, lengths)
-        done = compiled.count(*graph, hops, lengths.numpy(), done, STEPS)
+        done = compiled.count(graph, hops, lengths.numpy(), done, STEPS)
     check(degree, lengths)
     pairs = index.new_empty(4, int(lengths.sum()))
-    compiled.fill(*graph, hops, pairs.numpy(), nodes.numpy())
+    compiled.fill(graph, hops, pairs.numpy(), nodes.numpy())
     return pairs, nodes

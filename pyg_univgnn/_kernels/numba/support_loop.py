@@ -1,17 +1,27 @@
-"""A breadth-first search from each node: once to count its pairs, and once to write them."""
+"""Find the local pairs by a breadth-first search from each node.
 
-from typing import Any
+Each search runs twice: first to count the pairs, so that too many can be refused before their
+tables are allocated, and then to write them.
+"""
 
 import numpy as np
 from numba import njit
 
 from pyg_univgnn._kernels.numba.caching import cached
+from pyg_univgnn._kernels.numba.loops import Integers
+
+Graph = tuple[Integers, Integers]
+"""Where each node's neighbours start, and all neighbours in one list."""
+
+REACHED, DISTANCE, SEEN_FROM = range(3)
+"""The rows of a search's scratch memory: its queue, their hops, and each node's last source."""
 
 
 @cached
 @njit(nogil=True)
-def list_neighbours(index: Any, degree: Any) -> Any:
-    """Where each node's start, and the list, without loops or repeats. It writes ``degree``."""
+def list_neighbours(index: Integers, degree: Integers) -> Graph:
+    """Return the undirected graph of these edges, without loops or repeats. Write ``degree``."""
+    # A counting sort lists each edge at both its ends.
     starts = np.zeros(len(degree) + 1, np.int64)
     for edge in range(index.shape[1]):
         starts[index[0, edge]] += 1
@@ -23,6 +33,7 @@ def list_neighbours(index: Any, degree: Any) -> Any:
         for end in range(2):
             starts[index[end, edge]] -= 1
             listed[starts[index[end, edge]]] = index[1 - end, edge]
+    # Loops and repeats are then squeezed out in place.
     seen_from, kept = np.full(len(degree), -1), 0
     for node in range(len(degree)):
         first, starts[node], seen_from[node] = starts[node], kept, node
@@ -36,18 +47,18 @@ def list_neighbours(index: Any, degree: Any) -> Any:
 
 
 @njit(inline="always")
-def _search(starts: Any, listed: Any, hops: int, source: int, scratch: Any) -> tuple[int, int]:
-    """How many nodes it reaches, and in how many steps. ``scratch`` gets them and their hops."""
-    reached, distance, seen_from = 0, 1, 2
-    scratch[reached, 0], scratch[distance, 0], scratch[seen_from, source] = source, 0, source
+def _search(graph: Graph, hops: int, source: int, scratch: Integers) -> tuple[int, int]:
+    """Return how many nodes are within ``hops`` of the source, and how many edges were followed."""
+    starts, listed = graph
+    scratch[REACHED, 0], scratch[DISTANCE, 0], scratch[SEEN_FROM, source] = source, 0, source
     head, size, steps = 0, 1, 0
-    while head < size and scratch[distance, head] < hops:
-        node = scratch[reached, head]
+    while head < size and scratch[DISTANCE, head] < hops:
+        node = scratch[REACHED, head]
         for place in range(starts[node], starts[node + 1]):
             other = listed[place]
-            if scratch[seen_from, other] != source:
-                scratch[seen_from, other], scratch[reached, size] = source, other
-                scratch[distance, size] = scratch[distance, head] + 1
+            if scratch[SEEN_FROM, other] != source:
+                scratch[SEEN_FROM, other], scratch[REACHED, size] = source, other
+                scratch[DISTANCE, size] = scratch[DISTANCE, head] + 1
                 size += 1
         head, steps = head + 1, steps + starts[node + 1] - starts[node]
     return size, steps
@@ -55,30 +66,32 @@ def _search(starts: Any, listed: Any, hops: int, source: int, scratch: Any) -> t
 
 @cached
 @njit(nogil=True)
-def count(starts: Any, listed: Any, hops: int, lengths: Any, source: int, budget: int) -> int:
-    """Write ``lengths`` from ``source`` on, for ``budget`` steps. It returns the next source."""
+def count(graph: Graph, hops: int, lengths: Integers, source: int, budget: int) -> int:
+    """Return the next source, after writing ``lengths`` until ``budget`` edges were followed."""
     scratch = np.full((3, len(lengths)), -1)
     while source < len(lengths) and budget > 0:
-        lengths[source], steps = _search(starts, listed, hops, source, scratch)
+        lengths[source], steps = _search(graph, hops, source, scratch)
         source, budget = source + 1, budget - steps
     return source
 
 
 @cached
 @njit(nogil=True)
-def fill(starts: Any, listed: Any, hops: int, pairs: Any, nodes: Any) -> None:
-    """Each source joins the row of every node that it reaches, which leaves the rows sorted."""
+def fill(graph: Graph, hops: int, pairs: Integers, nodes: Integers) -> None:
+    """Write the two matrices of a ``Support``, whose lengths and degrees are known."""
     scratch = np.full((3, nodes.shape[1]), -1)
     for node in range(1, nodes.shape[1]):
         nodes[0, node] = nodes[0, node - 1] + nodes[1, node - 1]
+    # Each source in turn joins the row of every node that it reaches, which leaves the rows sorted.
     ends = nodes[0].copy()
     for source in range(nodes.shape[1]):
         nodes[2, source] = ends[source]
-        for place in range(_search(starts, listed, hops, source, scratch)[0]):
-            node = scratch[0, place]
+        for place in range(_search(graph, hops, source, scratch)[0]):
+            node = scratch[REACHED, place]
             row = ends[node]
-            pairs[0, row], pairs[1, row], pairs[3, row] = node, source, scratch[1, place]
+            pairs[0, row], pairs[1, row], pairs[3, row] = node, source, scratch[DISTANCE, place]
             ends[node] += 1
+    # Going backwards, the pairs (i, j) meet their transposes in row j from last to first.
     for row in range(pairs.shape[1] - 1, -1, -1):
         ends[pairs[1, row]] -= 1
         pairs[2, row] = ends[pairs[1, row]]

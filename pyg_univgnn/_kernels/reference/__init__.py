@@ -1,6 +1,9 @@
-"""Every kernel in torch's own operations: for any order, activation, dtype and device."""
+"""The back end of torch's own operations: for any order, activation, dtype and device.
 
-from pyg_univgnn._kernels.reference import (
+It is the twin against which the other back ends are tested, and its docstrings define the kernels.
+"""
+
+from pyg_univgnn._kernels.reference import (  # noqa: F401 (`choose` finds them by name)
     bridges,
     hidden,
     local_product,
@@ -10,14 +13,3 @@ from pyg_univgnn._kernels.reference import (
     triangles,
     tuning,
 )
-
-__all__ = [
-    "bridges",
-    "hidden",
-    "local_product",
-    "product",
-    "scores",
-    "support",
-    "triangles",
-    "tuning",
-]

@@ -1,6 +1,4 @@
-"""Sums over the nodes k that are near both ends of listed pairs. They are found a few at a time."""
-
-from collections.abc import Iterator
+"""Sums over the *bridges* of listed pairs (i, j): the nodes k that are near both ends."""
 
 import torch
 from torch import Tensor
@@ -12,34 +10,29 @@ from pyg_univgnn._kernels.reference.tuning import for_cpu
 
 
 def run(support: Support, index: Tensor, x: Tensor, b: Tensor, sends: bool) -> Tensor:
-    out = b.new_zeros(len(b) if sends else index.size(1), b.size(1))
-    size = tuples_at_once(b.size(1), b.device.type)
-    for listed, ik, jk, inside in _bridges(support.original, index, size):
-        if for_cpu(b.device.type):
-            kept = inside.nonzero().squeeze(1)
-            listed, ik, jk = listed[kept], ik[kept], jk[kept]
-        to, read = (ik, listed) if sends else (listed, ik)
-        terms = x.index_select(0, read).mul_(b.index_select(0, jk))
-        if not for_cpu(b.device.type):  # As in the local product.
-            terms.masked_fill_(~inside.unsqueeze(1), 0)
-        out.index_add_(0, to, terms)
-        del terms
-    return out
+    """Return ``out_m = sum_k x_ik b_jk`` for each column m = (i, j) of ``index``.
 
-
-def _bridges(support: Support, index: Tensor, size: int) -> Iterator[tuple[Tensor, ...]]:
-    """Columns (i, j) of ``index``, the rows of (i, k) and (j, k), and whether both are there.
-
-    The shorter row is walked.
+    If it ``sends``, return ``out_ik = sum_m x_m b_jk`` on the local pairs instead.
     """
+    support, device = support.original, b.device.type
+    out = b.new_zeros(len(b) if sends else index.size(1), b.size(1))
+    # The candidates for k are the nodes in the shorter of rows i and j. They are numbered through.
     total = int(ids_of(support.nodes)[1][ids_of(index)].min(0).sum())
     keys, lengths = support.keys(support.index), support.lengths[index]
-    swapped = lengths[1] < lengths[0]
-    short, long = index.flip(0).where(swapped, index)
+    j_is_shorter = lengths[1] < lengths[0]
+    short, long = index.flip(0).where(j_is_shorter, index)
     before, starts = running(support.lengths[short]), support.starts[short]
-    for start in range(0, total, size):
-        numbers = torch.arange(start, min(start + size, total), device=index.device)
-        listed, steps = decode(before, numbers)
-        walked, turned = starts[listed] + steps, swapped[listed]
-        found, inside = support.locate(torch.stack([long[listed], support.index[1][walked]]), keys)
-        yield listed, found.where(turned, walked), walked.where(turned, found), inside
+    for start in range(0, total, size := tuples_at_once(b.size(1), device)):
+        m, steps = decode(before, torch.arange(start, min(start + size, total), device=b.device))
+        walked, walks_j = starts[m] + steps, j_is_shorter[m]
+        found, inside = support.locate(torch.stack([long[m], support.index[1][walked]]), keys)
+        ik, jk = found.where(walks_j, walked), walked.where(walks_j, found)
+        if for_cpu(device):
+            kept = inside.nonzero().squeeze(1)
+            m, ik, jk = m[kept], ik[kept], jk[kept]
+        terms = x.index_select(0, m if sends else ik).mul_(b.index_select(0, jk))
+        if not for_cpu(device):  # Dropping the failed candidates would make the host wait.
+            terms.masked_fill_(~inside.unsqueeze(1), 0)
+        out.index_add_(0, ik if sends else m, terms)
+        del terms
+    return out

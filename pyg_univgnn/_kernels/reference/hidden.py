@@ -1,8 +1,13 @@
-"""Stream a hidden tensor: each tile is computed, pooled at once, and computed again going back."""
+"""Stream a hidden tensor: each tile is computed, pooled at once, and computed again going back.
+
+The tensor is ``act`` of the sum of its pieces. The forms of one rank lie side by side in a matrix
+``[rows, forms * channels]``, and a matrix that is absent has the shape ``[0, 0]``.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from math import inf, nan
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -12,7 +17,7 @@ from pyg_univgnn._algebra.pooling import Pooling, Route
 from pyg_univgnn._batch.layout import Layout
 from pyg_univgnn._kernels.pointwise import Activation, from_key, with_gradient
 from pyg_univgnn._kernels.reference.maxima import lowest_tie
-from pyg_univgnn._kernels.reference.padding import SizeClass, size_classes
+from pyg_univgnn._kernels.reference.padding import SizeClass, is_padding, size_classes
 from pyg_univgnn._kernels.reference.routes import average, follow
 from pyg_univgnn._kernels.reference.tiles import Blocks, Tile, diagonal, tiles
 
@@ -20,8 +25,17 @@ from pyg_univgnn._kernels.reference.tiles import Blocks, Tile, diagonal, tiles
 def run(
     plan: HiddenPlan, layout: Layout, act: str, mean: bool, lower: Tensor, pieces: Tensor
 ) -> tuple[Tensor, Tensor]:
+    """Return the sums of the rank below ``plan.out_rank``, and the sums or means of that rank.
+
+    If that rank is 1, they are its sums and an absent matrix. ``lower`` holds more pieces, of the
+    rank below ``plan.in_rank``, or is absent.
+    """
     pieces, rank = _joined(plan, layout, lower, pieces), plan.out_rank
-    sums = _Sums(plan, layout, from_key(act), pieces).forward()
+    sums = _filled(plan, layout, pieces, rank, 0)
+    for part in _parts(plan, layout, from_key(act), pieces):
+        with part.updating(plan.pool, {rank: sums}) as targets:
+            for tile, preactivation in part.tiles():
+                tile.pool_into(plan.pool, rank, part.activate(tile, preactivation, 0), targets)
     if rank == 1:
         return sums, sums.new_empty(0, 0)
     below = follow(plan.pool, layout, sums, rank, rank - 1)
@@ -31,153 +45,154 @@ def run(
 def gradient(
     plan: HiddenPlan, layout: Layout, act: str, mean: bool, *tensors: Tensor
 ) -> tuple[Tensor, Tensor]:
+    """Return the gradients of ``lower`` and ``pieces``, from them and those of the two results."""
     (lower, pieces, grad, grad_top), rank = tensors, plan.out_rank
     if rank > 1:
         grad = follow(plan.pool, layout, grad, rank - 1, rank)
         grad += average(plan.pool, layout, grad_top, rank) if mean else grad_top
-    grad = _Sums(plan, layout, from_key(act), _joined(plan, layout, lower, pieces)).backward(grad)
+    pieces, grad = _joined(plan, layout, lower, pieces), grad.contiguous()
+    total = pieces.new_zeros(pieces.shape)
+    for part in _parts(plan, layout, from_key(act), pieces):
+        part.pull_sums_back(grad, total)
     if not lower.size(1):
-        return torch.empty_like(lower), grad
-    return follow(plan.broadcast, layout, grad, plan.in_rank, plan.in_rank - 1), grad
+        return torch.empty_like(lower), total
+    return follow(plan.broadcast, layout, total, plan.in_rank, plan.in_rank - 1), total
 
 
-def _joined(plan: HiddenPlan, layout: Layout, lower: Tensor, pieces: Tensor) -> Tensor:
-    if not lower.size(1):
-        return pieces
-    return follow(plan.broadcast, layout, lower, plan.in_rank - 1, plan.in_rank).add_(pieces)
+def maxima(plan: HiddenPlan, layout: Layout, act: Activation, pieces: Tensor) -> list[Tensor]:
+    """Return the forms of every rank up to ``plan.pool.max_rank``, pooled by maxima."""
+    outs = [_filled(plan, layout, pieces, rank, -inf) for rank in range(plan.pool.max_rank + 1)]
+    for part in _parts(plan, layout, act, pieces):
+        with part.updating(plan.pool, dict(enumerate(outs))) as targets:
+            for tile, preactivation in part.tiles():
+                hidden = part.activate(tile, preactivation, -inf)
+                for form, best in _windows(tile, targets):
+                    found = _reduce(torch.amax, form, diagonal(hidden, form.pattern))
+                    torch.maximum(best, found, out=best)
+    return outs
 
 
-class _Tiled:
-    def __init__(self, plan: HiddenPlan, layout: Layout, act: Activation, pieces: Tensor) -> None:
-        self.plan, self.layout, self.act, self.pieces = plan, layout, act, pieces.detach()
-        self.channels = pieces.size(1) // len(plan.broadcast.forms(plan.in_rank))
-        self.classes = size_classes(layout.census, plan.order, self.channels, pieces.device.type)
+def maxima_gradient(
+    plan: HiddenPlan, layout: Layout, act: Activation, pieces: Tensor, *by_rank: Sequence[Tensor]
+) -> Tensor:
+    """Return the gradient of the pieces, given the maxima and then their gradients."""
+    bars, grads = dict(enumerate(map(lowest_tie, by_rank[0]))), dict(enumerate(by_rank[1]))
+    total = pieces.new_zeros(pieces.shape)
+    for part in _parts(plan, layout, act, pieces):
+        part.pull_maxima_back(bars, grads, total)
+    return total
 
-    def _preactivations(self, size: SizeClass) -> Iterator[tuple[Tile, Tensor]]:
-        """Each tile of a size class, with its entries."""
-        plan = self.plan
-        sources = self._read(size, plan.broadcast, {plan.in_rank: self.pieces})
-        for tile in tiles(size.n, size.count, plan.order, self.channels, self.pieces.device.type):
+
+class _Part(NamedTuple):
+    """The hidden tensor of one size class. Dictionaries of matrices have a rank as their key."""
+
+    plan: HiddenPlan
+    layout: Layout
+    act: Activation
+    pieces: Tensor
+    size: SizeClass
+
+    def tiles(self) -> Iterator[tuple[Tile, Tensor]]:
+        """Yield each tile, with its pre-activation ``[graphs, n, ..., n, C]``."""
+        plan, _, _, pieces, size = self
+        sources = self.read(plan.broadcast, {plan.in_rank: pieces})
+        channels = plan.channels(pieces.size(1))
+        for tile in tiles(size.n, size.count, plan.order, channels, pieces.device.type):
             yield tile, tile.broadcast(plan.broadcast, plan.in_rank, sources)
 
-    def _masked(self, size: SizeClass, tile: Tile, entries: Tensor, value: float) -> Tensor:
-        if not size.is_padded:
+    def activate(self, tile: Tile, preactivation: Tensor, padding: float) -> Tensor:
+        return self.mask(tile, self.act(preactivation), padding)
+
+    def mask(self, tile: Tile, entries: Tensor, padding: float) -> Tensor:
+        """Return a tile's entries, with this value at those that are padding."""
+        if not self.size.is_padded:
             return entries
-        return entries.masked_fill(tile.padding(size.absent(self.layout)), value)
+        return entries.masked_fill(tile.padding(is_padding(self.layout, self.size)), padding)
 
-    def _add_piece_grads(
-        self, size: SizeClass, total: Tensor, hidden_grad: Callable[[Tile, Tensor], Tensor]
-    ) -> None:
-        plan = self.plan
-        with self._update(size, plan.broadcast, {plan.in_rank: total}) as targets:
-            for tile, preactivation in self._preactivations(size):
-                hidden, pull_back = with_gradient(self.act, preactivation)
-                grad = self._masked(size, tile, pull_back(hidden_grad(tile, hidden)), 0)
-                tile.pool_into(plan.broadcast, plan.in_rank, grad, targets)
-
-    def _read(self, size: SizeClass, route: Route, levels: dict[int, Tensor]) -> Blocks:
-        """The forms in each rank's matrix."""
-        return self._split(route, [size.read(self.layout, x, rank) for rank, x in levels.items()])
+    def read(self, route: Route, matrices: dict[int, Tensor]) -> Blocks:
+        """Return this size class's part of each form in the matrices."""
+        return _split(route, [self.size.read(self.layout, x, rank) for rank, x in matrices.items()])
 
     @contextmanager
-    def _update(self, size: SizeClass, route: Route, levels: dict[int, Tensor]) -> Iterator[Blocks]:
-        """The same, to be changed in place."""
-        blocks = [size.read(self.layout, matrix, rank) for rank, matrix in levels.items()]
-        yield self._split(route, blocks)
-        for (rank, matrix), block in zip(levels.items(), blocks, strict=True):
-            if size.is_padded and rank:
-                size.write(self.layout, matrix, block)
+    def updating(self, route: Route, matrices: dict[int, Tensor]) -> Iterator[Blocks]:
+        """Yield what :meth:`read` returns. Changes to it reach the matrices."""
+        blocks = [self.size.read(self.layout, matrix, rank) for rank, matrix in matrices.items()]
+        yield _split(route, blocks)
+        for (rank, matrix), block in zip(matrices.items(), blocks, strict=True):
+            if self.size.is_padded and rank:  # Any other block is a view.
+                self.size.write(self.layout, matrix, block)
 
-    def _split(self, route: Route, blocks: Sequence[Tensor]) -> Blocks:
-        return {
-            form: part
-            for each in blocks
-            for form, part in zip(
-                route.forms(each.dim() - 2), each.split(self.channels, -1), strict=True
-            )
-        }
+    def pull_back(self, tile_grad: Callable[[Tile, Tensor], Tensor], total: Tensor) -> None:
+        """Add the pieces' gradient to ``total``. ``tile_grad`` gives that of activated entries."""
+        route, rank = self.plan.broadcast, self.plan.in_rank
+        with self.updating(route, {rank: total}) as targets:
+            for tile, preactivation in self.tiles():
+                hidden, through_act = with_gradient(self.act, preactivation)
+                grad = self.mask(tile, through_act(tile_grad(tile, hidden)), 0)
+                tile.pool_into(route, rank, grad, targets)
 
-    def _filled(self, rank: int, value: float) -> Tensor:
-        width = len(self.plan.pool.forms(rank)) * self.channels
-        return self.pieces.new_full((self.layout.num_rows(rank), width), value)
-
-
-class _Sums(_Tiled):
-    """From the pieces to the summed forms of ``plan.out_rank``."""
-
-    def forward(self) -> Tensor:
-        plan, total = self.plan, self._filled(self.plan.out_rank, 0)
-        for size in self.classes:
-            with self._update(size, plan.pool, {plan.out_rank: total}) as targets:
-                for tile, preactivation in self._preactivations(size):
-                    hidden = self._masked(size, tile, self.act(preactivation), 0)
-                    tile.pool_into(plan.pool, plan.out_rank, hidden, targets)
-                    del hidden
-        return total
-
-    def backward(self, grad: Tensor) -> Tensor:
-        total, grad = self.pieces.new_zeros(self.pieces.shape), grad.contiguous()
-        for size in self.classes:
-            self._backward(size, grad, total)
-        return total
-
-    def _backward(self, size: SizeClass, grad: Tensor, total: Tensor) -> None:
+    def pull_sums_back(self, grad: Tensor, total: Tensor) -> None:
         route, rank = self.plan.pool, self.plan.out_rank
-        upstream = self._read(size, route, {rank: grad})
-        self._add_piece_grads(size, total, lambda tile, _: tile.broadcast(route, rank, upstream))
+        upstream = self.read(route, {rank: grad})
+        self.pull_back(lambda tile, _: tile.broadcast(route, rank, upstream), total)
 
-
-class Maxima(_Tiled):
-    """From the pieces to the maxima of every rank up to ``plan.pool.max_rank``."""
-
-    def forward(self) -> list[Tensor]:
-        maxima = [self._filled(rank, -inf) for rank in range(self.plan.pool.max_rank + 1)]
-        for size in self.classes:
-            with self._update(size, self.plan.pool, dict(enumerate(maxima))) as targets:
-                for tile, preactivation in self._preactivations(size):
-                    hidden = self._masked(size, tile, self.act(preactivation), -inf)
-                    for form, best in _windows(tile, targets):
-                        found = _reduce(torch.amax, form, diagonal(hidden, form.pattern))
-                        torch.maximum(best, found, out=best)
-        return maxima
-
-    def backward(self, outputs: Sequence[Tensor], grads: Sequence[Tensor]) -> Tensor:
-        total, bars = self.pieces.new_zeros(self.pieces.shape), list(map(lowest_tie, outputs))
-        for size in self.classes:
-            self._backward(size, bars, grads, total)
-        return total
-
-    def _backward(
-        self, size: SizeClass, lowest: Sequence[Tensor], grads: Sequence[Tensor], total: Tensor
+    def pull_maxima_back(
+        self, lowest_ties: dict[int, Tensor], grads: dict[int, Tensor], total: Tensor
     ) -> None:
-        bars, shares = (
-            self._read(size, self.plan.pool, dict(enumerate(x))) for x in (lowest, grads)
-        )
+        """Add the pieces' gradient to ``total``. Entries that tie share their maximum's equally."""
+        bars, shares = self.read(self.plan.pool, lowest_ties), self.read(self.plan.pool, grads)
 
         def winners(tile: Tile, hidden: Tensor) -> Iterator[Tensor]:
-            hidden = self._masked(size, tile, hidden, nan)  # Which is above no bar.
+            hidden = self.mask(tile, hidden, nan)  # NaN reaches no bar.
             for form, bar in _windows(tile, bars):
                 yield diagonal(hidden, form.pattern) >= bar
 
         # Entries in several tiles may tie, so counting them takes a pass of its own.
         ties = {form: torch.zeros_like(bar) for form, bar in bars.items()}
-        for tile, preactivation in self._preactivations(size):
+        for tile, preactivation in self.tiles():
             masks = winners(tile, self.act(preactivation))
             for (form, count), mask in zip(_windows(tile, ties), masks, strict=True):
                 count += _reduce(torch.sum, form, mask)
         shares = {form: torch.div(shares[form], tie, out=tie) for form, tie in ties.items()}
 
-        def hidden_grad(tile: Tile, hidden: Tensor) -> Tensor:
+        def tile_grad(tile: Tile, hidden: Tensor) -> Tensor:
             grad, masks = torch.zeros_like(hidden), winners(tile, hidden)
             for (form, share), mask in zip(_windows(tile, shares), masks, strict=True):
                 diagonal(grad, form.pattern).addcmul_(share, mask)
             return grad
 
-        self._add_piece_grads(size, total, hidden_grad)
+        self.pull_back(tile_grad, total)
+
+
+def _parts(plan: HiddenPlan, layout: Layout, act: Activation, pieces: Tensor) -> list[_Part]:
+    channels, device = plan.channels(pieces.size(1)), pieces.device.type
+    classes = size_classes(layout.census, plan.order, channels, device)
+    return [_Part(plan, layout, act, pieces.detach(), size) for size in classes]
+
+
+def _joined(plan: HiddenPlan, layout: Layout, lower: Tensor, pieces: Tensor) -> Tensor:
+    """Return the pieces, with those of the rank below added into them."""
+    if not lower.size(1):
+        return pieces
+    return follow(plan.broadcast, layout, lower, plan.in_rank - 1, plan.in_rank).add_(pieces)
+
+
+def _filled(plan: HiddenPlan, layout: Layout, pieces: Tensor, rank: int, value: float) -> Tensor:
+    """Return a matrix for the pooled forms of a rank."""
+    width = len(plan.pool.forms(rank)) * plan.channels(pieces.size(1))
+    return pieces.new_full((layout.num_rows(rank), width), value)
+
+
+def _split(route: Route, blocks: Sequence[Tensor]) -> Blocks:
+    parts: Blocks = {}
+    for block in blocks:
+        forms = route.forms(block.dim() - 2)
+        parts.update(zip(forms, block.chunk(len(forms), -1), strict=True))
+    return parts
 
 
 def _windows(tile: Tile, blocks: Blocks) -> Iterator[tuple[Pooling, Tensor]]:
-    """The parts of the forms that a tile touches, with an axis of length 1 for each pooled one."""
+    """Yield the parts of the forms that a tile touches. Each pooled axis is there, of length 1."""
     for form, block in blocks.items():
         if form.pattern in tile.diagonals:
             window = tile.window(form, block)

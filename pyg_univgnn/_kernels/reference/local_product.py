@@ -1,8 +1,10 @@
-"""A sum over the tuples whose pairs all lie in a support. They are listed a few at a time.
+"""A product on local pairs, as a sum over tuples of nodes that are listed a few at a time.
 
-The *candidates* are the tuples that follow the support along a tree of those pairs. They are
-numbered, so that any range of them can be listed, and the host has a bound on their number. A
-device multiplies them all and masks the failures, since dropping those would make the host wait.
+A tuple has a node for each letter of the step. Its *links* are the pairs that the terms and the
+output name, and it counts only if they all lie in the support. The *candidates* are the tuples for
+which a spanning tree of the links does. They are numbered, so that any range of them can be listed,
+and the host has a bound on their number. A CPU drops the candidates that fail. A device multiplies
+them all and masks the failures, since dropping those would make the host wait.
 """
 
 from collections.abc import Iterator, Sequence
@@ -18,7 +20,7 @@ from pyg_univgnn._batch.tables import table
 from pyg_univgnn._kernels.reference.tuning import for_cpu
 
 ENTRIES, DEVICE_ENTRIES = 2**20, 2**25
-"""Tuples times channels, at one time."""
+"""The tuples times the channels that are multiplied at one time."""
 
 KEPT = 2**20
 """Up to so many candidates are listed once for a batch, and not for each product."""
@@ -27,7 +29,7 @@ SLOWNESS = 16
 """Finding a tuple's rows takes as long as this many entries of work."""
 
 Links = tuple[tuple[int, int], ...]
-"""The pairs of a tuple that must lie in the support, by their places in it, in ascending order."""
+"""Each link as two places in the tuple. The places and the links both ascend."""
 
 
 def run(step: LocalStep, support: Support, operands: Sequence[Tensor]) -> Tensor:
@@ -35,8 +37,9 @@ def run(step: LocalStep, support: Support, operands: Sequence[Tensor]) -> Tensor
     out = operands[0].new_zeros(support.num_rows(len(step.output)), width)
 
     def rows(tuples: Tensor, letters: str) -> Tensor:
+        """Return each tuple's row in a tensor with these letters."""
         places = tuple(map(step.letters.index, letters))
-        link = next(each for each in links if set(places) <= set(each))
+        link = next(link for link in links if set(places) <= set(link))
         pairs = tuples[links.index(link)]
         if len(places) == 1:
             return support.index[link.index(places[0])].index_select(0, pairs)
@@ -45,15 +48,14 @@ def run(step: LocalStep, support: Support, operands: Sequence[Tensor]) -> Tensor
     size, is_cpu = tuples_at_once(width, out.device.type), for_cpu(out.device.type)
     chunks: Iterator[Tensor]
     if support.reach.rows(len(step.letters)) <= KEPT:
-        chunks = (each for part in _kept(support, links, is_cpu) for each in part.split(size, 1))
+        chunks = (cut for part in _kept(support, links, is_cpu) for cut in part.split(size, 1))
     else:
         chunks = _list(support, links, is_cpu, size)
     for tuples in chunks:
         terms = zip(operands, step.terms, strict=True)
-        product = reduce(
-            Tensor.mul_, (x.index_select(0, rows(tuples, t.letters)) for x, t in terms)
-        )
-        if not is_cpu:  # Not a product with zero, as a failure may have read another graph's NaN.
+        factors = (values.index_select(0, rows(tuples, term.letters)) for values, term in terms)
+        product = reduce(Tensor.mul_, factors)
+        if not is_cpu:  # A factor of zero would keep a NaN that a failure read in another graph.
             product.masked_fill_(tuples[-1].unsqueeze(1) == 0, 0)
         out.index_add_(0, rows(tuples, step.output), product)
         del product
@@ -65,9 +67,9 @@ def tuples_at_once(channels: int, device: str) -> int:
 
 
 def _links(step: LocalStep) -> Links:
-    named = [step.output, *(each.letters for each in step.terms)]
-    places = (list(map(step.letters.index, each)) for each in named if len(each) == 2)
-    return tuple(sorted({(min(each), max(each)) for each in places}))
+    named = [step.output, *(term.letters for term in step.terms)]
+    places = (map(step.letters.index, letters) for letters in named if len(letters) == 2)
+    return tuple(sorted({(min(a, b), max(a, b)) for a, b in places}))
 
 
 @table
@@ -76,7 +78,10 @@ def _kept(support: Support, links: Links, is_cpu: bool) -> list[Tensor]:
 
 
 def _list(support: Support, links: Links, is_cpu: bool, size: int) -> Iterator[Tensor]:
-    """The row of each link. On a device, a last line is 0 for the failures."""
+    """Yield ``size`` candidates at a time, as the rows of their links: ``[links, tuples]``.
+
+    For a device, the failures are among them, and a last line is 0 for those.
+    """
     if not support.num_rows(1):
         return
     tree, keys = _Tree(support, links, 0, {0}), support.keys(support.index)
@@ -84,7 +89,7 @@ def _list(support: Support, links: Links, is_cpu: bool, size: int) -> Iterator[T
     total = int(before[-1]) if is_cpu else support.reach.rows(1 + max(b for _, b in links))
     for start in range(0, total, size):
         numbers = torch.arange(start, min(start + size, total), device=keys.device)
-        # The surplus starts again, so that it is not all added to one row.
+        # Numbers past the last candidate wrap around, so that they are not all added to one row.
         holds, (first, rest) = numbers < before[-1], decode(before, numbers % before[-1])
         nodes, rows = {0: first}, dict[tuple[int, int], Tensor]()
         tree.place(rest, nodes, rows)
@@ -92,12 +97,16 @@ def _list(support: Support, links: Links, is_cpu: bool, size: int) -> Iterator[T
             if (a, b) not in rows:
                 rows[a, b], inside = support.locate(torch.stack([nodes[a], nodes[b]]), keys)
                 holds &= inside
-        tuples = torch.stack([*(rows[each] for each in links), *([] if is_cpu else [holds])])
+        tuples = torch.stack([*(rows[link] for link in links), *([] if is_cpu else [holds])])
         yield tuples.index_select(1, holds.nonzero().squeeze(1)) if is_cpu else tuples
 
 
 class _Tree:
-    """The part below one place. It goes deep first, as paths are fewer than stars."""
+    """The part of the spanning tree below the place ``root``.
+
+    ``ways`` counts, for each node at the root, the ways to give nodes to the places below. The tree
+    is built depth first, since a graph has fewer paths than stars.
+    """
 
     def __init__(self, support: Support, links: Links, root: int, seen: set[int]) -> None:
         self.support, self.root, self.ways = support, root, torch.ones_like(support.lengths)
@@ -106,6 +115,7 @@ class _Tree:
             if other not in seen:
                 seen.add(other)
                 child = _Tree(support, links, other, seen)
+                # The ways through each pair are numbered on, so that a node's are a range.
                 before = running(child.ways.index_select(0, support.index[1]))
                 first = before.index_select(0, support.starts)
                 ways = before.index_select(0, support.starts + support.lengths) - first
@@ -115,25 +125,27 @@ class _Tree:
     def place(
         self, numbers: Tensor, nodes: dict[int, Tensor], rows: dict[tuple[int, int], Tensor]
     ) -> None:
-        """Fill in the places below, given the number of each way among those of its root node."""
+        """Fill in the nodes and links below the root, given which of its node's ways to take."""
         for child, before, first, ways in self.branches:
-            own, node, link = numbers, nodes[self.root], (self.root, child.root)
+            # A way's number has a digit for each branch.
+            digit, node, link = numbers, nodes[self.root], (self.root, child.root)
             if child is not self.branches[-1][0]:
                 radix = ways.index_select(0, node)
-                own, numbers = numbers % radix, numbers // radix
-            pairs = first.index_select(0, node) + own
-            pairs, own = decode(before, pairs) if child.branches else (pairs, own)
+                digit, numbers = numbers % radix, numbers // radix
+            pairs = first.index_select(0, node) + digit
+            pairs, below = decode(before, pairs) if child.branches else (pairs, digit)
             nodes[child.root] = self.support.index[1].index_select(0, pairs)
             forwards = self.root < child.root
             rows[min(link), max(link)] = pairs if forwards else self.support.transposed[pairs]
-            child.place(own, nodes, rows)
+            child.place(below, nodes, rows)
 
 
 def running(counts: Tensor) -> Tensor:
+    """Return the sum before each count, and then the total."""
     return pad(counts.cumsum(0), (1, 0))
 
 
 def decode(before: Tensor, numbers: Tensor) -> tuple[Tensor, Tensor]:
-    """The range that holds each number, and its place there."""
+    """Return which range between ``running`` sums holds each number, and its place there."""
     ranges = torch.searchsorted(before[1:], numbers, right=True)
     return ranges, numbers - before.index_select(0, ranges)

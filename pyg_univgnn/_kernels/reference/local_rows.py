@@ -1,4 +1,4 @@
-"""The steps of an einsum on local pairs that run over no more than those pairs."""
+"""The steps of an einsum on local pairs that have at most two letters: gathers and sums."""
 
 from collections.abc import Sequence
 from functools import reduce
@@ -14,10 +14,11 @@ from pyg_univgnn._kernels.reference.rows import sum_bags
 def contract(
     step: LocalStep, support: Support, batch: Tensor, graphs: int, operands: Sequence[Tensor]
 ) -> Tensor:
+    """Return the step's result. ``batch`` has each node's graph, of which there are ``graphs``."""
     letters, output = step.letters, step.output
     if len(output) == 1 < len(letters) and len(operands) == 1:
         return sum_rows(support, operands[0], step.terms[0].letters != letters)
-    if (narrow := weighting(step, [each.size(1) for each in operands])) is not None:
+    if (narrow := _weighting(step, [values.size(1) for values in operands])) is not None:
         weights = _arrange(support, batch, operands[narrow], step.terms[narrow].letters, letters)
         weights = weights.detach().flatten().contiguous()
         return sum_bags(operands[1 - narrow], support.index[1], support.starts, weights)
@@ -27,13 +28,16 @@ def contract(
         return out
     if output:
         return sum_rows(support, out, False)
-    # One running sum for each graph, of up to millions of nodes.
+    # A graph's running sum may have millions of terms, and would round too much in float32.
     wide = out if out.is_mps else out.double()
     return wide.new_zeros(graphs, out.size(1)).index_add_(0, batch, wide).to(out.dtype)
 
 
-def weighting(step: LocalStep, widths: Sequence[int]) -> int | None:
-    """If the step is one matrix times the channels of the nodes, that matrix's place."""
+def _weighting(step: LocalStep, widths: Sequence[int]) -> int | None:
+    """Return the place of a matrix of one channel that multiplies wider nodes, if that is the step.
+
+    Such a step is one weighted sum, and needs no product on the pairs.
+    """
     if len(step.output) != 1 or len(step.letters) != 2 or len(widths) != 2:
         return None
     for place, (matrix, nodes) in enumerate([step.terms, step.terms[::-1]]):
@@ -49,16 +53,17 @@ def write_diagonal(support: Support, nodes: Tensor) -> Tensor:
 
 
 def sum_rows(support: Support, values: Tensor, transposed: bool) -> Tensor:
+    """Return each node's sum over the pairs that begin with it, or if ``transposed`` end in it."""
     rows = support.transposed if transposed else torch.arange(len(values), device=values.device)
     return sum_bags(values, rows, support.starts) if values.size(1) else values[support.starts]
 
 
-def _arrange(support: Support, batch: Tensor, values: Tensor, own: str, letters: str) -> Tensor:
-    """From the rows of the letters ``own`` to those of ``letters``."""
-    if own == letters:
+def _arrange(support: Support, batch: Tensor, values: Tensor, axes: str, letters: str) -> Tensor:
+    """Return the values, whose axes have the letters ``axes``, on the rows of ``letters``."""
+    if axes == letters:
         return values
-    if not own:
+    if not axes:
         return _arrange(support, batch, values.index_select(0, batch), letters[0], letters)
-    if len(own) == 1:
-        return values.index_select(0, support.index[letters.index(own)])
-    return values.index_select(0, support.diagonal if own[0] == own[1] else support.transposed)
+    if len(axes) == 1:
+        return values.index_select(0, support.index[letters.index(axes)])
+    return values.index_select(0, support.diagonal if axes[0] == axes[1] else support.transposed)

@@ -13,6 +13,7 @@ TIE_EPSILONS = 4
 
 
 def run(entries: Tensor, index: Tensor, num_rows: int) -> Tensor:
+    """Return the maximum of the entries that ``index`` sends to each row, or -inf if none."""
     maxima = entries.new_full((num_rows, entries.size(1)), -inf)
     if (scatter_max := _torch_scatter_max()) is None:
         return maxima.scatter_reduce_(0, index.unsqueeze(1).expand_as(entries), entries, "amax")
@@ -22,7 +23,10 @@ def run(entries: Tensor, index: Tensor, num_rows: int) -> Tensor:
 
 
 def lowest_tie(maxima: Tensor) -> Tensor:
-    """Entries this close tie. Torch rounds equal inputs differently by their place in memory."""
+    """Return the least value that counts as equal to each maximum.
+
+    Torch rounds an activation of equal inputs differently by their place in memory.
+    """
     return maxima * (1 - TIE_EPSILONS * torch.finfo(maxima.dtype).eps * maxima.sign())
 
 

@@ -1,4 +1,4 @@
-"""Graphs of nearby sizes as one dense block, so that a kernel's calls need not follow the sizes."""
+"""Pad graphs of nearby sizes to one dense block, so that a device needs few calls for a batch."""
 
 from typing import NamedTuple
 
@@ -12,10 +12,10 @@ from pyg_univgnn._kernels.reference.tiles import tile_entries
 from pyg_univgnn._kernels.reference.tuning import for_cpu
 
 FREE_SHARE = 16
-"""The calls for one more block take about as long as this part of a tile."""
+"""The calls for one more block take about as long as a tile divided by this."""
 
 MOST_WASTE = 8
-"""Beyond that part, a device pads by up to this many times the real entries, and by one tile."""
+"""Beyond that, padding may be this many times the real entries, but never more than a tile."""
 
 
 class SizeClass(NamedTuple):
@@ -24,20 +24,21 @@ class SizeClass(NamedTuple):
     n: int
     count: int  # type: ignore[assignment]
     groups: tuple[tuple[int, int], ...]
+    """Its graphs, as in a census: ``(n, count)`` for each size."""
     before: tuple[tuple[int, int], ...]
-    """The layout's groups of smaller graphs."""
+    """The same for the layout's smaller graphs."""
 
     @property
     def is_padded(self) -> bool:
         return len(self.groups) > 1
 
     def span(self, order: int) -> slice:
-        """Its packed rows."""
-        start, length = (Census(each).rows(order) for each in (self.before, self.groups))
+        """Return the packed rows of its graphs."""
+        start, length = (Census(part).rows(order) for part in (self.before, self.groups))
         return slice(start, start + length)
 
     def read(self, layout: Layout, values: Tensor, order: int) -> Tensor:
-        """As ``[count, n, ..., n, C]``: a view if nothing is padded."""
+        """Return its values as a block ``[count, n, ..., n, C]``: a view if nothing is padded."""
         rows, channels = values[self.span(order)], values.size(1)
         if self.is_padded and order:
             zeros = rows.new_zeros(self.count * self.n**order, channels)
@@ -54,15 +55,11 @@ class SizeClass(NamedTuple):
         else:
             rows.view(block.shape).copy_(block)
 
-    def absent(self, layout: Layout) -> Tensor:
-        """``[count, n]``, true at the nodes that are padding."""
-        return _absent(layout, self)
-
 
 def size_classes(census: Census, order: int, channels: int, device: str) -> list[SizeClass]:
-    """For a kernel whose time goes to tensors of this order. Empty graphs are never padded.
+    """Return the classes, largest first, for a kernel whose time goes to tensors of this order.
 
-    Nor is any on a CPU, where the copies take longer than the calls that they save.
+    Empty graphs are never padded. On a CPU no graph is: the copies would cost more than the calls.
     """
     tile, groups, classes = tile_entries(device), tuple(census.groups), []
     while groups:
@@ -81,7 +78,7 @@ def size_classes(census: Census, order: int, channels: int, device: str) -> list
 
 @table
 def _slots(layout: Layout, size: SizeClass, order: int) -> Tensor:
-    """Each of its rows' place in the block."""
+    """Return the place of each packed row of a size class in its block."""
     span = size.span(order)
     fibres = layout.prefix(order)[span] - size.span(order - 1).start
     fibres = _slots(layout, size, order - 1)[fibres] if order > 1 else fibres
@@ -89,6 +86,7 @@ def _slots(layout: Layout, size: SizeClass, order: int) -> Tensor:
 
 
 @table
-def _absent(layout: Layout, size: SizeClass) -> Tensor:
+def is_padding(layout: Layout, size: SizeClass) -> Tensor:
+    """Return ``[count, n]``, true at the nodes of a block that are padding."""
     sizes = layout.sizes[size.span(0)]
     return torch.arange(size.n, device=sizes.device) >= sizes.unsqueeze(1)

@@ -1,7 +1,8 @@
 """Pool and broadcast along a route, on packed rows.
 
 The forms of a rank are one ``[rows, forms * C]`` matrix. Seen as ``[rows * forms, C]``, it is a
-table from which one ``embedding_bag`` makes the matrix of the next rank, down or up.
+table from which one ``embedding_bag`` makes the matrix of the next rank, down or up. A *bag* is
+the list of the table's rows that add up to one row of the result.
 """
 
 from bisect import bisect_left
@@ -19,7 +20,7 @@ from pyg_univgnn._kernels.reference.rows import sum_bags
 
 
 def follow(route: Route, layout: Layout, forms: Tensor, rank: int, to_rank: int) -> Tensor:
-    """Pool the forms down to ``to_rank``, or add each into its ancestor of that rank."""
+    """Return the forms pooled down to ``to_rank``, or added into their ancestors of that rank."""
     for lower in reversed(range(to_rank, rank)):
         forms = _descend(layout, _shared(route, lower), lower, forms)
     for lower in range(rank, to_rank):
@@ -28,7 +29,7 @@ def follow(route: Route, layout: Layout, forms: Tensor, rank: int, to_rank: int)
 
 
 def average(route: Route, rows: Layout | Packing, sums: Tensor, rank: int) -> Tensor:
-    """From the sums of ``rank`` to means. A mean of nothing is zero."""
+    """Return the means, given the summed forms of ``rank``. A mean of nothing is zero."""
     if rank == route.order:
         return sums
     divisors = _num_terms(rows, route, rank, sums.dtype)
@@ -37,7 +38,7 @@ def average(route: Route, rows: Layout | Packing, sums: Tensor, rank: int) -> Te
 
 @constant
 def summed_axes(order: int, max_rank: int, rank: int) -> tuple[int, ...]:
-    """How many each form of a route has."""
+    """Return the number of summed axes in each of a route's forms of ``rank``."""
     return tuple(len(form.summed) for form in Route(order, max_rank).forms(rank))
 
 
@@ -49,7 +50,7 @@ def _num_terms(rows: Layout | Packing, route: Route, rank: int, dtype: torch.dty
 
 
 def _shared(route: Route, rank: int) -> Route:
-    """One name for all the routes that agree on a step, so that they share its tables."""
+    """Return one route for all that agree from ``rank + 1`` to ``rank``, so they share tables."""
     complete = rank + 1 if rank + 1 < route.order else rank
     return Route(route.order, min(route.max_rank, complete))
 
@@ -73,20 +74,20 @@ def _ascend(layout: Layout, route: Route, rank: int, below: Tensor) -> Tensor:
 
 @table
 def _descent_bags(layout: Layout, route: Route, rank: int) -> tuple[Tensor, Tensor]:
-    """For each form and then each row: a fibre of its parent, or one entry of it."""
+    """Return a bag for each form and then each row: a fibre of its parent, or one entry of it."""
     parents, sizes = _columns(route, rank + 1), layout.graph_size(rank)
     ones, rows, lengths = torch.ones_like(sizes), [], []
     for step in route.steps(rank):
-        summed = step.summed_axis is not None
-        rows.append(layout.select(rank + summed, step.axes) * len(parents) + parents[step.parent])
-        lengths.append(sizes if summed else ones)
+        order, length = (rank, ones) if step.summed_axis is None else (rank + 1, sizes)
+        rows.append(layout.select(order, step.axes) * len(parents) + parents[step.parent])
+        lengths.append(length)
     length = torch.cat(lengths)
     return torch.cat(rows), length.cumsum(0) - length
 
 
 @table
 def _ascent_bags(layout: Layout, route: Route, rank: int) -> tuple[Tensor, Tensor]:
-    """For each row and then each parent: one entry of every form that is a sum of it."""
+    """Return a bag for each row and then each parent: an entry of each form that sums it."""
     children, parents = _columns(route, rank), _columns(route, rank + 1)
     steps = [step for step in route.steps(rank) if step.summed_axis is not None]
     steps.sort(key=lambda step: step.parent)
@@ -101,7 +102,7 @@ def _ascent_bags(layout: Layout, route: Route, rank: int) -> tuple[Tensor, Tenso
 
 @table
 def _diagonal_rows(layout: Layout, route: Route, rank: int) -> tuple[Tensor, Tensor]:
-    """The rows of the forms that are diagonals, and the same entries' rows in their parents."""
+    """Return the rows of the forms that are diagonals, and those entries' rows in the parents."""
     children, parents = _columns(route, rank), _columns(route, rank + 1)
     steps = [step for step in route.steps(rank) if step.summed_axis is None]
     sources = [layout.rows(rank) * len(children) + children[step.child] for step in steps]

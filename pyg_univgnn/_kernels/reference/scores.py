@@ -7,7 +7,7 @@ from pyg_univgnn._kernels.reference.rows import sum_last
 
 
 def run(layout: Layout, order: int, values: Tensor, eps: Tensor) -> tuple[Tensor, Tensor]:
-    """The scores, and what each graph and channel was multiplied by."""
+    """Return the scores, and the scales ``[graphs, C]``, which are ``1 / sqrt(variance + eps)``."""
     graph = layout.graph(order)
     scores = values - _mean(layout, order, values).index_select(0, graph)
     scales = (_mean(layout, order, scores.square()) + eps).rsqrt()
@@ -15,6 +15,7 @@ def run(layout: Layout, order: int, values: Tensor, eps: Tensor) -> tuple[Tensor
 
 
 def gradient(layout: Layout, order: int, scores: Tensor, scales: Tensor, grad: Tensor) -> Tensor:
+    """Return the gradient of the values, given ``grad``, which is that of their scores."""
     graph = layout.graph(order)
     rest = grad - _mean(layout, order, grad).index_select(0, graph)
     rest = rest - scores * _mean(layout, order, grad * scores).index_select(0, graph)

@@ -1,4 +1,7 @@
-"""Find the pairs within some hops, one hop at a time. It runs on the host, for every device."""
+"""Find the pairs within some hops, one hop at a time. It runs on the host, for every device.
+
+A pair (i, j) is the number ``i * num_nodes + j``. *Ring* d holds, sorted, the pairs d hops apart.
+"""
 
 from collections.abc import Callable, Iterator
 from itertools import pairwise
@@ -9,14 +12,14 @@ from torch import Tensor
 from pyg_univgnn._batch.transfer import Ids
 
 CANDIDATES = 2**22
-"""The pairs that are sorted at once."""
+"""About so many pairs are sorted at once."""
 
 Check = Callable[[Tensor, Tensor], None]
-"""Gets each node's degree, and how many pairs it has at least. It raises if they are too many."""
+"""Takes each node's degree and the pairs that it has at least, and raises if they are too many."""
 
 
 def run(index: Tensor, num_nodes: int, hops: int, check: Check) -> tuple[Tensor, Tensor]:
-    """The two matrices of a ``Support``."""
+    """Return the two matrices of a ``Support``, for edges ``index [2, E]`` on the host."""
     nodes, ends = index.new_zeros(4, num_nodes), np.hstack([index.numpy(), index.numpy()[::-1]])
     (starts, lengths, diagonal, degree), so_far = nodes.numpy(), (nodes[3], nodes[1])
     near = _distinct((ends[0] * num_nodes + ends[1])[ends[0] != ends[1]])
@@ -26,6 +29,7 @@ def run(index: Tensor, num_nodes: int, hops: int, check: Check) -> tuple[Tensor,
     rings, neighbours = [loops, near], near % num_nodes
     check(*so_far)
     while len(rings) <= hops and len(rings[-1]):
+        # Each pair of the last ring is extended by each edge of its second node.
         (first, middle), parts = np.divmod(rings[-1], num_nodes), [near[:0]]
         for place, edge in _expand(_starts(degree)[middle], degree[middle], first):
             keys = _distinct(first[place] * num_nodes + neighbours[edge])
@@ -46,7 +50,7 @@ def run(index: Tensor, num_nodes: int, hops: int, check: Check) -> tuple[Tensor,
 
 
 def _expand(starts: Ids, counts: Ids, groups: Ids) -> Iterator[tuple[Ids, Ids]]:
-    """Each number of the ranges ``start`` to ``start + count``, after its range's place.
+    """Yield the numbers in the ranges ``start`` to ``start + count``, as their ranges and them.
 
     They come about ``CANDIDATES`` at a time. Ranges with equal sorted ``groups`` stay together.
     """
@@ -58,7 +62,7 @@ def _expand(starts: Ids, counts: Ids, groups: Ids) -> Iterator[tuple[Ids, Ids]]:
 
 
 def _distinct(keys: Ids) -> Ids:
-    """Sorted. ``np.unique`` hashes them first, which takes several times as long."""
+    """Return ``np.unique(keys)``. That hashes them first, which takes several times as long."""
     keys = np.sort(keys)
     return keys[np.diff(keys, prepend=-1) != 0]
 

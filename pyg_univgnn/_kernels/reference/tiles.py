@@ -1,4 +1,4 @@
-"""Pool and broadcast along a route, on one tile of a tensor that is never stored."""
+"""Pool and broadcast along a route, on one *tile*: a box in a tensor that is never stored."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -6,6 +6,7 @@ from functools import cache, reduce
 from itertools import product
 from math import ceil
 
+import torch
 from torch import Tensor
 
 from pyg_univgnn._algebra.partitions import Partition, num_blocks, partitions
@@ -35,7 +36,7 @@ class Tile:
     diagonals: dict[Partition, tuple[slice, ...]]
 
     def broadcast(self, route: Route, rank: int, leaves: Blocks) -> Tensor:
-        """The tile of the sum of the route's broadcast forms of ``rank``, as a new tensor."""
+        """Return, as a new tensor, the tile of the sum of ``leaves``, the forms of ``rank``."""
         totals = {
             form: self.window(form, block)
             for form, block in leaves.items()
@@ -43,6 +44,8 @@ class Tile:
         }
         whole = tuple(range(route.order))
         sides = [side.stop - side.start for side in (self.graphs, *self.ranges)]
+        # Each form is added into its parent while both are small. What is left is a list of terms
+        # for the tile or one of its diagonals.
         pending = []
         for child, parent, axis in reversed(_steps(route, rank)):
             if child not in totals:
@@ -54,7 +57,7 @@ class Tile:
                 pending.append((child.pattern, piece))
             else:
                 totals[parent] = totals[parent] + piece if parent in totals else piece
-        # Pieces that cover the whole tile come before those on diagonals; two make it in one pass.
+        # The terms of the whole tile come first. Adding two of them also allocates it.
         first = pending.pop(0)[1].expand(*sides, -1)
         if pending and pending[0][0] == whole:
             tile = (first + pending.pop(0)[1]).contiguous()
@@ -78,30 +81,25 @@ class Tile:
                 self.window(child, leaves[child]).add_(forms[child])
 
     def padding(self, absent: Tensor) -> Tensor:
-        """True at its entries that have a node of ``absent [graphs, n]``, in one channel."""
-        order = len(self.ranges)
-        sides = (
-            absent[self.graphs, side].view(
-                -1, *[1] * axis, side.stop - side.start, *[1] * (order - axis)
-            )
-            for axis, side in enumerate(self.ranges)
-        )
-        return reduce(Tensor.logical_or, sides)
+        """Return, in one channel, whether each entry has a node that is ``absent [graphs, n]``."""
+        ones = [1] * len(self.ranges)
+        sides = (absent[self.graphs, side].unflatten(1, (-1, *ones)) for side in self.ranges)
+        return reduce(torch.logical_or, (x.movedim(1, 1 + axis) for axis, x in enumerate(sides)))
 
     def window(self, form: Pooling, block: Tensor) -> Tensor:
-        """The part of a pooled form that the tile touches."""
+        """Return the part of a pooled form that the tile touches."""
         ranges = self.diagonals[form.pattern]
         return block[(self.graphs, *(ranges[axis] for axis in form.kept))]
 
 
 @cache
 def _steps(route: Route, rank: int) -> list[tuple[Pooling, Pooling, int | None]]:
-    """Each form's ``(child, parent, summed axis)``, from the whole tensor down to ``rank``.
+    """Return each form's ``(child, parent, summed axis)``, from the whole tensor down to ``rank``.
 
     Forms with fewer sums come first, so every form comes after its parent. A broadcast goes
     backwards, and has added all sums into a diagonal before it adds that into the tile.
     """
-    steps = [step for each in range(rank, route.order) for step in route.steps(each)]
+    steps = [step for lower in range(rank, route.order) for step in route.steps(lower)]
     steps.sort(key=lambda step: (len(step.child.summed), step.child))
     return [(step.child, step.parent, step.summed_axis) for step in steps]
 
@@ -111,11 +109,11 @@ def tile_entries(device: str) -> int:
 
 
 def tiles(n: int, count: int, order: int, channels: int, device: str) -> Iterator[Tile]:
-    """Cover ``count`` graphs of ``n`` nodes: several small graphs, or a cube of a large one."""
+    """Yield tiles that cover ``count`` graphs: each is some small graphs, or a cube of one."""
     if n == 0:
         return
-    side, at_once = _tile_shape(n, order, channels, device)
-    cuts, groups = _cut(n, side), _cut(count, at_once)
+    rows = max(tile_entries(device) // channels, 1)
+    cuts, groups = _cut(n, int(rows ** (1 / order))), _cut(count, max(rows // n**order, 1))
     for ranges in product(cuts, repeat=order):
         diagonals = {}
         for pattern in partitions(order):
@@ -126,27 +124,14 @@ def tiles(n: int, count: int, order: int, channels: int, device: str) -> Iterato
             yield Tile(graphs, ranges, diagonals)
 
 
-def largest_tile(n: int, count: int, order: int, channels: int, device: str) -> int:
-    """In entries."""
-    if n == 0:
-        return 0
-    side, at_once = _tile_shape(n, order, channels, device)
-    return min(count, at_once) * ceil(n / ceil(n / side)) ** order * channels
-
-
-def _tile_shape(n: int, order: int, channels: int, device: str) -> tuple[int, int]:
-    """The most nodes along a tile's side, and the most graphs in it."""
-    rows = max(tile_entries(device) // channels, 1)
-    return int(rows ** (1 / order)), max(rows // n**order, 1)
-
-
 def _cut(length: int, longest: int) -> list[slice]:
+    """Return the fewest ranges of about equal length that cover ``length``."""
     parts = ceil(length / longest)
     return [slice(length * part // parts, length * (part + 1) // parts) for part in range(parts)]
 
 
 def diagonal(tile: Tensor, pattern: Partition) -> Tensor:
-    """A view with one axis for each block. Stepping along it steps along all the tied axes."""
+    """Return a view with an axis for each block, which steps along all the axes that it ties."""
     sides, strides = [0] * num_blocks(pattern), [0] * num_blocks(pattern)
     for axis, block in enumerate(pattern, start=1):
         sides[block] = tile.size(axis)

@@ -1,4 +1,8 @@
-"""Sum a hidden tensor over the walks that end in each node, a chunk of walks at a time."""
+"""Sum a hidden tensor over the walks that end in each node, a chunk of walks at a time.
+
+A walk's nodes are a tuple, and so name an entry of the hidden tensor. That entry is computed from
+the pieces, and weighted by the product of the walk's edge weights.
+"""
 
 from collections.abc import Iterator
 from functools import reduce
@@ -15,24 +19,27 @@ from pyg_univgnn._kernels.reference.rows import sum_bags
 from pyg_univgnn._kernels.reference.tuning import for_cpu
 
 MIN_CHUNK = 2**15
-"""Walks evaluated at once. Chunks grow with the batch's node pairs, so that memory stays n²."""
+"""The walks in a chunk. It grows with the batch's pairs of nodes, so that memory stays n²."""
 
 
 class _Chunk(NamedTuple):
-    """Some walks: the pieces that add up to each one's entry, its edges, and where its sum goes."""
+    """The index tables of M walks."""
 
     piece_rows: Tensor
+    """The rows of the pieces that add up to each walk's entry, walk after walk."""
     walk_of_row: Tensor
     first_row: Tensor
+    """Where each walk starts in ``piece_rows``."""
     counts: Tensor | None
     """On a device, every walk has a row for each form. Those that it does not read count 0."""
     edges: Tensor
     """``[max_steps, M]``. Shorter walks are filled up with a last id, whose weight is 1."""
     targets: Tensor
+    """The row of the result that each walk adds to, by its last node and its length."""
 
 
 def run(plan: HiddenPlan, walks: Walks, act: Activation, pieces: Tensor, weight: Tensor) -> Tensor:
-    """By packed node and length, ``[N, max_steps * C]``. Autograd can follow it, if slowly."""
+    """Return the sums by packed node and length, ``[N, max_steps * C]``. Autograd can follow."""
     steps, num_nodes = max_steps(plan.order), walks.layout.num_rows(1)
     pieces = _as_rows(plan, pieces)
     total = pieces.new_zeros(num_nodes * steps, pieces.size(1))
@@ -45,7 +52,10 @@ def run(plan: HiddenPlan, walks: Walks, act: Activation, pieces: Tensor, weight:
 def gradient(
     plan: HiddenPlan, walks: Walks, act: Activation, for_weight: bool, *tensors: Tensor
 ) -> tuple[Tensor, Tensor]:
-    """Of the pieces and, if asked, of the weights. Each chunk is computed again."""
+    """Return the gradients of the pieces and, if asked, of the weights, by computing it all again.
+
+    ``tensors`` are the pieces, the weights and the gradient of the sums.
+    """
     shape, pieces, weight = tensors[0].shape, _as_rows(plan, tensors[0]), tensors[1]
     grad = tensors[2].reshape(-1, pieces.size(1))
     grad_pieces, grad_weight = torch.zeros_like(pieces), torch.zeros_like(weight)
@@ -63,7 +73,7 @@ def gradient(
 
 
 def _as_rows(plan: HiddenPlan, pieces: Tensor) -> Tensor:
-    return pieces.reshape(-1, pieces.size(1) // len(plan.broadcast.forms(plan.in_rank)))
+    return pieces.reshape(-1, plan.channels(pieces.size(1)))
 
 
 def _weights(chunk: _Chunk, weight: Tensor) -> list[Tensor]:
@@ -71,6 +81,7 @@ def _weights(chunk: _Chunk, weight: Tensor) -> list[Tensor]:
 
 
 def _entries(chunk: _Chunk, pieces: Tensor) -> Tensor:
+    """Return each walk's pre-activation, ``[M, C]``."""
     if not (pieces.requires_grad and torch.is_grad_enabled()):
         counts = None if chunk.counts is None else chunk.counts.to(pieces.dtype)
         return sum_bags(pieces, chunk.piece_rows, chunk.first_row, counts)
@@ -84,7 +95,7 @@ def _counted(chunk: _Chunk, values: Tensor, rows: Tensor) -> Tensor:
 
 
 def _chunks(walks: Walks, plan: HiddenPlan) -> Iterator[_Chunk]:
-    """Only the first is kept: the tables of them all would take more than n² memory."""
+    """Yield the chunks. Only the first is cached, as all would take more than n² memory."""
     size = max(walks.layout.num_rows(2), MIN_CHUNK)
     yield _first_chunk(walks, plan, 0, size)
     for start in range(size, sum(walks.counts(max_steps(plan.order))), size):
@@ -92,7 +103,7 @@ def _chunks(walks: Walks, plan: HiddenPlan) -> Iterator[_Chunk]:
 
 
 def _chunk(walks: Walks, plan: HiddenPlan, start: int, stop: int) -> _Chunk:
-    """A range of the walks of all lengths, numbered shortest first."""
+    """Return a range of the walks of all lengths, numbered shortest first."""
     longest, parts = max_steps(plan.order), []
     for steps, count in enumerate(walks.counts(longest), start=1):
         nodes, ids = walks.list(steps, *(min(max(end, 0), count) for end in (start, stop)))
@@ -100,28 +111,24 @@ def _chunk(walks: Walks, plan: HiddenPlan, start: int, stop: int) -> _Chunk:
         # An entry has `order` nodes. A walk with fewer repeats its first node to fill them, and at
         # order 1 an edge is cut down to its source.
         repeats = nodes[:1].expand(longest - steps, -1)
-        parts.append(
-            (
-                torch.cat([repeats, nodes])[: plan.order],
-                torch.cat([ids, torch.full_like(repeats, len(walks.source))]),
-                nodes[-1] * longest + (steps - 1),
-            )
-        )
+        tuples = torch.cat([repeats, nodes])[: plan.order]  # [order, M]
+        ids = torch.cat([ids, torch.full_like(repeats, len(walks.source))])  # [max_steps, M]
+        parts.append((tuples, ids, nodes[-1] * longest + (steps - 1)))
     tuples, ids, targets = (torch.cat(column, dim=-1) for column in zip(*parts, strict=True))
 
+    # A walk reads a piece if its tuple lies on that piece's diagonal.
     forms, rows, on_diagonal = plan.broadcast.forms(plan.in_rank), [], []
     for pattern, kept in forms:
         rows.append(walks.layout.locate([tuples[pattern.index(block)] for block in kept]))
         leaders = torch.stack([tuples[pattern.index(block)] for block in pattern])
         on_diagonal.append((tuples == leaders).all(0))
-    is_read = torch.stack(on_diagonal, dim=1)
+    is_read = torch.stack(on_diagonal, dim=1)  # [M, forms]
     candidates = torch.stack([row * len(forms) + form for form, row in enumerate(rows)], dim=1)
     numbers = torch.arange(len(targets), device=targets.device)
     if for_cpu(targets.device.type):
         walk, form = is_read.nonzero(as_tuple=True)
-        return _Chunk(
-            candidates[walk, form], walk, torch.searchsorted(walk, numbers), None, ids, targets
-        )
+        first_row = torch.searchsorted(walk, numbers)
+        return _Chunk(candidates[walk, form], walk, first_row, None, ids, targets)
     # Dropping rows would make the host wait. The last form is on no diagonal: every walk reads it.
     piece_rows = candidates.where(is_read, candidates[:, -1:]).flatten()
     walk = numbers.unsqueeze(1).expand_as(is_read).flatten()

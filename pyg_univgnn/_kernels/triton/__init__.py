@@ -1,4 +1,4 @@
-"""GPU kernels in float32. They have run in Triton's interpreter, and never on a device.
+"""The back end of GPU kernels. They have run in Triton's interpreter, and never on a device.
 
 Only the ``*_kernel`` modules need Triton, and they are imported on first use.
 """
@@ -8,9 +8,7 @@ from importlib import import_module
 
 from torch.torch_version import TorchVersion
 
-from pyg_univgnn._kernels.triton import hidden, local_product, product, triangles
-
-__all__ = ["check_installed", "hidden", "local_product", "product", "runs_on", "triangles"]
+from pyg_univgnn._kernels.triton import hidden, local_product, product, triangles  # noqa: F401
 
 OLDEST = TorchVersion("3.6")
 

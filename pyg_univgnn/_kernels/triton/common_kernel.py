@@ -1,4 +1,4 @@
-"""What every kernel begins with."""
+"""The decorator of the Triton kernels, and the first steps that they all take."""
 
 from collections.abc import Callable
 from inspect import signature
@@ -9,19 +9,19 @@ import triton.language as tl
 
 
 def kernel(function: Callable[..., None]) -> Any:
-    """Compiled once for all sizes, strides and alignments.
+    """Return the function as a kernel that is compiled once for all sizes, strides and alignments.
 
-    If it knew that rows are aligned, Triton would give a thread four channels, and share each tile
+    If Triton knew that rows are aligned, it would give a thread four channels, and share each tile
     among threads.
     """
     parameters = signature(function).parameters.values()
-    names = [each.name for each in parameters if each.annotation is not tl.constexpr]
+    names = [p.name for p in parameters if p.annotation is not tl.constexpr]
     return triton.jit(function, do_not_specialize=names)
 
 
 @triton.jit
 def program(last: tl.tensor, channels: tl.tensor, LANES: tl.constexpr) -> tl.tuple:
-    """Its task, and its channels along the last of three axes. Both have 64 bits."""
+    """Return this program's task, and its channels as ``[1, 1, LANES]``. Both have 64 bits."""
     number, groups = last - tl.program_id(0).to(tl.int64), (channels + LANES - 1) // LANES
     return number // groups, number % groups * LANES + tl.arange(0, LANES)[None, None, :]
 
@@ -40,7 +40,7 @@ def lane_offsets(channel: tl.tensor, channels: tl.tensor, step: tl.tensor) -> tl
 
 @triton.jit
 def read_tile(tiles: tl.tensor, task: tl.tensor) -> tl.tuple:
-    """A row of ``grid.tiles``. A graph's size and a tile's number fit 32 bits."""
+    """Return a row of ``grid.tiles``. A graph's size and a tile's number fit 32 bits."""
     row = tiles + 4 * task
     n, number = tl.load(row).to(tl.int32), tl.load(row + 3).to(tl.int32)
     return n, tl.load(row + 1), tl.load(row + 2), number

@@ -19,7 +19,7 @@ MAX_PROGRAMS = 2**31 - 1
 """CUDA's limit on the first axis of a grid. That on the others is only 65535."""
 
 OPTIONS = {"num_warps": 1, "enable_fp_fusion": True}
-"""Triton's default for the second depends on its version."""
+"""Whether Triton fuses products with sums by default depends on its version."""
 
 
 def launch(name: str, tasks: int, channels: int, out: Tensor, *args: object, **fixed: int) -> None:
@@ -33,6 +33,7 @@ def launch(name: str, tasks: int, channels: int, out: Tensor, *args: object, **f
 
 
 def blocks(length: int, side: int) -> int:
+    """Return how many blocks of this side cover the length."""
     return -(-length // side)
 
 
@@ -42,7 +43,7 @@ def count_tiles(census: Census, side: int, order: int) -> int:
 
 @table
 def tiles(layout: Layout, side: int, order: int) -> Tensor:
-    """For each tile of the rows of an order: n, the graph's first node and pair, and its number."""
+    """Return a row for each tile: its graph's size, first node and first pair, and its number."""
     sizes, total = layout.sizes, count_tiles(layout.census, side, order)
     counts = torch.stack([sizes, sizes**2, ((sizes + side - 1) // side) ** order])
     graphs = torch.cat([counts[:1], counts.cumsum(1) - counts]).T

@@ -11,10 +11,10 @@ from pyg_univgnn._batch.layout import Layout
 from pyg_univgnn._kernels.triton.grid import LANES, blocks, count_tiles, launch, tiles
 
 SIDE = 4
-"""Of a tile. Going back, three tiles and the pointers of two tensors fill a thread's registers."""
+"""The side of a tile. Going back, three tiles and two tensors' pointers fill the registers."""
 
 ENOUGH_PROGRAMS = 2**13
-"""To fill a large GPU a few times. With fewer, several programs share each strip of rows."""
+"""So many fill a large GPU a few times. With fewer, several share each strip of rows."""
 
 _DIAGONALS = (0, 1, 1), (0, 1, 0), (0, 0, 1)
 _NODE_FORMS = (
@@ -23,28 +23,22 @@ _NODE_FORMS = (
     *(Pooling(pattern, (pattern[axis - 1],)) for axis, pattern in enumerate(_DIAGONALS)),
     Pooling((0, 0, 0), (0,)),
 )
-"""By the kernel's kinds, and then by axis."""
+"""The ten forms of rank 1, by the kernel's kinds and then by axis."""
 
 
 def accepts(plan: HiddenPlan, act: str) -> bool:
     return plan.order == 3 and act in ("relu", "sigmoid")
 
 
-def run(
-    plan: HiddenPlan, layout: Layout, act: str, mean: bool, lower: Tensor, pieces: Tensor
-) -> tuple[Tensor, Tensor]:
-    return _pool(plan, layout, act, mean, lower, pieces)
-
-
 def gradient(
     plan: HiddenPlan, layout: Layout, act: str, mean: bool, *tensors: Tensor
 ) -> tuple[Tensor, Tensor]:
-    nodes, pairs = _pool(plan, layout, act, mean, *tensors)
-    of_lower = nodes if tensors[0].size(1) else tensors[0].new_empty(tensors[0].shape)
-    return of_lower, pairs if plan.in_rank == 2 else nodes
+    nodes, pairs = run(plan, layout, act, mean, *tensors)
+    grad_lower = nodes if tensors[0].size(1) else tensors[0].new_empty(tensors[0].shape)
+    return grad_lower, pairs if plan.in_rank == 2 else nodes
 
 
-def _pool(
+def run(
     plan: HiddenPlan,
     layout: Layout,
     act: str,
@@ -53,8 +47,8 @@ def _pool(
     pieces: Tensor,
     *grads: Tensor,
 ) -> tuple[Tensor, Tensor]:
-    """The forms of ranks 1 and 2 of the cube, or with ``grads``, of its input's gradient."""
-    channels = pieces.size(1) // len(plan.broadcast.forms(plan.in_rank))
+    """Return the cube's forms of ranks 1 and 2, or with ``grads`` those of its input's gradient."""
+    channels = plan.channels(pieces.size(1))
     absent, parts = pieces.new_empty(0, 0), _count_parts(layout.census, channels)
     nodes, pairs = (lower, pieces) if plan.in_rank == 2 else (pieces, absent)
     source = _side(plan.broadcast, nodes, pairs)
@@ -86,13 +80,14 @@ def _pool(
 
 
 def _side(route: Route, nodes: Tensor, pairs: Tensor) -> tuple[Tensor, int, int, Tensor]:
+    """Return the kernel's four arguments for the matrices of ranks 1 and 2."""
     width = nodes.size(-1)
     return nodes.contiguous(), width, _columns(route) if width else 0, pairs.contiguous()
 
 
 @cache
 def _columns(route: Route) -> int:
-    """A hexadecimal digit for each of ``_NODE_FORMS``: its column from 1, or 0 if it is absent.
+    """Return a hexadecimal digit for each of ``_NODE_FORMS``: its column from 1, or 0 if absent.
 
     A table would have to be copied to the device.
     """
@@ -101,5 +96,6 @@ def _columns(route: Route) -> int:
 
 
 def _count_parts(census: Census, channels: int) -> int:
+    """Return how many programs share each strip."""
     programs = 3 * count_tiles(census, SIDE, 1) * blocks(channels, LANES)
     return min(blocks(ENOUGH_PROGRAMS, max(programs, 1)), blocks(census.largest, SIDE))

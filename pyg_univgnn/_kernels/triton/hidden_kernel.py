@@ -14,11 +14,11 @@ import triton.language as tl
 from pyg_univgnn._kernels.triton.common_kernel import kernel, lane_offsets, program, read_tile
 
 WHOLE = tl.constexpr(0)
-"""Of the whole cube. It keeps the axis, and at rank 2 the next one too."""
+"""A form of the whole cube. It keeps the axis, and at rank 2 the next one too."""
 LONE = tl.constexpr(1)
-"""Of the diagonal that ties the other two axes. It keeps the axis, and at rank 2 those too."""
+"""A form of the diagonal that ties the other axes. It keeps the axis, and at rank 2 those too."""
 TIED = tl.constexpr(2)
-"""Of that diagonal, at rank 1. It keeps the tied axes."""
+"""A form of that same diagonal, at rank 1. It keeps the tied axes."""
 CORNER = tl.constexpr(3)
 """The diagonal that ties all three, at rank 1. It is listed for axis 0 alone."""
 
@@ -32,6 +32,7 @@ def _side(
     graph: tl.tuple,
     channel: tl.tensor,
 ) -> tl.tuple:
+    """Return a side whose pointers are at this graph and this thread's channel."""
     n, node, pair, channels = graph
     nodes, pairs = nodes + node * width + channel, pairs + pair * 6 * channels + channel
     return nodes, width.to(tl.int64), columns.to(tl.int64), pairs, n.to(tl.int64), channels
@@ -39,13 +40,13 @@ def _side(
 
 @triton.jit
 def _column(columns: tl.tensor, kind: tl.constexpr, axis: tl.tensor) -> tl.tensor:
-    """Of a form of rank 1, or -1 if it is absent."""
+    """Return the column of a form of rank 1, or -1 if it is absent."""
     return (columns >> 4 * (3 * kind + axis % 3) & 15) - 1
 
 
 @triton.jit
 def _node(side: tl.tuple, kind: tl.constexpr, axis: tl.tensor, a: tl.tensor) -> tl.tuple:
-    """Where a form of rank 1 has a node's entry, and whether the side has that form."""
+    """Return where a form of rank 1 has a node's entry, and whether the side has that form."""
     nodes, width, columns, _, _, channels = side
     column = _column(columns, kind, axis)
     present = tl.full((1, 1, 1), 0, tl.int64) <= column  # The interpreter mistypes a scalar mask.
@@ -56,7 +57,7 @@ def _node(side: tl.tuple, kind: tl.constexpr, axis: tl.tensor, a: tl.tensor) -> 
 def _pair(
     side: tl.tuple, kind: tl.constexpr, axis: tl.tensor, a: tl.tensor, b: tl.tensor
 ) -> tl.tensor:
-    """The six forms of rank 2 are ``iik, iji, ijj, ij, ik, jk``, with their axes in that order."""
+    """Return where a form of rank 2 has (a, b). Its columns are ``iik, iji, ijj, ij, ik, jk``."""
     _, _, _, pairs, n, channels = side
     if kind == WHOLE:
         column, flipped = 3 + 2 * axis % 3, axis % 3 == 2
@@ -81,7 +82,7 @@ def _fixed(
     v: tl.tensor,
     PAIRS: tl.constexpr,
 ) -> tl.tensor:
-    """The terms of an entry that do not depend on w."""
+    """Return the terms of an entry that do not depend on w."""
     total = _read(side, WHOLE, axis, u) + _read(side, WHOLE, axis + 1, v)
     if PAIRS:
         total += scale * tl.load(_pair(side, WHOLE, axis, u, v))
@@ -98,7 +99,7 @@ def _moving(
     w: tl.tensor,
     PAIRS: tl.constexpr,
 ) -> tl.tensor:
-    """The other terms, if w is neither u nor v."""
+    """Return the terms that depend on w, if w is neither u nor v."""
     total, tied = _read(side, WHOLE, axis + 2, w), _read(side, LONE, axis + 2, w)
     if PAIRS:
         total = total + scale * tl.load(_pair(side, WHOLE, axis + 2, w, u))
@@ -113,7 +114,7 @@ def _moving(
 def _diagonal(
     side: tl.tuple, axis: tl.tensor, a: tl.tensor, b: tl.tensor, PAIRS: tl.constexpr
 ) -> tl.tensor:
-    """The terms that an entry gains if it has a on this axis, and b on both others."""
+    """Return the terms that an entry gains if it has a on this axis, and b on both others."""
     total = _read(side, LONE, axis, a) + _read(side, TIED, axis, b)
     if PAIRS:
         total += tl.load(_pair(side, LONE, axis, a, b))
@@ -129,7 +130,7 @@ def _ends(
     v: tl.tensor,
     PAIRS: tl.constexpr,
 ) -> tl.tuple:
-    """All the terms that depend on w: at w = u if that is not v, and at w = v."""
+    """Return all the terms that depend on w: at w = u if that is not v, and at w = v."""
     on_u, on_v = _diagonal(side, axis + 1, v, u, PAIRS), _diagonal(side, axis, u, v, PAIRS)
     on_v = tl.where(u == v, on_v + on_u + _read(side, CORNER, 0, u), on_v)
     at_u = _moving(side, scale, axis, u, v, u, PAIRS) + on_u
@@ -138,6 +139,7 @@ def _ends(
 
 @triton.jit
 def _entry(z: tl.tensor, grad: tl.tensor, RELU: tl.constexpr, BACKWARD: tl.constexpr) -> tl.tensor:
+    """Return ``act(z)``, or going backwards ``grad * act'(z)``."""
     if RELU:
         value = tl.where(z <= 0, 0.0, grad if BACKWARD else z)  # Unlike a maximum, it keeps NaN.
     else:
@@ -213,6 +215,7 @@ def run(
     for left in range(part * SIDE, n, parts * SIDE):
         across = left + tl.arange(0, SIDE)[None, :, None]
         v = tl.minimum(across, n - 1)
+        # The entries at w = u and w = v lie on diagonals, and are computed apart from the loop.
         z = _fixed(source, 1.0, axis, u, v, SOURCE_PAIRS)
         g = _fixed(grad, scale, axis, u, v, GRAD_PAIRS) if BACKWARD else z
         z_u, z_v = _ends(source, 1.0, axis, u, v, SOURCE_PAIRS)

@@ -13,20 +13,13 @@ PAIRS, TERMS = 4, 8
 
 
 def accepts(step: LocalStep) -> bool:
-    return len(step.letters) == 3 and len(step.output) == len(step.terms) == 2
+    return step.is_matrix_product
 
 
 def run(step: LocalStep, support: Support, operands: Sequence[Tensor]) -> Tensor:
-    (i, _, k), terms = list(step.letters), zip(step.terms, operands, strict=True)
-    factors = {i in letters: (values, letters[0] == k) for (_, letters), values in terms}
-    return multiply(support, *factors[True], *factors[False])
-
-
-def multiply(support: Support, a: Tensor, flip_a: bool, b: Tensor, flip_b: bool) -> Tensor:
-    """``sum_k a_ik b_jk``, where a flipped factor is read as its transpose."""
-    out, (count, channels) = a.new_empty(a.shape), a.shape
+    a, b = ((operands[place], *operands[place].stride(), int(flip)) for place, flip in step.factors)
+    out, (count, channels) = operands[0].new_empty(operands[0].shape), operands[0].shape
     tables = *support.index, support.transposed, support.starts, support.lengths
-    factors = a, *a.stride(), int(flip_a), b, *b.stride(), int(flip_b)
-    tasks, given = blocks(count, PAIRS), (*map(Tensor.contiguous, tables), *factors)
-    launch("local_product", tasks, channels, out, count, *given, PAIRS=PAIRS, TERMS=TERMS)
+    tasks, arguments = blocks(count, PAIRS), (count, *map(Tensor.contiguous, tables), *a, *b)
+    launch("local_product", tasks, channels, out, *arguments, PAIRS=PAIRS, TERMS=TERMS)
     return out

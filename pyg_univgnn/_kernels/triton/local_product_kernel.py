@@ -10,7 +10,7 @@ from pyg_univgnn._kernels.triton.common_kernel import kernel, lane_offsets, prog
 def _search(
     second: tl.tensor, wanted: tl.tensor, start: tl.tensor, length: tl.tensor, longest: tl.tensor
 ) -> tl.tensor:
-    """In each sorted range of ``second``, the last place that holds no more than ``wanted``."""
+    """Return the last place with no more than ``wanted``, in each sorted range of ``second``."""
     place = tl.broadcast_to(start, wanted.shape)
     while longest > 1:
         half = length // 2
@@ -43,7 +43,7 @@ def run(
     TERMS: tl.constexpr,
     LANES: tl.constexpr,
 ) -> None:
-    """Some pairs of ``out_ij = sum_k a_ik b_jk``, where a flipped factor is read as its transpose.
+    """Write some pairs of ``out_ij = sum_k a_ik b_jk``. A flipped factor is read as its transpose.
 
     It walks the shorter of rows i and j, and searches the longer, so a hub costs its neighbours
     little. The threads search for one k each, and then all read what each has found.

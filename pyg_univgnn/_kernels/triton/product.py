@@ -10,16 +10,16 @@ from pyg_univgnn._batch.layout import Layout
 from pyg_univgnn._kernels.triton.grid import launch, tiles
 
 SIDE = 8
-"""Of a tile: 16 loads serve 64 products."""
+"""The side of a tile, in which 16 loads serve 64 products."""
 
 
 def accepts(step: Contraction, census: Census) -> bool:
-    """The product of two matrices, either of them transposed or not."""
-    sides = sorted(sorted(each.axes) for each in step.operands)
-    return step.rank == 2 and sides == [[0, 2], [1, 2]]
+    """Return whether it is the product of two matrices, either of them transposed or not."""
+    return step.rank == 2 and step.sides == ((0, 2), (1, 2))
 
 
 def run(step: Contraction, layout: Layout, operands: Sequence[Tensor]) -> Tensor:
+    # Each factor is found by the index of the result that it has. Index 2 is the summed one.
     factors = {
         min(axes): (values, *values.stride(), int(axes[0] == 2))
         for (_, axes), values in zip(step.operands, operands, strict=True)

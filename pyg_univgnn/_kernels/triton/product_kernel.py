@@ -22,7 +22,7 @@ def run(
     SIDE: tl.constexpr,
     LANES: tl.constexpr,
 ) -> None:
-    """A tile of ``out_ij = sum_k a_ik b_jk``, where a flipped factor is read as its transpose."""
+    """Write a tile of ``out_ij = sum_k a_ik b_jk``. A flipped factor is read as its transpose."""
     task, channel = program(last, channels, LANES)
     n, _, origin, number = read_tile(tiles, task)
     across = (n + SIDE - 1) // SIDE
