@@ -17,10 +17,10 @@ __all__ = ["KerivenPeyreDataset"]
 _SPLITS = ("train", "val", "test")
 _TARGETS = ("diameter", "eccentricity")
 _PAIR_BYTES, _GRAPH_BYTES = 48, 4000
-"""At the peak: a few float64 matrices, and a ``Data`` with its tensors."""
+"""The peak memory for each pair, in a few float64 matrices, and for each ``Data``."""
 
 _TRIPLE_WORK = 20
-"""The shortest paths go through memory in float64, where a layer's entries stay in the cache."""
+"""A step of the shortest paths, in steps of a layer, whose entries stay in the cache."""
 
 
 class KerivenPeyreDataset(InMemoryDataset):  # type: ignore[misc]
@@ -77,10 +77,10 @@ class KerivenPeyreDataset(InMemoryDataset):  # type: ignore[misc]
 
 def _check_sizes(sizes: int | Sequence[int]) -> tuple[int, ...]:
     sizes = sizes.tolist() if hasattr(sizes, "tolist") else sizes
-    each = tuple(sizes) if isinstance(sizes, Iterable) else (sizes,)
-    if not each:
+    listed = tuple(sizes) if isinstance(sizes, Iterable) else (sizes,)
+    if not listed:
         raise ValueError("sizes is empty, expected at least one number of nodes")
-    return tuple(check_count("a size in sizes", n, 1) for n in each)
+    return tuple(check_count("a size in sizes", n, 1) for n in listed)
 
 
 def _check_size(census: Census) -> None:
@@ -90,6 +90,7 @@ def _check_size(census: Census) -> None:
 
 
 def _graphs(n: int, count: int, target: str, key: tuple[int, ...]) -> Iterator[Data]:
+    """Yield ``count`` graphs of ``n`` nodes, from the random streams of ``key``."""
     families = torch.from_numpy(_stream(*key, 0).randint(5, size=count, dtype=np.int64))
     draws = torch.from_numpy(_stream(*key, 1).standard_normal((count, n, n))).abs() + 0.01
     weights = (draws + draws.mT).to(torch.get_default_dtype()) * _adjacencies(n)[families]
@@ -112,7 +113,7 @@ def _stream(*key: int) -> np.random.RandomState:
 
 
 def _adjacencies(n: int) -> Tensor:
-    """``[5, n, n]``, in the order of ``families``. Node 0 is the hub."""
+    """Return the five matrices ``[5, n, n]``, in the order of ``families``. Node 0 is the hub."""
     nodes = torch.arange(n, device="cpu")
     gap, hub = (nodes[:, None] - nodes).abs(), torch.minimum(nodes[:, None], nodes) == 0
     path = gap == 1
@@ -121,7 +122,7 @@ def _adjacencies(n: int) -> Tensor:
 
 
 def _distances(weights: Tensor) -> Tensor:
-    """Floyd and Warshall's algorithm on ``[graphs, n, n]``, where 0 is no edge."""
+    """Return the shortest paths by Floyd and Warshall, in ``[graphs, n, n]``. 0 is no edge."""
     distances = weights.where(weights > 0, torch.inf)
     distances.diagonal(dim1=1, dim2=2).zero_()
     for via in range(weights.size(1)):

@@ -18,9 +18,10 @@ from pyg_univgnn._algebra.options import check_count, check_positive
 Batches = list[list[int]]
 
 _TRIAL_SHUFFLES = 6
-"""The most batches that any of these needs is enough for most other shuffles too."""
+"""Shuffles that settle ``len``. The most batches that one needs suffice for most others too."""
 
 _SHUFFLES_PER_EPOCH = 50
+"""Shuffles that an epoch tries to fit into ``len``, before it reuses the batches of a trial."""
 
 __all__ = ["BudgetBatchSampler"]
 
@@ -45,7 +46,8 @@ class BudgetBatchSampler(Sampler[list[int]]):
     [[0, 1], [2], [3, 4]]
     """
 
-    _counts_passes = True  # Also for a sampler that was pickled without it.
+    _counts_passes = True
+    """Whether each pass begins the next epoch, as it does until ``set_epoch`` is called."""
 
     def __init__(
         self,
@@ -63,14 +65,14 @@ class BudgetBatchSampler(Sampler[list[int]]):
         self._costs = [n**self.order for n in _sizes(dataset)]
 
         # A learning-rate schedule needs one length for all epochs, so settle it here.
-        most = len(self._costs) - len(self._costs) % self.num_replicas
+        max_batches = len(self._costs) - len(self._costs) % self.num_replicas
         trials = (self._pack(self._order(0, t)) for t in range(_TRIAL_SHUFFLES if shuffle else 1))
-        packing = max((each for each in trials if len(each) <= most), key=len, default=None)
+        packing = max((cut for cut in trials if len(cut) <= max_batches), key=len, default=None)
         if packing is None:
             # Nearly every graph is alone, so bring the smallest together.
             packing = self._pack(sorted(range(len(self._costs)), key=self._costs.__getitem__))
         self._sure_packing, self._steps = packing, ceil(len(packing) / self.num_replicas)
-        if len(packing) > most:
+        if len(packing) > max_batches:
             raise ValueError(
                 f"{len(self._costs)} graphs are too few for {self.num_replicas} ranks to take "
                 f"{self._steps} steps each, which budget={budget} needs; "
@@ -101,15 +103,16 @@ class BudgetBatchSampler(Sampler[list[int]]):
             self.epoch = epoch
 
     def _next_pass(self) -> Iterator[list[int]]:
-        """It counts when first read: a DataLoader with workers also makes one that never is."""
+        """Yield the next epoch, counted when first read: with workers, one pass is never read."""
         self.epoch += 1
         yield from self._pass(self.epoch - 1)
 
     def _pass(self, epoch: int) -> Iterator[list[int]]:
+        """Return this rank's batches, from the first shuffle that needs no more than ``len``."""
         count = self._steps * self.num_replicas
         trials = range(_SHUFFLES_PER_EPOCH if self.shuffle else 0)
         packings = (self._pack(self._order(epoch, trial)) for trial in trials)
-        batches = next((each for each in packings if len(each) <= count), None)
+        batches = next((packing for packing in packings if len(packing) <= count), None)
         if batches is None:
             batches = self._shuffled([list(batch) for batch in self._sure_packing], epoch, 0)
         return iter(self._split(batches, count)[self.rank :: self.num_replicas])
@@ -123,7 +126,7 @@ class BudgetBatchSampler(Sampler[list[int]]):
         return items
 
     def _pack(self, graphs: list[int]) -> Batches:
-        """Cut one order of the graphs into the longest runs that fit."""
+        """Return these graphs, in their order, cut into the longest runs that fit the budget."""
         spent = list(accumulate((self._costs[graph] for graph in graphs), initial=0))
         budget = int(min(self.budget, spent[-1]))  # A float would round the sums.
         batches, start = [], 0
@@ -134,9 +137,10 @@ class BudgetBatchSampler(Sampler[list[int]]):
         return batches
 
     def _split(self, batches: Batches, count: int) -> Batches:
-        """Halve the costliest batch of several graphs until there are ``count``."""
+        """Return ``count`` batches, by halving the costliest of several graphs again and again."""
 
         def entry(place: int, batch: list[int]) -> tuple[bool, int, int, list[int]]:
+            """Return an entry of the heap. ``place`` is that of the batch's first graph."""
             return len(batch) == 1, -sum(self._costs[graph] for graph in batch), place, batch
 
         places = accumulate(map(len, batches), initial=0)
@@ -147,7 +151,7 @@ class BudgetBatchSampler(Sampler[list[int]]):
             half = len(batch) // 2
             heappush(heap, entry(place, batch[:half]))
             heappush(heap, entry(place + half, batch[half:]))
-        return [batch for *_, batch in sorted(heap, key=lambda each: each[2])]
+        return [batch for *_, batch in sorted(heap, key=lambda entry: entry[2])]
 
 
 def _sizes(dataset: Any) -> list[int]:

@@ -57,13 +57,13 @@ class Prepare(BaseTransform):  # type: ignore[misc]
         follow_batch: list[str] | None = None,
         exclude_keys: list[str] | None = None,
     ) -> None:
-        given: Any = hops if isinstance(hops, list | tuple) else [] if hops is None else [hops]
-        self.hops = tuple(check_count("hops", each, 1) for each in given)
+        counts: Any = hops if isinstance(hops, list | tuple) else [] if hops is None else [hops]
+        self.hops = tuple(check_count("hops", count, 1) for count in counts)
         self.follow_batch, self.exclude_keys = follow_batch, exclude_keys
 
     def __call__(self, data: Data | Sequence[Data]) -> Data:
         if isinstance(data, list | tuple) and data:
-            if others := [each for each in data if not isinstance(each, Data)]:
+            if others := [item for item in data if not isinstance(item, Data)]:
                 raise TypeError(f"data holds a {type(others[0]).__name__}, expected each a Data")
             return self.forward(Batch.from_data_list(data, self.follow_batch, self.exclude_keys))
         return self.forward(copy(data))
@@ -79,6 +79,7 @@ class Prepare(BaseTransform):  # type: ignore[misc]
         check_tuples("edge_index", data.edge_index, 2 if self.hops else None)
         count = None if batch is None else getattr(data, "num_graphs", None)
         batch, count = check_graphs("edge_index", edges.ids, batch, count, nodes)
+        # Graphs.number and the search for local pairs look for their tables under these keys.
         if "batch" in mirrors:
             batch.found["graphs", count] = sort_graphs(batch.ids, count)
         for hops in self.hops:
@@ -91,7 +92,7 @@ class Prepare(BaseTransform):  # type: ignore[misc]
         return f"Prepare(hops={list(self.hops)})" if self.hops else "Prepare()"
 
 
-def _new_mirror(name: str, ids: Any) -> Mirror:
+def _new_mirror(name: str, ids: object) -> Mirror:
     if type(check_tensor(name, ids)) is not Tensor:
         hint = f"; pass {name}.as_tensor()" if hasattr(ids, "as_tensor") else ""
         raise TypeError(f"{name} is a {type(ids).__name__}, expected a plain tensor{hint}")
@@ -128,24 +129,24 @@ class HideLinks(BaseTransform):  # type: ignore[misc]
 
     def forward(self, data: Data) -> Data:
         self._check(data)
-        data.num_nodes = data.num_nodes  # Or it might be counted again from fewer edges.
+        data.num_nodes = data.num_nodes  # Fix it, or PyG might count again from fewer edges.
         index = check_index("edge_index", data.edge_index, 2)
         edges = coalesce(index, num_nodes=data.num_nodes)
         is_symmetric = not self.directed and is_undirected(edges)
-        every, labels = _links(data, edges, is_symmetric)
-        links, count = every, every.size(1)
+        all_links, labels = _links(data, edges, is_symmetric)
+        links, count = all_links, all_links.size(1)
         if self.share < 1:
-            kept = torch.randperm(count, device=every.device)[: max(round(self.share * count), 1)]
-            links, labels = every[:, kept], labels[kept]
+            kept = torch.randperm(count, device=links.device)[: max(round(self.share * count), 1)]
+            links, labels = links[:, kept], labels[kept]
         if is_symmetric:
             links = links.where(torch.rand(links.size(1), device=links.device) < 0.5, links.flip(0))
         visible = torch.from_numpy(~is_joined(index, links, self.directed)).to(index.device)
         if self.negatives:
             positives = len(labels.nonzero()[:, 0].unique())
-            drawn = self._draw(torch.cat([edges, every], dim=1), data.num_nodes, positives)
+            drawn = self._draw(torch.cat([edges, all_links], dim=1), data.num_nodes, positives)
             links = torch.cat([links, drawn], dim=1)
             labels = torch.cat([labels, labels.new_zeros(drawn.size(1), *labels.shape[1:])])
-        # PyG would take labels that are as many as the edges for features of those.
+        # Set the labels aside, or PyG would cut them too if they are as many as the edges.
         of_links = {key: data.pop(key) for key, _ in list(data) if key.startswith("edge_label")}
         of_links |= {"edge_label_index": links, "edge_label": labels}
         return data.edge_subgraph(visible).update(of_links)
@@ -154,6 +155,7 @@ class HideLinks(BaseTransform):  # type: ignore[misc]
         return f"HideLinks({self.share}, negatives={self.negatives}, directed={self.directed})"
 
     def _draw(self, known: Tensor, num_nodes: int, positives: int) -> Tensor:
+        """Return random pairs ``[2, M]`` that are not among the ``known`` ones."""
         count = round(self.negatives * positives)
         known = known if self.directed else torch.cat([known, known.flip(0)], dim=1)
         drawn = negative_sampling(coalesce(known, num_nodes=num_nodes), num_nodes, count)
@@ -164,7 +166,7 @@ class HideLinks(BaseTransform):  # type: ignore[misc]
     def _check(self, data: Data) -> None:
         if not isinstance(data, Data) or data.edge_index is None:
             raise TypeError("data has no edge_index, expected a Data with one type of edge")
-        keys, changes_links = set(data.keys()), self.share < 1 or self.negatives
+        keys, changes_links = set(data.keys()), self.share < 1 or self.negatives > 0
         for key in sorted(keys - {"edge_label_index", "edge_label"}):
             if key.endswith("label_index") or key == "src_index":
                 raise ValueError(f"data has {key}, expected its links in edge_label_index")
@@ -184,6 +186,7 @@ class HideLinks(BaseTransform):  # type: ignore[misc]
 
 
 def _links(data: Data, edges: Tensor, is_symmetric: bool) -> tuple[Tensor, Tensor]:
+    """Return the links ``[2, M]`` and their labels: by default each edge once, labelled 1."""
     if "edge_label_index" in data:
         links = check_index("edge_label_index", data.edge_label_index, 2)
     else:

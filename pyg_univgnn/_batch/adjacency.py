@@ -1,7 +1,7 @@
 """The forms in which PyG's layers take edges: ``edge_index``, or a sparse ``adj_t``."""
 
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -10,23 +10,16 @@ from torch_geometric.typing import SparseTensor
 from pyg_univgnn._batch.arguments import check_tuples
 
 
-class Adjacency(NamedTuple):
-    edge_index: Tensor
-    """One edge for each stored entry, in their order, which ``edge_attr`` follows."""
-    values: Tensor | None
-    num_nodes: int
-
-
-def is_adjacency(value: Any) -> bool:
+def is_adjacency(value: object) -> bool:
     return isinstance(value, SparseTensor) or (
         isinstance(value, Tensor) and value.layout != torch.strided
     )
 
 
-def check_pairs(edge_index: Any) -> Tensor:
-    """``edge_index`` as integers ``[2, E]``. The ids are not read."""
+def check_pairs(edge_index: object) -> Tensor:
+    """Return ``edge_index`` as integers ``[2, E]``. The ids are not read."""
     if isinstance(edge_index, Tensor) and edge_index.shape in ((0,), (0, 2), (2, 0)):
-        # What torch.tensor makes of an empty list of pairs.
+        # An empty list of pairs becomes a tensor of one of these shapes, and often of floats.
         return torch.empty(2, 0, dtype=torch.long, device=edge_index.device)
     if isinstance(edge_index, Tensor) and _is_dense_adjacency(edge_index):
         raise ValueError(
@@ -40,15 +33,18 @@ def check_pairs(edge_index: Any) -> Tensor:
 
 
 def _is_dense_adjacency(matrix: Tensor) -> bool:
-    """Of shape [n, n] or [B, n, n], perhaps with channels. Integers [2, 2] are two edges."""
+    """Whether it is [n, n] or [B, n, n], perhaps with channels. Integers [2, 2] are two edges."""
     shape = matrix.shape
     if matrix.dim() == 2 and shape[0] == 2:
         return (matrix.is_floating_point() or matrix.dtype == torch.bool) and shape[1] == 2
     return any(a == b for a, b in pairwise(shape[:3]))
 
 
-def read_adjacency(adj_t: Any) -> Adjacency:
-    """``adj_t`` is the transpose, as everywhere in PyG: its entry (i, j) is the edge j -> i."""
+def read_adjacency(adj_t: Any) -> tuple[Tensor, Tensor | None, int]:
+    """Return an ``edge_index`` in the order of the stored entries, their values, and the nodes.
+
+    ``adj_t`` is the transpose, as everywhere in PyG: its entry (i, j) is the edge j -> i.
+    """
     if isinstance(adj_t, SparseTensor):
         shape, (targets, sources, values) = list(adj_t.sparse_sizes()), adj_t.coo()
     else:
@@ -60,13 +56,13 @@ def read_adjacency(adj_t: Any) -> Adjacency:
         )
     if isinstance(adj_t, Tensor):
         targets, sources, values = _entries(adj_t)
-    # A copy, since the compiler cannot take a view of a sparse tensor.
+    # The values are copied, since the compiler cannot take a view of a sparse tensor.
     values = None if values is None else values.clone()
-    return Adjacency(torch.stack([sources, targets]), values, shape[0])
+    return torch.stack([sources, targets]), values, shape[0]
 
 
 def _entries(matrix: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    # PyG's to_edge_index marks the caller's matrix as coalesced, whether it is or not.
+    """Return rows, columns and values. PyG's ``to_edge_index`` would mark the matrix coalesced."""
     if matrix.layout == torch.sparse_coo:
         rows, columns = matrix._indices()
         return rows, columns, _stored_values(matrix)
@@ -81,6 +77,7 @@ def _entries(matrix: Tensor) -> tuple[Tensor, Tensor, Tensor]:
 
 
 def _expand(pointers: Tensor, matrix: Tensor) -> Tensor:
+    """Return each entry's index along the compressed axis."""
     return torch.repeat_interleave(pointers.diff(), output_size=matrix.values().size(0))
 
 

@@ -1,4 +1,7 @@
-"""Checks of the tensors that come from the caller."""
+"""Check the tensors that come from the caller, whose ``name`` each error repeats.
+
+A check that returns a tensor returns it in the form that the rest of the package expects.
+"""
 
 from collections.abc import Sequence
 from typing import Any
@@ -18,13 +21,13 @@ from pyg_univgnn._batch.tracing import is_symbolic, is_traced
 from pyg_univgnn._batch.transfer import Ids
 
 NUMBERING_BYTES = 96
-"""What ``Graphs`` takes for each node and each graph, while it sorts them."""
+"""The memory that ``Graphs`` takes for each node and each graph, while it sorts them."""
 
 ISOLATED_NODE_BYTES = 256
-"""The least that a node takes on local pairs, with its numbering."""
+"""The least memory that a node takes on local pairs, with its numbering."""
 
 
-def refuse_proxy_input(name: str, value: Any) -> None:
+def refuse_proxy_input(name: str, value: object) -> None:
     if isinstance(value, Proxy):
         raise TypeError(
             f"{name} is being traced by torch.fx, as in to_hetero, which cannot follow a "
@@ -34,7 +37,7 @@ def refuse_proxy_input(name: str, value: Any) -> None:
         )
 
 
-def check_tensor(name: str, value: Any) -> Tensor:
+def check_tensor(name: str, value: object) -> Tensor:
     if not isinstance(value, Tensor):
         refuse_proxy_input(name, value)
         raise TypeError(
@@ -45,25 +48,21 @@ def check_tensor(name: str, value: Any) -> Tensor:
     return value
 
 
-def _conversion(name: str, value: Any) -> str:
+def _conversion(name: str, value: object) -> str:
+    """Return the advice on how to make a tensor of ``value``, if there is any."""
     if not isinstance(value, list | tuple):
         return f"; pass torch.tensor(numpy.array({name}))" if hasattr(value, "__array__") else ""
-    if value and all(isinstance(each, Tensor) for each in value):
-        return f"; pass torch.stack({name})" if len({each.shape for each in value}) == 1 else ""
-    of_arrays = any(hasattr(each, "__array__") for each in value)
+    if value and all(isinstance(item, Tensor) for item in value):
+        return f"; pass torch.stack({name})" if len({item.shape for item in value}) == 1 else ""
+    of_arrays = any(hasattr(item, "__array__") for item in value)
     return f"; pass torch.tensor({f'numpy.array({name})' if of_arrays else name})"
 
 
-def check_real(name: str, value: Any) -> Tensor:
+def check_real(name: str, value: object) -> Tensor:
     tensor = check_tensor(name, value)
     if tensor.is_complex():
         raise TypeError(f"{name} has dtype {tensor.dtype}, expected real numbers")
     return tensor
-
-
-def floating_dtype(features: Tensor) -> torch.dtype:
-    """Integers and booleans count as torch's default."""
-    return features.dtype if features.is_floating_point() else torch.get_default_dtype()
 
 
 def as_floating(features: Tensor) -> Tensor:
@@ -71,15 +70,15 @@ def as_floating(features: Tensor) -> Tensor:
 
 
 def check_features(
-    name: str, value: Any, rows: int | None, row_name: str, stacked: bool = False
+    name: str, value: object, rows: int | None, row_name: str, stacked: bool = False
 ) -> Tensor:
-    """Real features as a matrix, or if ``stacked`` as several; a vector is one channel."""
-    given = check_real(name, value)
-    features = given.unsqueeze(1) if given.dim() == 1 else given
+    """Return ``[rows, channels]``, with leading axes if ``stacked``. A vector is one channel."""
+    tensor = check_real(name, value)
+    features = tensor.unsqueeze(1) if tensor.dim() == 1 else tensor
     has_rows = features.dim() == 2 or (stacked and features.dim() > 2)
     if not has_rows or rows not in (None, features.size(-2)):
         raise ValueError(
-            f"{name} has shape {list(given.shape)}, "
+            f"{name} has shape {list(tensor.shape)}, "
             f"expected [{'rows' if rows is None else rows}, channels]: one row for each {row_name}"
         )
     return features
@@ -94,7 +93,7 @@ def check_width(name: str, features: Tensor, option: str, width: int) -> None:
         )
 
 
-def check_integers(name: str, value: Any) -> Tensor:
+def check_integers(name: str, value: object) -> Tensor:
     ids = check_tensor(name, value)
     if ids.is_floating_point() or ids.is_complex() or ids.dtype == torch.bool:
         raise TypeError(f"{name} has dtype {ids.dtype}, expected integers; pass {name}.long()")
@@ -102,8 +101,8 @@ def check_integers(name: str, value: Any) -> Tensor:
     return ids.as_tensor() if hasattr(ids, "as_tensor") else ids
 
 
-def check_ids(name: str, value: Any) -> Tensor:
-    """Non-negative integers, as a plain int64 tensor."""
+def check_ids(name: str, value: object) -> Tensor:
+    """Return non-negative integers as a plain int64 tensor."""
     ids = check_integers(name, value)
     check_natural(name, ids_of(ids))
     return ids.long()
@@ -114,13 +113,13 @@ def check_natural(name: str, ids: Ids) -> None:
         raise ValueError(f"{name} contains {ids.min()}, expected no negative values")
 
 
-def check_index(name: str, value: Any, order: int | None) -> Tensor:
-    """Tuples of node ids as ``[order, M]``; any positive order if that is None."""
+def check_index(name: str, value: object, order: int | None) -> Tensor:
+    """Return tuples of node ids as ``[order, M]``. If ``order`` is None, any from 1 on will do."""
     return check_ids(name, check_tuples(name, value, order))
 
 
-def check_tuples(name: str, value: Any, order: int | None) -> Tensor:
-    """The part of :func:`check_index` that does not read the ids."""
+def check_tuples(name: str, value: object, order: int | None) -> Tensor:
+    """Return the same, without reading the ids."""
     index = check_integers(name, value)
     if index.dim() != 2 or len(index) == 0 or order not in (None, len(index)):
         hint = f"; pass {name}.t()" if index.dim() == 2 and index.size(1) == order else ""
@@ -148,7 +147,7 @@ def check_same_graphs(first: Graphs, other: Graphs, names: str = "the operands")
         if first != other:
             raise ValueError(message)
         return
-    # Checked each time that the compiled code runs.
+    # Compiled code makes these checks each time that it runs.
     torch._check(first.batch_size == other.batch_size)
     torch._assert_async((first.batch == other.batch).all(), message)
 
@@ -173,7 +172,7 @@ def check_same_support(first: Support | None, other: Support | None) -> None:
 
 
 def require(condition: Tensor, message: str) -> None:
-    """Raise an error unless it is true: in compiled code, each time that it runs."""
+    """Raise an error unless ``condition`` holds: in compiled code, each time that it runs."""
     if is_symbolic():
         torch._assert_async(condition, message)
     elif not condition:
@@ -181,6 +180,7 @@ def require(condition: Tensor, message: str) -> None:
 
 
 def common_width(widths: Sequence[int]) -> int:
+    """Return the channels of a result, to which operands of one channel broadcast."""
     wide = [width for width in widths if width != 1]
     if any(width != wide[0] for width in wide):
         raise ValueError(f"the operands have {list(widths)} channels, expected equally many, or 1")
@@ -188,7 +188,7 @@ def common_width(widths: Sequence[int]) -> int:
 
 
 def check_within_graphs(name: str, index: Ids, batch: Ids, batch_size: int) -> None:
-    """Every tuple of ``index`` must consist of existing nodes of one graph."""
+    """Raise an error unless each tuple of ``index`` consists of existing nodes of one graph."""
     if _bound(index) > len(batch):
         raise ValueError(
             f"{name} contains node {index.max()}, expected ids below the number of nodes, "
@@ -196,12 +196,12 @@ def check_within_graphs(name: str, index: Ids, batch: Ids, batch_size: int) -> N
         )
     if batch_size == 1:
         return
-    owners = batch.take(index)
-    if (crossing := owners[1:] != owners[0]).any():
+    graph_ids = batch.take(index)  # [k, M]
+    if (crossing := graph_ids[1:] != graph_ids[0]).any():
         column = crossing.any(0).argmax()
         raise ValueError(
             f"{name}[:, {column}] joins nodes {index[:, column].tolist()}, which batch puts in "
-            f"graphs {owners[:, column].tolist()}; expected nodes of one graph"
+            f"graphs {graph_ids[:, column].tolist()}; expected nodes of one graph"
         )
 
 
@@ -213,7 +213,7 @@ def check_graphs(
     num_nodes: int | None,
     dense: bool = False,
 ) -> tuple[Mirror, int]:
-    """``batch`` and ``batch_size``, all the nodes being one graph if the first is None."""
+    """Return ``batch`` and ``batch_size``, filled in. With no ``batch`` there is one graph."""
     check_natural(name, index)
     if batch is None:
         if batch_size not in (None, 1):
@@ -222,23 +222,23 @@ def check_graphs(
         _check_numbering(num_nodes, 1)
         batch, batch_size = Mirror(np.zeros(num_nodes, np.int64), {}), 1
     else:
-        check_natural("batch", owners := batch.ids)
-        if owners.ndim != 1 or num_nodes not in (None, len(owners)):
+        check_natural("batch", batch.ids)
+        if batch.ids.ndim != 1 or num_nodes not in (None, len(batch.ids)):
             raise ValueError(
-                f"batch has shape {list(owners.shape)}, expected "
+                f"batch has shape {list(batch.ids.shape)}, expected "
                 f"[{'num_nodes' if num_nodes is None else num_nodes}]: one graph id for each node"
             )
-        needed = _bound(owners)
+        needed = _bound(batch.ids)
         if batch_size is not None and batch_size < needed:
             raise ValueError(f"batch contains graph {needed - 1}, but batch_size is {batch_size}")
         batch_size = needed if batch_size is None else batch_size
-        _check_numbering(len(owners), batch_size)
+        _check_numbering(len(batch.ids), batch_size)
     check_within_graphs(name, index, batch.ids, batch_size)
     return batch, batch_size
 
 
 def check_dense_list(tensors: Sequence[Any], sizes: Any) -> tuple[int, Tensor]:
-    """The order and sizes of a list of ``[n, ..., n, C]`` tensors."""
+    """Return the order and the sizes of a list of ``[n, ..., n, C]`` tensors."""
     if len(tensors) == 0:
         raise ValueError("tensors is empty, expected one tensor for each graph")
     first = check_real("tensors[0]", tensors[0])
@@ -251,22 +251,22 @@ def check_dense_list(tensors: Sequence[Any], sizes: Any) -> tuple[int, Tensor]:
             raise ValueError(f"sizes has shape {list(sizes.shape)}, expected [{len(tensors)}]")
     elif order == 0:
         raise ValueError("tensors of order 0 do not show their number of nodes; pass sizes")
-    found = None if sizes is None else sizes.tolist()
+    stated = None if sizes is None else sizes.tolist()
     for place, tensor in enumerate(tensors):
         shape = list(check_real(f"tensors[{place}]", tensor).shape)
-        expected = (shape[:1] if found is None else [found[place]]) * order + [first.size(-1)]
+        expected = (shape[:1] if stated is None else [stated[place]]) * order + [first.size(-1)]
         if shape != expected:
             raise ValueError(
                 f"tensors[{place}] has shape {shape}, expected {expected}: {order} axes of the "
-                f"graph's size{'' if found is None else ' in sizes'}, then channels"
+                f"graph's size{'' if stated is None else ' in sizes'}, then channels"
             )
     if sizes is None:
         sizes = torch.tensor([len(tensor) for tensor in tensors], device=first.device)
     return order, sizes
 
 
-def check_padded(dense: Any, mask: Any) -> int:
-    """The order of a padded ``[B, n, ..., n, C]`` tensor."""
+def check_padded(dense: object, mask: object) -> int:
+    """Return the order of a padded ``[B, n, ..., n, C]`` tensor."""
     dense, mask = check_real("dense", dense), check_tensor("mask", mask)
     if mask.dtype != torch.bool or mask.dim() != 2:
         raise ValueError(
@@ -282,8 +282,8 @@ def check_padded(dense: Any, mask: Any) -> int:
     return order
 
 
-def check_numbered(sizes: Tensor, batch: Any) -> Graphs:
-    """Graphs of these sizes, with their nodes numbered as in ``batch``, or else in turn."""
+def check_numbered(sizes: Tensor, batch: object) -> Graphs:
+    """Return graphs of these sizes, with their nodes numbered as in ``batch``, or else in turn."""
     if batch is None:
         return Graphs.shared(torch.repeat_interleave(sizes), len(sizes)).marked(len(sizes) == 1)
     batch = check_ids("batch", batch)
@@ -297,18 +297,19 @@ def check_numbered(sizes: Tensor, batch: Any) -> Graphs:
     return Graphs.shared(batch, len(sizes))
 
 
-def check_counts(batch_size: Any, num_nodes: Any) -> tuple[int | None, int | None]:
+def check_counts(batch_size: object, num_nodes: object) -> tuple[int | None, int | None]:
     return _check_size("batch_size", batch_size), _check_size("num_nodes", num_nodes)
 
 
-def _check_size(name: str, value: Any) -> Any:
-    """Converting a traced size would fix it. The operator that it goes to checks it instead."""
+def _check_size(name: str, value: object) -> Any:
+    # Converting a traced size would fix it, so the operator that it goes to checks it instead.
     if value is None or (isinstance(value, int | torch.SymInt) and is_traced()):
         return value
     return check_count(name, value)
 
 
 def id_bound(ids: Tensor) -> int:
+    """Return one more than the highest id, or 0 if there is none."""
     return _bound(ids_of(ids))
 
 
@@ -317,14 +318,15 @@ def _bound(ids: Ids) -> int:
 
 
 def implied_nodes(name: str, index: Ids, dense: bool) -> int:
-    """The number of nodes, going by the highest id.
+    """Return the number of nodes, going by the highest id.
 
     If the ids have gaps, numbering the nodes would take longer than reading the input did. So the
-    least that they could cost is checked first, on all their tuples if ``dense``.
+    least that they could cost is checked first, which is a byte for each tuple if ``dense``.
     """
     if (num_nodes := _bound(index)) > index.size:
+        num_tuples = num_nodes ** len(index) if dense else 0
         check_cost(
-            Cost(memory=max(num_nodes ** len(index) * dense, ISOLATED_NODE_BYTES * num_nodes)),
+            Cost(memory=max(num_tuples, ISOLATED_NODE_BYTES * num_nodes)),
             f"a {'dense' if dense else 'local'} tensor of order {len(index)} on {num_nodes} nodes",
             advice=f"number the nodes in {name} consecutively from 0",
         )
@@ -332,7 +334,7 @@ def implied_nodes(name: str, index: Ids, dense: bool) -> int:
 
 
 def _check_numbering(num_nodes: int, batch_size: int) -> None:
-    """An id that is really a key, such as a hash, stands for that many nodes or graphs."""
+    """Refuse a huge id, such as a hash, which would stand for that many nodes or graphs."""
     check_cost(
         Cost(memory=NUMBERING_BYTES * (num_nodes + batch_size)),
         f"numbering {num_nodes} nodes in {batch_size} graphs",

@@ -92,7 +92,7 @@ def using_batch(batch: Tensor | None, batch_size: int | None = None) -> Iterator
         _open_block.reset(token)
 
 
-def is_known() -> bool:
+def is_block_known() -> bool:
     """Whether it is settled which block is open. Compiled code may later be called inside any."""
     return not torch.compiler.is_dynamo_compiling() or bool(_compiled_blocks)
 
@@ -109,7 +109,7 @@ def fill_in_batch(
 
     ``source`` is the caller's ``edge_index``, or ``x`` where there are no edges.
     """
-    if not (batch is None or batch is LEFT_OUT) or not is_known():
+    if not (batch is None or batch is LEFT_OUT) or not is_block_known():
         return batch, batch_size
     is_compiling = torch.compiler.is_dynamo_compiling()
     block = _compiled_blocks[-1] if is_compiling else _find_block(layer, source)

@@ -1,4 +1,8 @@
-"""Refuse to take several collated graphs for one, where the caller has left ``batch`` out."""
+"""Refuse to take several collated graphs for one, where the caller has left ``batch`` out.
+
+A compiler drops an operator whose result is unused. So in traced code the check is an operator that
+returns the graphs' tensors, and the caller must go on with those.
+"""
 
 import numpy as np
 from torch import Tensor
@@ -16,10 +20,10 @@ _ADVICE = (
 
 
 def confirm_one_graph(graphs: Graphs, joined: Edges | Support | None = None) -> Graphs:
-    """The graphs to go on with, in a step that looks at a whole graph.
+    """Return the graphs to go on with, in a step that looks at a whole graph.
 
-    If they are only assumed to be one, their edges, or else the tuples of ``joined``, must not look
-    like several. In traced code, whatever uses the result waits for that check.
+    If the nodes are only assumed to be one graph, then ``graphs.edges``, or else the tuples of
+    ``joined``, must not look like several.
     """
     joined = joined if graphs.edges is None else graphs.edges
     if not graphs.is_assumed or joined is None:
@@ -31,34 +35,34 @@ def confirm_one_graph(graphs: Graphs, joined: Edges | Support | None = None) -> 
 
 
 def require_batch(graphs: Graphs) -> Graphs:
-    """The same for points, which have no edges to show whether they are one graph."""
+    """Return the graphs of some points, which need ``batch`` since no edges can stand in for it."""
     if not graphs.is_assumed:
         return graphs
-    if batch_scope.is_known():
+    if batch_scope.is_block_known():
         _check(None)
     return _after_check(graphs, None)
 
 
 def _after_check(graphs: Graphs, index: Tensor | None) -> Graphs:
-    key, batch = _confirm(index, graphs.key, graphs.batch, not batch_scope.is_known())
+    key, batch = _confirm(index, graphs.key, graphs.batch, not batch_scope.is_block_known())
     return Graphs(Numbering(key, batch, *graphs.numbering[2:]))
 
 
 @table
 def _check_once(joined: Edges | Support) -> bool:
     _check(joined.index)
-    return True
+    return True  # The cache takes None for a miss.
 
 
 def _check(index: Tensor | None) -> None:
-    """Collated node ids fall into runs that have edges inside and none between."""
+    """Raise an error if the node ids fall into runs with edges inside and none between."""
     if index is None:
         raise ValueError(f"batch is left out, and pos may hold several graphs. {_ADVICE}")
     ids = ids_of(index)
     bound = int(ids.max(initial=0)) + 1
-    low, high = (np.bincount(ends, minlength=bound) for ends in (ids.min(0), ids.max(0)))
-    spanned = (low - high).cumsum() > 0  # Whether an edge passes from each id to a higher one.
-    if (runs := int((spanned[:-1] & ~spanned[1:]).sum())) > 1:
+    opened, closed = (np.bincount(ends, minlength=bound) for ends in (ids.min(0), ids.max(0)))
+    spanned = (opened - closed).cumsum() > 0  # Whether an edge passes from each id to a higher one.
+    if (runs := np.count_nonzero(spanned[:-1] & ~spanned[1:])) > 1:
         raise ValueError(
             f"batch is left out, but the edges look like {runs} collated graphs, which would be "
             f"mixed. {_ADVICE}"
@@ -66,7 +70,7 @@ def _check(index: Tensor | None) -> None:
 
 
 def _run(index: Tensor | None, sizes: Tensor, batch: Tensor, guess: bool) -> tuple[Tensor, Tensor]:
-    """With ``guess``, compiled code may be running inside ``using_batch``."""
+    """Return copies of the tensors. ``guess`` is as in :func:`reading.read_edges`."""
     if not (guess and batch_scope.supplies_batch()):
         _check(index)
     return sizes.clone(), batch.clone()

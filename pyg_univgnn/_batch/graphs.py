@@ -1,4 +1,8 @@
-"""The caller's numbering of nodes and graphs, and its translation to packed rows."""
+"""Translate between the caller's numbering of nodes and graphs, and packed rows.
+
+Operators work on *packed* rows, in which graphs are sorted by size: see :class:`Layout`. The caller
+sees nodes and graphs in their own order. From order 2 on, rows are always packed.
+"""
 
 import operator
 from typing import Any, ClassVar, NamedTuple
@@ -25,26 +29,26 @@ from pyg_univgnn._batch.transfer import HOST, Ids, download, upload
 
 
 class Numbering(NamedTuple):
-    key: Tensor
-    """The graphs' sizes, ascending, on the host."""
-    batch: Tensor
-    pairs: Tensor
-    """No entries, but a row for each pair of nodes: see :class:`Packing`."""
-    packed_graphs: Tensor
-    packed_nodes: Tensor
-    graph_rows: Tensor
-    node_rows: Tensor
+    """All the tensors of :class:`Graphs`, as operators pass them."""
+
+    key: Tensor  # [graphs], on the host: the graphs' sizes, ascending
+    batch: Tensor  # [nodes]: the caller's graph id of each of the caller's nodes
+    pairs: Tensor  # [pairs, 0]: only its length counts, as in Packing
+    packed_graphs: Tensor  # [graphs]: the caller's graph in each packed row
+    packed_nodes: Tensor  # [nodes]: the caller's node in each packed row
+    graph_rows: Tensor  # [graphs]: the packed row of each of the caller's graphs
+    node_rows: Tensor  # [nodes]: the packed row of each of the caller's nodes
 
 
 class Graphs(Packing):
     """The graphs of a batch.
 
-    Those with no nodes all have the same output, and gaps in the ids can make millions of them. So
-    one may stand for them all, after the others. ``merged`` then holds the ids of the others,
-    and the number of all graphs.
+    Graphs with no nodes all have the same output, and gaps in the ids can make millions of them. So
+    they may be *merged* into one, which comes last. ``merged`` then holds the ids of the graphs
+    that have nodes, and the number of all graphs.
 
     ``is_assumed`` says that the nodes are one graph only because the caller left ``batch`` out.
-    ``edges`` are then those that could show otherwise, if any are still to be checked.
+    ``edges`` are then the edges that could show otherwise, if any are still to be checked.
     """
 
     _recent: ClassVar[Recent["Graphs"]] = Recent()
@@ -65,41 +69,40 @@ class Graphs(Packing):
     def number(
         cls, batch: Mirror, batch_size: int, device: torch.device, merge: bool = True
     ) -> "Graphs":
-        """From each node's graph id, already checked."""
-        known = batch.found.get(("graphs", batch_size)) if merge else None
-        used, sizes, *rows = known or sort_graphs(batch.ids, batch_size, merge)
-        key, tables = upload(sizes, HOST), [upload(each, device) for each in rows]
+        """Return new graphs from each node's graph id, which is already checked."""
+        prepared = batch.found.get(("graphs", batch_size)) if merge else None
+        used, sizes, *orders = prepared or sort_graphs(batch.ids, batch_size, merge)
+        key, tables = upload(sizes, HOST), [upload(ids, device) for ids in orders]
         numbering = Numbering(key, batch.to(device), extent(key, 2), *tables)
         if not is_traced():
             Layout.attach(key)
-            # Or a compiler would tie their lengths to any size that is equal now.
-            for each in numbering:
-                torch._dynamo.maybe_mark_dynamic(each, 0)
+            for tensor in numbering:  # A compiler would tie its length to any size that is equal.
+                torch._dynamo.maybe_mark_dynamic(tensor, 0)
         return cls(numbering, None if used is None else (upload(used, device), batch_size))
 
     @classmethod
     def of(
         cls, batch: Mirror, batch_size: int, device: torch.device, owner: Tensor | None = None
     ) -> "Graphs":
-        """Those of a recent batch with the same ids, or new ones, kept while ``owner`` lives."""
+        """Return the graphs of a recent equal batch, or new ones, cached while ``owner`` lives."""
         options = batch_size, device
         return cls._recent.get([batch.ids], options, lambda: cls.number(batch, *options), owner)
 
     @classmethod
     @uncompiled
     def shared(cls, batch: Tensor, batch_size: int) -> "Graphs":
+        """Return :meth:`of` for the caller's tensor, which is already checked."""
         graphs = cls.of(mirror_of(batch), batch_size, batch.device, batch)
         check_unchanged(batch, graphs.batch)
         return graphs
 
     @uncompiled
     def to(self, device: torch.device) -> "Graphs":
-        """The same graphs on another device."""
         moved = Graphs.of(mirror_of(self.batch), self.batch_size, device)
         return moved.marked(self.is_assumed, self.edges)
 
     def marked(self, is_assumed: bool, edges: "Edges | None" = None) -> "Graphs":
-        """A copy if ``is_assumed``, since calls that did state ``batch`` share this object."""
+        """Return the graphs with this mark, on a copy: calls with a ``batch`` share ``self``."""
         return Graphs(self.numbering, self.merged, True, edges) if is_assumed else self
 
     @property
@@ -111,35 +114,35 @@ class Graphs(Packing):
         return Census(self.layout.groups, merged=self.batch_size - len(self.key))
 
     def sizes(self) -> Tensor:
-        """The nodes in each of the caller's graphs."""
+        """Return the number of nodes in each of the caller's graphs."""
         return self.spread(self.unpack(self.graph_size(0), 0), 0)
 
     def pack(self, values: Tensor, order: int) -> Tensor:
-        """From the caller's row order, which exists at orders 0 and 1, to the layout's."""
+        """Return the rows of ``values`` in packed order."""
         index = self.numbering.packed_nodes if order else self.numbering.packed_graphs
         return values.index_select(0, index) if order < 2 else values
 
     def unpack(self, values: Tensor, order: int) -> Tensor:
-        """The inverse of :meth:`pack`."""
+        """Return packed rows in the caller's order. Merged graphs still share one row."""
         index = self.numbering.node_rows if order else self.numbering.graph_rows
         return values.index_select(0, index) if order < 2 else values
 
     def spread(self, values: Tensor, order: int) -> Tensor:
-        """From unpacked rows to the caller's, where each merged graph has its own."""
+        """Return unpacked rows with a row for each of the merged graphs."""
         if order or self.merged is None:
             return values
         empty = values[-1].expand(self.batch_size, *values.shape[1:])
         return empty.index_copy(0, self.merged[0], values[:-1])
 
     def compact(self) -> "Graphs":
-        """With ids that leave no gaps, so that :meth:`spread` can wait for the last layer."""
+        """Return the graphs renumbered without gaps, so that only the last layer need spread."""
         if self.merged is None:
             return self
         batch = torch.searchsorted(self.merged[0], self.batch)
         return Graphs(Numbering(self.key, batch, *self.numbering[2:]))
 
     def unmerged(self) -> "Graphs":
-        """For an input of order 0, in which graphs with no nodes hold different values."""
+        """Return the graphs with none merged: in an input of order 0, empty graphs may differ."""
         if self.merged is None:
             return self
         if is_traced():
@@ -147,17 +150,17 @@ class Graphs(Packing):
         return Graphs.number(mirror_of(self.batch), self.batch_size, self.device, merge=False)
 
     def rows(self, index: Tensor) -> Tensor:
-        """The unpacked rows of the ``[k, M]`` tuples of the caller's node ids."""
+        """Return the unpacked row of each tuple of the caller's node ids in ``index [k, M]``."""
         if index.size(0) == 1:
             return index[0]
         nodes = self.numbering.node_rows.index_select(0, index.flatten())
         return self.locate(nodes.view(index.shape))
 
     def padded_index(self, order: int, slots: Tensor) -> tuple[Tensor, ...]:
-        """Index a ``[B, n, ..., n]`` tensor by packed row, given each node's slot in it."""
-        owners, slots = self.pack(self.batch, 1), self.pack(slots, 1)
+        """Return each packed row's place in a ``[B, n, ..., n]`` tensor, from each node's slot."""
+        graph_ids, slots = self.pack(self.batch, 1), self.pack(slots, 1)
         nodes = [self.select(order, (axis,)) for axis in range(order)]
-        return owners[nodes[0]], *(slots[node] for node in nodes)
+        return graph_ids[nodes[0]], *(slots[node] for node in nodes)
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Graphs) or self.batch_size != other.batch_size:
@@ -200,12 +203,12 @@ class Edges(TableOwner):
 
     @table
     def rows(self) -> Tensor:
-        """Each edge's row at order k."""
+        """Return each edge's row in a dense tensor of order k."""
         return self.graphs.rows(self.index)
 
     @table
     def key(self) -> Tensor:
-        """The index in packed nodes, on the host."""
+        """Return the index in packed node ids, on the host. Operators find their walks by it."""
         if is_traced():
             return self.graphs.numbering.node_rows[self.index].cpu()
         node_rows = sort_graphs(ids_of(self.graphs.batch), self.graphs.batch_size)[-1]
@@ -213,7 +216,7 @@ class Edges(TableOwner):
 
 
 def sort_graphs(batch: Ids, batch_size: int, merge: bool = True) -> tuple[Any, ...]:
-    """The ids of the graphs with nodes if the others are merged, the key, and the four orders."""
+    """Return the ids for ``Graphs.merged`` or None, the key, and a Numbering's last four fields."""
     sizes, used = np.bincount(batch, minlength=batch_size), None
     if merge and batch_size > np.count_nonzero(sizes) + 1:
         used = sizes.nonzero()[0]
@@ -221,8 +224,8 @@ def sort_graphs(batch: Ids, batch_size: int, merge: bool = True) -> tuple[Any, .
     packed_graphs = sizes.argsort(kind="stable")
     graph_rows = _inverse(packed_graphs)
     packed_nodes = graph_rows[batch].argsort(kind="stable")
-    rows = packed_graphs, packed_nodes, graph_rows, _inverse(packed_nodes)
-    return used, sizes[packed_graphs], *rows
+    orders = packed_graphs, packed_nodes, graph_rows, _inverse(packed_nodes)
+    return used, sizes[packed_graphs], *orders
 
 
 def _inverse(permutation: Ids) -> Ids:
@@ -231,18 +234,18 @@ def _inverse(permutation: Ids) -> Ids:
     return inverse
 
 
-def numbering_like(like: Tensor, num_nodes: Any, count: Any) -> list[Tensor]:
-    """For a tracer: the empty tensors of a :class:`Numbering`."""
-    on_host = (count,), (torch.library.get_ctx().new_dynamic_size(), 0)
+def numbering_like(ids: Tensor, num_nodes: int, num_graphs: int | torch.SymInt) -> list[Tensor]:
+    """Return the empty tensors of a :class:`Numbering` on the device of ``ids``, for a tracer."""
+    on_host = (num_graphs,), (torch.library.get_ctx().new_dynamic_size(), 0)
     key, pairs = (torch.empty(shape, dtype=torch.long, device="cpu") for shape in on_host)
-    shapes = num_nodes, count, num_nodes, count, num_nodes
-    owners, *rows = (like.new_empty(shape, dtype=torch.long) for shape in shapes)
-    return [key, owners, pairs, *rows]
+    lengths = num_nodes, num_graphs, num_nodes, num_graphs, num_nodes
+    batch, *orders = (ids.new_empty(length, dtype=torch.long) for length in lengths)
+    return [key, batch, pairs, *orders]
 
 
 def _run(batch: Tensor, batch_size: int) -> list[Tensor]:
     graphs = Graphs.number(Mirror(download(batch), {}), batch_size, batch.device, merge=False)
-    return [each.clone() for each in graphs.numbering]
+    return [tensor.clone() for tensor in graphs.numbering]
 
 
 _number = register(

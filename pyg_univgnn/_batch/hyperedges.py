@@ -16,17 +16,17 @@ from pyg_univgnn._batch.pyg_arguments import SparseBatch
 
 
 def group_incidences(incidences: Tensor, graphs: Graphs, order: int) -> Tensor:
-    """The ``[order, M]`` nodes of each hyperedge, from ``(node, hyperedge id)`` columns.
+    """Return the ``[order, M]`` nodes of each hyperedge, from ``(node, hyperedge id)`` columns.
 
     A plain ``Data`` offsets the ids by its number of nodes when it is collated, which leaves gaps
     or gives two graphs one id. So unless the ids run from 0 to M - 1, they count within each graph.
     """
     nodes, ids = incidences
     distinct, ranks = ids.unique(return_inverse=True)
-    keys = graphs.batch[nodes] * len(distinct) + ranks
-    _, places, sizes = keys.unique(return_inverse=True, return_counts=True)
+    keys = graphs.batch[nodes] * len(distinct) + ranks  # Equal within a hyperedge of one graph.
+    _, hyperedges, sizes = keys.unique(return_inverse=True, return_counts=True)
     if len(odd := (sizes != order).nonzero()):
-        column = (places == odd[0]).nonzero()[0]
+        column = (hyperedges == odd[0]).nonzero()[0]
         hint = "If these are several graphs, pass batch=batch. " if len(graphs.key) == 1 else ""
         raise ValueError(
             f"hyperedge {int(ids[column])} of edge_index has {int(sizes[odd[0]])} nodes in graph "
@@ -41,12 +41,13 @@ def group_incidences(incidences: Tensor, graphs: Graphs, order: int) -> Tensor:
 
 
 def _refuse_shifted_nodes(nodes: Tensor, graphs: Graphs, order: int) -> None:
-    """``HyperGraphData`` overlooks isolated last nodes if it has as many hyperedges as nodes.
+    """Raise an error if PyG seems to have collated these hypergraphs wrongly.
 
-    The later graphs' ids are then too low, which leaves the batch's last node isolated too.
+    ``HyperGraphData`` overlooks isolated last nodes if it has as many hyperedges as nodes. The
+    later graphs' ids are then too low, which leaves the batch's last node isolated too.
     """
-    ids, owners, sizes = graphs.batch.unique(return_inverse=True, return_counts=True)
-    incidences = torch.bincount(owners[nodes], minlength=len(sizes))
+    ids, graph_of_node, sizes = graphs.batch.unique(return_inverse=True, return_counts=True)
+    incidences = torch.bincount(graph_of_node[nodes], minlength=len(sizes))
     last_is_isolated = ~torch.isin(sizes.cumsum(0) - 1, nodes)
     miscounted = (incidences == order * sizes) & last_is_isolated & last_is_isolated[-1:]
     if len(suspects := (miscounted & (incidences.cumsum(0) < len(nodes))).nonzero()):
@@ -71,7 +72,7 @@ def check_distinct(index: Tensor) -> None:
 
 
 def in_every_order(inputs: SparseBatch) -> SparseBatch:
-    """A copy of each hyperedge for every order of its nodes."""
+    """Return the batch with a copy of each hyperedge for every order of its nodes."""
     index, census = inputs.edges.index, inputs.graphs.census
     order, count = index.shape
     if not count:

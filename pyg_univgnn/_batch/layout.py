@@ -1,4 +1,4 @@
-"""Index tables of packed rows. They depend on the graphs' sizes alone."""
+"""The index tables of packed rows, for the kernels. They depend on the graphs' sizes alone."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -28,7 +28,7 @@ class Layout(TableOwner):
 
     @classmethod
     def of(cls, sizes: Tensor, device: torch.device) -> "Layout":
-        """For ascending ``sizes`` on the host."""
+        """Return the layout of these ``sizes``, which are ascending and on the host."""
         if (layout := vars(sizes).get("_layout")) is None:
             layout = shared(cls, device, sizes)
             if "_layout" in vars(sizes) and not is_traced():
@@ -37,14 +37,14 @@ class Layout(TableOwner):
 
     @staticmethod
     def attach(sizes: Tensor) -> None:
-        """Spare :meth:`of` all lookups but the first, for ``sizes`` that will never change."""
+        """Promise that ``sizes`` never changes, so that :meth:`of` may keep its result there."""
         vars(sizes)["_layout"] = None
 
     def num_rows(self, order: int) -> int:
         return self.census.rows(order)
 
     def check_rows(self, values: Tensor, order: int) -> None:
-        """A compiled loop trusts the layout, and would read or write past a smaller tensor."""
+        """Raise an error for a wrong shape: a compiled loop would run past a smaller tensor."""
         if values.dim() != 2 or len(values) != self.num_rows(order):
             raise ValueError(
                 f"values has shape {list(values.shape)}, expected [{self.num_rows(order)}, "
@@ -52,7 +52,7 @@ class Layout(TableOwner):
             )
 
     def blocks(self, values: Tensor, order: int) -> list[Tensor]:
-        """One dense view of ``values`` for each distinct size."""
+        """Return a view ``[count, n, ..., n, C]`` of ``values`` for each distinct size n."""
         chunks = values.split([count * n**order for n, count in self.groups])
         return [
             chunk.view(count, *[n] * order, values.size(1))
@@ -60,7 +60,7 @@ class Layout(TableOwner):
         ]
 
     def locate(self, nodes: Sequence[Tensor]) -> Tensor:
-        """The row of each tuple, given one tensor of nodes for each of its positions."""
+        """Return the row of each tuple, from one tensor of nodes for each of its positions."""
         rows = nodes[0]
         for order, node in enumerate(nodes[1:], start=1):
             rows = _take(self.fibre_start(order), rows).add_(_take(self.position(1), node))
@@ -68,7 +68,7 @@ class Layout(TableOwner):
 
     @table
     def select(self, order: int, axes: tuple[int, ...]) -> Tensor:
-        """For each row's tuple ``t``, the row of the tuple ``(t[axis] for axis in axes)``.
+        """Return for each row's tuple ``t`` the row of the tuple ``(t[axis] for axis in axes)``.
 
         Gathering with it permutes (``(1, 0)``), takes a diagonal (``(0, 0)``) or broadcasts
         (``(0,)``, ``()``).
@@ -85,14 +85,14 @@ class Layout(TableOwner):
 
     @table
     def graph(self, order: int) -> Tensor:
-        """Each row's graph."""
+        """Return each row's graph."""
         if order < 2:
             return self.prefix(1) if order else self.rows(0)
         return _take(self.graph(order - 1), self.prefix(order))
 
     @table
     def node(self, order: int, axis: int) -> Tensor:
-        """The node at ``axis`` of each row's tuple."""
+        """Return the node at ``axis`` of each row's tuple."""
         if axis == 0 and order < 3:
             return self.prefix(2) if order == 2 else self.rows(1)
         if axis < order - 1:
@@ -102,25 +102,25 @@ class Layout(TableOwner):
 
     @table
     def prefix(self, order: int) -> Tensor:
-        """The row of the order below whose fibre holds each row."""
+        """Return for each row the row of the order below whose fibre holds it."""
         return torch.repeat_interleave(self.graph_size(order - 1), output_size=self.num_rows(order))
 
     @table
     def position(self, order: int) -> Tensor:
-        """Each row's place in its fibre; at order 1, each node's place in its graph."""
+        """Return each row's place in its fibre; at order 1, each node's place in its graph."""
         return self.rows(order) - _take(self.fibre_start(order - 1), self.prefix(order))
 
     @table
     def fibre_start(self, order: int) -> Tensor:
-        """The first row of each row's fibre."""
+        """Return the first row of each row's fibre."""
         return self.graph_size(order).cumsum(0) - self.graph_size(order)
 
     @table
     def graph_size(self, order: int) -> Tensor:
-        """The number of nodes in each row's graph."""
+        """Return the number of nodes in each row's graph."""
         return _take(self.sizes, self.graph(order)) if order else self.sizes
 
 
 def _take(vector: Tensor, ids: Tensor) -> Tensor:
-    """On a CPU, several times as fast as ``vector[ids]``."""
+    """Return ``vector[ids]``, which on a CPU is several times as fast in this form."""
     return vector.index_select(0, ids)

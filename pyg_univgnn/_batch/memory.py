@@ -11,10 +11,10 @@ from pyg_univgnn._algebra.host import Gauge, Rooms, host_rooms
 
 @cache
 def gauge_of(device: torch.device | str) -> Gauge:
-    """For ``check_cost``. A device whose memory torch cannot tell gets the host's."""
+    """Return the gauge that ``check_cost`` reads: the host's, if torch cannot tell the device's."""
     module = getattr(torch, (device := torch.device(device)).type, None)
-    tells = hasattr(module, "mem_get_info") or hasattr(module, "recommended_max_memory")
-    return partial(_device_rooms, module, device) if tells else _cpu_rooms
+    can_tell = hasattr(module, "mem_get_info") or hasattr(module, "recommended_max_memory")
+    return partial(_device_rooms, module, device) if can_tell else _cpu_rooms
 
 
 @wraps(host_rooms)
@@ -26,7 +26,7 @@ def _cpu_rooms() -> Rooms:
 
 
 def _device_rooms(module: Any, device: torch.device) -> Rooms:
-    """The blocks that torch's allocator keeps for reuse count as room."""
+    """Yield each bound and the bytes left under it. Blocks that torch keeps for reuse are free."""
     if device.type == "mps":
         total = module.recommended_max_memory()
         yield f"the {format_bytes(total)} of {device}", total - module.current_allocated_memory()

@@ -14,9 +14,9 @@ from pyg_univgnn._batch.tracing import is_traced
 
 
 def one_side(x: Any) -> Any:
-    """PyG's layers also take ``(source, target)`` features."""
+    """Return ``x``, or the one tensor in the pair ``(source, target)`` that PyG also takes."""
     is_pair = isinstance(x, tuple | list) and len(x) == 2
-    if not is_pair or not any(isinstance(each, Tensor) for each in x):
+    if not is_pair or not any(isinstance(side, Tensor) for side in x):
         return x
     if x[0] is not x[1]:
         raise TypeError("x holds two tensors, expected one: bipartite graphs are not supported")
@@ -24,17 +24,16 @@ def one_side(x: Any) -> Any:
 
 
 def check_nodes(x: Any, num_nodes: int | None, signals: bool, keeps_sparse: bool) -> Tensor:
-    """``x`` as a matrix, or as several if it may hold ``signals``. A sparse result is COO."""
-    is_matrix = _is_sparse(x) and x.dim() == 2 and not x.dense_dim() and x.numel()
-    if not (is_matrix and keeps_sparse) or is_traced():
+    """Return ``x`` as a matrix, or as several if it may hold ``signals``. A sparse one is COO."""
+    is_sparse_matrix = _is_sparse(x) and x.dim() == 2 and not x.dense_dim() and x.numel() > 0
+    if not (is_sparse_matrix and keeps_sparse) or is_traced():
         return check_features("x", as_dense(x), num_nodes, "node", stacked=signals)
-    stand_in = torch.empty(x.shape, dtype=x.dtype, device="meta")
-    check_features("x", stand_in, num_nodes, "node")
+    check_features("x", torch.empty(x.shape, dtype=x.dtype, device="meta"), num_nodes, "node")
     return x.to_sparse_coo().coalesce()
 
 
 def as_dense(x: Any) -> Any:
-    """``x``, or if it is sparse and within the size limit, a dense copy."""
+    """Return ``x``, or a dense copy of a sparse one, which must be within the size limit."""
     if not _is_sparse(x):
         return x
     what = f"a dense copy of x, of shape {list(x.shape)},"
@@ -54,30 +53,31 @@ def stored_channels(x: Tensor) -> int:
 
 
 def take_size(*arguments: Any) -> tuple[Any, ...]:
-    """The arguments with None for a ``size`` among them, and then that ``size``, or None.
+    """Return the arguments with None in place of a ``size``, and then that ``size`` or None.
 
     ``GINConv`` has it in third place, and ``GINEConv`` in fourth.
     """
-    sizes = [each for each in arguments if _is_size(each)]
-    return *(None if _is_size(each) else each for each in arguments), sizes[0] if sizes else None
+    size = next(filter(_is_size, arguments), None)
+    return *(None if _is_size(argument) else argument for argument in arguments), size
 
 
-def nodes_of(size: Any, x: Tensor | None) -> int | None:
-    """The number of nodes on which ``size`` and ``x`` must agree, if either gives one."""
-    counts = [n for n in size or () if n is not None] + ([] if x is None else [x.size(-2)])
+def nodes_of(size: tuple[int | None, int | None], x: Tensor | None) -> int | None:
+    """Return the number of nodes on which ``size`` and ``x`` must agree, if either gives one."""
+    counts = [n for n in size if n is not None] + ([] if x is None else [x.size(-2)])
     if any(n != counts[0] for n in counts):
-        own = "equally many" if x is None else f"x's {counts[-1]}"
+        expected = "equally many" if x is None else f"x's {counts[-1]}"
         raise ValueError(
-            f"size is {size}, expected {own} nodes at both "
+            f"size is {size}, expected {expected} nodes at both "
             f"ends of the edges: bipartite graphs are not supported"
         )
     return counts[0] if counts else None
 
 
-def _is_sparse(x: Any) -> bool:
+def _is_sparse(x: object) -> bool:
     return isinstance(x, Tensor) and x.layout != torch.strided
 
 
-def _is_size(value: Any) -> bool:
-    is_pair = isinstance(value, tuple) and len(value) == 2
-    return is_pair and all(n is None or isinstance(n, Integral | torch.SymInt) for n in value)
+def _is_size(value: object) -> bool:
+    if not isinstance(value, tuple) or len(value) != 2:
+        return False
+    return all(n is None or isinstance(n, Integral | torch.SymInt) for n in value)

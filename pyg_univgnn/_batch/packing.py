@@ -13,8 +13,9 @@ from pyg_univgnn._batch.transfer import host_ids
 class Packing(TableOwner):
     """Stands for ``Layout.of(key, device)``, and takes its tables from registered operators.
 
-    A tracer knows a number that depends on data only as the length of a tensor. So ``extents``
-    are tensors with as many rows as orders 1, 2 and so on have.
+    The *key* is the graphs' sizes in ascending order, on the host. A tracer knows a number that
+    depends on data only as the length of a tensor. So ``extents`` are tensors with as many rows as
+    orders 1, 2 and so on have. The methods are those of :class:`Layout`.
     """
 
     def __init__(self, key: Tensor, device: torch.device, *extents: Tensor) -> None:
@@ -26,8 +27,8 @@ class Packing(TableOwner):
         return Layout.of(self.key, self.device)
 
     def num_rows(self, order: int) -> int:
-        known = order < len(self._extents)
-        return (self._extents[order] if known else _extent(self.key, order)).size(0)
+        is_known = order < len(self._extents)
+        return (self._extents[order] if is_known else _extent(self.key, order)).size(0)
 
     @table
     def select(self, order: int, axes: tuple[int, ...]) -> Tensor:
@@ -45,7 +46,7 @@ class Packing(TableOwner):
 
 
 def extent(sizes: Tensor, order: int) -> Tensor:
-    """A tensor with no entries, and a row for each tuple of this order."""
+    """Return a tensor with no columns, and a row for each tuple of this order."""
     return sizes.new_empty(int((host_ids(sizes) ** order).sum()), 0)
 
 

@@ -4,5 +4,5 @@ from torch import Tensor
 
 
 def widen(values: Tensor) -> Tensor:
-    """Half precision overflows, and drops small terms, in a long sum."""
+    """Return ``values`` in at least 32 bits: half precision overflows or stalls in a long sum."""
     return values if values.dtype.itemsize >= 4 else values.float()

@@ -10,9 +10,9 @@ from torch import Tensor
 from torch_geometric import EdgeIndex
 
 from pyg_univgnn._algebra.options import LAZY
-from pyg_univgnn._batch import arguments, batch_scope
+from pyg_univgnn._batch import arguments
 from pyg_univgnn._batch.adjacency import check_pairs, is_adjacency, read_adjacency
-from pyg_univgnn._batch.batch_scope import LEFT_OUT
+from pyg_univgnn._batch.batch_scope import LEFT_OUT, BatchVector, fill_in_batch, is_block_known
 from pyg_univgnn._batch.collated import confirm_one_graph
 from pyg_univgnn._batch.graphs import Edges, Graphs
 from pyg_univgnn._batch.nodes import as_dense, check_nodes, nodes_of, one_side
@@ -27,15 +27,15 @@ class SparseBatch:
     """PyG's arguments after checking. Absent features have no columns."""
 
     edges: Edges
-    x: Tensor
-    edge_weight: Tensor
-    edge_attr: Tensor
+    x: Tensor  # [*signals, N, channels]
+    edge_weight: Tensor  # [E]
+    edge_attr: Tensor  # [E, edge_dim]
     signals: torch.Size
     """The leading axes that ``x`` came with, and perhaps ``edge_attr``."""
     support: Support | None = None
-    """For a module that keeps only local pairs."""
+    """The local pairs, for a module that keeps only those."""
     is_weighted: bool = True
-    """If not, ``edge_weight`` is all ones, and what is built from it can be kept for the batch."""
+    """Whether weights were given. If not they are ones, and what they yield can be cached."""
     is_unbatched: bool = False
     """Whether no ``batch`` gave the number of nodes. In traced code, it is false."""
     is_assumed: bool = False
@@ -51,35 +51,36 @@ class SparseBatch:
 
     @property
     def callers_graphs(self) -> Graphs:
-        """For a tensor that goes to the caller, whose later steps may need ``batch``."""
+        """The graphs of a tensor that goes to the caller, whose later steps may need ``batch``."""
         return self.graphs.marked(self.is_assumed, None if self.support is None else self.edges)
 
     def confirmed(self) -> "SparseBatch":
-        """For a reader that looks at whole graphs, and so refuses a forgotten ``batch``."""
+        """Return the batch for a reader of whole graphs, which refuses a forgotten ``batch``."""
         graphs = confirm_one_graph(self.callers_graphs, self.edges)
         return self.on(graphs) if is_traced() else self
 
     def on(self, graphs: Graphs) -> "SparseBatch":
-        """With the graphs that a check returned."""
-        return (
-            self if graphs is self.graphs else replace(self, edges=Edges(self.edges.index, graphs))
-        )
+        """Return the batch with the graphs that a check has returned."""
+        if graphs is self.graphs:
+            return self
+        return replace(self, edges=Edges(self.edges.index, graphs))
 
     def num_rows(self) -> int:
-        """Of a tensor with an entry for each edge."""
+        """Return the number of rows of the tensor of pairs, or of tuples, that holds the edges."""
         return (self.support or self.graphs).num_rows(self.edges.order)
 
     def edge_rows(self) -> Tensor:
-        """Among those, each edge's."""
+        """Return each edge's row in that tensor."""
         return self.edges.rows() if self.support is None else _local_rows(self.edges, self.support)
 
     def reverse_rows(self) -> Tensor:
+        """Return for each edge (i, j) the row of (j, i)."""
         if self.support is None:
             return self.graphs.rows(self.edges.index.flip(0))
         return _reverse_rows(self.edges, self.support)
 
     def edge_features(self) -> Tensor:
-        """``edge_weight``, then ``edge_attr``."""
+        """Return ``edge_weight`` and ``edge_attr`` side by side, as ``[E, 1 + edge_dim]``."""
         return torch.cat([self.edge_weight.unsqueeze(1), self.edge_attr], dim=1)
 
 
@@ -89,11 +90,11 @@ def check_pyg(
     edge_index: Any,
     edge_weight: Any,
     edge_attr: Any,
-    batch: Any,
+    batch: BatchVector,
     batch_size: int | None,
     *,
     num_nodes: int | None = None,
-    size: Any = None,
+    size: tuple[int | None, int | None] | None = None,
     edge_dim: int | None = None,
     dtype: torch.dtype | None = None,
     hyperedges: bool = False,
@@ -103,53 +104,57 @@ def check_pyg(
     takes_batch: bool = True,
     sparse_x: bool = False,
 ) -> SparseBatch:
-    """Check the arguments of the layer ``reader``.
+    """Return the checked arguments of the layer ``reader``.
 
-    Features are cast to ``dtype``, by default the widest among them. ``edge_dim`` only settles
-    input that does not show its own width. With ``hyperedges``, ``edge_index`` is ``[k, E]``.
-    With ``signals``, ``x`` may have leading axes. With ``third_is_weight``, a floating vector in
-    ``edge_attr`` stands for a missing ``edge_weight``. A ``dense`` reader stores all tuples of
-    nodes. Unless it ``takes_batch``, it does not look for that of ``using_batch``. With
-    ``sparse_x``, a sparse ``x`` stays sparse.
+    Args:
+        edge_dim: The reader's. It only settles input that does not show its own width.
+        dtype: What the features are cast to; by default the widest dtype among them.
+        hyperedges: Whether ``edge_index`` may be ``[k, E]``.
+        signals: Whether ``x`` may have leading axes.
+        third_is_weight: Whether a vector of floats in ``edge_attr`` stands for ``edge_weight``.
+        dense: Whether the reader stores all tuples of nodes.
+        takes_batch: Whether the reader takes the batch of ``using_batch``.
+        sparse_x: Whether a sparse ``x`` stays sparse.
     """
     traced = is_traced()
+    # First the nodes, and their number as far as x and size show it.
     if (x := one_side(x)) is not None:
         x = check_nodes(x, num_nodes, signals, sparse_x)
         num_nodes = x.size(-2)
         if not x.shape[:-2].numel():
             raise ValueError(f"x has shape {list(x.shape)}, expected at least one signal")
     num_nodes = num_nodes if size is None else nodes_of(size, x)
+
+    # Then the forms that the edges may take.
     is_weight = isinstance(edge_attr, Tensor) and edge_attr.is_floating_point()
     if third_is_weight and edge_weight is None and is_weight and edge_attr.dim() == 1:
         edge_weight, edge_attr = edge_attr, None
-    has_batch = batch is not None and batch is not LEFT_OUT
-    third_places = {} if has_batch else {"edge_attr": edge_attr, "edge_weight": edge_weight}
-    source = edge_index
-    values, adj_t = None, edge_index if is_adjacency(edge_index) else None
+    index, values, adj_t = edge_index, None, edge_index if is_adjacency(edge_index) else None
     if adj_t is not None:
-        edge_index, values, side = read_adjacency(adj_t)
+        index, values, side = read_adjacency(adj_t)
         if num_nodes not in (None, side):
             raise ValueError(
                 f"edge_index is a sparse matrix of shape [{side}, {side}], "
                 f"expected [{num_nodes}, {num_nodes}]: one row and column for each node of x"
             )
         num_nodes = side
+
+    # Then the batch, which may come from using_batch.
+    states_batch = batch is not None and batch is not LEFT_OUT
     if takes_batch:
-        batch, batch_size = batch_scope.fill_in_batch(reader, source, batch, batch_size, num_nodes)
+        batch, batch_size = fill_in_batch(reader, edge_index, batch, batch_size, num_nodes)
     is_assumed = batch is LEFT_OUT and batch_size != 1
     batch = None if batch is LEFT_OUT else batch
-    if batch_scope.is_known():
+    if is_block_known():
         batch_size = without_seed_count(batch, batch_size)
     if batch is None and num_nodes is None:
-        num_nodes = _declared_nodes(edge_index)
-    if hyperedges:
-        edge_index = arguments.check_tuples("edge_index", edge_index, None)
-    else:
-        edge_index = check_pairs(edge_index)
+        num_nodes = _declared_nodes(index)
+
+    # Now the ids can be read.
+    index = arguments.check_tuples("edge_index", index, None) if hyperedges else check_pairs(index)
+    guess = takes_batch and not is_block_known()
     try:
-        given = edge_index, batch, batch_size, num_nodes
-        guess = takes_batch and not batch_scope.is_known()
-        edges = read_edges("edge_index", *given, guess, dense, owner=adj_t)
+        edges = read_edges("edge_index", index, batch, batch_size, num_nodes, guess, dense, adj_t)
     except ValueError as error:
         if x is None or x.dim() == 2:
             raise
@@ -158,15 +163,19 @@ def check_pyg(
             f"{error}. x has shape {list(x.shape)}, which is read as [..., nodes, channels]; "
             f"if its first axis is the nodes, pass x.flatten(1)"
         ) from None
-    for name, value in third_places.items():
-        exact = batch is not None or num_nodes not in (None, 0)
-        if _is_batch(value, edges, exact, name == "edge_attr" and bool(edge_dim)):
-            way = "pass batch=batch by keyword" if takes_batch else "this layer takes no batch"
+
+    # A caller who passed batch by position may have hit the place of an attribute of the edges.
+    knows_nodes = batch is not None or num_nodes not in (None, 0)
+    suspects = {} if states_batch else {"edge_attr": edge_attr, "edge_weight": edge_weight}
+    for name, value in suspects.items():
+        if _looks_like_batch(value, edges, knows_nodes, name == "edge_attr" and bool(edge_dim)):
+            advice = "pass batch=batch by keyword" if takes_batch else "this layer takes no batch"
             raise TypeError(
                 f"{name} holds one integer for each node, as batch does; "
-                f"{way}, or pass {name}.float() if it does describe the edges"
+                f"{advice}, or pass {name}.float() if it does describe the edges"
             )
 
+    # Last come the features of the edges, and one dtype for all.
     num_edges = edges.index.size(1)
     edge_weight = _check_edge_weight(edge_weight, num_edges)
     leading = torch.Size() if x is None else x.shape[:-2]
@@ -211,14 +220,14 @@ def check_widths(inputs: SparseBatch, in_channels: int, edge_dim: int | None) ->
 
 
 def check_edge_list(edge_index: Any, num_nodes: int) -> Edges:
-    """The edges alone, as those of one graph."""
+    """Return the checked edges of a caller who has no features and no ``batch``."""
     adj_t = edge_index if is_adjacency(edge_index) else None
     index = check_pairs(edge_index if adj_t is None else read_adjacency(adj_t)[0])
     return read_edges("edge_index", index, None, None, num_nodes, owner=adj_t)
 
 
 def check_set(reader: object, x: Any, batch: Any, batch_size: int | None) -> tuple[Tensor, Graphs]:
-    """Nodes without edges."""
+    """Return ``x`` and its graphs, for nodes without edges."""
     x = arguments.as_floating(arguments.check_features("x", as_dense(x), None, "element"))
     no_tuples = torch.empty(1, 0, dtype=torch.long, device=x.device)
     return x, read_tuples(reader, "x", no_tuples, batch, batch_size, x.size(0), x)[1]
@@ -233,11 +242,11 @@ def read_tuples(
     num_nodes: Any,
     source: Tensor | None = None,
 ) -> tuple[Edges, Graphs]:
-    """The checked entries of a dense tensor, and its graphs for the caller."""
+    """Return the checked entries of a dense tensor, and its graphs as the caller gets them."""
     source = index if source is None else source
-    batch, batch_size = batch_scope.fill_in_batch(reader, source, batch, batch_size, num_nodes)
-    given = index, None if batch is LEFT_OUT else batch, batch_size, num_nodes
-    tuples = read_edges(name, *given, guess=not batch_scope.is_known(), dense=True)
+    batch, batch_size = fill_in_batch(reader, source, batch, batch_size, num_nodes)
+    vector, guess = None if batch is LEFT_OUT else batch, not is_block_known()
+    tuples = read_edges(name, index, vector, batch_size, num_nodes, guess, dense=True)
     return tuples, tuples.graphs.marked(batch is LEFT_OUT and batch_size is None)
 
 
@@ -245,17 +254,17 @@ def check_incidences(
     reader: object,
     x: Any,
     edge_index: Any,
-    batch: Any,
+    batch: BatchVector,
     batch_size: int | None,
     num_nodes: int | None,
 ) -> tuple[Tensor, Graphs, int | None]:
-    """``(node, hyperedge)`` columns, their graphs, and ``num_nodes`` if it is given or declared."""
+    """Return the ``(node, hyperedge)`` columns, their graphs, and ``num_nodes`` if it is stated."""
     shows_nodes = x is not None or isinstance(batch, Tensor) or num_nodes is not None
     if not shows_nodes and isinstance(edge_index, EdgeIndex):
         num_nodes = edge_index.sparse_size(0)
     incidences = arguments.check_ids("edge_index", check_pairs(edge_index))
-    given = x, incidences[:1], None, None, batch, batch_size
-    graphs = check_pyg(reader, *given, num_nodes=num_nodes, hyperedges=True).graphs
+    nodes_alone = x, incidences[:1], None, None, batch, batch_size
+    graphs = check_pyg(reader, *nodes_alone, num_nodes=num_nodes, hyperedges=True).graphs
     return incidences, graphs, num_nodes
 
 
@@ -269,14 +278,14 @@ def _reverse_rows(edges: Edges, support: Support) -> Tensor:
     return support.transposed.index_select(0, _local_rows(edges, support))
 
 
-def _declared_nodes(edge_index: Any) -> int | None:
-    """Without ``x`` or ``batch``, only an ``EdgeIndex`` can tell of isolated last nodes."""
+def _declared_nodes(edge_index: object) -> int | None:
+    """Return the number of nodes that an ``EdgeIndex`` states, isolated last ones included."""
     if not isinstance(edge_index, EdgeIndex) or edge_index.sparse_size() == (None, None):
         return None
     return max(edge_index.get_sparse_size())
 
 
-def _check_edge_weight(edge_weight: Any, num_edges: int) -> Tensor | None:
+def _check_edge_weight(edge_weight: object, num_edges: int) -> Tensor | None:
     if edge_weight is None:
         return None
     weight = arguments.check_tensor("edge_weight", edge_weight)
@@ -288,7 +297,7 @@ def _check_edge_weight(edge_weight: Any, num_edges: int) -> Tensor | None:
     return weight.flatten()
 
 
-def _check_edge_attr(edge_attr: Any, num_edges: int, signals: torch.Size) -> Tensor | None:
+def _check_edge_attr(edge_attr: object, num_edges: int, signals: torch.Size) -> Tensor | None:
     # An empty list of features has lost its width.
     is_empty_list = isinstance(edge_attr, Tensor) and edge_attr.shape == (0,) and not num_edges
     if edge_attr is None or is_empty_list:
@@ -300,51 +309,55 @@ def _check_edge_attr(edge_attr: Any, num_edges: int, signals: torch.Size) -> Ten
 def _place_values(
     values: Tensor, edge_weight: Tensor | None, edge_attr: Tensor | None, edge_dim: int | None
 ) -> tuple[Tensor | None, Tensor | None]:
-    """The values of ``adj_t`` are the weights, or the features if they have channels."""
+    """Return ``edge_weight`` and ``edge_attr``, with the values of ``adj_t`` as one of the two."""
     is_one_feature = edge_dim in (1, LAZY) and edge_attr is None
     if values.dim() > 1 and (values.size(1) != 1 or is_one_feature):
         features = arguments.check_features("edge_index.values()", values, None, "edge")
         return edge_weight, _only_one("edge_attr", edge_attr, features)
     if values.is_complex():
         raise TypeError(f"edge_index has {values.dtype} values, expected real numbers")
-    if edge_weight is not None and (values == 1).all():
+    if edge_weight is not None and (values == 1).all():  # Torch's matrices cannot lack values.
         return edge_weight, edge_attr
     return _only_one("edge_weight", edge_weight, values.flatten()), edge_attr
 
 
-def _only_one(name: str, given: Tensor | None, values: Tensor) -> Tensor:
-    if given is None:
+def _only_one(name: str, argument: Tensor | None, values: Tensor) -> Tensor:
+    if argument is None:
         return values
-    if given.shape != values.shape or (given != values).any():
+    if argument.shape != values.shape or (argument != values).any():
         raise ValueError(
             f"{name} differs from the values of the sparse matrix in edge_index, which stand for "
             f"it; pass only one of the two"
         )
-    return given
+    return argument
 
 
 def _widest_float(features: Sequence[Tensor | None], edge_weight: Tensor | None) -> torch.dtype:
-    dtypes = [arguments.floating_dtype(each) for each in features if each is not None]
+    """Return the dtype of the result. Integer features count as torch's default, weights not."""
+    default, present = torch.get_default_dtype(), (part for part in features if part is not None)
+    dtypes = [tensor.dtype if tensor.is_floating_point() else default for tensor in present]
     if edge_weight is not None and edge_weight.is_floating_point():
         dtypes.append(edge_weight.dtype)
-    return reduce(torch.promote_types, dtypes or [torch.get_default_dtype()])
+    return reduce(torch.promote_types, dtypes or [default])
 
 
-def _is_batch(value: Any, edges: Edges, exact: bool, expected: bool) -> bool:
-    """Unless the number of nodes is ``exact``, there may be more than the edges show.
+def _looks_like_batch(value: object, edges: Edges, knows_nodes: bool, is_expected: bool) -> bool:
+    """Whether an attribute of the edges is more likely a batch vector in the wrong place.
 
-    A vector that is ``expected`` on the edges must split them into several graphs to count.
+    Unless the reader ``knows_nodes``, there may be more nodes than the edges show. If the attribute
+    ``is_expected``, it counts only where it splits the edges into several graphs.
     """
     if not isinstance(value, Tensor) or value.dim() != 1:
         return False
     if value.is_floating_point() or value.is_complex() or value.dtype == torch.bool:
         return False
     extra_nodes = value.size(0) - edges.graphs.num_rows(1)
-    if (extra_nodes != 0 if exact else extra_nodes < 0) or not len(value):
+    if (extra_nodes != 0 if knows_nodes else extra_nodes < 0) or not len(value):
         return False
     if len(value) != edges.index.size(1):
         return True
     # Integers are valid on edges, so these must also make sense as graph ids.
-    owners = value[edges.index]
-    crossing = (owners != owners[0]).any()
-    return not (crossing or (len(owners.unique()) == 1 if expected else value.all()))
+    graph_ids = value[edges.index]  # [2, E]
+    if (graph_ids != graph_ids[0]).any():
+        return False
+    return len(graph_ids.unique()) > 1 if is_expected else bool((value == 0).any())

@@ -13,6 +13,7 @@ Class = TypeVar("Class", bound=type)
 
 
 def as_pytree(cls: Class) -> Class:
+    """Return the class ``GraphTensor``, registered. It cannot be imported from here."""
     register_pytree_node(
         cls,
         _flatten,
@@ -24,12 +25,11 @@ def as_pytree(cls: Class) -> Class:
 
 
 def _flatten(tensor: Any) -> tuple[list[Any], Any]:
-    """The one leaf is ``values``. Only ``torch.export``, whose tensors are fake, also gets the
-    graphs' tables as leaves, since its program must compute those of its output.
-    """
+    """Return the leaves and the context. As a rule, the one leaf is ``values``."""
     graphs, support = tensor._graphs, tensor._support
     if type(graphs.key) is Tensor:
         return [tensor.values], (tensor.order, graphs, support)
+    # The tensors are torch.export's fakes, and its program must compute the output's tables too.
     local = [] if support is None else [support.pairs, support.nodes]
     return [tensor.values, *graphs.numbering, *local], [tensor.order, tensor.hops]
 

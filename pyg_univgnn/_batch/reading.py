@@ -21,7 +21,7 @@ Counts = tuple[int | None, int | None]
 
 
 class _Supports(dict[int, Any]):
-    """Unlike a plain dict, it takes a weak reference."""
+    """Local pairs by their hops. The cache needs a weak reference, which a plain dict refuses."""
 
 
 _recent_edges: Recent[Edges] = Recent()
@@ -31,16 +31,16 @@ _recent_supports: Recent[_Supports] = Recent()
 def read_edges(
     name: str,
     index: Tensor,
-    batch: Any,
-    batch_size: Any,
-    num_nodes: Any,
+    batch: object,
+    batch_size: object,
+    num_nodes: object,
     guess: bool = False,
     dense: bool = False,
-    owner: Any = None,
+    owner: object = None,
 ) -> Edges:
-    """The ids are checked on the host, so a device waits only if they have no mirror there yet.
+    """Return the tuples ``index [k, E]`` and their graphs, once the host has checked the ids.
 
-    With ``guess``, traced code that has no ``batch`` looks for one each time that it runs.
+    With ``guess``, compiled code that has no ``batch`` asks ``using_batch`` each time that it runs.
     ``dense`` says that all tuples of the nodes will be stored. The result is cached for as long as
     ``owner`` lives, by default ``index``.
     """
@@ -53,25 +53,25 @@ def read_edges(
 
 
 def supports_of(ids: Ids, num_nodes: int, device: torch.device) -> dict[int, Any]:
-    """The local pairs that all cached edges with these ids share, whatever their ``batch``."""
+    """Return the local pairs that all cached edges with these ids share, whatever their batch."""
     return _recent_supports.get([ids], (num_nodes, device), _Supports)
 
 
 def _checked(
-    name: str, index: Tensor, batch: Tensor | None, counts: Counts, dense: bool, owner: Any
+    name: str, index: Tensor, batch: Tensor | None, counts: Counts, dense: bool, owner: object
 ) -> Edges:
     refuse_capture()
     arguments.check_devices(name, index, batch=batch)
-    tuples, owners = mirror_of(index), None if batch is None else mirror_of(batch)
+    tuples, graph_ids = mirror_of(index), None if batch is None else mirror_of(batch)
 
     def build() -> Edges:
-        numbered = arguments.check_graphs(name, tuples.ids, owners, *counts, dense)
+        numbered = arguments.check_graphs(name, tuples.ids, graph_ids, *counts, dense)
         graphs = Graphs.of(*numbered, index.device, batch)
-        ids = tuples.to(index.device)  # The caller may change theirs.
-        torch._dynamo.mark_static(ids, 0)  # The order. A compiler would tie it to any equal size.
+        ids = tuples.to(index.device)  # A copy, as the caller may change their tensor.
+        torch._dynamo.mark_static(ids, 0)  # Or a compiler would tie the order to any equal size.
         return Edges(ids, graphs, supports_of(tuples.ids, graphs.num_rows(1), index.device))
 
-    arrays = [tuples.ids] if owners is None else [tuples.ids, owners.ids]
+    arrays = [tuples.ids] if graph_ids is None else [tuples.ids, graph_ids.ids]
     edges = _recent_edges.get(arrays, (index.device, counts), build, owner)
     check_unchanged(index, edges.index)
     if batch is not None:
@@ -80,7 +80,7 @@ def _checked(
 
 
 def tuples_in(graphs: Graphs, name: str, index: Tensor) -> Tensor:
-    """A copy of ``index``, once each of its columns is known to be nodes of one of the graphs."""
+    """Return a copy of ``index``, once each column is known to be nodes of one of the graphs."""
     if is_traced():
         return read_edges(name, index, graphs.batch, graphs.batch_size, None).index
     refuse_capture()
@@ -91,39 +91,41 @@ def tuples_in(graphs: Graphs, name: str, index: Tensor) -> Tensor:
     return copy
 
 
-def without_seed_count(batch: Any, batch_size: Any) -> Any:
-    """A ``NeighborLoader``'s ``batch_size`` counts its seed nodes, and PyG's models ignore it."""
-    is_seeds = batch is None and arguments.check_counts(batch_size, None)[0] != 1
-    return None if is_seeds else batch_size
+def without_seed_count(batch: object, batch_size: int | None) -> int | None:
+    """Return ``batch_size``, or None if it is a ``NeighborLoader``'s count of seed nodes."""
+    counts_seeds = batch is None and arguments.check_counts(batch_size, None)[0] != 1
+    return None if counts_seeds else batch_size
 
 
 def warn(message: str) -> None:
-    """Point at the first line that is neither in this package nor in torch or PyG."""
+    """Warn at the caller's line: the first that is neither in this package nor in torch or PyG."""
     level, frame = 1, inspect.currentframe()
     while frame and frame.f_globals.get("__name__", "").partition(".")[0] in _LIBRARIES:
         level, frame = level + 1, frame.f_back
     warnings.warn(message, stacklevel=level)
 
 
-def _run(name: str, index: Tensor, batch: Any, *options: Any) -> Any:
+def _run(name: str, index: Tensor, batch: Any, *options: Any) -> list[Tensor]:
+    """Return the checked ``index``, and then the tensors of its graphs' :class:`Numbering`."""
     batch_size, num_nodes, guess, dense = options
     if guess:
         batch, batch_size = fill_in_batch(_run, index, batch, batch_size, num_nodes)
         batch_size = without_seed_count(batch, batch_size)
     # A compiler refills its buffers unseen, so the caches must not know them by identity.
-    given = index.detach(), None if batch is None else batch.detach()
-    edges = _checked(name, *given, arguments.check_counts(batch_size, num_nodes), dense, index)
+    aliases = index.detach(), None if batch is None else batch.detach()
+    edges = _checked(name, *aliases, arguments.check_counts(batch_size, num_nodes), dense, index)
     tables = edges.index, *edges.graphs.unmerged().numbering
-    return [each.clone(memory_format=torch.contiguous_format) for each in tables]
+    return [table.clone(memory_format=torch.contiguous_format) for table in tables]
 
 
-def _shape(name: str, index: Tensor, batch: Any, batch_size: Any, num_nodes: Any, *_: bool) -> Any:
+def _shape(name: str, index: Tensor, batch: Tensor | None, *options: Any) -> list[Tensor]:
+    batch_size, num_nodes, *_ = options
     unknown = torch.library.get_ctx().new_dynamic_size
-    count = unknown() if batch is None or batch_size is None else batch_size
+    num_graphs = unknown() if batch is None or batch_size is None else batch_size
     if num_nodes is None:
         num_nodes = unknown() if batch is None else batch.size(0)
     ids = index.new_empty(index.shape, dtype=torch.long)
-    return [ids, *numbering_like(index, num_nodes, count)]
+    return [ids, *numbering_like(index, num_nodes, num_graphs)]
 
 
 _read = register(

@@ -1,4 +1,4 @@
-"""Several signals on the same graphs, as one batch with a copy of the graphs for each."""
+"""Run several *signals*, the leading axes of ``x [..., N, C]``, as copies of the same graphs."""
 
 from typing import NoReturn
 
@@ -14,7 +14,7 @@ from pyg_univgnn._batch.tracing import is_traced
 
 
 def copy_for_signals(inputs: SparseBatch) -> SparseBatch:
-    """The graphs, nodes and edges of one signal come before those of the next."""
+    """Return a batch in which the graphs, nodes and edges of each signal follow the last one's."""
     if not (signals := inputs.signals):
         return inputs
     return SparseBatch(
@@ -28,7 +28,7 @@ def copy_for_signals(inputs: SparseBatch) -> SparseBatch:
 
 
 def split_signals(rows: Tensor, signals: torch.Size) -> Tensor:
-    """An output for those copies, with the leading axes of ``x``."""
+    """Return the output of such a batch with the leading axes of ``x``."""
     return rows.unflatten(0, (*signals, rows.size(0) // signals.numel())) if signals else rows
 
 
@@ -40,20 +40,20 @@ def refuse_signals(option: str, otherwise: str = "") -> NoReturn:
 
 
 def repeat_ids(ids: Tensor, count: int, shift: int) -> Tensor:
-    """``count`` copies along the last axis, each ``shift`` above the one before."""
+    """Return ``count`` copies along the last axis, each ``shift`` above the one before."""
     shifts = torch.arange(count, device=ids.device).unsqueeze(1) * shift
     return (ids.unsqueeze(-2) + shifts).flatten(-2)
 
 
 @table
 def _copies(edges: Edges, count: int) -> Edges:
-    graphs, size = edges.graphs, count * edges.graphs.batch_size
+    graphs, batch_size = edges.graphs, count * edges.graphs.batch_size
     shifted = (edges.index, graphs.num_rows(1)), (graphs.batch, graphs.batch_size)
     if is_traced():
         index, batch = (repeat_ids(ids, count, shift) for ids, shift in shifted)
-        return read_edges("edge_index", index, batch, size, None)
-    tuples, owners = (
-        Mirror(np.concatenate([ids_of(ids) + t * shift for t in range(count)], axis=-1), {})
+        return read_edges("edge_index", index, batch, batch_size, None)
+    tuples, graph_ids = (  # On the host, since a device would have to send the result back.
+        Mirror(np.concatenate([ids_of(ids) + copy * shift for copy in range(count)], axis=-1), {})
         for ids, shift in shifted
     )
-    return Edges(tuples.to(graphs.device), Graphs.number(owners, size, graphs.device))
+    return Edges(tuples.to(graphs.device), Graphs.number(graph_ids, batch_size, graphs.device))

@@ -16,13 +16,14 @@ from pyg_univgnn._batch.transfer import HOST, Ids, upload
 Vectors = TypeVar("Vectors", Tensor, Ids)
 
 _originals: "WeakValueDictionary[int, Support]" = WeakValueDictionary()
-"""By the memory of their ``nodes``, which is all that a checkpoint's copy has in common."""
+"""Each support by the memory of its ``nodes``, which even a checkpoint's copy of them shares."""
 
 
 class Support(TableOwner):
     """Pairs (i, j) in the caller's node ids, sorted. With (i, j) it has (j, i), and every (i, i).
 
-    The tables are rows of two matrices, so that an operator takes them as two arguments.
+    The tables are the rows of ``pairs [4, pairs]`` and ``nodes [4, nodes]``, so that an operator
+    takes them as two arguments. The properties name those rows.
     """
 
     def __init__(self, pairs: Tensor, nodes: Tensor, hops: int = 0) -> None:
@@ -31,17 +32,17 @@ class Support(TableOwner):
 
     @classmethod
     def from_host(cls, pairs: Tensor, nodes: Tensor, hops: int, device: torch.device) -> "Support":
-        """An :attr:`original`, from tables that never change."""
+        """Return an :attr:`original` on ``device``, from the host's tables, which never change."""
         # A loader may have made them in inference mode, and a backward pass could not save those.
-        pairs, nodes = (each.clone() if each.is_inference() else each for each in (pairs, nodes))
+        pairs, nodes = (ids.clone() if ids.is_inference() else ids for ids in (pairs, nodes))
         support = cls(mirrored(pairs, device), mirrored(nodes, device), hops)
-        vars(support)["_memory"] = memory = support.nodes.untyped_storage()
+        vars(support)["_memory"] = memory = support.nodes.untyped_storage()  # Keeps its id.
         _originals[id(memory)] = support
         return support
 
     @property
     def original(self) -> "Support":
-        """An operator gets only the two matrices. This has what is known of them, if anything."""
+        """The first support of these matrices, whose cached tables an operator can then use."""
         if is_traced():
             return self
         return _originals.get(id(self.nodes.untyped_storage()), self)
@@ -82,25 +83,22 @@ class Support(TableOwner):
         return (self.pairs if order == 2 else self.nodes).size(1)
 
     def check_rows(self, values: Tensor, order: int) -> None:
-        """A compiled loop would read past a smaller tensor."""
+        """Raise an error for a wrong length: a compiled loop would read past a smaller tensor."""
         if values.size(0) != self.num_rows(order):
             raise ValueError(f"values has {len(values)} rows, expected {self.num_rows(order)}")
 
     def keys(self, index: Vectors) -> Vectors:
-        """Numbers that sort as these pairs do."""
+        """Return a number for each pair of ``index [2, M]``, which sorts as the pair does."""
         return index[0] * self.num_rows(1) + index[1]
 
     def locate(self, index: Tensor, keys: Tensor | None = None) -> tuple[Tensor, Tensor]:
-        """A row for each pair of ``index [2, M]``, and whether it is that pair's.
-
-        The last pair is the greatest there can be, so no search runs past it.
-        """
+        """Return a row for each pair of ``index [2, M]``, and whether that row holds the pair."""
         keys, wanted = self.keys(self.index) if keys is None else keys, self.keys(index)
-        rows = torch.searchsorted(keys, wanted)
+        rows = torch.searchsorted(keys, wanted)  # No key is above the last, which is a node's own.
         return rows, keys[rows] == wanted
 
     def rows_of(self, index: Tensor) -> Tensor:
-        """Of pairs that are known to be here. On the host, NumPy finds them in half the time."""
+        """Return the rows of pairs that are known to be here. NumPy finds them in half the time."""
         if is_traced() or not index.is_cpu:
             return self.locate(index)[0]
         keys, wanted = self.keys(self.pairs.numpy()), self.keys(index.numpy())
@@ -114,7 +112,7 @@ class Support(TableOwner):
     @uncompiled
     def to(self, device: torch.device) -> "Support":
         with torch.inference_mode(False):
-            pairs, nodes = (upload(ids_of(each), HOST) for each in (self.pairs, self.nodes))
+            pairs, nodes = (upload(ids_of(matrix), HOST) for matrix in (self.pairs, self.nodes))
             return Support.from_host(pairs, nodes, self.hops, device)
 
     def __eq__(self, other: object) -> bool:
@@ -131,7 +129,7 @@ class Support(TableOwner):
 
 @table
 def near_pairs(support: Support) -> tuple[Tensor, Tensor]:
-    """The rows of the pairs that are at most a hop apart, and those pairs."""
+    """Return the rows of the pairs that are at most a hop apart, and those pairs ``[2, M]``."""
     if is_traced():
         rows = (support.distance <= 1).nonzero().squeeze(1)
         return rows, support.index.index_select(1, rows)
@@ -141,6 +139,7 @@ def near_pairs(support: Support) -> tuple[Tensor, Tensor]:
 
 
 def count_reach(lengths: Ids, hops: int, degree: Ids, exact: bool = True) -> Reach:
+    """Return the summary of a support from which the size limit estimates its cost."""
     counts = enumerate(np.bincount(lengths).tolist())
-    groups = [each for each in counts if each[1]]
+    groups = [(length, count) for length, count in counts if count]
     return Reach(groups, hops, int(degree.max(initial=0)), exact, int((degree + 1) @ lengths))

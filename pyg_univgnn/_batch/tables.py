@@ -1,4 +1,9 @@
-"""Build a batch's index tables once, and share them among layers."""
+"""Build a batch's index tables once, share them among layers, and free them with the batch.
+
+A *table* is a tensor of row numbers that depends on a batch's ids alone. Ids are checked and
+indexed on the host, from their *mirror*: a NumPy copy, which spares later layers a wait for the
+device. Nothing is cached in traced code.
+"""
 
 import weakref
 from collections.abc import Callable, Hashable
@@ -21,6 +26,7 @@ RECENT_BATCHES = 8
 
 _by_contents: weakref.WeakValueDictionary[Hashable, Any] = weakref.WeakValueDictionary()
 _mirrors = WeakIdKeyDictionary()
+"""From a tensor to its mirror, and the :func:`_stamp` that it had when the two were equal."""
 
 
 class TableOwner:
@@ -31,7 +37,7 @@ class TableOwner:
 
 
 def table(build: Function) -> Function:
-    """Cache a function of a :class:`TableOwner` and of hashable arguments."""
+    """Return ``build(owner, *hashable)``, cached in the :class:`TableOwner` that it is given."""
 
     @wraps(build)
     def lookup(owner: TableOwner, *args: Hashable) -> Any:
@@ -50,9 +56,9 @@ def table(build: Function) -> Function:
 
 
 def shared(build: Callable[..., Value], device: torch.device, *keys: Tensor) -> Value:
-    """``build(*keys, device)``, or its result for equal keys, which lives as long as the first.
+    """Return ``build(*keys, device)``, cached by the keys' contents while ``keys[0]`` lives.
 
-    A registered operator takes only tensors, and finds its tables by them. The keys are on the
+    A registered operator takes only tensors, and so finds its tables by them. The keys are on the
     host, so that this never waits for a device.
     """
     if is_traced():
@@ -70,7 +76,7 @@ class _Entry(NamedTuple):
     options: Hashable
     value: "weakref.ref[Any]"
     owners: WeakIdKeyDictionary
-    """From each owner to the value, which this keeps alive."""
+    """From the memory of each owner to the value: the only references that keep it alive."""
 
 
 class Recent(Generic[Value]):
@@ -84,9 +90,12 @@ class Recent(Generic[Value]):
         self._entries: list[_Entry] = []
 
     def get(
-        self, arrays: list[Ids], options: Hashable, build: Callable[[], Value], owner: Any = None
+        self, arrays: list[Ids], options: Hashable, build: Callable[[], Value], owner: object = None
     ) -> Value:
-        """The arrays must never change, and the value must not refer to its ``owner``."""
+        """Return the value for these ids and options, from ``build`` if none is cached.
+
+        The arrays must never change, and the value must not refer to its ``owner``.
+        """
         if is_traced():
             return build()
         for entry in self._entries:
@@ -102,7 +111,8 @@ class Recent(Generic[Value]):
             entry = _Entry(arrays, options, reference, WeakIdKeyDictionary())
         if (memory := memory_of(owner)) is not None:
             entry.owners[memory] = value
-        others = [each for each in self._entries if each is not entry and each.arrays]
+        # An entry whose value has died has lost its arrays too.
+        others = [other for other in self._entries if other is not entry and other.arrays]
         self._entries = [entry, *others][:RECENT_BATCHES]
         return cast(Value, value)
 
@@ -124,14 +134,15 @@ class Mirror(NamedTuple):
 
     ids: Ids
     found: dict[Hashable, Any]
-    """What ``Prepare`` has worked out from them, in arrays and host tensors."""
+    """The tables that ``Prepare`` has built from the ids, as arrays and tensors on the host."""
 
     def to(self, device: torch.device) -> Tensor:
+        """Return a new tensor of these ids, which has this mirror."""
         return with_mirror(upload(self.ids, device), self)
 
 
 def mirror_of(tensor: Tensor) -> Mirror:
-    """It waits for a device once for each tensor, and again after a change."""
+    """Return the tensor's mirror. Making one waits for a device: once, and after each change."""
     if is_traced():
         return Mirror(download(tensor), {})
     if (mirror := known_mirror(tensor)) is None:
@@ -142,9 +153,9 @@ def mirror_of(tensor: Tensor) -> Mirror:
 
 
 def ids_of(tensor: Tensor) -> Ids:
-    """To be read at once, as they may be the tensor's own memory.
+    """Return the tensor's ids, to be read at once: they may be in its own memory.
 
-    It makes no new mirror, so it suits an operator too: a compiler refills its buffers unseen.
+    This attaches no new mirror, so an operator may use it on a buffer that a compiler refills.
     """
     if free_to_read(tensor):
         return host_ids(tensor)
@@ -153,44 +164,44 @@ def ids_of(tensor: Tensor) -> Ids:
 
 
 def known_mirror(tensor: Tensor) -> Mirror | None:
-    """Only contents show a change made through NumPy, so compare them where that is free."""
+    """Return the tensor's mirror, or None if it has none or has changed since."""
     if (entry := _mirrors.get(tensor)) is None:
         return None
     mirror, stamp = entry
-    holds = (
-        same_ids(mirror.ids, host_ids(tensor)) if free_to_read(tensor) else stamp == _stamp(tensor)
-    )
-    return mirror if holds else None
+    if free_to_read(tensor):  # Only the contents show a change that was made through NumPy.
+        return mirror if same_ids(mirror.ids, host_ids(tensor)) else None
+    return mirror if stamp == _stamp(tensor) else None
 
 
 def with_mirror(tensor: Tensor, mirror: Mirror) -> Tensor:
-    """Note what it holds now. An inference tensor keeps no record of changes, so not for that."""
+    """Return ``tensor`` with this mirror. An inference tensor records no changes, and gets none."""
     if not (is_traced() or tensor.is_inference()):
         _mirrors[tensor] = mirror, _stamp(tensor)
     return tensor
 
 
 def mirrored(ids: Tensor, device: torch.device) -> Tensor:
-    """From the host. The mirror is a copy: sharing a tensor with a process frees its old memory."""
+    """Return the host's ids on ``device``, with a mirror if they need one there."""
     sent = send(ids, device)
+    # The mirror is a copy, because sharing a tensor with another process frees its old memory.
     return sent if free_to_read(sent) else with_mirror(sent, Mirror(ids.numpy().copy(), {}))
 
 
 def alike(copy: Tensor, original: Tensor) -> Tensor:
-    """A copy of some ids, with their mirror if they need one and have one."""
+    """Return ``copy`` with the mirror of ``original``, if that has one and is on a device."""
     mirror = None if is_traced() or free_to_read(original) else known_mirror(original)
     return copy if mirror is None else with_mirror(copy, mirror)
 
 
-def check_unchanged(given: Tensor, mirrored: Tensor) -> None:
+def check_unchanged(ids: Tensor, our_copy: Tensor) -> None:
     """Have a device compare the caller's ids with our copy of their mirror, while the host goes on.
 
     A write through ``.data``, by ``torch.distributed`` or by another library leaves no record.
     """
-    if not (free_to_read(given) or is_traced()):
-        check = torch._assert if given.is_mps else torch._assert_async  # MPS may have to wait.
+    if not (free_to_read(ids) or is_traced()):
+        check = torch._assert if ids.is_mps else torch._assert_async  # MPS may have to wait.
         check(
-            (given == mirrored).all(),
+            (ids == our_copy).all(),
             "edge_index, batch or edge_label_index was overwritten in a way that torch does not "
             "record, since pyg_univgnn last read it; pass a clone() of it",
         )
@@ -205,7 +216,7 @@ def free_to_read(tensor: Tensor) -> bool:
     return tensor.is_cpu
 
 
-def _stamp(tensor: Tensor) -> tuple[Any, ...]:
-    """Assigning to ``data`` leaves the version as it is. The weak reference is to the memory."""
+def _stamp(tensor: Tensor) -> tuple[object, ...]:
+    """Return what changes with a tensor: its version, or its memory if ``data`` is assigned to."""
     place = tensor.storage_offset(), tensor.shape, tensor.stride()
     return tensor._version, weakref.ref(tensor.untyped_storage()), place

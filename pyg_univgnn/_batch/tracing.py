@@ -1,4 +1,8 @@
-"""How the code looks to ``torch.compile``, ``torch.export``, ``torch.func`` and ``make_fx``."""
+"""Let ``torch.compile``, ``torch.export``, ``torch.func`` and ``make_fx`` follow our code.
+
+Code is *traced* under any of the four, and *symbolic* under all but ``torch.func``. Eager code
+reads ids in NumPy and caches what it builds. Traced code calls registered operators instead.
+"""
 
 from collections.abc import Callable
 from functools import cache, partial
@@ -20,11 +24,11 @@ _TAGS = [
 ]
 
 _recorder = getattr(proxy_tensor, "get_proxy_mode", None) or proxy_tensor.get_innermost_proxy_mode
-"""Of ``make_fx``, which would miss a kernel that is called directly."""
+"""Returns the recorder of a running ``make_fx``, which would miss a kernel called directly."""
 
 
 def is_traced() -> bool:
-    """Whether tensors are stand-ins, which cannot be read or kept for a later call."""
+    """Whether tensors are a tracer's stand-ins, which have no memory and must not be cached."""
     if torch.jit.is_tracing():  # type: ignore[attr-defined]
         raise RuntimeError(
             "torch.jit.trace would fix the sizes and edges of this one batch in pyg_univgnn's "
@@ -39,7 +43,7 @@ def is_symbolic() -> bool:
 
 
 def refuse_capture() -> None:
-    """A CUDA graph replays the device's work alone, and a batch is indexed on the host."""
+    """Raise an error while a CUDA graph is captured, which would leave out the host's work."""
     if torch.compiler.is_dynamo_compiling() or not torch.cuda.is_initialized():
         return
     if torch.cuda.is_current_stream_capturing():
@@ -50,16 +54,8 @@ def refuse_capture() -> None:
         )
 
 
-def integers(vector: torch.Tensor) -> list[int]:
-    """Under ``torch.func``, the oldest torch has no ``tolist``."""
-    try:
-        return vector.tolist()
-    except RuntimeError:
-        return list(map(int, vector))
-
-
 def reading(function: Function) -> Function:
-    """Wrap the call of a function that returns sizes which depend on data.
+    """Return ``function``, ready to be called although the sizes of its result depend on data.
 
     Without ``fullgraph=True``, the compiler must cut its graph there. One cut before the function
     is far cheaper than one in each frame down to the operator.
@@ -81,25 +77,26 @@ def _takes_unknown_sizes() -> bool:
 
 
 def constant(function: Function) -> Function:
-    """``functools.cache`` for planning from plain values, which the compiler does not trace."""
+    """Return ``function`` cached, and hidden from the compiler: for plans made of plain values."""
     cached = cache(function)
     return cast(Function, torch.compiler.assume_constant_result(lambda *args: cached(*args)))
 
 
 def uncompiled(function: Function) -> Function:
-    """For code that reads tensors in Python, or changes a module."""
+    """Return ``function``, always run eagerly: for code that reads tensors or changes a module."""
     return cast(Function, torch.compiler.disable(function))
 
 
 def traceable(function: Function) -> Function:
-    """For a public entry point. An older compiler cannot follow it, and runs it eagerly."""
+    """Return a public entry point, which runs eagerly if the compiler is too old to follow it."""
     return function if torch.__version__ >= OLDEST_COMPILER else uncompiled(function)
 
 
 def register(schema: str, run: Callable[..., Any], shape: Callable[..., Any]) -> Any:
-    """The operator ``torch.ops.pyg_univgnn.<name>``, which tracers record and do not enter.
+    """Return the operator ``torch.ops.pyg_univgnn.<name>``, which tracers record and do not enter.
 
     ``run`` computes it into new memory, and ``shape`` returns empty tensors like its result.
+    Exported programs store the names in ``schema``, those of the arguments too, so none may change.
     """
 
     def outside_capture(*args: Any) -> Any:

@@ -16,6 +16,7 @@ Graphs: TypeAlias = Data | Sequence[Data] | GraphTensor
 
 class _Output(NamedTuple):
     graphs: Sequence[Tensor]
+    """The part of the output that belongs to each graph."""
     level: str
     axes: int
     """How many leading axes of a graph's part run over its nodes or its edges."""
@@ -59,8 +60,8 @@ def assert_equivariant(
             for counts in zip(sample.sizes, sample.edge_counts, strict=True)
         ]
         expected = [
-            permute(part, each.edges if before.level == "edge" else each.nodes, before.axes)
-            for part, each in zip(before.graphs, relabellings, strict=True)
+            permute(part, edges if before.level == "edge" else nodes, before.axes)
+            for part, (nodes, edges) in zip(before.graphs, relabellings, strict=True)
         ]
         after = _run(function, sample.relabelled(relabellings), before.level)
         fault = "is not equivariant: with nodes and edges reordered"
@@ -95,7 +96,7 @@ def assert_batch_independent(
 
 
 def _shuffle(count: int, generator: torch.Generator) -> Tensor:
-    """A random permutation, but never the identity where there is another."""
+    """Return a random permutation, but never the identity where there is another."""
     while True:
         permutation = torch.randperm(count, generator=generator, device="cpu")
         if count < 2 or (permutation.diff() < 0).any():
@@ -103,7 +104,7 @@ def _shuffle(count: int, generator: torch.Generator) -> Tensor:
 
 
 def _reference(function: Callable[..., Any], sample: Sample, level: str | None) -> _Output:
-    """The output, once it is known to be one that a comparison can judge."""
+    """Return the output, once it is known to be finite, repeatable and not empty."""
     output = _run(function, sample, level)
     if not any(part.numel() for part in output.graphs):
         raise ValueError("the output is empty, so there is nothing to compare")
@@ -115,6 +116,7 @@ def _reference(function: Callable[..., Any], sample: Sample, level: str | None) 
 
 
 def _run(function: Callable[..., Any], sample: Sample, level: str | None) -> _Output:
+    """Return the function's output, split by graph. Its rows tell the level if that is None."""
     output = sample.feed(function)
     if isinstance(output, GraphTensor):
         return _Output([part.detach() for part in output.to_list()], "node", output.order)
@@ -147,7 +149,8 @@ def _compare(
     dtype = expected[0].dtype
     eps = torch.finfo(dtype).eps if dtype.is_floating_point else 0.0
     tolerance = eps**0.57 if tolerance is None else tolerance
-    # An offset, or one large column, must excuse no more than its own rounding.
+    # The tolerance is a share of how the outputs vary, not of their size. Otherwise an offset, or
+    # one large column, would excuse more than its own rounding.
     rounding = min(64 * eps, tolerance)
     slack = tolerance * _variation(expected, rounding)
     for graph, (found, wanted) in enumerate(zip(actual, expected, strict=True)):
@@ -164,7 +167,7 @@ def _compare(
 
 
 def _variation(parts: Sequence[Tensor], rounding: float) -> float:
-    """The median distance of an entry from its column's median, or from zero if none differs."""
+    """Return the median distance of an entry from its column's median, or else from zero."""
     columns = parts[0].size(-1) if parts[0].dim() > 1 else 1
     entries = torch.cat([part.reshape(-1, columns) for part in parts]).cpu().double()
     distances = (entries - entries.median(0).values).abs()

@@ -22,7 +22,7 @@ Colours = NDArray[np.uint64]
 
 
 def by_messages(graph: Data) -> int:
-    """A hash of all that message passing along the edges can see."""
+    """Return a hash of all that message passing along the edges can see."""
     x, index, attr, weight = _arguments(graph)
     nodes = len(_pairs(graph, hops=1).batch)
     sources, targets = index.numpy()
@@ -37,35 +37,40 @@ def by_messages(graph: Data) -> int:
 
 
 def by_products(graph: Data, order: int, state_order: int, hops: int | None) -> int:
-    """The same for ``KroneckerGNN``."""
+    """Return a hash of all that a ``KroneckerGNN`` with these options can see."""
     equations, pairs = products(order, state_order).values(), _pairs(graph, hops)
-    nodes = pairs.apply(lambda rows: rows.new_ones(len(rows), 1))
-    diagonal = einsum("i->ii", einsum("ii->i", nodes)).values
-    longest_row = int(einsum("ij->i", nodes).values.numpy().max(initial=0))
-    where = diagonal if hops is None else pairs.support()[1].unsqueeze(1)
-    pairs, parts = pairs.with_values(torch.cat([pairs.values, where], dim=1)), []
+    ones = pairs.apply(lambda rows: rows.new_ones(len(rows), 1))
+    longest_row = int(einsum("ij->i", ones).values.numpy().max(initial=0))
+    # Beside its features, a dense model sees whether a pair is diagonal, and a local one its hops.
+    diagonal = einsum("i->ii", einsum("ii->i", ones)).values
+    position = diagonal if hops is None else pairs.support()[1].unsqueeze(1)
+    pairs, parts = pairs.with_values(torch.cat([pairs.values, position], dim=1)), []
+    # A tuple's first colour joins those of all the pairs in it.
     for ends in map("".join, permutations(LETTERS[:state_order], 2)):
         state = einsum(f"{ends}->{LETTERS[:state_order]}", pairs)
         parts.append(_hash(state.values))
 
     def refine(colours: Colours) -> Colours:
-        return _join(colours, *(_product(each, state, colours, longest_row) for each in equations))
+        results = (_product(equation, state, colours, longest_row) for equation in equations)
+        return _join(colours, *results)
 
     return _stable(_join(*parts), refine)
 
 
 def has_blank_edge(graph: Data) -> bool:
-    """One whose features add up to zero. A local model sees it, and a dense one does not."""
+    """Whether some edge's features add up to zero. Only a local model sees such an edge."""
     return not _pairs(graph, hops=1).at(_arguments(graph)[1]).any(1).all()
 
 
 def _arguments(graph: Data) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """Return ``x``, ``edge_index``, ``edge_attr`` and ``edge_weight``, as matrices on the host."""
     index = graph.edge_index if graph.edge_index is not None else torch.empty(2, 0).long()
     edges = index.size(-1)
     defaults = {"x": (graph.num_nodes or 0, 0), "edge_attr": (edges, 0), "edge_weight": (edges, 1)}
-    given = (graph.get(name, torch.ones(shape)) for name, shape in defaults.items())
+    features = (graph.get(name, torch.ones(shape)) for name, shape in defaults.items())
     x, attr, weight = (
-        (t.unsqueeze(1) if t.dim() == 1 else t).detach().cpu().double() for t in given
+        (rows.unsqueeze(1) if rows.dim() == 1 else rows).detach().cpu().double()
+        for rows in features
     )
     return x, index.cpu(), attr, weight
 
@@ -81,23 +86,27 @@ def _pairs(graph: Data, hops: int | None) -> GraphTensor:
 
 
 def _stable(colours: Colours, refine: Callable[[Colours], Colours]) -> int:
-    """One round past the last that splits a class: it records how the classes are joined."""
+    """Return a hash of the colours after a round that splits no class, but records their joins."""
     classes = -1
     while classes < (classes := len(np.unique(colours))):
         colours = refine(colours)
     return int(colours.sum())
 
 
-def _product(equation: str, like: GraphTensor, colours: Colours, longest_row: int) -> Colours:
-    """Each channel is a polynomial at a random point, and is seldom a root of a difference."""
+def _product(equation: str, state: GraphTensor, colours: Colours, longest_row: int) -> Colours:
+    """Return a hash of the multiset of colours over which ``equation`` sums, for each tuple.
+
+    The sum is a polynomial in one variable for each colour, and each channel evaluates it at a
+    random point. Two different polynomials seldom agree there.
+    """
     parsed = Equation.parse(equation)
     count, terms = len(parsed.inputs), longest_row**parsed.num_summed
-    bits = (53 - terms.bit_length()) // count
+    bits = (53 - terms.bit_length()) // count  # Of a factor, so that float64 holds the sum exactly.
     channels = ceil(64 / (bits - log2(count)))
     salts = _salts(count * channels).reshape(count, 1, channels)
-    factors = (_mix(colours[:, None] + own) >> np.uint64(64 - bits) for own in salts)
-    given = (like.with_values(torch.from_numpy(each.astype(np.float64))) for each in factors)
-    return _hash(einsum(equation, *given).values)
+    factors = (_mix(colours[:, None] + salt) >> np.uint64(64 - bits) for salt in salts)
+    operands = (state.with_values(torch.from_numpy(rows.astype(np.float64))) for rows in factors)
+    return _hash(einsum(equation, *operands).values)
 
 
 def _hash(rows: Tensor) -> Colours:
@@ -118,7 +127,7 @@ def _salts(count: int) -> Colours:
 
 
 def _mix(bits: Any) -> Colours:
-    """The constants are those of SplitMix64 (Steele, Lea and Flood, 2014)."""
+    """Return the bits scrambled, with the constants of SplitMix64 (Steele, Lea and Flood, 2014)."""
     for shift, factor in (30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB):
         bits = (bits ^ (bits >> np.uint64(shift))) * np.uint64(factor)
     return bits ^ (bits >> np.uint64(31))

@@ -23,6 +23,8 @@ class Relabelling(NamedTuple):
 
 @dataclass(frozen=True)
 class DenseSample:
+    """A ``GraphTensor``, as one tensor ``[n, ..., n, C]`` for each graph."""
+
     graphs: list[Tensor]
     sizes: list[int]
 
@@ -35,7 +37,8 @@ class DenseSample:
 
     def relabelled(self, relabellings: Sequence[Relabelling]) -> "DenseSample":
         pairs = zip(self.graphs, relabellings, strict=True)
-        return DenseSample([permute(t, each.nodes, t.dim() - 1) for t, each in pairs], self.sizes)
+        graphs = [permute(graph, nodes, graph.dim() - 1) for graph, (nodes, _) in pairs]
+        return DenseSample(graphs, self.sizes)
 
     def feed(self, function: Callable[..., Any]) -> Any:
         return function(GraphTensor.from_list(self.graphs, self.sizes))
@@ -43,6 +46,8 @@ class DenseSample:
 
 @dataclass(frozen=True)
 class SparseSample:
+    """PyG's graphs, with the same methods."""
+
     graphs: list[Data]
     levels: dict[str, str | None]
     """Whether each attribute runs over ``"node"`` or ``"edge"``."""
@@ -88,9 +93,8 @@ def read_sample(data: Any) -> Sample:
     if isinstance(data, GraphTensor):
         return DenseSample(data.to_list(), data.sizes.tolist())
     graphs = data.to_data_list() if isinstance(data, Batch) else data
-    graphs = (
-        list(graphs) if hasattr(graphs, "__len__") and not isinstance(graphs, Data) else [graphs]
-    )
+    is_collection = hasattr(graphs, "__len__") and not isinstance(graphs, Data)
+    graphs = list(graphs) if is_collection else [graphs]
     for graph in graphs:
         if not isinstance(graph, Data):
             raise TypeError(
@@ -112,14 +116,14 @@ def read_sample(data: Any) -> Sample:
 
 
 def permute(tensor: Tensor, permutation: Tensor, axes: int) -> Tensor:
-    """Reorder each of the first ``axes`` axes."""
+    """Return ``tensor`` with each of its first ``axes`` axes reordered."""
     for axis in range(axes):
         tensor = tensor.index_select(axis, permutation.to(tensor.device))
     return tensor
 
 
 def _check_unchanged(data: Batch, rebuilt: Batch) -> None:
-    """``to_data_list`` cuts where the batch was joined, and drops what was added since."""
+    """Raise an error if the batch was edited: ``to_data_list`` would cut it in the wrong places."""
     for key, value in data:
         again = rebuilt.get(key)
         if again is None or (isinstance(value, Tensor) and not _same(value, again)):
@@ -134,7 +138,7 @@ def _same(first: Tensor, second: Tensor) -> bool:
 
 
 def _level(graphs: Sequence[Data], key: str) -> str | None:
-    """As PyG guesses it, but from all the graphs: in one, two counts may be equal by chance."""
+    """Return what an attribute runs over, by all the graphs: in one, counts may agree by chance."""
     if not all(isinstance(graph[key], Tensor) and graph[key].dim() for graph in graphs):
         return None
     lengths = [graph[key].size(graph.__cat_dim__(key, graph[key]) or 0) for graph in graphs]
@@ -144,7 +148,7 @@ def _level(graphs: Sequence[Data], key: str) -> str | None:
 
 
 def _holds_node_ids(graph: Data, key: str) -> bool:
-    """Those that collation offsets by the number of nodes."""
+    """Whether an attribute holds integers that collation offsets, as it does node ids."""
     value = graph[key]
     is_integer = isinstance(value, int) or (
         isinstance(value, Tensor) and not value.is_floating_point()
@@ -153,7 +157,7 @@ def _holds_node_ids(graph: Data, key: str) -> bool:
 
 
 def _call(function: Callable[..., Any], data: Batch) -> Any:
-    """Pass the attributes that ``function`` names, or the whole batch if it wants one thing."""
+    """Return ``function`` of the attributes that it names, or of the whole batch."""
     known = dict.fromkeys(["x", "edge_attr", "edge_weight"]) | data.to_dict()
     known["batch_size"] = data.num_graphs
     uncompiled = getattr(function, "_orig_mod", function)

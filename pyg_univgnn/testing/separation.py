@@ -17,7 +17,7 @@ MODELS: dict[str, dict[str, Any]] = {
     "KroneckerGNN(order=4)": {"order": 4},
     "KroneckerGNN(order=4, state_order=3)": {"order": 4, "state_order": 3},
 }
-"""From the cheapest on. Blank edges aside, a ``KroneckerGNN`` separates what those before do."""
+"""By rising cost. Each ``KroneckerGNN`` separates what those before it do, blank edges aside."""
 
 
 def separable(
@@ -68,21 +68,23 @@ def count_confused(graphs: Iterable[Data], up_to: str | None = None) -> dict[str
     last = names[-1] if up_to is None else check_choice("up_to", up_to, names)
     if isinstance(graphs, Data) and not isinstance(graphs, Batch):
         raise TypeError("graphs is one Data, expected a data set, a list or a Batch")
-    left = every = graphs.to_data_list() if isinstance(graphs, Batch) else list(graphs)
+    confused = all_graphs = graphs.to_data_list() if isinstance(graphs, Batch) else list(graphs)
     counts: dict[str, int] = {}
     for name in names[: names.index(last) + 1]:
-        # Only message passing sees parallel edges singly, and no dense model sees a blank edge.
-        if name == names[1] or (name == "KroneckerGNN()" and any(map(has_blank_edge, every))):
-            left = every
+        # A model need only try what the last one confused, unless that one saw more than it does:
+        # only message passing sees parallel edges singly, and no dense model sees a blank edge.
+        if name == names[1] or (name == "KroneckerGNN()" and any(map(has_blank_edge, all_graphs))):
+            confused = all_graphs
         try:
-            colours = [_colour(graph, **MODELS[name]) for graph in left]
+            colours = [_colour(graph, **MODELS[name]) for graph in confused]
         except ValueError as error:
             if not counts:
                 raise
             raise ValueError(f"{name} was refused after {counts}; pass up_to. {error}") from None
         sizes = Counter(colours)
-        left = [graph for graph, own in zip(left, colours, strict=True) if sizes[own] > 1]
-        counts[name] = len(left)
+        coloured = zip(confused, colours, strict=True)
+        confused = [graph for graph, colour in coloured if sizes[colour] > 1]
+        counts[name] = len(confused)
     return counts
 
 
