@@ -167,6 +167,22 @@ def test_using_batch_reaches_compiled_code_from_inside_and_outside():
     assert_close(step(whole(directed), data), step(directed, data))
 
 
+@pytest.mark.parametrize("reentrant", [False, True])
+def test_a_block_outlasts_a_cut_in_the_graph_also_in_a_checkpoint(reentrant):
+    conv, batch = UniversalConv(3, 3), torch.tensor([0, 0, 1, 1])
+    x, edge_index = torch.randn(4, 3, requires_grad=True), torch.tensor([[0, 2], [1, 3]])
+
+    @torch.compile(backend="aot_eager")
+    def function(x):
+        with using_batch(batch):
+            torch._dynamo.graph_break()
+            return conv(x, edge_index.clone())
+
+    checkpoint(function, x, use_reentrant=reentrant).square().sum().backward()
+    expected = torch.autograd.grad(conv(x, edge_index, batch=batch).square().sum(), x)
+    assert_close([x.grad], list(expected))
+
+
 @needs_compiler
 @pytest.mark.parametrize("compiles_checkpoint", [False, True])
 def test_compiled_code_is_recomputed_with_the_batch_of_its_first_run(compiles_checkpoint):
