@@ -43,10 +43,10 @@ def as_dense(x: Any) -> Any:
 
 
 def stored_channels(x: Tensor) -> int:
-    """The width of a dense matrix that costs as much as this sparse one.
+    """Return the width of a dense matrix that costs as much as this sparse one.
 
-    An entry is a number and two indices. Rounding up to a power of two lets prices be cached.
-    A gradient is as large as the dense matrix.
+    An entry is a number and two indices, the size of five numbers. Rounding up to a power of two
+    lets estimates be cached. The gradient of a sparse matrix is as large as the dense one.
     """
     width = 2 ** (5 * x.values().size(0) // x.size(0)).bit_length()
     return x.size(1) if x.requires_grad else width

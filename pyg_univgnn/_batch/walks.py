@@ -55,6 +55,7 @@ class Walks(TableOwner):
 
 
 def count_walks(edges: Tensor, num_nodes: int, max_steps: int) -> int:
+    """Return the number of walks of up to so many steps, capped short of a float's infinity."""
     return int(min(sum(_counts(ids_of(edges), num_nodes, max_steps)), 1e300))
 
 
