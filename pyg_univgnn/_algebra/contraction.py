@@ -89,7 +89,7 @@ class ProductPlan(NamedTuple):
                 orders += [len(axes) for _, axes in step.operands]
             elif len(step.operands) > 1:
                 whole = tuple(range(step.indices))
-                gathered |= {(each, step.indices) for each in step.operands if each.axes != whole}
+                gathered |= {(x, step.indices) for x in step.operands if x.axes != whole}
         return Counter(orders + [order for _, order in gathered])
 
 

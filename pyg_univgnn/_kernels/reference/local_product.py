@@ -1,8 +1,8 @@
 """A product on local pairs, as a sum over tuples of nodes that are listed a few at a time.
 
-A tuple has a node for each letter of the step. Its *links* are the pairs that the terms and the
+A tuple has a node for each letter of the step. Its *arcs* are the pairs that the terms and the
 output name, and it counts only if they all lie in the support. The *candidates* are the tuples for
-which a spanning tree of the links does. They are numbered, so that any range of them can be listed,
+which a spanning tree of the arcs does. They are numbered, so that any range of them can be listed,
 and the host has a bound on their number. A CPU drops the candidates that fail. A device multiplies
 them all and masks the failures, since dropping those would make the host wait.
 """
@@ -28,29 +28,29 @@ KEPT = 2**20
 SLOWNESS = 16
 """Finding a tuple's rows takes as long as this many entries of work."""
 
-Links = tuple[tuple[int, int], ...]
-"""Each link as two places in the tuple. The places and the links both ascend."""
+Arcs = tuple[tuple[int, int], ...]
+"""Each arc as two places in the tuple. The places and the arcs both ascend."""
 
 
 def run(step: LocalStep, support: Support, operands: Sequence[Tensor]) -> Tensor:
-    support, links, width = support.original, _links(step), operands[0].size(1)
+    support, arcs, width = support.original, _arcs(step), operands[0].size(1)
     out = operands[0].new_zeros(support.num_rows(len(step.output)), width)
 
     def rows(tuples: Tensor, letters: str) -> Tensor:
         """Return each tuple's row in a tensor with these letters."""
         places = tuple(map(step.letters.index, letters))
-        link = next(link for link in links if set(places) <= set(link))
-        pairs = tuples[links.index(link)]
+        arc = next(arc for arc in arcs if set(places) <= set(arc))
+        pairs = tuples[arcs.index(arc)]
         if len(places) == 1:
-            return support.index[link.index(places[0])].index_select(0, pairs)
-        return pairs if places == link else support.transposed.index_select(0, pairs)
+            return support.index[arc.index(places[0])].index_select(0, pairs)
+        return pairs if places == arc else support.transposed.index_select(0, pairs)
 
     size, is_cpu = tuples_at_once(width, out.device.type), for_cpu(out.device.type)
     chunks: Iterator[Tensor]
     if support.reach.rows(len(step.letters)) <= KEPT:
-        chunks = (cut for part in _kept(support, links, is_cpu) for cut in part.split(size, 1))
+        chunks = (cut for part in _kept(support, arcs, is_cpu) for cut in part.split(size, 1))
     else:
-        chunks = _list(support, links, is_cpu, size)
+        chunks = _list(support, arcs, is_cpu, size)
     for tuples in chunks:
         terms = zip(operands, step.terms, strict=True)
         factors = (values.index_select(0, rows(tuples, term.letters)) for values, term in terms)
@@ -66,38 +66,38 @@ def tuples_at_once(channels: int, device: str) -> int:
     return max((ENTRIES if for_cpu(device) else DEVICE_ENTRIES) // (channels + SLOWNESS), 1)
 
 
-def _links(step: LocalStep) -> Links:
+def _arcs(step: LocalStep) -> Arcs:
     named = [step.output, *(term.letters for term in step.terms)]
     places = (map(step.letters.index, letters) for letters in named if len(letters) == 2)
     return tuple(sorted({(min(a, b), max(a, b)) for a, b in places}))
 
 
 @table
-def _kept(support: Support, links: Links, is_cpu: bool) -> list[Tensor]:
-    return list(_list(support, links, is_cpu, tuples_at_once(0, support.pairs.device.type)))
+def _kept(support: Support, arcs: Arcs, is_cpu: bool) -> list[Tensor]:
+    return list(_list(support, arcs, is_cpu, tuples_at_once(0, support.pairs.device.type)))
 
 
-def _list(support: Support, links: Links, is_cpu: bool, size: int) -> Iterator[Tensor]:
-    """Yield ``size`` candidates at a time, as the rows of their links: ``[links, tuples]``.
+def _list(support: Support, arcs: Arcs, is_cpu: bool, size: int) -> Iterator[Tensor]:
+    """Yield ``size`` candidates at a time, as the rows of their arcs: ``[arcs, tuples]``.
 
     For a device, the failures are among them, and a last line is 0 for those.
     """
     if not support.num_rows(1):
         return
-    tree, keys = _Tree(support, links, 0, {0}), support.keys(support.index)
+    tree, keys = _Tree(support, arcs, 0, {0}), support.keys(support.index)
     before = running(tree.ways)
-    total = int(before[-1]) if is_cpu else support.reach.rows(1 + max(b for _, b in links))
+    total = int(before[-1]) if is_cpu else support.reach.rows(1 + max(b for _, b in arcs))
     for start in range(0, total, size):
         numbers = torch.arange(start, min(start + size, total), device=keys.device)
         # Numbers past the last candidate wrap around, so that they are not all added to one row.
         holds, (first, rest) = numbers < before[-1], decode(before, numbers % before[-1])
         nodes, rows = {0: first}, dict[tuple[int, int], Tensor]()
         tree.place(rest, nodes, rows)
-        for a, b in links:
+        for a, b in arcs:
             if (a, b) not in rows:
                 rows[a, b], inside = support.locate(torch.stack([nodes[a], nodes[b]]), keys)
                 holds &= inside
-        tuples = torch.stack([*(rows[link] for link in links), *([] if is_cpu else [holds])])
+        tuples = torch.stack([*(rows[arc] for arc in arcs), *([] if is_cpu else [holds])])
         yield tuples.index_select(1, holds.nonzero().squeeze(1)) if is_cpu else tuples
 
 
@@ -108,13 +108,13 @@ class _Tree:
     is built depth first, since a graph has fewer paths than stars.
     """
 
-    def __init__(self, support: Support, links: Links, root: int, seen: set[int]) -> None:
+    def __init__(self, support: Support, arcs: Arcs, root: int, seen: set[int]) -> None:
         self.support, self.root, self.ways = support, root, torch.ones_like(support.lengths)
         self.branches: list[tuple[_Tree, Tensor, Tensor, Tensor]] = []
-        for other in (a + b - root for a, b in links if root in (a, b)):
+        for other in (a + b - root for a, b in arcs if root in (a, b)):
             if other not in seen:
                 seen.add(other)
-                child = _Tree(support, links, other, seen)
+                child = _Tree(support, arcs, other, seen)
                 # The ways through each pair are numbered on, so that a node's are a range.
                 before = running(child.ways.index_select(0, support.index[1]))
                 first = before.index_select(0, support.starts)
@@ -125,10 +125,10 @@ class _Tree:
     def place(
         self, numbers: Tensor, nodes: dict[int, Tensor], rows: dict[tuple[int, int], Tensor]
     ) -> None:
-        """Fill in the nodes and links below the root, given which of its node's ways to take."""
+        """Fill in the nodes and arcs below the root, given which of its node's ways to take."""
         for child, before, first, ways in self.branches:
             # A way's number has a digit for each branch.
-            digit, node, link = numbers, nodes[self.root], (self.root, child.root)
+            digit, node, arc = numbers, nodes[self.root], (self.root, child.root)
             if child is not self.branches[-1][0]:
                 radix = ways.index_select(0, node)
                 digit, numbers = numbers % radix, numbers // radix
@@ -136,7 +136,7 @@ class _Tree:
             pairs, below = decode(before, pairs) if child.branches else (pairs, digit)
             nodes[child.root] = self.support.index[1].index_select(0, pairs)
             forwards = self.root < child.root
-            rows[min(link), max(link)] = pairs if forwards else self.support.transposed[pairs]
+            rows[min(arc), max(arc)] = pairs if forwards else self.support.transposed[pairs]
             child.place(below, nodes, rows)
 
 
