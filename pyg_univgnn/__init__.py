@@ -22,6 +22,7 @@ __all__ = [
     "edge_product",
     "edit_distance",
     "einsum",
+    "fused",
     "graph_norm",
     "hop_counts",
     "loader",
@@ -29,12 +30,14 @@ __all__ = [
     "nn",
     "pair_distances",
     "product_at",
+    "row_norm",
     "set_backend",
     "set_limits",
     "testing",
     "transforms",
     "update_diagonal",
     "walk_probabilities",
+    "widen",
 ]
 
 names.install()
@@ -67,15 +70,19 @@ if TYPE_CHECKING:
         cat,
         edge_product,
         edit_distance,
+        einsum,
+        fused,
         graph_norm,
         hop_counts,
         max_readout,
         pair_distances,
         product_at,
+        row_norm,
         update_diagonal,
         walk_probabilities,
+        widen,
     )
-    from pyg_univgnn.tensor import GraphTensor, einsum
+    from pyg_univgnn.tensor import GraphTensor
 else:
 
     def __getattr__(name: str) -> object:
@@ -85,7 +92,7 @@ else:
         if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         import_module("pyg_univgnn.nn")  # Registers the operators that an exported program names.
-        home = "tensor" if name in ("GraphTensor", "einsum") else "functional"
+        home = "tensor" if name == "GraphTensor" else "functional"
         return getattr(import_module(f"pyg_univgnn.{home}"), name)
 
     def __dir__() -> list[str]:

@@ -2,12 +2,14 @@
 
 import operator
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
+from functools import partial
 from numbers import Real
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.compiler import is_dynamo_compiling
 from torch_geometric.typing import Adj
 
 from pyg_univgnn._algebra.cost import Cost
@@ -23,27 +25,21 @@ from pyg_univgnn._batch.pytree import as_pytree
 from pyg_univgnn._batch.reading import tuples_in
 from pyg_univgnn._batch.support import Support
 from pyg_univgnn._batch.tracing import is_symbolic, reading, refuse_capture, traceable, uncompiled
+from pyg_univgnn._ops import deferrable
+from pyg_univgnn._ops.deferral import Deferred, Rows, read
 from pyg_univgnn._ops.einsum import einsum_rows
 from pyg_univgnn._ops.equations import parse
 from pyg_univgnn._ops.scatter import admit_dense, admit_tensor, densify, localise, scatter
+from pyg_univgnn._tensor import dispatch
+
+Operator = Callable[["GraphTensor", Any], "GraphTensor"]
 
 
-def _entrywise(function: Callable[[Any, Any], Tensor], reflected: bool = False) -> Any:
+def _operator(function: Callable[[Any, Any], Any], reflected: bool = False) -> Operator:
     def method(self: "GraphTensor", other: Any) -> "GraphTensor":
-        support = self._support
-        if isinstance(other, GraphTensor):
-            support, other = check_alike([self, other]), other.values
-        elif isinstance(other, Tensor) and (other.dim() > 1 or other.is_complex()):
-            raise ValueError(
-                f"the tensor is {other.dtype} of shape {list(other.shape)}, expected real numbers "
-                f"of shape [channels]; for a value in every entry, pass t.with_values(tensor)"
-            )
-        elif not isinstance(other, Tensor | Real | torch.SymInt | torch.SymFloat):
+        if not isinstance(other, GraphTensor | Tensor | Real | torch.SymInt | torch.SymFloat):
             return NotImplemented
-        if isinstance(other, Tensor) and other.dim():
-            arguments.common_width([self.values.size(1), other.size(-1)])
-        values = function(other, self.values) if reflected else function(self.values, other)
-        return GraphTensor(self.order, values, self._graphs, support)
+        return _entrywise(function, (other, self) if reflected else (self, other), {})
 
     return method
 
@@ -58,7 +54,7 @@ def _on_values(name: str) -> Callable[..., "GraphTensor"]:
 
 
 @as_pytree
-@dataclass(frozen=True, eq=False)
+@dataclass(init=False, eq=False, repr=False)
 class GraphTensor:
     """A batch of dense order-k tensors, one for each graph, with channels last and no padding.
 
@@ -88,7 +84,22 @@ class GraphTensor:
     order: int
     values: Tensor
     _graphs: Graphs
-    _support: Support | None = None
+    _support: Support | None
+
+    def __init__(
+        self, order: int, values: Rows, _graphs: Graphs, _support: Support | None = None
+    ) -> None:
+        self.order, self._rows, self._graphs, self._support = order, values, _graphs, _support
+
+    @property  # type: ignore[no-redef]
+    def values(self) -> Tensor:
+        """The entries. Inside ``fused``, reading them runs the steps that have been put off."""
+        return read(self._rows)
+
+    @property
+    def channels(self) -> int:
+        """The number C of channels."""
+        return self._rows.shape[1]
 
     @property
     @traceable
@@ -104,12 +115,12 @@ class GraphTensor:
     @property
     def device(self) -> torch.device:
         """That of ``values``."""
-        return self.values.device
+        return self._rows.device
 
     @property
     def dtype(self) -> torch.dtype:
         """That of ``values``."""
-        return self.values.dtype
+        return self._rows.dtype
 
     @property
     def hops(self) -> int | None:
@@ -383,7 +394,10 @@ class GraphTensor:
         >>> GraphTensor.from_list([torch.ones(3, 3, 4)]).apply(torch.nn.Linear(4, 8))
         GraphTensor(order=2, graphs=1, nodes=3, channels=8)
         """
-        return self.with_values(function(self.values))
+        rows = deferrable.apply(function, self._rows)
+        if isinstance(rows, Deferred) and rows.shape[0] == self._rows.shape[0]:
+            return self._with(rows)
+        return self.with_values(read(rows))
 
     @traceable
     def to(self, target: Any = None, *args: Any, **kwargs: Any) -> "GraphTensor":
@@ -392,6 +406,8 @@ class GraphTensor:
         It takes the arguments of ``torch.Tensor.to``. ``cpu``, ``cuda``, ``pin_memory``, ``clone``,
         ``contiguous`` and ``detach`` are also as on a tensor, so a ``Data`` can hold this one.
         """
+        if target is self.dtype and not (args or kwargs):
+            return self
         target = target.values if isinstance(target, GraphTensor) else target
         values = self.values.to(*[] if target is None else [target], *args, **kwargs)
         if not values.is_floating_point():
@@ -406,16 +422,45 @@ class GraphTensor:
     detach_, requires_grad_ = _on_values("detach_"), _on_values("requires_grad_")
     share_memory_, record_stream = _on_values("share_memory_"), _on_values("record_stream")
 
-    __add__, __radd__ = _entrywise(operator.add), _entrywise(operator.add, reflected=True)
-    __sub__, __rsub__ = _entrywise(operator.sub), _entrywise(operator.sub, reflected=True)
-    __mul__, __rmul__ = _entrywise(operator.mul), _entrywise(operator.mul, reflected=True)
-    __truediv__ = _entrywise(operator.truediv)
-    __rtruediv__ = _entrywise(operator.truediv, reflected=True)
+    __add__, __radd__ = _operator(operator.add), _operator(operator.add, reflected=True)
+    __sub__, __rsub__ = _operator(operator.sub), _operator(operator.sub, reflected=True)
+    __mul__, __rmul__ = _operator(operator.mul), _operator(operator.mul, reflected=True)
+    __truediv__ = _operator(operator.truediv)
+    __rtruediv__ = _operator(operator.truediv, reflected=True)
+    __pow__, __rpow__ = _operator(operator.pow), _operator(operator.pow, reflected=True)
+    __iter__ = None  # Python would otherwise iterate by calling __getitem__.
     __array_ufunc__ = None  # A NumPy number on the left then leaves the operation to this class.
 
     def __neg__(self) -> "GraphTensor":
         return self._with(-self.values)
 
+    def __abs__(self) -> "GraphTensor":
+        return self._with(self.values.abs())
+
+    def __getitem__(self, index: Any) -> "GraphTensor":
+        """Some of the channels, as in ``t[..., :8]``. An integer keeps one channel."""
+        values = self.values[:, dispatch.channel_index(index)]
+        return self._with(values.unsqueeze(1) if values.dim() == 1 else values)
+
+    @classmethod
+    def __torch_function__(
+        cls, function: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        return _call(function, args, kwargs or {})
+
+    def __getattr__(self, name: str) -> Callable[..., "GraphTensor"]:
+        """The methods of a tensor that act on each entry or on its channels, as ``t.relu()``."""
+        return partial(_call_method, dispatch.find_method(name), self)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        GraphTensor.__init__(
+            self, state["order"], state["values"], state["_graphs"], state.get("_support")
+        )
+
+    @traceable
     def __matmul__(self, other: "GraphTensor") -> "GraphTensor":
         if not isinstance(other, GraphTensor):
             raise TypeError(
@@ -427,12 +472,12 @@ class GraphTensor:
                 f"@ got orders {self.order} and {other.order}, expected 1 or 2; use einsum"
             )
         rows, columns = "i" * (self.order == 2), "j" * (other.order == 2)
-        return einsum(f"{rows}k,k{columns}->{rows}{columns}", self, other)
+        return contracted(f"{rows}k,k{columns}->{rows}{columns}", (self, other), "sum")
 
     def __repr__(self) -> str:
         return (
             f"GraphTensor(order={self.order}, graphs={self._graphs.batch_size}, "
-            f"nodes={self._graphs.num_rows(1)}, channels={self.values.size(1)}"
+            f"nodes={self._graphs.num_rows(1)}, channels={self.channels}"
             f"{'' if self.hops is None else f', hops={self.hops}'})"
         )
 
@@ -441,11 +486,18 @@ class GraphTensor:
         """Nodes and graphs only hand their support on."""
         return self._support if self.order == 2 else None
 
+    def _shares_rows(self, other: "GraphTensor") -> bool:
+        """True for tensors that were computed from one another, which need no further check."""
+        if is_dynamo_compiling() or self._graphs is not other._graphs:
+            return False
+        same_kind = self._support is other._support and self.order == other.order
+        return same_kind and self._rows.shape[:-1] == other._rows.shape[:-1]
+
     def _whole_graphs(self) -> Graphs:
         """For a step that looks past the local pairs, and so needs ``batch``."""
         return confirm_one_graph(self._graphs, self._support)
 
-    def _with(self, values: Tensor) -> "GraphTensor":
+    def _with(self, values: Rows) -> "GraphTensor":
         return GraphTensor(self.order, values, self._graphs, self._support)
 
     def _moved(self, values: Tensor) -> "GraphTensor":
@@ -468,9 +520,9 @@ class GraphTensor:
             refuse_capture()
             owner = self._local_pairs or self._graphs
             rows = owner.num_rows(self.order) if self.order else self._graphs.batch_size
-            if self.values.dim() != 2 or len(self.values) != rows:
+            if len(shape := self._rows.shape) != 2 or shape[0] != rows:
                 raise ValueError(
-                    f"a GraphTensor's values has shape {list(self.values.shape)}, expected "
+                    f"a GraphTensor's values has shape {list(shape)}, expected "
                     f"[{rows}, channels]: one row for each entry"
                 )
 
@@ -482,30 +534,70 @@ class GraphTensor:
         return cls(order, graphs.spread(graphs.unpack(packed, order), order), graphs)
 
 
-@traceable
-def einsum(equation: str, *operands: GraphTensor, aggr: str = "sum") -> GraphTensor:
-    """``torch.einsum`` over the nodes, within each graph and channel.
+def _call_method(method: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    return _call(method, args, kwargs)
 
-    The equation has a letter for each node axis, and none for graphs or channels. A letter that
-    only the output has is broadcast, and one that the output repeats writes a diagonal. No tensor
-    of higher order than the operands and the output is stored. On local tensors it gives the
-    dense result, kept on their pairs.
 
-    Args:
-        equation: Such as ``"ik,kj->ij"``, or ``str`` of an operator of a ``Basis``.
-        operands: On the same graphs, with equally many channels or one.
-        aggr: ``"sum"``, or ``"mean"`` to divide by the graph's size for each summed letter.
+def _call(function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    """The result of one of torch's functions, some of whose arguments are ``GraphTensor``s."""
+    name = dispatch.check_call(function, args, kwargs)
+    if name in dispatch.JOINS:
+        tensors = args[0] if args else kwargs["tensors"]
+        support, values = check_alike(tensors), torch.cat([t.values for t in tensors], dim=1)
+        return GraphTensor(tensors[0].order, values, tensors[0]._graphs, support)
+    if name == "where":
+        function = dispatch.where_method if function is Tensor.where else dispatch.where
+    if name in dispatch.ENTRYWISE:
+        return _entrywise(function, args, kwargs)
+    x, *others = *args, *kwargs.values()
+    if not isinstance(x, GraphTensor) or any(isinstance(other, GraphTensor) for other in others):
+        raise TypeError(f"{name} takes a GraphTensor as its input only; pass the others' values")
+    return _on_rows(function, args, kwargs, x)
 
-    Shapes:
-        - **input:** ``[n, ..., n, C]`` for each graph, with a node axis for each letter of its term
-        - **output:** the same, with a node axis for each letter after the arrow
 
-    >>> a = GraphTensor.from_list([torch.ones(3, 3, 1), torch.ones(2, 2, 1)])
-    >>> einsum("ij,jk,ki->", a, a, a).values.flatten()
-    tensor([27.,  8.])
-    """
-    if not isinstance(equation, str):
-        raise TypeError(f"equation is a {type(equation).__name__}, expected a str")
+def _entrywise(function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    """The result of a function of single entries, after checking that its operands fit."""
+    tensors, widths = [], []
+    for operand in (*args, *kwargs.values()):
+        if isinstance(operand, GraphTensor):
+            tensors.append(operand)
+            widths.append(operand._rows.shape[-1])
+        elif isinstance(operand, Tensor):
+            if operand.dim() > 1 or operand.is_complex():
+                raise ValueError(
+                    f"the tensor is {operand.dtype} of shape {list(operand.shape)}, expected real "
+                    f"numbers of shape [channels]; for a value in every entry, pass "
+                    f"t.with_values(tensor)"
+                )
+            widths.extend(operand.shape)
+    first = tensors[0]
+    if not all(first._shares_rows(other) for other in tensors[1:]):
+        first = GraphTensor(first.order, first._rows, first._graphs, check_alike(tensors))
+    arguments.common_width(widths)
+    return _on_rows(function, args, kwargs, first)
+
+
+def _on_rows(
+    function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any], like: GraphTensor
+) -> Any:
+    """``function`` with the values in place of each ``GraphTensor``, on the graphs of ``like``."""
+    if not kwargs or not any(isinstance(value, GraphTensor) for value in kwargs.values()):
+        rows = [arg._rows if isinstance(arg, GraphTensor) else arg for arg in args]
+        if (deferred := deferrable.defer(function, *rows, **kwargs)) is not None:
+            return like._with(deferred)
+    result = function(*map(_values_of, args), **{k: _values_of(v) for k, v in kwargs.items()})
+    if not isinstance(result, Tensor):
+        return tuple(like._with(part) for part in result)
+    result = result if result.is_floating_point() else result.to(like.dtype)
+    return like._with(result if result.dim() == 2 else result.unsqueeze(1))
+
+
+def _values_of(argument: Any) -> Any:
+    return argument.values if isinstance(argument, GraphTensor) else argument
+
+
+def contracted(equation: str, operands: Sequence[GraphTensor], aggr: str) -> GraphTensor:
+    """The result of ``einsum``, which ``@`` needs too."""
     check_operands(operands)
     orders, out_order, _ = parse(equation)
     if orders != tuple(each.order for each in operands):

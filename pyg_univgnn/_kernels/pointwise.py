@@ -2,7 +2,7 @@
 
 import pickle
 from collections.abc import Callable
-from inspect import isbuiltin
+from inspect import isbuiltin, ismethoddescriptor
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -25,27 +25,33 @@ _STOCK = {
 
 
 def _call_of(kind: Any) -> tuple[Any, ...]:
-    """The functions that a call of a ``Linear`` or of a stock activation can go through."""
-    inner = (
+    """The functions that a call of a module of one of the stock classes can go through."""
+    return (
+        kind.forward,
+        kind.__call__,
+        kind._call_impl,
         functional.linear,
         functional.relu,
         functional.silu,
+        functional.layer_norm,
+        functional.dropout,
         torch.relu,
         torch.sigmoid,
         torch.tanh,
     )
-    return kind.forward, kind.__call__, kind._call_impl, *inner
 
 
-def _if_torchs(function: Any) -> Any:
-    """None for a patch that was made before this import, even if it copies the original's name."""
+def if_unpatched(function: Any) -> Any:
+    """The function if it is torch's own, and None for a patch that was made before this import."""
     home = getattr(function, "__globals__", {}).get("__name__", "")
-    return function if isbuiltin(function) or home.startswith("torch.nn.") else None
+    is_builtin = isbuiltin(function) or ismethoddescriptor(function)
+    return function if is_builtin or home.startswith("torch.nn.") else None
 
 
+_STOCK_CLASSES = "Linear ReLU SiLU Sigmoid Tanh LayerNorm Dropout Identity Sequential"
 _UNPATCHED: dict[type, tuple[Any, ...]] = {
-    kind: tuple(map(_if_torchs, _call_of(kind)))
-    for kind in (torch.nn.Linear, torch.nn.ReLU, torch.nn.SiLU, torch.nn.Sigmoid, torch.nn.Tanh)
+    kind: tuple(map(if_unpatched, _call_of(kind)))
+    for kind in (getattr(torch.nn, name) for name in _STOCK_CLASSES.split())
 }
 
 
@@ -91,11 +97,10 @@ def function_modes() -> list[Any]:
 
 
 def has_global_hooks() -> bool:
-    """Whether something watches every module, or every function of torch."""
+    """Whether a hook watches every module."""
     known = torch.nn.modules.module
     return bool(
-        function_modes()
-        or known._global_forward_hooks
+        known._global_forward_hooks
         or known._global_forward_pre_hooks
         or known._global_backward_hooks
         or known._global_backward_pre_hooks

@@ -1,18 +1,19 @@
-"""Run a row-wise program in one pass, and its gradient in another.
+"""Run a row-wise program in one pass over the rows, and its gradient in another.
 
-It is no registered operator: traced code and other devices run the steps one by one.
+This is no registered operator, since nothing is fused in traced code.
 """
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from types import ModuleType
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.autograd.forward_ad import unpack_dual
 from torch.nn import functional
 
-from pyg_univgnn._algebra.cost import Census
-from pyg_univgnn._algebra.rowwise import Program, Shapes, derive, saved, shapes_of
+from pyg_univgnn._algebra.rowwise import Program, Shapes, derive
 from pyg_univgnn._batch.packing import Packing
 from pyg_univgnn._kernels import faster
 from pyg_univgnn._kernels.pointwise import row_norm
@@ -21,68 +22,107 @@ from pyg_univgnn._ops.norm import standardise
 from pyg_univgnn._ops.twins import pull_back
 
 
-def has_kernel(site: Tensor, shapes: Shapes = (), census: Census | None = None) -> bool:
-    """For a program in float32 of these shapes, with a norm over the graphs of ``census``."""
-    return site.itemsize == 4 and bool(faster("rowwise", site, shapes, census))
+class Call(NamedTuple):
+    """All that a run of a program takes, other than its tensors."""
+
+    kernel: ModuleType
+    program: Program
+    packing: Packing | None
+    """The graphs whose pairs are the rows, if the program has a ``graph_norm``."""
+    handed_on: tuple[int, ...] = ()
+    """The numbers of the arguments that are returned again, after the results.
+
+    If later steps read such a copy in place of the argument, their gradient arrives here, and is
+    added within this pass. Autograd would take a pass of its own to add it.
+    """
 
 
-def run_rowwise(
-    program: Program, packing: Packing | None, arguments: Sequence[Tensor]
-) -> tuple[Tensor, ...] | None:
-    """None if no kernel takes it. ``packing`` has the graphs of the pairs that a norm reads."""
-    census = None if packing is None else packing.layout.census
-    kernel = faster("rowwise", arguments[0], shapes_of(program), census)
-    return kernel and _rowwise((kernel, program, packing), *arguments)
+def find_kernel(site: Tensor, shapes: Shapes) -> ModuleType | None:
+    """The kernel for a program on matrices of these shapes, if there is one."""
+    return faster("rowwise", site, shapes) if site.itemsize == 4 else None
 
 
-def _forward(ctx: Any, call: Any, *arguments: Tensor) -> tuple[Tensor, ...]:
-    kernel, program, packing = ctx.call = call
-    results = kernel.run(program, packing and packing.layout, arguments[0].size(0), arguments)
+def run_rowwise(call: Call, arguments: Sequence[Tensor]) -> Sequence[Tensor]:
+    """The program's results, and then the arguments that are handed on."""
+    has_tangent = any(unpack_dual(tensor).tangent is not None for tensor in arguments)
+    if has_tangent or not call.program.gains_by_fusion:
+        return _in_torch(call, *arguments)
+    if torch.is_grad_enabled():
+        return _differentiable(call, *arguments)
+    return _in_kernel(call, call.program, arguments[0].size(0), arguments)
+
+
+def _in_kernel(call: Call, program: Program, rows: int, tensors: Sequence[Any]) -> list[Tensor]:
+    return call.kernel.run(program, call.packing and call.packing.layout, rows, tensors)
+
+
+def _forward(ctx: Any, call: Call, *arguments: Tensor) -> tuple[Tensor, ...]:
+    program, needs = call.program, ctx.needs_input_grad[1:]
+    results = _in_kernel(call, program, arguments[0].size(0), arguments)
     tensors = *arguments, *results
+    ctx.call, ctx.shapes = call, [tensor.shape for tensor in tensors]
     ctx.save_for_backward(
-        *[t if keep else None for t, keep in zip(tensors, saved(program), strict=True)]
+        *[tensor if saved else None for tensor, saved in zip(tensors, program.saved, strict=True)]
     )
-    ctx.shapes = [each.shape for each in tensors]
-    return tuple(results)
+    ctx.set_materialize_grads(False)
+    if not all(needs):
+        by_result = zip(results, program.sources, strict=True)
+        ctx.mark_non_differentiable(
+            *[result for result, sources in by_result if not any(needs[k] for k in sources)]
+        )
+    return *results, *[arguments[number] for number in call.handed_on]
 
 
-def _backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
-    (kernel, program, packing), needs = ctx.call, ctx.needs_input_grad[1:]
-    kept, shapes = ctx.saved_tensors, ctx.shapes
-    are_intact = all(t is None or is_intact(t, s) for t, s in zip(kept, shapes, strict=True))
-    if torch.is_grad_enabled() or not (are_intact and all(map(is_plain, grads))):
+def _backward(ctx: Any, *grads: Tensor | None) -> tuple[Tensor | None, ...]:
+    call, needs, shapes = ctx.call, ctx.needs_input_grad[1:], ctx.shapes
+    program, count = call.program, len(call.program.results)
+    if all(grad is None for grad in grads[:count]):
+        gradients = dict(zip(call.handed_on, grads[count:], strict=True))
+        return None, *map(gradients.get, range(len(needs)))
+    places = [place for place, step in enumerate(program.steps) if step.is_argument]
+    outputs = *program.results, *[places[number] for number in call.handed_on]
+    seeds = [None if grad is None else place for place, grad in zip(outputs, grads, strict=True)]
+    gradient, numbers = derive(program, needs, tuple(seeds))
+    saved = list(zip(ctx.saved_tensors, shapes, strict=True))
+    is_readable = all(tensor is None or is_intact(tensor, shape) for tensor, shape in saved)
+    is_readable = is_readable and all(grad is None or is_plain(grad) for grad in grads)
+    if is_readable and not torch.is_grad_enabled():
+        found = _in_kernel(call, gradient, shapes[0][0], [*[pair[0] for pair in saved], *grads])
+        # The kernel gives the gradient of a bias as a matrix of one row.
+        by_number = zip(numbers, found, strict=True)
+        gradients = {k: grad if len(shapes[k]) > 1 else grad[0] for k, grad in by_number}
+    else:  # A second derivative may follow, or the kernel cannot read one of the tensors.
         zero = torch.zeros((), dtype=torch.float32, device="cpu")
-        given = [zero.expand(s) if t is None else t for t, s in zip(kept, shapes, strict=True)]
-        return None, *pull_back(partial(_one_by_one, program, packing), given[: len(needs)], grads)
-    layout = packing and packing.layout
-    found = iter(kernel.run(derive(program, needs), layout, shapes[0][0], [*kept, *grads]))
-    # The gradient of a bias comes as a matrix of one row.
-    own = (next(found) if need else None for need in needs)
-    return None, *[
-        g if g is None or len(s) > 1 else g[0] for g, s in zip(own, shapes, strict=False)
-    ]
+        tensors = [zero.expand(shape) if tensor is None else tensor for tensor, shape in saved]
+        pulled = pull_back(partial(_in_torch, call), tensors[: len(needs)], grads)
+        gradients = {number: pulled[number] for number in numbers}
+    return None, *map(gradients.get, range(len(needs)))
 
 
 _IN_TORCH: dict[str, Callable[..., Tensor]] = {
-    "transpose": lambda weight: weight,
+    "transpose": lambda weight: weight,  # Torch's linear transposes it.
     "matmul": functional.linear,
     "silu": functional.silu,
+    **{name: getattr(torch, name) for name in ("add", "mul", "relu", "sigmoid", "tanh")},
 }
 
 
-def _one_by_one(program: Program, packing: Any, *arguments: Tensor) -> list[Tensor]:
-    values: list[Tensor] = []
-    for step in program.steps:
-        name, given = step.operation, [values[each] for each in step.reads]
+def _in_torch(call: Call, *arguments: Tensor) -> list[Tensor]:
+    """The same as :func:`run_rowwise`, one step at a time."""
+    matrices: list[Tensor] = []
+    for step in call.program.steps:
+        operands = [matrices[place] for place in step.reads]
         if step.is_argument:
-            values.append(arguments[step.number])
-        elif name == "row_norm":
-            values.append(row_norm(given[0], step.eps))
-        elif name == "graph_norm":
-            values.append(standardise(packing, 2, given[0], step.eps, step.number))
+            matrices.append(arguments[step.number])
+        elif step.operation == "row_norm":
+            matrices.append(row_norm(operands[0], step.eps))
+        elif step.operation == "graph_norm":
+            assert call.packing is not None
+            matrices.append(standardise(call.packing, 2, operands[0], step.eps, step.number))
         else:
-            values.append((_IN_TORCH.get(name) or getattr(torch, name))(*given))
-    return [values[each] for each in program.results]
+            matrices.append(_IN_TORCH[step.operation](*operands))
+    results = [matrices[place] for place in call.program.results]
+    return results + [arguments[number] for number in call.handed_on]
 
 
-_rowwise = eager_function("rowwise", _backward, _forward)
+_differentiable = eager_function("rowwise", _backward, _forward)

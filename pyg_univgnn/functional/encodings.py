@@ -12,8 +12,9 @@ from pyg_univgnn._batch.batch_scope import LEFT_OUT, BatchVector
 from pyg_univgnn._batch.collated import require_batch
 from pyg_univgnn._batch.precision import widen
 from pyg_univgnn._batch.tracing import traceable
+from pyg_univgnn.functional.products import einsum
 from pyg_univgnn.functional.rows import cat
-from pyg_univgnn.tensor import GraphTensor, check_operands, einsum
+from pyg_univgnn.tensor import GraphTensor, check_operands
 
 
 @traceable

@@ -11,7 +11,34 @@ from pyg_univgnn._batch.support import Support, near_pairs
 from pyg_univgnn._batch.tracing import reading, traceable
 from pyg_univgnn._ops.admission import Request, admit_local
 from pyg_univgnn._ops.bridges import overlaps, send_rows
-from pyg_univgnn.tensor import GraphTensor, check_alike, einsum
+from pyg_univgnn.tensor import GraphTensor, check_alike, contracted
+
+
+@traceable
+def einsum(equation: str, *operands: GraphTensor, aggr: str = "sum") -> GraphTensor:
+    """``torch.einsum`` over the nodes, within each graph and channel.
+
+    The equation has a letter for each node axis, and none for graphs or channels. A letter that
+    only the output has is broadcast, and one that the output repeats writes a diagonal. No tensor
+    of higher order than the operands and the output is stored. On local tensors it gives the
+    dense result, kept on their pairs.
+
+    Args:
+        equation: Such as ``"ik,kj->ij"``, or ``str`` of an operator of a ``Basis``.
+        operands: On the same graphs, with equally many channels or one.
+        aggr: ``"sum"``, or ``"mean"`` to divide by the graph's size for each summed letter.
+
+    Shapes:
+        - **input:** ``[n, ..., n, C]`` for each graph, with a node axis for each letter of its term
+        - **output:** the same, with a node axis for each letter after the arrow
+
+    >>> a = GraphTensor.from_list([torch.ones(3, 3, 1), torch.ones(2, 2, 1)])
+    >>> einsum("ij,jk,ki->", a, a, a).values.flatten()
+    tensor([27.,  8.])
+    """
+    if not isinstance(equation, str):
+        raise TypeError(f"equation is a {type(equation).__name__}, expected a str")
+    return contracted(equation, operands, aggr)
 
 
 @traceable

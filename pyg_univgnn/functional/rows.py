@@ -7,11 +7,14 @@ from torch import Tensor
 
 from pyg_univgnn._algebra.options import check_count
 from pyg_univgnn._batch.arguments import check_features
-from pyg_univgnn._batch.precision import widen
 from pyg_univgnn._batch.tracing import is_traced, traceable
+from pyg_univgnn._kernels import pointwise
+from pyg_univgnn._ops import deferrable
+from pyg_univgnn._ops.deferral import read
 from pyg_univgnn._ops.maxima import split_maxima
 from pyg_univgnn._ops.norm import standardise
-from pyg_univgnn.tensor import GraphTensor, check_alike, check_operands, einsum
+from pyg_univgnn.functional.products import einsum
+from pyg_univgnn.tensor import GraphTensor, check_alike, check_operands
 
 
 def cat(tensors: Sequence[GraphTensor]) -> GraphTensor:
@@ -29,6 +32,37 @@ def cat(tensors: Sequence[GraphTensor]) -> GraphTensor:
     return GraphTensor(tensors[0].order, values, tensors[0]._graphs, support)
 
 
+def widen(x: GraphTensor) -> GraphTensor:
+    """``x`` in at least float32. Half precision overflows, and drops small terms, in a long sum.
+
+    Shapes:
+        - **input:** ``[n, ..., n, C]`` for each graph
+        - **output:** the same
+
+    >>> widen(GraphTensor.from_set(torch.ones(3, 4).half())).dtype
+    torch.float32
+    """
+    _check_type(x)
+    return x if x.dtype.itemsize >= 4 else x.to(torch.float32)
+
+
+def row_norm(x: GraphTensor, eps: float = 1e-5) -> GraphTensor:
+    """``(x - mean) / sqrt(variance + eps)``, over the channels of each entry.
+
+    It is a layer norm with no weights, and keeps the dtype of ``x``.
+
+    Shapes:
+        - **input:** ``[n, ..., n, C]`` for each graph
+        - **output:** the same
+
+    >>> row_norm(GraphTensor.from_set(torch.tensor([[1.0, 5.0]]))).values
+    tensor([[-1.0000,  1.0000]])
+    """
+    _check_type(x)
+    _check_eps(eps)
+    return x._with(deferrable.defer_norm(x._rows, eps) or pointwise.row_norm(x.values, eps))
+
+
 @traceable
 def graph_norm(x: GraphTensor, eps: float = 1e-5, *, summed: int = 0) -> GraphTensor:
     """``(x - mean) / sqrt(variance + eps)``, over the entries of each graph in each channel.
@@ -44,26 +78,30 @@ def graph_norm(x: GraphTensor, eps: float = 1e-5, *, summed: int = 0) -> GraphTe
     tensor([-1.0000,  1.0000])
     """
     _check_order(x, "graph_norm")
-    if isinstance(eps, Tensor) or not eps >= 0:
-        raise ValueError(f"eps is {eps!r}, expected a number of at least 0")
+    _check_eps(eps)
     summed = check_count("summed", summed)
     if x._local_pairs is not None:
-        return _local_norm(x.apply(widen), eps, summed).to(x.values.dtype)
-    graphs, values = x._whole_graphs(), widen(x._packed())
+        return _local_norm(widen(x), eps, summed).to(x.dtype)
+    graphs = x._whole_graphs()
+    if x.order == 2 and (deferred := deferrable.defer_norm(x._rows, eps, graphs, summed)):
+        return x._with(deferred)
     # Scaling eps instead takes no pass over the values.
-    scores = standardise(graphs, x.order, values, eps, summed).to(x.values.dtype)
+    scores = standardise(graphs, x.order, widen(x)._packed(), eps, summed).to(x.dtype)
     return x.with_values(graphs.unpack(scores, x.order))
 
 
 @traceable
 def update_diagonal(
-    x: GraphTensor, function: Callable[[Tensor], Tensor], *, inplace: bool = False
+    x: GraphTensor,
+    function: Callable[[Tensor], Tensor],
+    *more: Callable[[Tensor], Tensor],
+    inplace: bool = False,
 ) -> GraphTensor:
     """Add ``function`` of each diagonal entry's channels to that entry.
 
     At order 2 it is ``x + einsum("i->ii", einsum("ii->i", x).apply(function))``, in fewer passes.
-    The rows that ``function`` gets are in a private order. With ``inplace``, ``x`` may be
-    overwritten.
+    The rows that ``function`` gets are in a private order. Any ``more`` functions follow it in
+    turn, as in a ``Sequential``. With ``inplace``, ``x`` may be overwritten.
 
     Shapes:
         - **input:** ``[n, ..., n, C]`` for each graph; ``function`` maps ``[N, C]`` to ``[N, C]``
@@ -77,8 +115,10 @@ def update_diagonal(
     _check_order(x, "update_diagonal")
     graphs, support, values = x._graphs, x._local_pairs, x._packed()
     diagonal = graphs.select(1, (0,) * x.order) if support is None else support.diagonal
-    update = function(values.index_select(0, diagonal))
-    update = check_features("the update", update, diagonal.size(0), "node").to(values.dtype)
+    rows = deferrable.apply(function, values.index_select(0, diagonal))
+    for step in more:
+        rows = deferrable.apply(step, rows)
+    update = check_features("the update", read(rows), diagonal.size(0), "node").to(values.dtype)
     if update.size(1) != 1 and update.size(1) != values.size(1):
         raise ValueError(
             f"the update has {update.size(1)} channels, expected {values.size(1)} or 1"
@@ -120,6 +160,16 @@ def _local_norm(x: GraphTensor, eps: float, summed: int) -> GraphTensor:
     floor = (count / nodes).apply(lambda length: eps * length**summed)
     scales = (einsum("ij,ij->", centred, centred) / count + floor).apply(torch.rsqrt)
     return einsum("ij,->ij", centred, scales)
+
+
+def _check_type(x: GraphTensor) -> None:
+    if not isinstance(x, GraphTensor):
+        raise TypeError(f"x is a {type(x).__name__}, expected a GraphTensor")
+
+
+def _check_eps(eps: float) -> None:
+    if isinstance(eps, Tensor) or not eps >= 0:
+        raise ValueError(f"eps is {eps!r}, expected a number of at least 0")
 
 
 def _check_order(x: GraphTensor, name: str) -> None:

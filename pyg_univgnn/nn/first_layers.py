@@ -1,7 +1,6 @@
 """Linear maps of what a batch comes with. The width of features may be lazy or zero."""
 
 from collections.abc import Sequence
-from functools import partial
 from math import sqrt
 from typing import cast
 
@@ -15,7 +14,6 @@ from pyg_univgnn._batch.graphs import Edges
 from pyg_univgnn._batch.pyg_arguments import SparseBatch
 from pyg_univgnn._batch.support import Support
 from pyg_univgnn._batch.tables import table
-from pyg_univgnn.functional.fusion import chain
 
 
 class WithPresence(Linear):  # type: ignore[misc]
@@ -55,7 +53,7 @@ class Affine(Linear):  # type: ignore[misc]
 
     def forward(self, x: Tensor) -> Tensor:
         bias, weight = self.weight.split([1, x.size(1)], dim=1)
-        return chain(x, partial(linear, weight=weight, bias=bias.squeeze(1)))
+        return linear(x, weight, bias.squeeze(1))
 
 
 class HopEmbedding(torch.nn.Linear):

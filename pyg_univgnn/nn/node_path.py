@@ -13,9 +13,10 @@ from pyg_univgnn._batch.tables import table
 from pyg_univgnn._batch.tracing import is_traced
 from pyg_univgnn._kernels.pointwise import Activation
 from pyg_univgnn._ops.scatter import on_diagonal, scatter
-from pyg_univgnn.functional.fusion import fused, through
+from pyg_univgnn.functional.fusion import fused
+from pyg_univgnn.functional.products import einsum
 from pyg_univgnn.functional.rows import cat
-from pyg_univgnn.tensor import GraphTensor, einsum
+from pyg_univgnn.tensor import GraphTensor
 
 KNEE = 4
 """Of :func:`compress`. At first, most sums of a molecule are below it."""
@@ -36,13 +37,11 @@ class NodeUpdate(Module):
         self.lin_pairs, self.act = Linear(row_channels, width, bias=False), act
         self.lin_out = Linear(width, out_channels)
 
-    def forward(self, own: Tensor, rows: Tensor, size: Tensor) -> Tensor:
-        size = size.expand(-1, getattr(self.lin_out, "out_features", 1))  # It may be wrapped.
-        return fused(self._update, own, rows.to(own.dtype), size)[0].to(own.dtype)
-
-    def _update(self, own: Tensor, rows: Tensor, size: Tensor) -> list[Tensor]:
-        hidden = own + through(rows, self.lin_pairs)
-        return [through(hidden, self.act, self.lin_out, torch.tanh) * size]
+    @fused
+    def forward(self, own: GraphTensor, rows: Tensor, size: Tensor) -> GraphTensor:
+        rows, size = own._with(rows.to(own.dtype)), own._with(size)  # type: ignore[assignment]
+        hidden = (own + rows.apply(self.lin_pairs)).apply(self.act)  # type: ignore[attr-defined]
+        return (hidden.apply(self.lin_out).tanh() * size).to(own.dtype)
 
 
 def size_of(x: Tensor) -> Tensor:

@@ -16,7 +16,8 @@ from torch import Tensor
 from torch_geometric.data import Data
 
 from pyg_univgnn._algebra.equation import LETTERS, Equation, products
-from pyg_univgnn.tensor import GraphTensor, einsum
+from pyg_univgnn.functional.products import einsum
+from pyg_univgnn.tensor import GraphTensor
 
 Colours = NDArray[np.uint64]
 

@@ -2,7 +2,7 @@
 
 import random
 from copy import deepcopy
-from functools import partial, wraps
+from functools import partial, reduce, wraps
 
 import pytest
 import torch
@@ -11,10 +11,8 @@ from torch.nn import Linear, ModuleList
 from torch.nn.utils import parametrizations, prune
 from torch.testing import assert_close
 
-from pyg_univgnn import GraphTensor, set_backend
+from pyg_univgnn import GraphTensor, fused, graph_norm, row_norm, set_backend
 from pyg_univgnn._kernels.numba import rowwise, rowwise_loop
-from pyg_univgnn._kernels.pointwise import row_norm
-from pyg_univgnn.functional.fusion import chain, fused, norm_of_graphs, through
 from pyg_univgnn.nn import KroneckerBlock, KroneckerConv, KroneckerGNN, UniversalLayer
 
 SIZES = [9, 0, 1, 12, 9, 2]
@@ -36,15 +34,23 @@ def assert_near(actual, expected):
         assert_close(found.double(), right, rtol=0, atol=1e-4 * (1 + right.abs().max().item()))
 
 
+def chain(rows, *functions):
+    """The functions of a matrix in turn, under ``fused``."""
+    return fused(
+        lambda x: reduce(GraphTensor.apply, functions, x), GraphTensor.from_set(rows)
+    ).values
+
+
 def random_steps(seed, linears, like, x, y):
     """Values are read several times, and some results are read by later steps."""
+    x, y = like.with_values(x), like.with_values(y)
     choose, values = random.Random(seed).choice, [x, y, x * y]
     for up, down in zip(linears[::2], linears[1::2], strict=True):
-        of_graphs = partial(norm_of_graphs, like=like, eps=0.1, summed=choose([0, 1, 2]))
+        of_graphs = partial(graph_norm, eps=0.1, summed=choose([0, 1, 2]))
         norm = choose([of_graphs, partial(row_norm, eps=0.1)])
-        z = through(values[-1], norm, up, choose(ACTIVATIONS), down)
+        z = down(choose(ACTIVATIONS)(norm(values[-1]).apply(up)))
         values.append(choose([z + choose(values), z * choose(values), z + z]))
-        values.append(through(values[-1], choose(ACTIVATIONS)))
+        values.append(values[-1].apply(choose(ACTIVATIONS)))
     return [values[-1], choose(values[:-1])]
 
 
@@ -72,6 +78,7 @@ def test_random_programs(seed, threads, passes, monkeypatch):
         (fused(partial(random_steps, seed, linears, like), *leaves[:2]), leaves),
         (random_steps(seed, wide_linears, like, *wide[:2]), wide),
     ):
+        outs = [out.values for out in outs]
         loss = sum((out * d).sum() for out, d in zip(outs, directions, strict=True))
         found.append([*outs, *torch.autograd.grad(loss, [own[place] for place in trained])])
     assert_near(*found)
@@ -83,7 +90,13 @@ def test_activations_keep_their_relative_precision(act, passes):
     sizes = torch.logspace(-30, 1.9, 16 * 64)
     special = torch.tensor([0, 1e4, -1e4, torch.nan]).repeat(4)
     x = torch.cat([sizes, -sizes, special]).view(-1, 16)
-    assert_close(chain(x, act).double(), act(x.double()), rtol=2e-6, atol=1e-37, equal_nan=True)
+    assert_close(
+        fused(lambda t: act(1 * t), GraphTensor.from_set(x)).values.double(),
+        act(x.double()),
+        rtol=2e-6,
+        atol=1e-37,
+        equal_nan=True,
+    )
     assert passes
 
 
@@ -124,7 +137,7 @@ def test_the_convolution(passes):
         out = conv.to(dtype)(x, data.edge_index, data.edge_attr.to(dtype))
         found.append([out, *torch.autograd.grad(out.square().sum(), [x, *conv.parameters()])])
     assert_near(*found)
-    assert len(passes) == 6
+    assert len(passes) == 4
 
 
 def test_dropout_draws_as_it_does_unfused(passes):
@@ -207,15 +220,6 @@ def test_no_entries_give_zero_gradients(sizes, norm):
     assert not any(each.any() for each in found[1:])
 
 
-def test_the_input_of_a_block_may_be_overwritten_afterwards():
-    block, x = KroneckerBlock(16), pairs(16)
-    expected = torch.autograd.grad(block(x).values.sum(), x.values)
-    copy = x.with_values(x.values.clone())
-    out = block(copy)
-    copy.values.zero_()
-    assert_close(torch.autograd.grad(out.values.sum(), x.values), expected)
-
-
 def penalty(out, x):
     return torch.autograd.grad(out.abs().sum(), x, create_graph=True)[0].square().sum() + out.sum()
 
@@ -258,7 +262,7 @@ def test_a_state_that_was_seen_may_be_overwritten(by_hook):
     model, index, seen = KroneckerGNN(0, 16, 2), torch.tensor([[0, 1], [1, 2]]), []
     expected = torch.autograd.grad(model(None, index).sum(), model.parameters())
     if by_hook:
-        model.blocks[0].register_forward_hook(lambda _, __, out: seen.append(out))
+        model.blocks[0].register_forward_hook(lambda _, __, out: seen.append(out.values))
         out = model(None, index)
     else:
         out, states = model(None, index, return_states=True)

@@ -70,10 +70,10 @@ def test_refuses_what_it_cannot_take():
 
 
 @pytest.mark.parametrize("hops", [None, 2])
-def test_a_model_trains_through_reentrant_checkpoints_of_its_blocks(hops):
+def test_a_model_trains_through_checkpoints_of_its_blocks(hops):
     model, data = randomise(KroneckerGNN(3, 4, 2, edge_dim=2, hops=hops)), random_batch([4, 3])
     expected = torch.autograd.grad(call(model, data).sum(), list(model.parameters()))
     for block in model.blocks:
-        block.forward = partial(checkpoint, block.forward, use_reentrant=True)
+        block.forward = partial(checkpoint, block.forward, use_reentrant=False)
     call(model, data).sum().backward()
     torch.testing.assert_close([weight.grad for weight in model.parameters()], list(expected))

@@ -8,7 +8,7 @@ import pytest
 import pyg_univgnn
 
 ROOT = Path(pyg_univgnn.__file__).parent
-LAYERS = ["_algebra", "_batch", "_kernels", "_ops", "tensor", "functional", "nn"]
+LAYERS = ["_algebra", "_batch", "_kernels", "_ops", "_tensor", "tensor", "functional", "nn"]
 
 
 def imports():

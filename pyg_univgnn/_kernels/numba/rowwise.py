@@ -1,17 +1,15 @@
 """Hand torch's tensors to the compiled loop that runs a row-wise program."""
 
 from collections.abc import Sequence
-from functools import cache, lru_cache
+from functools import lru_cache
 from itertools import pairwise
-from math import prod
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from pyg_univgnn._algebra.cost import Census
-from pyg_univgnn._algebra.rowwise import Program, Shapes, shapes_of
+from pyg_univgnn._algebra.rowwise import Program, Shapes
 from pyg_univgnn._batch.layout import Layout
 from pyg_univgnn._kernels.memory import empty
 from pyg_univgnn._kernels.numba.loops import WIDTH, loops
@@ -28,10 +26,18 @@ MAX_GRAPH_ENTRIES = 2**18
 ENTRIES_PER_THREAD = 2**14
 
 
-def accepts(shapes: Shapes, census: Census | None) -> bool:
-    """``census`` counts the graphs that a ``graph_norm`` reads."""
-    width, rows = _widest(shapes), 0 if census is None else census.largest**2
-    return width > 0 and rows * width <= MAX_GRAPH_ENTRIES
+def accepts(shapes: Shapes) -> bool:
+    """Whether the loop pays on matrices of these shapes. A narrow row is mostly padding."""
+    return max(map(max, shapes)) >= WIDTH and all(holds_weight(*shape) for shape in shapes)
+
+
+def holds_weight(height: int, width: int) -> bool:
+    return height * width <= MAX_WEIGHTS
+
+
+def holds_graphs(layout: Layout, width: int) -> bool:
+    """Whether the loop takes a ``graph_norm`` of so many channels on these graphs' pairs."""
+    return layout.census.largest**2 * max(width, WIDTH) <= MAX_GRAPH_ENTRIES
 
 
 def run(
@@ -40,7 +46,7 @@ def run(
     """An argument that is not read may be None."""
     plan = schedule(program, tuple([a is not None and not a.is_contiguous() for a in arguments]))
     span = 0 if layout is None else layout.census.largest**2
-    threads = _threads(rows, _widest(shapes_of(program)))
+    threads = _threads(rows, program.widest)
     spans, cuts = _ranges(rows, threads) if layout is None else whole_graphs(layout, 2, threads)
     count = len(cuts) - 1
     tensors, views, lead = [], [], (count,) * (count != 1)
@@ -73,10 +79,3 @@ def _ranges(rows: int, threads: int) -> Shares:
 
 def _threads(rows: int, width: int) -> int:
     return min(torch.get_num_threads(), 1 + rows * width // ENTRIES_PER_THREAD)
-
-
-@cache
-def _widest(shapes: Shapes) -> int:
-    """Zero if a matrix is empty or too large, or if most of every vector would be padding."""
-    width = max((width for shape in shapes for width in shape), default=WIDTH)
-    return width * (width >= WIDTH and all(0 < prod(each) <= MAX_WEIGHTS for each in shapes))

@@ -4,14 +4,14 @@ The loop computes on rows of whole vectors. A ``copy`` takes any other matrix in
 """
 
 from collections import defaultdict
-from functools import cache
+from functools import lru_cache
 from itertools import groupby
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from pyg_univgnn._algebra.rowwise import Program, Step
+from pyg_univgnn._algebra.rowwise import CACHED_PROGRAMS, Program, Step
 from pyg_univgnn._kernels.numba.loops import WIDTH, padded
 
 TILE_ROWS = 64
@@ -55,10 +55,11 @@ class Schedule(NamedTuple):
     """Among the tensors."""
 
 
-@cache
+@lru_cache(CACHED_PROGRAMS)
 def schedule(program: Program, strided: tuple[bool, ...]) -> Schedule:
     """``strided`` tells which arguments are not contiguous."""
-    steps, results = _with_copies(program, strided)
+    program = _with_copies(program, strided)
+    steps, results = program.steps, program.results
     timing = {p: _timing(s, p in results) for p, s in enumerate(steps) if s.operation in OPERATIONS}
     run = sorted(timing, key=lambda p: (timing[p] != BEFORE) + (timing[p] == AFTER))
     stages = [(when, list(own)) for when, own in groupby(run, timing.get)]

@@ -13,7 +13,8 @@ from pyg_univgnn._batch.pyg_arguments import SparseBatch
 from pyg_univgnn._batch.signals import split_signals
 from pyg_univgnn._batch.tracing import is_traced, reading, traceable
 from pyg_univgnn._kernels.pointwise import Activation
-from pyg_univgnn.functional.fusion import fused, through
+from pyg_univgnn.functional.fusion import fused
+from pyg_univgnn.functional.products import einsum
 from pyg_univgnn.nn import node_path
 from pyg_univgnn.nn._activation import find_activation
 from pyg_univgnn.nn._lazy import Reader
@@ -22,7 +23,7 @@ from pyg_univgnn.nn._weights import reset_descendants
 from pyg_univgnn.nn.base import Features, PyGModule
 from pyg_univgnn.nn.first_layers import Affine, HopEmbedding, WithPresence, one_hot_hops
 from pyg_univgnn.nn.node_path import NodeUpdate, add_into, on_graphs
-from pyg_univgnn.tensor import einsum
+from pyg_univgnn.tensor import GraphTensor
 
 
 class KroneckerConv(PyGModule):
@@ -112,7 +113,9 @@ class KroneckerConv(PyGModule):
         inputs = reading(self._read)(*given, size=by_position if size is None else size)
         own, ends, messages = self.lin_nodes(inputs.x).split(self._widths, dim=1)
         rows = node_path.compress(self._triangles(inputs, self._pairs(inputs, ends)))
-        update = self.node_update(own, rows, node_path.size_of(inputs.x))
+        update = self.node_update(
+            on_graphs(inputs, 1, own), rows, node_path.size_of(inputs.x)
+        ).values
         out = node_path.pass_messages(inputs, node_path.gcn_matrix(inputs), messages)
         return split_signals(add_into(out, update, self.bias), inputs.signals)
 
@@ -125,13 +128,13 @@ class KroneckerConv(PyGModule):
         add = Tensor.index_add if is_traced() else Tensor.index_add_  # vmap may batch only edges.
         return add(widen(z), 0, inputs.reverse_rows(), edges).to(z.dtype)
 
-    def _factors(self, z: Tensor) -> list[Tensor]:
-        z = through(z, self.act)
-        return [through(z, widen), through(z, self.lin_factor)]
+    def _factors(self, z: GraphTensor) -> tuple[GraphTensor, GraphTensor]:
+        z = z.apply(self.act)
+        return z.to(torch.promote_types(z.dtype, torch.float32)), z.apply(self.lin_factor)
 
     def _triangles(self, inputs: SparseBatch, z: Tensor) -> Tensor:
         """In at least single precision, as the sums at a hub can pass the range of half."""
-        pairs, factor = (on_graphs(inputs, 2, each) for each in fused(self._factors, z))
+        pairs, factor = fused(self._factors, on_graphs(inputs, 2, z))
         return einsum("ij,ik,kj->i", pairs, pairs, factor).values
 
     @property

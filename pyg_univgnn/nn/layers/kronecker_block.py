@@ -1,31 +1,28 @@
 """The residual block of ``KroneckerGNN``."""
 
 import operator
-from collections.abc import Sequence
 from functools import partial, reduce
+from numbers import Real
 from typing import Any, cast
 
 import torch
 from torch import Tensor
 from torch.nn import Linear, Module, ModuleDict, ModuleList
-from torch.nn.functional import dropout
+from torch.nn.functional import dropout, layer_norm
 
 from pyg_univgnn import Footprint
 from pyg_univgnn._algebra.equation import products as products_of
 from pyg_univgnn._algebra.options import check_choice, check_count, check_dropout
-from pyg_univgnn._batch.graphs import Graphs
-from pyg_univgnn._batch.precision import widen
-from pyg_univgnn._batch.support import Support
 from pyg_univgnn._batch.tracing import constant, traceable
-from pyg_univgnn._kernels.pointwise import Activation, row_norm
-from pyg_univgnn.functional.fusion import chain, fused, norm_of_graphs, through
-from pyg_univgnn.functional.products import edge_product
-from pyg_univgnn.functional.rows import update_diagonal
+from pyg_univgnn._kernels.pointwise import Activation
+from pyg_univgnn.functional.fusion import fused
+from pyg_univgnn.functional.products import edge_product, einsum
+from pyg_univgnn.functional.rows import graph_norm, row_norm, update_diagonal, widen
 from pyg_univgnn.nn._activation import find_activation
 from pyg_univgnn.nn._saved_options import notes_defaults
 from pyg_univgnn.nn._weights import GainLinear, reset_descendants
 from pyg_univgnn.nn.layers._base import TensorLayer
-from pyg_univgnn.tensor import GraphTensor, einsum
+from pyg_univgnn.tensor import GraphTensor
 
 EPS = 0.02
 """Added to each variance over pairs. On a very symmetric graph many channels are nearly constant,
@@ -67,6 +64,7 @@ class KroneckerBlock(TensorLayer):
             :math:`\rho(\mathrm{Linear}(Z))` times a linear map of the products. It learns faster.
         state_order: With 3 and ``order=4``, the state is on triples, and the only product is
             :math:`\sum_l a_{ljk} b_{ilk} c_{ijl}`. Higher ones follow that pattern.
+        eps: What the norms add to a variance.
 
     Shapes:
         - **input:** ``[n, ..., n, channels]`` for each graph, of order ``state_order``
@@ -86,9 +84,17 @@ class KroneckerBlock(TensorLayer):
     product = "pairs"
     gated = False
     state_order = 2
+    eps = EPS
+    factors: ModuleDict
+    lin_products: ModuleDict
+    lin_pair: Module
+    lin_out: Module
+    node_in: Module
+    node_out: Module
+    _widths: dict[int, int]
     _width_option = "channels"
     _takes_local_pairs = True
-    _options = "act", "gated", "norm", "product"
+    _options = "act", "eps", "gated", "norm", "product"
     _ruled_out: tuple[str, ...] = ()
     """Values of ``norm`` and ``product`` that the model around this block cannot run."""
 
@@ -104,6 +110,7 @@ class KroneckerBlock(TensorLayer):
         product: str = "pairs",
         gated: bool = False,
         state_order: int = 2,
+        eps: float = EPS,
     ) -> None:
         super().__init__()
         channels, order = check_count("channels", channels, 1), check_count("order", order)
@@ -112,7 +119,9 @@ class KroneckerBlock(TensorLayer):
         self.state_order = check_count("state_order", state_order, 2)
         equations = products_of(order, self.state_order)
         self.product = check_choice("product", product, ("pairs", "edges"))
-        self.gated = bool(gated)
+        if isinstance(eps, bool) or not isinstance(eps, Real) or not eps >= 0:
+            raise ValueError(f"eps is {eps!r}, expected a number of at least 0")
+        self.gated, self.eps = bool(gated), float(eps)
         if order > 3 and product == "edges":
             raise ValueError(
                 f"product is 'edges', which order {order} does not have; pass product='pairs'"
@@ -155,95 +164,65 @@ class KroneckerBlock(TensorLayer):
         reset_descendants(self)
 
     @traceable
+    @fused
     def forward(
-        self,
-        x: Any,
-        _graphs: Graphs | None = None,
-        eps: float = EPS,
-        _support: Support | None = None,
-        _weight: Tensor | None = None,
-    ) -> Any:
-        """Call it as ``block(x, eps=0.02)``, where ``eps`` is that of its norms."""
-        if _graphs is None:
-            self._check(x)
-            if self.norm == "graph" and torch.is_grad_enabled():
-                x = x.apply(torch.clone)  # The backward pass reads it, and its owner may change it.
-            return self._update(x, eps, _weight)
-        # KroneckerGNN passes plain rows, which backward hooks and reentrant checkpoints can follow.
-        return self._update(
-            GraphTensor(self.state_order, x, _graphs, _support), eps, _weight
-        ).values
+        self, x: GraphTensor, eps: float | None = None, weight: GraphTensor | None = None
+    ) -> GraphTensor:
+        """The updated state.
+
+        Args:
+            eps: For this call, in place of the attribute ``eps``.
+            weight: Of one channel. It scales each entry of the factors of the products.
+        """
+        x = self._update_entries(self._admit(x), self.eps if eps is None else eps, weight)
+        norm = partial(layer_norm, normalized_shape=(self.in_channels,))
+        mlp = norm, self.node_in, self.act, self.node_out, self._dropout
+        return update_diagonal(x, *mlp, inplace=True)
+
+    def _update_entries(
+        self, x: GraphTensor, eps: float, weight: GraphTensor | None
+    ) -> GraphTensor:
+        z = self._norm(x, eps)
+        products = {k: self._product(z, k, weight) for k, _ in self._cliques}
+        hidden = z.apply(self.lin_pair)
+        terms = (self._term(product, k, eps, x.dtype) for k, product in products.items())
+        if self.gated:
+            hidden = hidden.apply(self.act) * reduce(operator.add, terms)
+        else:
+            hidden = reduce(operator.add, terms, hidden).apply(self.act)
+        return x + hidden.apply(self.lin_out).apply(self._dropout)
+
+    def _product(self, z: GraphTensor, k: int, weight: GraphTensor | None) -> GraphTensor:
+        """The sum, over the cliques of ``k`` nodes that hold an entry, of a product of factors."""
+        maps = cast(ModuleList, self.factors[str(k)])
+        factors = [self._factor(z, linear, weight) for linear in maps]
+        if self.product == "edges":
+            return edge_product(*factors)
+        product = einsum(_equation(k, self.state_order), *factors)
+        if self.norm == "pair" and k > self.state_order + 1:
+            return product / einsum("ik->ij", product[..., :1].apply(torch.ones_like))
+        return product
+
+    def _factor(self, z: GraphTensor, linear: Module, weight: GraphTensor | None) -> GraphTensor:
+        factor = z.apply(linear) if self.gated else z.apply(linear).apply(self.act)
+        # A product can pass the range of half precision, until it has been through its norm.
+        return widen(factor) if weight is None else widen(factor) * weight
+
+    def _term(self, product: GraphTensor, k: int, eps: float, dtype: torch.dtype) -> GraphTensor:
+        """What the product over cliques of ``k`` nodes brings to the hidden layer of the MLP."""
+        if self.norm != "pair":
+            product = self._norm(product, eps, summed=k - self.state_order)
+        return product.to(dtype).apply(self.lin_products[str(k)])
+
+    def _norm(self, x: GraphTensor, eps: float, summed: int = 0) -> GraphTensor:
+        return graph_norm(x, eps, summed=summed) if self.norm == "graph" else row_norm(x, eps)
+
+    @property
+    def _dropout(self) -> Activation:
+        return partial(dropout, p=self.dropout, training=self.training)
 
     def _adopt(self, name: str, value: Any) -> bool:
         return value not in self._ruled_out and super()._adopt(name, value)
-
-    def _update(self, x: GraphTensor, eps: float, weight: Tensor | None) -> GraphTensor:
-        return update_diagonal(self._update_pairs(x, eps, weight), self._update_nodes, inplace=True)
-
-    def _update_pairs(self, x: GraphTensor, eps: float, weight: Tensor | None) -> GraphTensor:
-        x = self._admit(x)
-        rows, own, *factors = fused(partial(self._before_products, x, eps), x.values)
-        products = [self._product(x, k, weight, factors) for k, _ in self._cliques]
-        after = partial(self._after_products, x, eps)
-        if self.training and self.dropout:
-            return x.with_values(rows + self._drop(fused(partial(after, None), own, *products)[0]))
-        return x.with_values(fused(after, rows, own, *products)[0])
-
-    def _before_products(self, like: GraphTensor, eps: float, x: Tensor) -> list[Tensor]:
-        """``x`` is handed on, so that its two gradients are added within the same pass."""
-        z, acts = through(x, self._norm(like, eps)), [] if self.gated else [self.act]
-        # A product can pass the range of half precision, until it has been through its norm.
-        factors = [through(z, linear, *acts, widen) for linear in self._factor_maps()]
-        return [x, through(z, self.lin_pair), *factors]
-
-    def _factor_maps(self) -> list[Module]:
-        return [each for maps in self.factors.values() for each in cast(ModuleList, maps)]
-
-    def _product(
-        self, like: GraphTensor, k: int, weight: Tensor | None, factors: list[Tensor]
-    ) -> Tensor:
-        """It removes its own from the front of ``factors``, so that inference can free them."""
-        equation = _equation(k, self.state_order)
-        own = [
-            like.with_values(factors.pop(0) if weight is None else factors.pop(0) * weight)
-            for _ in equation.split(",")
-        ]
-        product = edge_product(*own) if self.product == "edges" else einsum(equation, *own)
-        if self.norm == "pair" and k > self.state_order + 1:
-            ones = product.with_values(product.values.new_ones(product.values.size(0), 1))
-            product = product / einsum("ik->ij", ones)
-        return product.values
-
-    def _after_products(
-        self, like: GraphTensor, eps: float, x: Tensor | None, own: Tensor, *products: Tensor
-    ) -> list[Tensor]:
-        update = through(self._hidden(like, eps, own, products), self.lin_out)
-        return [update if x is None else x + update]
-
-    def _hidden(
-        self, like: GraphTensor, eps: float, own: Tensor, products: Sequence[Tensor]
-    ) -> Tensor:
-        def term(k: int, product: Tensor) -> Tensor:
-            if self.norm != "pair":
-                product = through(product, self._norm(like, eps, summed=k - self.state_order))
-            return through(product.to(like.values.dtype), self.lin_products[str(k)])
-
-        terms = (term(k, each) for (k, _), each in zip(self._cliques, products, strict=True))
-        if self.gated:
-            return reduce(operator.add, terms) * through(own, self.act)
-        return through(reduce(operator.add, terms, own), self.act)
-
-    def _norm(self, like: GraphTensor, eps: float, summed: int = 0) -> Activation:
-        if self.norm == "graph":
-            return partial(norm_of_graphs, like=like, eps=eps, summed=summed)
-        return partial(row_norm, eps=eps)
-
-    def _update_nodes(self, nodes: Tensor) -> Tensor:
-        norm = partial(row_norm, eps=1e-5)
-        return self._drop(chain(nodes, norm, self.node_in, self.act, self.node_out))
-
-    def _drop(self, update: Tensor) -> Tensor:
-        return dropout(update, self.dropout, self.training)
 
     @property
     def _cliques(self) -> tuple[tuple[int, int], ...]:
@@ -256,7 +235,12 @@ class KroneckerBlock(TensorLayer):
 
     @property
     def _like(self) -> Tensor:
-        return self.lin_out.weight
+        weight = getattr(self.lin_out, "weight", None)
+        if isinstance(weight, Tensor) and weight.is_floating_point():
+            return weight
+        # The layer is wrapped or quantized. Quantized layers take float32 on the CPU.
+        floats = (weight for weight in self.parameters() if weight.is_floating_point())
+        return next(floats, torch.empty(0, dtype=torch.float32, device="cpu"))
 
     def footprint(self) -> Footprint:
         """Return the formula for what a call needs, without the gradient of its input."""

@@ -354,13 +354,10 @@ class KroneckerGNN(SavedEps, KroneckerHead):
     def _states(self, inputs: SparseBatch, returned: bool = False) -> list[State]:
         """Of the last layer, or of each if the caller or the head reads them."""
         of_all_layers = returned or self._jumps
-        given: tuple[Any, ...] = inputs.graphs, self._eps, inputs.support, inputs.pair_weight
-        while given[-1] is None:  # A block written for an earlier version takes fewer.
-            given = given[:-1]
         # A fused block reads its input in the backward pass, and whoever has seen it may change it.
         is_seen = returned or any(map(has_hooks, (*self.children(), *self.blocks)))
         copies = is_seen and torch.is_grad_enabled()
-        blocks = [partial(_call_block, block, given, copies) for block in self.blocks]
+        blocks = [partial(self._call_block, block, inputs, copies) for block in self.blocks]
         if self.node_channels:
             nodes, layers = self.wide_path.unroll(inputs, blocks, partial(self._read_rows, inputs))
         else:
@@ -376,6 +373,11 @@ class KroneckerGNN(SavedEps, KroneckerHead):
             if of_all_layers:
                 states.append(self._on_pairs_alone(inputs, state))
         return states or [self._on_pairs_alone(inputs, state)]
+
+    def _call_block(self, block: Module, inputs: SparseBatch, copies: bool, rows: Tensor) -> Tensor:
+        x = on_graphs(inputs, self.state_order, rows.clone() if copies else rows)
+        weight = None if inputs.pair_weight is None else x.with_values(inputs.pair_weight)
+        return block(x, self._eps, weight).values
 
     def _read_by_layer(self, inputs: SparseBatch, place: int) -> list[Tensor]:
         parts = [self.blocks[place], *(self.wide_path.parts(place) if self.node_channels else [])]
@@ -435,10 +437,6 @@ class KroneckerGNN(SavedEps, KroneckerHead):
             )
         lstm = 10 * depth**2 * width if self.jk_mode == "lstm" else 0
         return total + self._head_footprint(2 * width + wide, 2 * width, lstm)
-
-
-def _call_block(block: Module, given: tuple[Any, ...], copies: bool, pairs: Tensor) -> Tensor:
-    return block(pairs.clone() if copies else pairs, *given)
 
 
 def _on_pairs(block: Callable[[Tensor], Tensor], state: list[Tensor]) -> list[Tensor]:

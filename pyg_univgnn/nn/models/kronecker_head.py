@@ -12,13 +12,14 @@ from torch_geometric.nn.resolver import aggregation_resolver
 
 from pyg_univgnn._batch.pyg_arguments import SparseBatch
 from pyg_univgnn._kernels.pointwise import Activation
+from pyg_univgnn.functional.products import einsum
 from pyg_univgnn.functional.rows import cat
 from pyg_univgnn.nn._option_record import describe, rebuild
 from pyg_univgnn.nn._weights import GainLinear, resize
 from pyg_univgnn.nn.models.stack import StackedModel
 from pyg_univgnn.nn.node_path import normalise, on_graphs, read_rows, sum_rows
 from pyg_univgnn.nn.readout import Choice, Readout
-from pyg_univgnn.tensor import GraphTensor, einsum
+from pyg_univgnn.tensor import GraphTensor
 
 HEAD_PARTS = "jk", "lin_nodes", "readout", "lin_hidden", "lin_out"
 

@@ -11,8 +11,9 @@ from pyg_univgnn._batch.reading import warn
 from pyg_univgnn._batch.signals import refuse_signals
 from pyg_univgnn._batch.tables import alike
 from pyg_univgnn._batch.tracing import is_symbolic, is_traced
+from pyg_univgnn.functional.products import einsum
 from pyg_univgnn.nn.node_path import on_pairs_of
-from pyg_univgnn.tensor import GraphTensor, check_operands, einsum
+from pyg_univgnn.tensor import GraphTensor, check_operands
 
 
 def complete(

@@ -8,11 +8,12 @@ from torch.nn import Module, ModuleList, ReLU, Sequential
 from pyg_univgnn import Footprint
 from pyg_univgnn._algebra.options import LAZY
 from pyg_univgnn._batch.pyg_arguments import SparseBatch
+from pyg_univgnn.functional.products import einsum
 from pyg_univgnn.functional.rows import cat, max_readout
 from pyg_univgnn.nn._lazy import Reader
 from pyg_univgnn.nn._weights import glorot_linear
 from pyg_univgnn.nn.models.stack import StackedModel
-from pyg_univgnn.tensor import GraphTensor, einsum
+from pyg_univgnn.tensor import GraphTensor
 
 
 class PPGN(StackedModel):

@@ -6,8 +6,9 @@ from functools import reduce
 from torch.nn import Module, ModuleList
 
 from pyg_univgnn._algebra.equation import LETTERS, pairs_into_tuples
+from pyg_univgnn.functional.products import einsum
 from pyg_univgnn.nn._weights import GainLinear
-from pyg_univgnn.tensor import GraphTensor, einsum
+from pyg_univgnn.tensor import GraphTensor
 
 
 class TupleEmbedding(Module):

@@ -9,7 +9,7 @@ from torch.nn.functional import dropout
 
 from pyg_univgnn._batch.pyg_arguments import SparseBatch
 from pyg_univgnn._kernels.pointwise import Activation
-from pyg_univgnn.functional.fusion import chain
+from pyg_univgnn.functional.fusion import fused
 from pyg_univgnn.nn import node_path
 from pyg_univgnn.nn._recompute import Layer
 from pyg_univgnn.nn._weights import GainLinear
@@ -54,12 +54,15 @@ class WidePath(Module):
 
         def layer(place: int, state: list[Tensor]) -> list[Tensor]:
             nodes = state.pop()
-            pairs = state.pop() + node_path.spread(inputs, chain(nodes, self.lin_ends[place]))
+            on_nodes = node_path.on_graphs(inputs, 1, nodes)
+            pairs = state.pop() + node_path.spread(
+                inputs, fused(on_nodes.apply, self.lin_ends[place]).values
+            )
             pairs = blocks[place](pairs)
             rows = read_rows(pairs).values
             passed = (1 - RESTART) * node_path.pass_messages(inputs, matrix, nodes)
-            own = chain(nodes, self.lin_own[place])
-            nodes = passed + restart + self._drop(self.updates[place](own, rows, size))
+            own = fused(on_nodes.apply, self.lin_own[place])
+            nodes = passed + restart + self._drop(self.updates[place](own, rows, size).values)
             if self.lin_last is not None and place == len(blocks) - 1:
                 for end, half in zip("ij", self.lin_last(nodes).chunk(2, dim=1), strict=True):
                     pairs = pairs + node_path.spread(inputs, half, end)

@@ -1,0 +1,1 @@
+"""The parts of ``GraphTensor`` that have files of their own."""
