@@ -12,6 +12,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from pyg_univgnn._batch.tracing import constant
+
 
 def _names(text: str) -> frozenset[str]:
     return frozenset(text.split())
@@ -57,7 +59,7 @@ class NotATensor(AttributeError, TypeError):
 
 def check_call(function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> str:
     """The name of the function, if this call of it treats each entry alone."""
-    name = _plain_name(getattr(function, "__name__", "this function"))
+    name = _name_of(function)
     if kwargs.get("out") is not None:
         raise TypeError(f"{name} got out=, which a GraphTensor does not take; use the result")
     if name in ALONG_AN_AXIS:
@@ -114,6 +116,11 @@ def where_method(input: Tensor, condition: Tensor, other: Any) -> Tensor:
 
 def _is_integer(value: Any) -> bool:
     return not isinstance(value, bool) and isinstance(value, Integral)
+
+
+@constant
+def _name_of(function: Callable[..., Any]) -> str:
+    return _plain_name(getattr(function, "__name__", "this function"))
 
 
 def _plain_name(name: str) -> str:
