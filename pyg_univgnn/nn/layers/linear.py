@@ -45,16 +45,11 @@ class Unformed(GraphTensor):
     _route: Route
 
     def __init__(self, route: Route, terms: list[Term], graphs: Graphs) -> None:
-        for name, value in {
-            "order": route.order,
-            "_route": route,
-            "terms": terms,
-            "_graphs": graphs,
-        }.items():
-            object.__setattr__(self, name, value)
+        self.order, self._route, self.terms = route.order, route, terms
+        self._graphs, self._support = graphs, None
 
     @property
-    def values(self) -> Tensor:
+    def _rows(self) -> Tensor:  # type: ignore[override]
         packed = mix(self._route, self._graphs, self.terms, self.order)
         return GraphTensor._from_packed(self.order, packed, self._graphs).values
 
