@@ -38,10 +38,10 @@ def kronecker_gnn(model: KroneckerGNN, data: Batch) -> Tensor:
         for block in model.blocks:
             pairs = _block(block, pairs, mask, sizes)
         rows = _read_rows(pairs, mask, is_local)
-    pooled = (model.act(model.lin_nodes(rows)) * present).sum(1)
-    if hasattr(model, "readout"):  # A sum and a mean.
+    pooled = (model.act(model.head.lin_nodes(rows)) * present).sum(1)
+    if model.head.readout is not None:  # A sum and a mean.
         pooled = torch.cat([pooled / 4, 4 * pooled / sizes.squeeze(1)], dim=1)
-    return model.lin_out(model.act(model.lin_hidden(pooled)))
+    return model.lin_out(model.act(model.head.lin_hidden(pooled)))
 
 
 def _embed(model: KroneckerGNN, data: Batch, x: Tensor, edges: tuple[Tensor, ...]) -> Tensor:

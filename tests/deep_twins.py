@@ -22,11 +22,11 @@ PARTS = {
     "tuples": "tuples",
     "blocks": "blocks",
     "wide_path": "wide_path",
-    "jk": "jk",
-    "lin_nodes": "lin_nodes",
-    "lin_hidden": "lin_hidden",
+    "jk": "head.jk",
+    "lin_nodes": "head.lin_nodes",
+    "lin_hidden": "head.lin_hidden",
     "lin_out": "lin_out",
-    "links": "links",
+    "links": "head",
 }
 
 

@@ -6,6 +6,7 @@ from torch import Tensor
 
 from pyg_univgnn._batch.reading import warn
 from pyg_univgnn._batch.tables import ids_of
+from pyg_univgnn._batch.tracing import is_traced
 
 LEAKING_SHARE = 1 / 3
 """Links that are not hidden make up half of a step's pairs, and less in a sampled subgraph."""
@@ -23,6 +24,8 @@ def is_joined(pairs: Tensor, edges: Tensor, directed: bool = False) -> NDArray[n
 
 def warn_of_leak(queries: Tensor, edges: Tensor) -> bool:
     """Warn if many links are edges of the input, and return whether it did."""
+    if is_traced():
+        return False
     # In a directed graph, the reverse of a hidden link rightly stays.
     leaking, count = int(is_joined(queries, edges, directed=True).sum()), queries.size(1)
     if leaking <= LEAKING_SHARE * count:

@@ -37,6 +37,11 @@ def is_traced() -> bool:
     return is_symbolic() or torch._C._are_functorch_transforms_active()
 
 
+def has_values(tensor: torch.Tensor) -> bool:
+    """Return whether Python can read the tensor's entries."""
+    return not (tensor.is_meta or is_traced())
+
+
 def is_symbolic() -> bool:
     """Whether values must not be read. ``is_compiling`` would be true in other threads too."""
     return torch.compiler.is_dynamo_compiling() or is_exporting() or _recorder() is not None

@@ -12,12 +12,12 @@ from pyg_univgnn._kernels.pointwise import Activation, OnCopy
 
 
 def resolve_name(name: str, **options: Any) -> Activation:
-    """The activation of that name: one of PyG's, or the cosine."""
+    """Return the activation of that name: one of PyG's, or the cosine."""
     return torch.cos if name == "cos" else activation_resolver(name, **options)
 
 
 def find_activation(act: str | Activation) -> Activation:
-    """A name that PyG resolves, ``"cos"``, or a callable."""
+    """Return the function for a name that PyG resolves, for ``"cos"``, or for a callable."""
     try:
         function = resolve_name(act) if isinstance(act, str) else act
     except (TypeError, ValueError) as error:
@@ -28,7 +28,7 @@ def find_activation(act: str | Activation) -> Activation:
 
 
 def resolve_activation(act: str | Activation) -> Activation:
-    """:func:`find_activation`, for a fixed pointwise function."""
+    """Return what :func:`find_activation` does, once a probe shows it is fixed and pointwise."""
     function = find_activation(act)
     # The probe must neither disturb the caller's random numbers nor depend on their modes.
     with (
@@ -45,6 +45,7 @@ def resolve_activation(act: str | Activation) -> Activation:
                 f"act is {act!r}, which {fault}; the hidden tensor is recomputed in tiles, so it "
                 f"needs a fixed pointwise function such as 'relu', 'sigmoid' or 'cos'"
             )
+        # A function that writes to its input is given a copy.
         sample = _sample()
         probe(sample)
         return OnCopy(function) if sample._version else function
@@ -55,6 +56,7 @@ def _sample() -> Tensor:
 
 
 def _fault(act: Activation) -> str | None:
+    """Return why the function cannot be computed again in tiles, or None if it can."""
     if isinstance(act, torch.nn.Module) and list(act.parameters()):
         return "has parameters"
     state = torch.get_rng_state()

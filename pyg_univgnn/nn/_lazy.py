@@ -1,8 +1,11 @@
-"""``in_channels=-1`` and ``edge_dim=-1``: widths from the first call, or from saved weights."""
+"""``in_channels=-1`` and ``edge_dim=-1``: widths from the first call, or from saved weights.
 
-from abc import abstractmethod
+A module lists its *readers*, the first layers whose width depends on those two. Each is an
+``EquivariantLinear`` or PyG's ``Linear``. To *settle* one is to give it its width and draw it.
+"""
+
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -10,97 +13,83 @@ from torch.nn.parameter import is_lazy
 
 from pyg_univgnn._algebra.options import LAZY
 from pyg_univgnn._batch.tracing import uncompiled
-from pyg_univgnn.nn._no_messages import NoMessages
 from pyg_univgnn.nn._weights import materialize
 from pyg_univgnn.nn.layers.linear import EquivariantLinear
 
-
-class Reader(NamedTuple):
-    """A first layer. Its width is ``extra`` plus those of the arguments that it reads."""
-
-    name: str
-    extra: int
-    x: bool = True
-    edge_attr: bool = True
+Readers = dict[str, tuple[int, tuple[str, ...]]]
+"""By its name, each reader's width: a number, plus the module's attributes that are listed."""
 
 
-class LazyWidths(NoMessages):
-    """A subclass lists its first layers: each an ``EquivariantLinear`` or PyG's ``Linear``."""
+@uncompiled
+@torch.no_grad()
+def settle(module: Any, **found: int) -> None:
+    """Settle each of the widths that was ``found``, if it is lazy. Loaded weights are kept."""
+    loaded = [
+        (weight, weight.clone())
+        for name, weight in module.named_parameters()
+        if name in module._loaded_while_lazy and not is_lazy(weight)
+    ]
+    found = {name: width for name, width in found.items() if getattr(module, name) == LAZY}
+    widths = _widths(module) | found
+    for name, (extra, sources) in _readers(module).items():
+        if all(widths[source] != LAZY for source in sources):
+            _settle_reader(module, name, extra, sum(widths[source] for source in sources))
+    for name, width in found.items():
+        setattr(module, name, width)
+    for weight, values in loaded:
+        weight.copy_(values)
 
-    in_channels: int
-    edge_dim: int | None
-    _loaded_while_lazy: frozenset[str] = frozenset()
 
-    @property
-    @abstractmethod
-    def _like(self) -> Tensor:
-        """A weight, for its dtype and device. The first parameter may be an explainer's mask."""
+def settle_from_weights(module: Any, state_dict: Mapping[str, Any], prefix: str) -> None:
+    """Settle the widths that these weights show.
 
-    @abstractmethod
-    def _readers(self) -> list[Reader]: ...
+    A reader of both widths shows only their sum. If both are lazy, the first call splits it.
+    """
+    weights = {
+        name.removeprefix(prefix): weight
+        for name, weight in state_dict.items()
+        if name.startswith(prefix) and isinstance(weight, Tensor)
+    }
+    widths, readers, found = _widths(module), _readers(module), {}
+    for name, (extra, sources) in readers.items():
+        weight, unknown = weights.get(f"{name}.weight"), [s for s in sources if widths[s] == LAZY]
+        if weight is not None and not is_lazy(weight) and len(unknown) == 1:
+            known = sum(widths[source] for source in sources if source not in unknown)
+            found[unknown[0]] = max(weight.size(1) - extra - known, 0)
+    # If all that is lacking are the readers of x alone, the saved module had no x.
+    lacking = {name for name, _ in module.named_parameters()} - set(weights)
+    if lacking and lacking == {f"{name}.weight" for name in readers if not readers[name][0]}:
+        found["in_channels"] = 0
+    settle(module, **found)
+    # A module that was saved while lazy has biases that were never drawn, so those are not kept.
+    if not any(map(is_lazy, state_dict.values())):
+        module._loaded_while_lazy |= set(weights)
 
-    @property
-    def _dense_channels(self) -> int:
-        """Those of ``GraphTensor.from_pyg``."""
-        lazy = LAZY in (self.in_channels, self.edge_dim)
-        return LAZY if lazy else 1 + (self.edge_dim or 0) + self.in_channels
 
-    @uncompiled
-    @torch.no_grad()
-    def _settle(self, in_channels: int | None, edge_dim: int | None) -> None:
-        """Settle each width that is lazy here and not None there. Loaded weights are kept."""
-        loaded = [
-            (weight, weight.clone())
-            for name, weight in self.named_parameters()
-            if name in self._loaded_while_lazy and not is_lazy(weight)
-        ]
-        x = in_channels if self.in_channels == LAZY else self.in_channels
-        edges = edge_dim if self.edge_dim == LAZY else self.edge_dim or 0
-        for reader in self._readers():
-            parts = [reader.extra, x if reader.x else 0, edges if reader.edge_attr else 0]
-            if None not in parts:
-                self._settle_reader(reader, sum(each or 0 for each in parts))
-        if x is not None:
-            self.in_channels = x
-        if edges is not None and self.edge_dim is not None:
-            self.edge_dim = edges
-        for weight, values in loaded:
-            weight.copy_(values)
+def _readers(module: Any) -> Readers:
+    parts = dict(module.named_modules())
+    return {name: width for name, width in module._readers().items() if name in parts}
 
-    def _settle_reader(self, reader: Reader, width: int) -> None:
-        layer = self.get_submodule(reader.name)
-        if layer.in_channels not in (LAZY, width):
-            raise ValueError(
-                f"x and edge_attr have {width - reader.extra} channels, but the loaded weights "
-                f"are for {layer.in_channels - reader.extra} in all"
-            )
-        if isinstance(layer, EquivariantLinear):
-            layer._settle(width)
-        elif layer.in_channels == LAZY:
-            materialize(layer.weight, (layer.out_channels, width), self._like)
-            layer.in_channels = width
-            layer.reset_parameters()
 
-    def _saved_widths(self, shapes: Mapping[str, torch.Size]) -> tuple[int | None, int | None]:
-        """A layer that reads both shows only their sum. If both are lazy, a call splits it."""
-        x = edges = None
-        for name, extra, reads_x, reads_edges in self._readers():
-            read = [self.in_channels] * reads_x + [self.edge_dim or 0] * reads_edges
-            if (shape := shapes.get(f"{name}.weight")) and read.count(LAZY) == 1:
-                rest = max(shape[1] - extra - sum(each for each in read if each != LAZY), 0)
-                x, edges = rest if reads_x else x, rest if reads_edges else edges
-        return x, edges
+def _widths(module: Any) -> dict[str, int]:
+    return {"in_channels": module.in_channels, "edge_dim": module.edge_dim or 0}
 
-    def _load_from_state_dict(
-        self, state_dict: Mapping[str, Any], prefix: str, *args: Any, **kwargs: Any
-    ) -> None:
-        if LAZY in (self.in_channels, self.edge_dim):
-            shapes = {
-                name.removeprefix(prefix): torch.Size() if is_lazy(weight) else weight.shape
-                for name, weight in state_dict.items()
-                if name.startswith(prefix) and isinstance(weight, Tensor)
-            }
-            self._settle(*self._saved_widths(shapes))
-            if not any(map(is_lazy, state_dict.values())):  # Or its biases were never drawn.
-                self._loaded_while_lazy |= set(shapes)
-        super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
+
+def _settle_reader(module: Any, name: str, extra: int, channels: int) -> None:
+    layer, width = module.get_submodule(name), extra + channels
+    if layer.in_channels == width:
+        return
+    if layer.in_channels != LAZY:
+        raise ValueError(
+            f"x and edge_attr have {channels} channels, but the loaded weights are for "
+            f"{layer.in_channels - extra} in all"
+        )
+    if not width:
+        setattr(module, name, None)  # It would have nothing to read.
+        return
+    if isinstance(layer, EquivariantLinear):
+        layer._settle(width)
+    else:
+        materialize(layer.weight, (layer.out_channels, width), module._first_weight())
+        layer.in_channels = width
+    module._draw_reader(name)

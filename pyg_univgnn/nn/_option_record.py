@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 from torch.nn import Module
 
+from pyg_univgnn._batch.tracing import has_values
 from pyg_univgnn._kernels.pointwise import OnCopy
 
 RECORD_BYTES = 256
@@ -23,9 +24,9 @@ _IRRELEVANT = "inplace", "init", "dropout", "in_channels", "in_features"
 
 
 def encode(options: dict[str, Any], device: torch.device) -> Tensor:
-    """A checksum and JSON, one hexadecimal digit in each entry: rounding cannot change those.
+    """Return a checksum and the options' JSON, with one hexadecimal digit in each entry.
 
-    The dtype is one that every device has, and that ``mean`` takes.
+    Rounding cannot change such small numbers. Every device has float32, and ``mean`` takes it.
     """
     text = json.dumps(options, separators=(",", ":"), sort_keys=True)
     record = (_checksum(text) + text).encode()
@@ -34,8 +35,8 @@ def encode(options: dict[str, Any], device: torch.device) -> Tensor:
 
 
 def decode(record: Tensor) -> dict[str, Any]:
-    """The options that were encoded. A tensor on the meta device holds none."""
-    if record.is_meta:
+    """Return the options that were encoded, or none if the tensor has no values to read."""
+    if not has_values(record):
         return {}
     with suppress(ValueError, OverflowError):
         digits = "".join(f"{round(each):x}" for each in record.flatten().tolist())
@@ -50,7 +51,7 @@ def decode(record: Tensor) -> dict[str, Any]:
 
 
 def describe(value: Any) -> Any:
-    """A plain value as it is. A function, or a list of modules, as ``"code #checksum"``.
+    """Return a plain value as it is, and a function or a list of modules as ``"code #checksum"``.
 
     The checksum stands for what it computes, so ``"relu"`` and ``torch.relu`` have the same one.
     """
@@ -65,12 +66,17 @@ def describe(value: Any) -> Any:
 
 
 def same(first: Any, other: Any) -> bool:
-    """Whether two results of :func:`describe` are of the same value."""
+    """Return whether two results of :func:`describe` are of the same value."""
     return str(first).rpartition("#")[2] == str(other).rpartition("#")[2]
 
 
+def shown(value: Any) -> str:
+    """Return a result of :func:`describe` as it would be written in a call."""
+    return value.rpartition(" #")[0] if isinstance(value, str) and " #" in value else repr(value)
+
+
 def rebuild(description: str, resolve: Callable[..., Any]) -> Any:
-    """What was described, if one of PyG's resolvers gives it and it has no weights; or None."""
+    """Return what was described, or None unless a resolver gives it and it has no weights."""
 
     def build(code: Any) -> Any:
         if isinstance(code, ast.List):
@@ -86,7 +92,7 @@ def rebuild(description: str, resolve: Callable[..., Any]) -> Any:
 
 
 def _code(function: Any) -> str:
-    """Its name. For a module, also the plain arguments that are not defaults."""
+    """Return a function's name, and for a module also the plain arguments that are not defaults."""
     if not isinstance(function, Module):
         return getattr(function, "__name__", type(function).__name__)
     arguments = [
@@ -101,22 +107,23 @@ def _code(function: Any) -> str:
 
 
 def _parts(function: Any) -> str:
+    """Return a text that tells a module by the modules and the weights inside it."""
     if not isinstance(function, Module):
         return _code(function)
     return " ".join([*map(_code, function.modules()), *dict(function.named_parameters())])
 
 
 def _samples(function: Any) -> str:
-    """Its values at some points, unless they depend on weights or on chance."""
+    """Return a function's values at some points, or "" if they depend on weights or on chance."""
     if isinstance(function, Module):
         if function.state_dict() or next(function.children(), None) is not None:
             return ""
-        function = copy(function).eval().forward  # Without its hooks.
+        function = copy(function).eval().forward  # This skips its hooks.
     with suppress(Exception), torch.random.fork_rng([]), torch.inference_mode(False):
         points = torch.linspace(-3.1, 3.3, 24, dtype=torch.float64, device="cpu").sinh().view(4, 6)
         values, again = function(points.clone()), function(points.clone())
         if values.allclose(again, equal_nan=True) and not values.requires_grad:
-            return str([round(each, 6) + 0.0 for each in values.flatten().tolist()])  # Not -0.0.
+            return str([round(each, 6) + 0.0 for each in values.flatten().tolist()])  # Never -0.0.
     return ""
 
 

@@ -1,43 +1,208 @@
-"""What every module on PyG's arguments owes to PyG."""
+"""The base class of the convolutions and the models, which does all that they owe to PyG.
+
+A subclass builds its parts in ``__init__`` and states its ``footprint``. Its ``forward`` turns
+PyG's arguments into a ``GraphInput`` with ``_read``, runs the parts, and hands the resulting rows
+to ``_output``.
+"""
 
 from abc import abstractmethod
+from collections import OrderedDict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
+from inspect import signature
+from typing import Any, Final
 
+import torch
 from torch import Tensor
+from torch.nn.parameter import is_lazy
+from torch.utils.hooks import RemovableHandle
+from torch_geometric.nn import Linear, MessagePassing
 from torch_geometric.typing import Adj, Size
+from torch_geometric.utils import get_embeddings
 
-from pyg_univgnn import Footprint
+from pyg_univgnn import _migrate, _pair_arguments
+from pyg_univgnn._algebra import options
 from pyg_univgnn._algebra.cost import Census, Cost
-from pyg_univgnn._algebra.options import LAZY, check_channels, check_in_channels, check_known
-from pyg_univgnn._batch.batch_scope import BatchVector
-from pyg_univgnn._batch.nodes import stored_channels
+from pyg_univgnn._algebra.footprint import Footprint
+from pyg_univgnn._algebra.options import LAZY
+from pyg_univgnn._batch.batch_scope import LEFT_OUT, BatchVector
+from pyg_univgnn._batch.links import warn_of_leak
+from pyg_univgnn._batch.nodes import stored_channels, take_size
 from pyg_univgnn._batch.pyg_arguments import SparseBatch, check_edge_list, check_pyg, check_widths
-from pyg_univgnn._batch.signals import copy_for_signals
+from pyg_univgnn._batch.signals import copy_for_signals, refuse_signals, split_signals
+from pyg_univgnn._batch.tracing import reading
 from pyg_univgnn._ops.admission import Request, admit
 from pyg_univgnn._ops.support import TABLES, find_support
-from pyg_univgnn.nn._lazy import LazyWidths
-from pyg_univgnn.nn._saved_options import SavedOptions
-from pyg_univgnn.nn._tracing import refuse_proxy, refuse_script
-from pyg_univgnn.nn._weights import records_graph
+from pyg_univgnn._recompute import recomputed
+from pyg_univgnn.graph_input import GraphInput
+from pyg_univgnn.nn import _lazy, _refusals
+from pyg_univgnn.nn._activation import find_activation, resolve_activation
+from pyg_univgnn.nn._option_record import describe, same, shown
+from pyg_univgnn.nn._part import Part, own_class
+from pyg_univgnn.tensor import GraphTensor
 
-Features = Tensor | tuple[Tensor, Tensor] | None
-"""``x``. A pair must hold one tensor twice."""
+LEVEL_ORDERS = {"graph": 0, "node": 1, "edge": 2, "pair": 2, "link": 2}
 
 
-class PyGModule(LazyWidths, SavedOptions):
-    """Reads PyG's arguments for a subclass: checks, lazy widths, the size limit and masks."""
+class PyGModule(Part, MessagePassing):  # type: ignore[misc]
+    """Takes PyG's arguments: their checks, lazy widths, the size limit and an explainer's masks."""
 
-    explain_message: Callable[..., Tensor]
+    in_channels: int
+    out_channels: int
     hops: int | None = None
+    level = "node"
+    pair_dim: int | None = None
+    explain_message: Callable[..., Tensor]
+    supports_edge_weight: Final[bool] = True
+    supports_edge_attr: Final[bool] = True
+
+    _is_conv = False
+    """Whether it is called like ``GINEConv``, with ``edge_attr`` or a weight in third place."""
     _takes_batch = True
     _reads_sparse_x = False
-    __prepare_scriptable__ = refuse_script
+    """Whether a sparse ``x`` can stay sparse."""
 
-    def __init__(self, in_channels: int | tuple[int, int], edge_dim: int | None) -> None:
-        super().__init__()
-        self.in_channels = check_in_channels(in_channels)
-        self.edge_dim = None if edge_dim is None else check_channels("edge_dim", edge_dim, 0)
+    _loaded_while_lazy: frozenset[str] = frozenset()
+    _node_hooks: dict[int, Callable[..., Any]] | None = None
+    _warned_of_leak = False
+
+    # What a subclass needs besides public parts.
+    _check_count = staticmethod(options.check_count)
+    _check_choice = staticmethod(options.check_choice)
+    _find_activation = staticmethod(find_activation)
+    _pointwise_activation = staticmethod(resolve_activation)
+    _recomputed = staticmethod(recomputed)
+
+    def __init__(
+        self, in_channels: int | tuple[int, int], edge_dim: int | None, **counts: int
+    ) -> None:
+        """Each of the ``counts``, such as ``out_channels``, is checked and becomes an attribute."""
+        for name in _refusals.MESSAGE_STEPS:
+            _refusals.refuse_ignored(self, name, getattr(type(self), name))
+        super().__init__(aggr=None)
+        self.in_channels = options.check_in_channels(in_channels)
+        self.edge_dim = None if edge_dim is None else options.check_channels("edge_dim", edge_dim, 0)
+        for name, count in counts.items():
+            setattr(self, name, options.check_count(name, count, 1))
+
+    # Reading the arguments, and returning the result.
+
+    def _read(
+        self,
+        x: Any,
+        edge_index: Any,
+        edge_weight: Any,
+        edge_attr: Any,
+        batch: BatchVector,
+        batch_size: int | None,
+        **more: Any,
+    ) -> GraphInput:
+        """Return the checked input, with a copy of the graphs for each signal in ``x``."""
+        _refusals.refuse_proxy(self, edge_index)
+        arguments = x, edge_index, edge_weight, edge_attr, batch, batch_size
+        graph = reading(self._read_arguments)(arguments, **more)
+        for hook in (self._node_hooks or {}).values():
+            states = split_signals(self._node_states(graph), graph._batch.signals)
+            hook(self, (x, edge_index), states)
+        return graph
+
+    def _read_arguments(
+        self,
+        arguments: tuple[Any, ...],
+        size: Size = None,
+        pair_attr: GraphTensor | None = None,
+        pair_weight: GraphTensor | None = None,
+        queries: Tensor | None = None,
+        return_states: bool = False,
+    ) -> GraphInput:
+        _pair_arguments.check_expected(self, pair_attr, pair_weight, queries)
+        if self._is_conv:  # PyG's convolutions take size by position too.
+            x, edge_index, edge_weight, edge_attr, batch, batch_size = arguments
+            edge_weight, edge_attr, vector, by_position = take_size(edge_weight, edge_attr, batch)
+            batch, size = vector if vector is batch else LEFT_OUT, size or by_position
+            arguments = x, edge_index, edge_weight, edge_attr, batch, batch_size
+        on_pairs = [p.values for p in (pair_attr, pair_weight) if isinstance(p, GraphTensor)]
+        kept_channels = self.num_layers * self.hidden_channels if return_states else 0
+        check = partial(self._check_batch, size, on_pairs, kept_channels)
+        graph = GraphInput._read(check, self.hops, arguments, pair_attr, pair_weight, queries)
+        if return_states and graph._batch.signals:
+            refuse_signals("return_states")
+        may_leak = graph.edge_label_index if self.training and not self._warned_of_leak else None
+        if may_leak is not None and warn_of_leak(may_leak, graph._batch.edges.index):
+            self._warned_of_leak = True
+        return graph._without_gaps() if self.level == "graph" else graph
+
+    def _check_batch(
+        self, size: Size, on_pairs: list[Tensor], kept_channels: int, *arguments: Any
+    ) -> SparseBatch:
+        weight = self._first_weight()
+        inputs = check_pyg(
+            self,
+            *arguments,
+            edge_dim=self.edge_dim,
+            dtype=None if weight is None else weight.dtype,
+            signals=True,
+            third_is_weight=self._is_conv and not self.edge_dim,
+            dense=self.hops is None,
+            takes_batch=self._takes_batch,
+            sparse_x=self._reads_sparse_x,
+            size=size,
+        )
+        if self.hops is None or self.level == "graph":  # Then graphs must not be taken for one.
+            inputs = inputs.confirmed()
+        if LAZY in (self.in_channels, self.edge_dim):
+            _lazy.settle(self, in_channels=inputs.x.size(-1), edge_dim=inputs.edge_attr.size(-1))
+        check_widths(inputs, self.in_channels, self.edge_dim)
+        if self.explain:
+            inputs = self._mask_edges(inputs)
+
+        # Last, the size limit. Local pairs are found on the copied graphs, and so count them.
+        grad = self._records_graph(inputs.x, inputs.edge_weight, inputs.edge_attr, *on_pairs)
+        x_channels = stored_channels(inputs.x) if inputs.x.is_sparse else self.in_channels
+        copies = inputs.signals.numel() if self.hops is None else 1
+        request = self._request(grad, x_channels, copies, kept_channels)
+        if self.hops is None:
+            return copy_for_signals(inputs.on(admit(request, self, inputs.graphs, inputs.edges)))
+        inputs = copy_for_signals(inputs)
+        return replace(inputs, support=find_support(request, self, inputs.edges, self.hops))
+
+    def _output(self, graph: GraphInput, rows: Tensor) -> Any:
+        """Return rows at the module's ``level`` in the form that the caller expects."""
+        if self.level != "pair":
+            if graph._with_gaps is not None:
+                rows = graph._with_gaps.graphs.spread(rows, 0)
+            return split_signals(rows, graph._batch.signals)
+        if graph._batch.signals:
+            refuse_signals("level='pair'", ", or build it with level='edge'")
+        return self._for_caller(graph, rows)
+
+    def _for_caller(self, graph: GraphInput, rows: Tensor) -> GraphTensor:
+        """Return a tensor on the pairs that remembers how the caller gave ``batch``, or did not."""
+        inputs = graph._with_gaps or graph._batch
+        return GraphTensor(2, rows, inputs.callers_graphs, inputs.support)
+
+    def _pair_rows(self, graph: GraphInput, pairs: GraphTensor) -> Tensor:
+        """Return a row for each edge or for each pair, by ``level``."""
+        return graph.at_edges(pairs) if self.level == "edge" else pairs.values
+
+    @property
+    def _out_order(self) -> int:
+        return LEVEL_ORDERS[self.level]
+
+    def _first_weight(self) -> Tensor | None:
+        """Return a weight that shows the dtype and the device. An explainer's mask would not."""
+        for part in self.children():
+            for weight in part.parameters():
+                if not is_lazy(weight):
+                    return weight
+        return None
+
+    # The size limit.
+
+    @abstractmethod
+    def footprint(self) -> Footprint:
+        """Return the formula for what a call needs, besides the copies of its input."""
 
     def estimate_cost(
         self,
@@ -46,7 +211,7 @@ class PyGModule(LazyWidths, SavedOptions):
         *,
         grad: bool | None = None,
     ) -> Cost:
-        """What ``forward`` compares with the limits, for graphs with these numbers of nodes.
+        """Return what ``forward`` compares with the limits, for graphs of these sizes.
 
         Args:
             sizes: The nodes in one graph, or in each graph of a batch.
@@ -55,98 +220,117 @@ class PyGModule(LazyWidths, SavedOptions):
             grad: Whether a backward pass can follow. By default it reaches the weights that are
                 not frozen, unless gradients are switched off here.
         """
-        check_known(in_channels=self.in_channels, edge_dim=self.edge_dim)
+        options.check_known(in_channels=self.in_channels, edge_dim=self.edge_dim)
         census = Census.of(sizes)
         edges = None if edge_index is None else check_edge_list(edge_index, census.rows(1))
-        request = self._request(grad, 1)
+        request = self._request(self._records_graph() if grad is None else grad, self.in_channels)
         if self.hops is None:
             return request.cost(census, None if edges is None else edges.index)
         if edges is None:
             raise ValueError("edge_index is None, but the cost of local pairs depends on it")
-        costs = []
-        for hops, footprint in (
-            {self.hops: request.footprint} | self._further_footprints()
-        ).items():
+        costs, footprints = [], {self.hops: request.footprint} | self._further_footprints()
+        for hops, footprint in footprints.items():
             reach = find_support(TABLES, "finding the pairs", edges, hops).reach
             pairs = reach.in_graphs(census.num_graphs if self._takes_batch else 1)
             costs.append(request._replace(footprint=footprint).cost(pairs, edges.index))
-        return Cost(max(each.memory for each in costs), max(each.work for each in costs))
-
-    @property
-    def _third_is_weight(self) -> bool:
-        """Whether a floating vector in ``edge_attr`` was meant as ``edge_weight``."""
-        return False
-
-    @property
-    def _needs_batch(self) -> bool:
-        """Whether several graphs that are taken for one give another result."""
-        return self.hops is None
-
-    @abstractmethod
-    def footprint(self) -> Footprint:
-        """Return the formula for what a call needs, besides the copies of its input."""
+        return Cost(max(cost.memory for cost in costs), max(cost.work for cost in costs))
 
     def _further_footprints(self) -> dict[int, Footprint]:
         """Return what a local module computes on more than its own pairs, by their hops."""
         return {}
 
-    def _records_graph(self, *inputs: Tensor) -> bool:
-        """Return whether autograd would keep the states of a call on these inputs."""
-        return records_graph(self, *inputs)
+    def _head_footprint(self, *widths: int) -> Footprint:
+        """Return the footprint of the output, and of an MLP with these other widths before it."""
+        per = "edges" if self.level in ("edge", "link") else self._out_order
+        total = sum(widths) + self.out_channels
+        return Footprint(per, held=self.out_channels, saved=total, scratch=total, work=total)
 
-    def _request(self, grad: bool | None, copies: int, *inputs: Tensor) -> Request:
-        """``x`` is the first of the ``inputs``, if there are any."""
-        is_sparse = inputs and inputs[0].is_sparse
-        x_channels = stored_channels(inputs[0]) if is_sparse else self.in_channels
+    def _request(
+        self, grad: bool, x_channels: int, copies: int = 1, kept_channels: int = 0
+    ) -> Request:
         footprint = self.footprint() + Footprint(1, held=x_channels, saved=x_channels)
         footprint += Footprint("edges", held=8 + (self.edge_dim or 0))
-        grad = self._records_graph(*inputs) if grad is None else grad
-        return Request(footprint, self._like.dtype.itemsize, grad, copies)
+        if kept_channels:
+            footprint += Footprint(2, held=kept_channels)
+        weight = self._first_weight()
+        return Request(footprint, 4 if weight is None else weight.dtype.itemsize, grad, copies)
 
-    def _read(
-        self,
-        x: Features,
-        edge_index: Adj,
-        edge_weight: Tensor | None,
-        edge_attr: Tensor | None,
-        batch: BatchVector,
-        batch_size: int | None,
-        others: Sequence[Tensor] = (),
-        pair_outputs: int = 0,
-        size: Size = None,
-    ) -> SparseBatch:
-        """One batch of all the signals in ``x``.
+    def _records_graph(self, *inputs: Tensor) -> bool:
+        """Return whether autograd keeps the states. For a head on nodes or graphs it need not."""
+        head = ("head", "lin_out") if self._out_order < 2 else ()
+        weights = (weight for name, weight in self.named_parameters() if not name.startswith(head))
+        needs_grad = any(x.requires_grad for x in inputs) or any(w.requires_grad for w in weights)
+        return torch.is_grad_enabled() and needs_grad
 
-        The price is that of a call which reads ``others`` too, and returns so many more channels.
-        """
-        refuse_proxy(self, edge_index)
-        inputs = check_pyg(
-            self,
-            *(x, edge_index, edge_weight, edge_attr, batch, batch_size),
-            edge_dim=self.edge_dim,
-            dtype=self._like.dtype,
-            signals=True,
-            third_is_weight=self._third_is_weight,
-            dense=self.hops is None,
-            takes_batch=self._takes_batch,
-            sparse_x=self._reads_sparse_x,
-            size=size,
-        )
-        if self._needs_batch:
-            inputs = inputs.confirmed()
+    # Lazy widths, saved options and repr.
+
+    @abstractmethod
+    def _readers(self) -> _lazy.Readers:
+        """Return the first layers, whose widths may be lazy. A listed one need not exist."""
+
+    def _draw_reader(self, name: str) -> None:
+        """Draw a first layer that has just got its width."""
+        if isinstance(layer := self.get_submodule(name), Linear):
+            layer.reset_parameters()
+
+    @property
+    def _dense_channels(self) -> int:
+        """The channels of ``GraphInput.to_tensor``."""
+        is_known = LAZY not in (self.in_channels, self.edge_dim)
+        return 1 + (self.edge_dim or 0) + self.in_channels if is_known else LAZY
+
+    def _load_from_state_dict(self, state_dict: Any, prefix: str, *args: Any) -> None:
         if LAZY in (self.in_channels, self.edge_dim):
-            self._settle(inputs.x.size(-1), inputs.edge_attr.size(-1))
-        check_widths(inputs, self.in_channels, self.edge_dim)
-        if self.explain:
-            inputs = self._mask_edges(inputs)
-        features = inputs.x, inputs.edge_weight, inputs.edge_attr, *others
-        request = self._request(None, inputs.signals.numel() if self.hops is None else 1, *features)
-        if pair_outputs:
-            request = Request(request.footprint + Footprint(2, held=pair_outputs), *request[1:])
-        if self.hops is not None:
-            inputs = copy_for_signals(inputs)
-            return replace(inputs, support=find_support(request, self, inputs.edges, self.hops))
-        return copy_for_signals(inputs.on(admit(request, self, inputs.graphs, inputs.edges)))
+            _migrate.upgrade_weights(self, state_dict, prefix)
+            _lazy.settle_from_weights(self, state_dict, prefix)
+        super()._load_from_state_dict(state_dict, prefix, *args)
+
+    def _option(self, name: str) -> Any:
+        if name == "level" and self.level in ("edge", "pair"):
+            return f"{self.level!r} #pairs"  # An edge's output is that of its pair.
+        return super()._option(name)
+
+    def _rule_out(self, *values: str) -> None:
+        """Keep all parts from following loaded weights to options that this model cannot run."""
+        for part in self.modules():
+            if isinstance(part, Part):
+                part._ruled_out = values
+
+    def _defaults(self) -> dict[str, Any]:
+        """Return the defaults of the arguments that are None in the constructor's signature."""
+        return {}
+
+    def __repr__(self) -> str:
+        """Return the call that builds it, with each option that is not a default."""
+        parts = [part for part in self.modules() if isinstance(part, Part)]
+        saved = {k: v for part in reversed(parts) for k, v in part._saved_options().items()}
+        defaults, arguments = self._defaults(), []
+        for name, parameter in signature(own_class(self)).parameters.items():
+            default = defaults.get(name, parameter.default)
+            default = describe(find_activation(default)) if name == "act" else default
+            value = saved[name] if name in saved else vars(self).get(name, default)
+            if default is parameter.empty or name == "out_channels":
+                arguments.append(shown(value))
+            elif not same(value, default):
+                arguments.append(f"{name}={shown(value)}")
+        return f"{type(self).__name__}({', '.join(arguments)})"
+
+    # PyG's explainers, and the parts of MessagePassing that would be ignored.
+
+    def _node_states(self, graph: GraphInput) -> Tensor:
+        """Return a model's last hidden state, pooled to a row for each node."""
+        raise NotImplementedError
+
+    def register_forward_hook(self, hook: Callable[..., Any], **options: Any) -> RemovableHandle:
+        """PyG's ``get_embeddings``, and so ``PGExplainer``, expects a row for each node from every
+        ``MessagePassing``. At the other levels, its hook therefore gets the nodes' last states.
+        """
+        if self.level == "node" or getattr(hook, "__module__", "") != get_embeddings.__module__:
+            return super().register_forward_hook(hook, **options)
+        self._node_hooks = self._node_hooks or OrderedDict()
+        handle = RemovableHandle(self._node_hooks)
+        self._node_hooks[handle.id] = hook
+        return handle
 
     def _mask_edges(self, inputs: SparseBatch) -> SparseBatch:
         weight, attr = (
@@ -154,3 +338,21 @@ class PyGModule(LazyWidths, SavedOptions):
             for features in (inputs.edge_weight.unsqueeze(1), inputs.edge_attr)
         )
         return replace(inputs, edge_weight=weight.squeeze(1), edge_attr=attr, is_weighted=True)
+
+    @MessagePassing.explain.setter  # type: ignore[untyped-decorator]
+    def explain(self, explain: bool | None) -> None:
+        if explain and "x_j" in signature(self.explain_message).parameters:
+            del self.explain_message  # It is the explainer's, and no later call would run with it.
+            raise TypeError(
+                f"{type(self).__name__} has no messages for GraphMaskExplainer; use GNNExplainer"
+            )
+        MessagePassing.explain.fset(self, explain)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        _refusals.refuse_ignored(self, name, value)
+        super().__setattr__(name, value)
+
+
+for _step in set(_refusals.MESSAGE_STEPS) - {"update"}:
+    for _hook in "forward_pre_hook", "forward_hook":
+        setattr(PyGModule, f"register_{_step}_{_hook}", _refusals.refuse_message_hook)

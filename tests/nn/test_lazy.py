@@ -112,4 +112,4 @@ def test_layers_on_graph_tensors(layer):
 
 def test_repr():
     assert repr(UniversalConv(-1, 8, order=3)) == "UniversalConv(-1, 8, order=3)"
-    assert repr(UniversalGNN(4, 8, 2)) == "UniversalGNN(4, 8, 2, order=2, level='node')"
+    assert repr(UniversalGNN(4, 8, 2)) == "UniversalGNN(4, 8, 2)"

@@ -13,7 +13,7 @@ from torch_geometric.utils import to_undirected
 
 from pyg_univgnn import set_limits
 from pyg_univgnn.nn import IGN, KroneckerGNN
-from pyg_univgnn.nn.models import link_readout
+from pyg_univgnn.nn.parts import link_head
 from pyg_univgnn.transforms import HideLinks
 
 any_hops = pytest.mark.parametrize("hops", [None, 1, 2])
@@ -49,7 +49,7 @@ def path(n):
 )
 @pytest.mark.parametrize("at_once", [50, 1000])
 def test_equals_its_twin(hops, options, at_once, monkeypatch):
-    monkeypatch.setattr(link_readout, "QUERIES", at_once)
+    monkeypatch.setattr(link_head, "QUERIES", at_once)
     model, graphs = build(hops, edge_dim=2, **options), [sparse_graph(n) for n in (12, 1, 7)]
     data = Batch.from_data_list(graphs)
     out = call(model, data, edge_label_index=all_pairs(data.batch))
@@ -142,7 +142,7 @@ def test_lazy_widths_and_a_reset():
 
 
 def test_many_queries_keep_no_more_than_their_ids(monkeypatch):
-    monkeypatch.setattr(link_readout, "QUERIES", 500)
+    monkeypatch.setattr(link_head, "QUERIES", 500)
     model, index, kept = build(2), torch.randint(8, (2, 20_000)), []
     hooks = torch.autograd.graph.saved_tensors_hooks(lambda t: kept.append(t) or t, lambda t: t)
     with OperationLog() as log, hooks:
@@ -152,7 +152,7 @@ def test_many_queries_keep_no_more_than_their_ids(monkeypatch):
 
 
 def test_many_queries_keep_the_weights_and_the_mode_of_their_call(monkeypatch):
-    monkeypatch.setattr(link_readout, "QUERIES", 5)
+    monkeypatch.setattr(link_head, "QUERIES", 5)
     model, other = build(2, 0, dropout=0.3).train(), build(2, 0, dropout=0.3).train()
     given, weights = (None, path(40)), dict(other.named_parameters())
     asked = {"edge_label_index": torch.stack([torch.arange(20), torch.arange(20) + 3])}

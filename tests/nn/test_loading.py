@@ -8,7 +8,7 @@ from saved_weights import construct as construct_saved
 from subjects import build, construct, every_kind, run
 from torch.testing import assert_close
 
-from pyg_univgnn.nn import PPGN, KroneckerGNN
+from pyg_univgnn.nn import PPGN
 
 
 def saved_deep_model(version):
@@ -23,7 +23,7 @@ def keep_in_place(state, wanted):
     return state
 
 
-WITHOUT_EPSILON = {
+WITHOUT_OPTIONS = {
     "named_parameters": lambda module: dict(module.named_parameters()),
     "average": lambda module: {name: (p + p) / 2 for name, p in module.named_parameters()},
     "filtered in place": lambda module: keep_in_place(
@@ -33,63 +33,40 @@ WITHOUT_EPSILON = {
 
 
 @every_kind
-@pytest.mark.parametrize("how", WITHOUT_EPSILON)
+@pytest.mark.parametrize("how", WITHOUT_OPTIONS)
 def test_the_parameters_alone_give_the_same_outputs(kind, how):
     source, target = (torch.nn.ModuleDict({"gnn": build(kind, edge_dim=2)}) for _ in range(2))
-    missing, _ = target.load_state_dict(WITHOUT_EPSILON[how](source), strict=False)
-    assert missing == (["gnn._extra_state"] if isinstance(source.gnn, KroneckerGNN) else [])
+    target.load_state_dict(WITHOUT_OPTIONS[how](source))
     data = random_batch([4, 3])
     assert torch.equal(run(target.gnn, data), run(source.gnn, data))
 
 
-@pytest.mark.parametrize("how", WITHOUT_EPSILON)
-def test_a_strict_load_asks_for_the_epsilon(how):
-    source, target = (torch.nn.ModuleDict({"gnn": build("deep-3-node")}) for _ in range(2))
-    with pytest.raises(RuntimeError, match=r"epsilon.*strict=False.*'gnn._extra_state': 0.02"):
-        target.load_state_dict(WITHOUT_EPSILON[how](source))
-
-
-@pytest.mark.parametrize("version", ["0.3.0", "0.4.0"])
-@pytest.mark.parametrize("prefix", ["blocks.0.", "blocks.", "lin_out."])
-def test_part_of_a_models_own_weights_changes_nothing(version, prefix):
-    case, inputs = saved_deep_model(version)
+@pytest.mark.parametrize("prefix", ["blocks.0.", "blocks.", "lin_out.", "lin_hidden."])
+def test_part_of_a_models_own_weights_changes_nothing(prefix):
+    case, inputs = saved_deep_model("0.4.0")
     module = construct_saved(case).double()
     module.load_state_dict(case["state_dict"])
     part = keep_in_place(case["state_dict"], lambda name: name.startswith(prefix))
-    module.load_state_dict(dict(part), strict=False)
+    assert module.load_state_dict(dict(part), strict=False).unexpected_keys == []
     assert_close(output(module, inputs), case["output"])
 
 
-@pytest.mark.parametrize(("version", "eps"), [("0.3.0", 1e-5), ("0.4.0", 0.02)])
-def test_an_old_file_cut_down_in_place_could_be_either_version(version, eps):
-    case, inputs = saved_deep_model(version)
-    module, state = construct_saved(case).double(), case["state_dict"]
-    module.load_state_dict({n: w for n, w in state.items() if n.startswith("lin_")}, strict=False)
-    keep_in_place(state, lambda name: name.startswith(("embedding.", "blocks.")))
-    with pytest.raises(RuntimeError, match=r"0\.3 or 0\.4.*epsilon.*add '_extra_state': 0.02"):
-        module.load_state_dict(state, strict=False)
-    state["_extra_state"] = eps
-    module.load_state_dict(state, strict=False)
-    assert_close(output(module, inputs), case["output"])
+@pytest.mark.parametrize("eps", [1e-5, torch.tensor(1e-5, dtype=torch.float64)])
+def test_a_released_files_epsilon_reaches_the_blocks_and_is_saved_again(eps):
+    case, _ = saved_deep_model("0.9.0")
+    module, again = construct_saved(case), construct_saved(case)
+    module.load_state_dict(case["state_dict"] | {"_extra_state": eps})
+    again.load_state_dict(module.state_dict())
+    assert [block.eps for block in again.blocks] == [1e-5] * 2
 
 
-def test_weights_of_version_3_are_known_without_their_last_layer():
-    case, inputs = saved_deep_model("0.3.0")
-    module, state = construct_saved(case).double(), case["state_dict"]
-    module.lin_out.load_state_dict({n: state.pop(f"lin_out.{n}") for n in ("weight", "bias")})
-    module.load_state_dict(state, strict=False)
-    assert_close(output(module, inputs), case["output"])
-
-
-@pytest.mark.parametrize("assign", [False, True])
-def test_weights_of_version_3_in_a_plain_dict_load_as_the_error_says(assign):
-    case, inputs = saved_deep_model("0.3.0")
-    module = construct_saved(case).double()
-    weights = through_safetensors(case["state_dict"])
-    with pytest.raises(RuntimeError, match=r"1e-05 if version 0\.3"):
-        module.load_state_dict(weights, assign=assign)
-    module.load_state_dict(weights | {"_extra_state": 1e-05}, assign=assign)
-    assert_close(output(module, inputs), case["output"])
+@pytest.mark.parametrize("version", ["0.4.0", "0.9.0"])
+def test_weights_keep_the_order_on_which_an_optimisers_state_relies(version):
+    for case in torch.load(FOLDER / f"{version}.pt", weights_only=True)["cases"]:
+        module = construct_saved(case).double()
+        module.load_state_dict(case["state_dict"])
+        saved = [weight for name, weight in case["state_dict"].items() if name != "_extra_state"]
+        assert_close(list(module.parameters()), saved)
 
 
 @every_kind
@@ -123,10 +100,3 @@ def test_biases_that_a_lazy_ppgn_does_not_load_are_zero():
     model = PPGN(-1, 64, 1, edge_dim=-1)
     model.load_state_dict(weights, strict=False)
     assert not any(value.any() for name, value in model.state_dict().items() if "bias" in name)
-
-
-def test_weights_under_another_prefix_are_not_blamed_on_epsilon():
-    model = KroneckerGNN(0, 4, 1)
-    with pytest.raises(RuntimeError, match=r"module\.blocks") as error:
-        model.load_state_dict(torch.optim.swa_utils.AveragedModel(model).state_dict())
-    assert "strict=False" not in str(error.value)

@@ -89,8 +89,8 @@ SAVED_SHAPES = {
         **dense("blocks.0.lin_out", 16, 16),
         **dense("blocks.0.node_in", 16, 32),
         **dense("blocks.0.node_out", 32, 16),
-        **dense("lin_nodes", 32, 32),
-        **dense("lin_hidden", 32, 32),
+        **dense("head.lin_nodes", 32, 32),
+        **dense("head.lin_hidden", 32, 32),
         **dense("lin_out", 32, 2),
     },
     "local-conv": {

@@ -10,9 +10,9 @@ from torch.nn import Linear
 from torch.nn.utils import parametrizations
 from torch.testing import assert_close
 
-from pyg_univgnn import pair_distances
+from pyg_univgnn import _recompute, pair_distances
 from pyg_univgnn.nn import KroneckerGNN
-from pyg_univgnn.nn.models import link_readout
+from pyg_univgnn.nn.parts import link_head
 
 any_hops = pytest.mark.parametrize("hops", [None, 2])
 pytestmark = pytest.mark.filterwarnings("ignore:.*pairs in edge_label_index are in edge_index")
@@ -84,20 +84,20 @@ def test_layers(hops, before, between):
 @any_hops
 @pytest.mark.parametrize(("before", "between"), CHANGES)
 def test_links_that_are_answered_in_turns(hops, before, between, monkeypatch):
-    monkeypatch.setattr(link_readout, "QUERIES", 4)
+    monkeypatch.setattr(link_head, "QUERIES", 4)
     stored = KroneckerGNN(3, 4, 1, 2, edge_dim=2, hops=hops, dropout=0.3, level="link").double()
     before(stored)
     recomputed, queries = deepcopy(randomise(stored)), torch.randint(9, (2, 14))
     run = partial(call, data=random_batch([9]), edge_label_index=queries)
     found = gradients_and_buffers(recomputed, run, between)
-    monkeypatch.setattr(link_readout, "checkpoint", lambda step, part, **_: step(part))
+    monkeypatch.setattr(_recompute, "checkpoint", lambda step, part, **_: step(part))
     assert_close(found, gradients_and_buffers(stored, run, between))
 
 
 @any_hops
 @pytest.mark.parametrize("at_once", [4, 100])
 def test_queries_may_change_before_the_backward_pass(hops, at_once, monkeypatch):
-    monkeypatch.setattr(link_readout, "QUERIES", at_once)
+    monkeypatch.setattr(link_head, "QUERIES", at_once)
     model = randomise(KroneckerGNN(3, 4, 1, 2, edge_dim=2, hops=hops, level="link"))
     queries = torch.randint(9, (2, 14))
     run = partial(call, data=random_batch([9]), edge_label_index=queries)

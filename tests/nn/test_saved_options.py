@@ -37,8 +37,7 @@ CASES = [
     (LOCAL, "norm", "layer", "pair"),
     (LOCAL, "product", "edges", "pairs"),
     (DENSE, "jk", "max", None),
-    (LOCAL, "jk", "cat", "last"),
-    (partial(DENSE, level="edge"), "jk", "cat", "max"),
+    (LOCAL, "jk", "max", "last"),
     (GRAPH, "readout", ["sum", "mean"], ["mean", "sum"]),
     (GRAPH, "readout", ["sum"], "sum"),
     (GRAPH, "readout", SoftmaxAggregation(t=3.0), SoftmaxAggregation(t=2.0)),
@@ -163,6 +162,8 @@ def test_spellings_of_one_function_agree(saved, stated, inputs):
         ("act", lambda x: x.sin(), {"act": lambda x: x.cos()}),
         ("act", "prelu", {}),
         ("jk", "lstm", {}),
+        ("jk", "cat", {}),
+        ("jk", "cat", {"jk": "max"}),
         ("readout", "median", {}),
         ("readout", Set2Set(8, 1), {"readout": Set2Set(8, 5)}),
         ("readout", scaler("identity"), {"readout": scaler("attenuation")}),
@@ -193,7 +194,7 @@ def test_the_level_binds_only_whole_weights(model, inputs):
 
 def test_a_new_head_is_free_and_the_blocks_are_not(inputs):
     source = source_of(GRAPH, inputs, readout=["sum", "mean"], jk="cat", gated=True)
-    body = {k: v for k, v in source.state_dict().items() if not k.startswith("lin_")}
+    body = {k: v for k, v in source.state_dict().items() if not k.startswith(("head.", "lin_out."))}
     target = GRAPH(readout="max", jk="max").double()
     target.load_state_dict(body, strict=False)
     states = (module(**inputs, return_states=True)[1][-1].nodes for module in (source, target))
@@ -211,7 +212,7 @@ def test_fine_tuning_with_whichever_weights_fit():
     own.update({name: each for name, each in file.items() if each.shape == own[name].shape})
     target.load_state_dict(own)
     assert isinstance(target.act, torch.nn.SiLU)
-    assert_close(target.lin_hidden.weight, file["lin_hidden.weight"])
+    assert_close(target.head.lin_hidden.weight, file["head.lin_hidden.weight"])
 
 
 def test_weights_that_were_read_into_a_modules_own_state_dict(inputs):
@@ -228,7 +229,7 @@ def test_weights_that_were_read_into_a_modules_own_state_dict(inputs):
 )
 def test_a_layer_that_cannot_be_resized_names_the_option(alter):
     source, target = GRAPH(readout=["sum", "max"]), GRAPH()
-    alter(source.lin_hidden), alter(target.lin_hidden)
+    alter(source.head.lin_hidden), alter(target.head.lin_hidden)
     with pytest.raises(RuntimeError, match=r"saved with readout=.*weights of the head"):
         target.load_state_dict(source.state_dict())
 

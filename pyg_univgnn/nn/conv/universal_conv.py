@@ -1,35 +1,19 @@
 """The layer that takes the place of a PyG convolution."""
 
-from collections.abc import Mapping
+from collections.abc import Callable
 from math import sqrt
-from typing import cast
+from types import EllipsisType
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch_geometric.nn import Linear
 from torch_geometric.typing import Adj
 
-from pyg_univgnn import Footprint
-from pyg_univgnn._algebra.basis import Basis
-from pyg_univgnn._algebra.options import LAZY, check_count
-from pyg_univgnn._algebra.plan import max_steps, plan_hidden, plan_linear
-from pyg_univgnn._batch.batch_scope import LEFT_OUT, BatchVector
-from pyg_univgnn._batch.nodes import take_size
-from pyg_univgnn._batch.signals import split_signals
-from pyg_univgnn._batch.tracing import reading, traceable
-from pyg_univgnn._kernels.pointwise import Activation
-from pyg_univgnn._ops.hidden import pool_hidden
-from pyg_univgnn._ops.mix import mix
-from pyg_univgnn._ops.scatter import densify_edges
-from pyg_univgnn._ops.walks import sum_over_walks
-from pyg_univgnn.nn._activation import resolve_activation
-from pyg_univgnn.nn._lazy import Reader
-from pyg_univgnn.nn._saved_options import notes_defaults
-from pyg_univgnn.nn._weights import materialize
-from pyg_univgnn.nn.base import Features, PyGModule
-from pyg_univgnn.nn.layers.linear import EquivariantLinear, Pooled
-from pyg_univgnn.nn.layers.universal_layer import hidden_footprint
-from pyg_univgnn.tensor import GraphTensor
+from pyg_univgnn import Basis, Footprint
+from pyg_univgnn.nn import EquivariantLinear, pool_lifted
+from pyg_univgnn.nn.base import PyGModule
+
 
 OUTPUT_SCALE = 0.25
 """Lets the weights start large, so that an Adam step changes them by less. Many of them add up in
@@ -78,9 +62,10 @@ class UniversalConv(PyGModule):
     torch.Size([5, 8])
     """
 
+    order: int
     _options = ("act",)
+    _is_conv = True
 
-    @notes_defaults
     def __init__(
         self,
         in_channels: int | tuple[int, int],
@@ -89,18 +74,16 @@ class UniversalConv(PyGModule):
         *,
         order: int = 2,
         edge_dim: int | None = None,
-        act: str | Activation = "relu",
+        act: str | Callable[[Tensor], Tensor] = "relu",
     ) -> None:
-        super().__init__(in_channels, edge_dim)
-        self.out_channels = check_count("out_channels", out_channels, 1)
-        width = max(out_channels, 16) if hidden_channels is None else hidden_channels
-        self.hidden_channels = width = check_count("hidden_channels", width, 1)
-        self.order = check_count("order", order, 1)
-        self.act = resolve_activation(act)
+        super().__init__(in_channels, edge_dim, out_channels=out_channels, order=order)
+        width = self._defaults()["hidden_channels"] if hidden_channels is None else hidden_channels
+        self.hidden_channels = width = self._check_count("hidden_channels", width, 1)
+        self.act = self._pointwise_activation(act)
 
         # Lifting x from order 1 spans the same maps as lifting it from the diagonal of order 2,
         # with no redundant weights and without a dense tensor of its zeros.
-        edge_channels = LAZY if edge_dim == LAZY else 1 + (edge_dim or 0)
+        edge_channels = -1 if edge_dim == -1 else 1 + (edge_dim or 0)
         self.lift_edges = EquivariantLinear(edge_channels, width, out_order=order)
         self.lift_nodes: EquivariantLinear | None = None
         self.lin_root: Linear | None = None
@@ -110,25 +93,23 @@ class UniversalConv(PyGModule):
             )
             self.lin_root = Linear(self.in_channels, out_channels, bias=False)
         self.project = EquivariantLinear(width, out_channels, in_order=order, out_order=1)
-        self.lin_walks = Linear(max_steps(self.order) * width, out_channels, bias=False)
+        self.lin_walks = Linear(max(order - 1, 1) * width, out_channels, bias=False)
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
         """Start with the local terms in the lead: they carry a sparse graph's structure."""
-        super().reset_parameters()
         self.project.reset_parameters()
-        for linear in (self.lin_root, self.lin_walks):
-            _draw_local(linear)
-        self._reset_lift_nodes()
-        self._reset_lift_edges()
+        _draw_local(self.lin_root)
+        _draw_local(self.lin_walks)
+        _draw_node_lift(self.lift_nodes)
+        _draw_edge_lift(self.lift_edges)
 
-    @traceable
     def forward(
         self,
-        x: Features,
+        x: Tensor | tuple[Tensor, Tensor] | None,
         edge_index: Adj,
         edge_attr: Tensor | None = None,
-        batch: BatchVector = LEFT_OUT,
+        batch: Tensor | EllipsisType | None = ...,
         batch_size: int | None = None,
         edge_weight: Tensor | None = None,  # If keyword-only, torch.fx would fail before `_read`.
     ) -> Tensor:
@@ -136,102 +117,65 @@ class UniversalConv(PyGModule):
 
         With no ``edge_dim``, a floating ``[E]`` in third place is the weight, as in ``GCNConv``.
         """
-        edge_attr, vector, size = take_size(edge_attr, batch)
-        given = x, edge_index, edge_weight, edge_attr, vector if vector is batch else LEFT_OUT
-        inputs = reading(self._read)(*given, batch_size, size=size)
-        graphs, orders = inputs.graphs, (2, self.order, 1)
-        terms = self.lift_edges._terms(GraphTensor(2, densify_edges(inputs), graphs))
-        if self.lift_nodes is not None:
-            terms = terms + self.lift_nodes._terms(GraphTensor(1, inputs.x, graphs))
-        plan = plan_hidden(*orders)
-        pieces = mix(plan.broadcast, graphs, terms, plan.in_rank)
-        del terms  # In inference, that frees the dense input.
-        pooled = pool_hidden(orders, graphs, self.act, pieces, self.project.aggr)
-        out = self.project(Pooled(pooled, graphs)).values
-
-        sums = sum_over_walks(self.order, inputs.edges, self.act, pieces, inputs.edge_weight)
+        graph = self._read(x, edge_index, edge_weight, edge_attr, batch, batch_size)
+        out, walks = pool_lifted(graph, self.lift_edges, self.lift_nodes, self.act, self.project)
         # Sums over walks can pass the range of float16 where the output does not.
         with torch.autocast(out.device.type, enabled=False):
-            walked = self.lin_walks((OUTPUT_SCALE * graphs.unpack(sums, 1)).to(self._like.dtype))
+            total = self.lin_walks((OUTPUT_SCALE * walks).to(graph.x.dtype))
         # Not add(alpha=...), which torch 2.13's compiler drops after a matrix product.
-        total = walked + OUTPUT_SCALE * out
+        total = total + OUTPUT_SCALE * out
         if self.lin_root is not None:
-            total = total + OUTPUT_SCALE * self.lin_root(inputs.x)
-        return split_signals(total.to(out.dtype), inputs.signals)
-
-    def __repr__(self) -> str:
-        return f"{type(self).__name__}({self.in_channels}, {self.out_channels}, order={self.order})"
-
-    @property
-    def _third_is_weight(self) -> bool:
-        return not self.edge_dim
-
-    @property
-    def _like(self) -> Tensor:
-        return cast(Tensor, self.project.bias)
+            total = total + OUTPUT_SCALE * self.lin_root(graph.x)
+        return self._output(graph, total.to(out.dtype))
 
     def footprint(self) -> Footprint:
         """Return the formula for what a call needs, besides the copies of its input."""
         width, order = self.hidden_channels, self.order
-        total = hidden_footprint(self.lift_edges, 1, self.out_channels)
-        total += Footprint(2, held=1 + (self.edge_dim or 0))
+        total = Footprint(2, held=1 + (self.edge_dim or 0), saved=4 * width, scratch=8 * width)
+        total += Footprint(order, work=width)
         # A walk is gathered and scattered, which takes as long as 20 streamed entries.
         numbers = {"scratch": 3 * width + 10 * order, "saved": order * width, "work": 20 * width}
-        return total + Footprint(f"{max_steps(order)}-walks", **numbers)
+        return total + Footprint(f"{max(order - 1, 1)}-walks", **numbers)
 
-    @torch.no_grad()
-    def _reset_lift_nodes(self) -> None:
-        if self.lift_nodes is not None and self.lift_nodes.in_channels != LAZY:
-            self.lift_nodes.reset_parameters()
-            self.lift_nodes.weight.mul_(2)
+    def _defaults(self) -> dict[str, Any]:
+        return {"hidden_channels": max(self.out_channels, 16)}
 
-    @torch.no_grad()
-    def _reset_lift_edges(self) -> None:
-        self.lift_edges.reset_parameters()
-        if self.lift_edges.in_channels == LAZY:
-            return
-        # A walk's own edges are always there, so they mostly add a constant. Its chords are what
-        # message passing cannot see, and must stand out against the node features.
-        self.lift_edges.weight.mul_(0.5)
-        for place in _chord_operators(self.order):
-            self.lift_edges.weight[place].normal_(std=3 / sqrt(self.lift_edges.in_channels))
+    def _readers(self) -> dict[str, tuple[int, tuple[str, ...]]]:
+        of_x = 0, ("in_channels",)
+        return {"lift_edges": (1, ("edge_dim",)), "lift_nodes": of_x, "lin_root": of_x}
 
-    def _readers(self) -> list[Reader]:
-        for_x = [Reader(name, 0, edge_attr=False) for name in ("lin_root", "lift_nodes")]
-        return [Reader("lift_edges", 1, x=False), *for_x]
-
-    def _settle_reader(self, reader: Reader, width: int) -> None:
-        """The layers for ``x`` are settled together, or dropped if it has no channels."""
-        if reader.edge_attr and self.edge_dim == LAZY:
-            self.lift_edges._settle(width)
-            self._reset_lift_edges()
-        if reader.name != "lift_nodes" or self.in_channels != LAZY:
-            return
-        if width and self.lift_nodes is not None and self.lin_root is not None:
-            self.lift_nodes._settle(width)
-            materialize(self.lin_root.weight, (self.out_channels, width), self._like)
-            self.lin_root.in_channels = width
-        else:
-            self.lift_nodes = self.lin_root = None
-        _draw_local(self.lin_root)
-        self._reset_lift_nodes()
-
-    def _saved_widths(self, shapes: Mapping[str, torch.Size]) -> tuple[int | None, int | None]:
-        x, edges = super()._saved_widths(shapes)
-        lacking = {name for name, _ in self.named_parameters()} - set(shapes)
-        return 0 if lacking == {"lift_nodes.weight", "lin_root.weight"} else x, edges
+    def _draw_reader(self, name: str) -> None:
+        if name == "lift_edges":
+            _draw_edge_lift(self.lift_edges)
+        elif name == "lin_root":  # Of the two readers of x, it is the second to get its width.
+            _draw_local(self.lin_root)
+            _draw_node_lift(self.lift_nodes)
 
 
 def _draw_local(linear: Linear | None) -> None:
-    if linear is not None and linear.in_channels != LAZY:
+    if linear is not None and linear.in_channels != -1:
         torch.nn.init.normal_(linear.weight, std=sqrt(3 / linear.in_channels))
 
 
-def _chord_operators(order: int) -> list[int]:
-    """The operators of ``Basis(2, order)`` that copy an edge to two non-adjacent positions."""
-    return sorted(
-        place
-        for stage in plan_linear(Basis(2, order)).stages
-        for place, (pattern, kept) in stage.with_targets()
-        if pattern == tuple(range(order)) and len(kept) == 2 and kept[1] - kept[0] > 1
-    )
+@torch.no_grad()
+def _draw_node_lift(lift: EquivariantLinear | None) -> None:
+    if lift is not None and lift.in_channels != -1:
+        lift.reset_parameters()
+        lift.weight.mul_(2)
+
+
+@torch.no_grad()
+def _draw_edge_lift(lift: EquivariantLinear) -> None:
+    """A walk's own edges are always there, so they mostly add a constant. Its chords are what
+    message passing cannot see, and must stand out against the node features.
+    """
+    lift.reset_parameters()
+    if lift.in_channels == -1:
+        return
+    lift.weight.mul_(0.5)
+    for place, operator in enumerate(Basis(2, lift.out_order)):
+        # A chord's operator copies an edge to two positions that do not follow each other.
+        (source, target), outputs = operator.inputs, operator.outputs
+        is_copy = len(set(outputs)) == len(outputs) and source in outputs and target in outputs
+        if is_copy and abs(outputs.index(source) - outputs.index(target)) > 1:
+            lift.weight[place].normal_(std=3 / sqrt(lift.in_channels))

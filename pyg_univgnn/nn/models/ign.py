@@ -2,24 +2,20 @@
 
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import cast
+from types import EllipsisType
 
 import torch
 from torch import Tensor
-from torch.nn import Module, ModuleList, ReLU, Sequential
+from torch.nn import ModuleList, ReLU, Sequential
+from torch_geometric.nn import Linear
+from torch_geometric.typing import Adj
 
-from pyg_univgnn import Footprint
-from pyg_univgnn._algebra.options import check_count
-from pyg_univgnn._batch.pyg_arguments import SparseBatch
-from pyg_univgnn.functional.rows import max_readout
-from pyg_univgnn.nn._lazy import Reader
-from pyg_univgnn.nn._weights import glorot_linear
-from pyg_univgnn.nn.layers.linear import EquivariantLinear
-from pyg_univgnn.nn.models.stack import StackedModel
-from pyg_univgnn.tensor import GraphTensor
+from pyg_univgnn import Footprint, GraphTensor, max_readout
+from pyg_univgnn.nn import EquivariantLinear, GraphInput
+from pyg_univgnn.nn.base import PyGModule
 
 
-class IGN(StackedModel):
+class IGN(PyGModule):
     """The network of order 2 from `"Invariant and Equivariant Graph Networks"
     <https://arxiv.org/abs/1812.09902>`_. It separates no more graphs than message passing.
 
@@ -51,6 +47,8 @@ class IGN(StackedModel):
     torch.Size([1, 2])
     """
 
+    _whole_options = ("level",)
+
     def __init__(
         self,
         in_channels: int | tuple[int, int],
@@ -62,51 +60,60 @@ class IGN(StackedModel):
         edge_dim: int | None = None,
         mlp_channels: Sequence[int] = (512, 256),
     ) -> None:
-        super().__init__(in_channels, hidden_channels, num_layers, out_channels, level, edge_dim)
-        widths = [self._dense_channels, *[hidden_channels] * (num_layers - 1)]
-        self.layers = ModuleList(EquivariantLinear(width, hidden_channels) for width in widths)
+        super().__init__(
+            in_channels,
+            edge_dim,
+            hidden_channels=hidden_channels,
+            num_layers=num_layers,
+            out_channels=hidden_channels if out_channels is None else out_channels,
+        )
+        self.level = self._check_choice("level", level, ("graph", "node", "edge", "pair"))
         if not isinstance(mlp_channels, Sequence):
             raise TypeError(f"mlp_channels is {mlp_channels!r}, expected widths such as (512, 256)")
-        self.mlp_channels = [check_count("a width in mlp_channels", c, 1) for c in mlp_channels]
+        self.mlp_channels = tuple(
+            self._check_count("a width in mlp_channels", width, 1) for width in mlp_channels
+        )
+        widths = [self._dense_channels, *[hidden_channels] * (num_layers - 1)]
+        self.layers = ModuleList(EquivariantLinear(width, hidden_channels) for width in widths)
+        pooled = hidden_channels if self._out_order == 2 else 2 * hidden_channels
         self.head = Sequential()
-        for shape in pairwise(self._head_widths):
-            self.head.extend([glorot_linear(*shape), ReLU()])
+        for shape in pairwise([pooled, *self.mlp_channels, self.out_channels]):
+            linear = Linear(*shape, weight_initializer="glorot", bias_initializer="zeros")
+            self.head.extend([linear, ReLU()])
         del self.head[-1]
 
-    def _pairs(self, inputs: SparseBatch) -> GraphTensor:
-        pairs = self._dense(inputs)
+    def forward(
+        self,
+        x: Tensor | tuple[Tensor, Tensor] | None,
+        edge_index: Adj,
+        edge_weight: Tensor | None = None,
+        edge_attr: Tensor | None = None,
+        batch: Tensor | EllipsisType | None = ...,
+        batch_size: int | None = None,
+    ) -> Tensor | GraphTensor:
+        """Take the arguments of PyG's ``GIN``. Pass ``batch``, which may be None for one graph."""
+        graph = self._read(x, edge_index, edge_weight, edge_attr, batch, batch_size)
+        pairs = graph.to_tensor()
         for layer in self.layers:
             pairs = layer(pairs).apply(torch.relu)
-        return pairs
-
-    def _output(self, inputs: SparseBatch) -> Tensor:
-        return self.head(self._at_level(self._pairs(inputs), inputs, max_readout))
-
-    def _node_states(self, inputs: SparseBatch) -> Tensor:
-        return max_readout(self._pairs(inputs), 1).values
-
-    @property
-    def _head_widths(self) -> tuple[int, ...]:
-        read = self.hidden_channels * (1 if self._out_order == 2 else 2)
-        return read, *self.mlp_channels, self.out_channels
-
-    @property
-    def _like(self) -> Tensor:
-        return cast(Tensor, self.layers[0].bias)
-
-    def _readers(self) -> list[Reader]:
-        return [Reader("layers.0", 1)]
-
-    @property
-    def _body(self) -> list[Module]:
-        return [self.layers]
+        if self._out_order == 2:
+            return self._output(graph, self.head(self._pair_rows(graph, pairs)))
+        return self._output(graph, self.head(max_readout(pairs, self._out_order).values))
 
     def footprint(self) -> Footprint:
         """Return the formula for what a call needs, besides the copies of its input."""
         width, depth = self.hidden_channels, len(self.layers)
-        pairs = Footprint(
-            2, held=2 * self._dense_channels, saved=3 * depth * width, scratch=4 * width
-        )
+        pairs = Footprint(2, saved=3 * depth * width, scratch=4 * width)
+        pairs += Footprint(2, held=2 * self._dense_channels)
         nodes = Footprint(1, saved=4 * width, scratch=8 * width)
         layers = depth * (nodes + Footprint(2, work=3 * width))
-        return pairs + layers + self._head_footprint(*self._head_widths[:-1])
+        return pairs + layers + self._head_footprint(2 * width, *self.mlp_channels)
+
+    def _node_states(self, graph: GraphInput) -> Tensor:
+        pairs = graph.to_tensor()
+        for layer in self.layers:
+            pairs = layer(pairs).apply(torch.relu)
+        return max_readout(pairs, 1).values
+
+    def _readers(self) -> dict[str, tuple[int, tuple[str, ...]]]:
+        return {"layers.0": (1, ("in_channels", "edge_dim"))}

@@ -1,22 +1,18 @@
 """The provably powerful graph network of Maron, Ben-Hamu, Serviansky and Lipman."""
 
-from typing import cast
+from types import EllipsisType
 
 from torch import Tensor
-from torch.nn import Module, ModuleList, ReLU, Sequential
+from torch.nn import Module, ModuleList, ReLU, Sequential, init
+from torch_geometric.nn import Linear
+from torch_geometric.typing import Adj
 
-from pyg_univgnn import Footprint
-from pyg_univgnn._algebra.options import LAZY
-from pyg_univgnn._batch.pyg_arguments import SparseBatch
-from pyg_univgnn.functional.products import einsum
-from pyg_univgnn.functional.rows import cat, max_readout
-from pyg_univgnn.nn._lazy import Reader
-from pyg_univgnn.nn._weights import glorot_linear
-from pyg_univgnn.nn.models.stack import StackedModel
-from pyg_univgnn.tensor import GraphTensor
+from pyg_univgnn import Footprint, GraphTensor, cat, max_readout
+from pyg_univgnn.nn import GraphInput
+from pyg_univgnn.nn.base import PyGModule
 
 
-class PPGN(StackedModel):
+class PPGN(PyGModule):
     r"""The network of `"Provably Powerful Graph Networks" <https://arxiv.org/abs/1905.11136>`_.
 
     .. math::
@@ -53,6 +49,8 @@ class PPGN(StackedModel):
     torch.Size([1, 2])
     """
 
+    _whole_options = ("level",)
+
     def __init__(
         self,
         in_channels: int | tuple[int, int],
@@ -63,56 +61,70 @@ class PPGN(StackedModel):
         level: str = "node",
         edge_dim: int | None = None,
     ) -> None:
-        super().__init__(in_channels, hidden_channels, num_layers, out_channels, level, edge_dim)
+        super().__init__(
+            in_channels,
+            edge_dim,
+            hidden_channels=hidden_channels,
+            num_layers=num_layers,
+            out_channels=hidden_channels if out_channels is None else out_channels,
+        )
+        self.level = self._check_choice("level", level, ("graph", "node", "edge", "pair"))
         widths = [self._dense_channels, *[hidden_channels] * (num_layers - 1)]
         self.blocks = ModuleList(_Block(width, hidden_channels) for width in widths)
-        self.heads = ModuleList(glorot_linear(*self._head_widths) for _ in widths)
+        pooled = hidden_channels if self._out_order == 2 else 2 * hidden_channels
+        self.heads = ModuleList(_dense(pooled, self.out_channels) for _ in widths)
 
-    def _output(self, inputs: SparseBatch) -> Tensor:
-        pairs, outputs = self._dense(inputs), []
+    def forward(
+        self,
+        x: Tensor | tuple[Tensor, Tensor] | None,
+        edge_index: Adj,
+        edge_weight: Tensor | None = None,
+        edge_attr: Tensor | None = None,
+        batch: Tensor | EllipsisType | None = ...,
+        batch_size: int | None = None,
+    ) -> Tensor | GraphTensor:
+        """Take the arguments of PyG's ``GIN``. Pass ``batch``, which may be None for one graph."""
+        graph = self._read(x, edge_index, edge_weight, edge_attr, batch, batch_size)
+        pairs, outputs = graph.to_tensor(), []
         for block, head in zip(self.blocks, self.heads, strict=True):
             pairs = block(pairs)
-            outputs.append(head(self._at_level(pairs, inputs, max_readout)))
-        return sum(outputs[1:], outputs[0])
-
-    def _node_states(self, inputs: SparseBatch) -> Tensor:
-        return max_readout(Sequential(*self.blocks)(self._dense(inputs)), 1).values
-
-    @property
-    def _head_widths(self) -> tuple[int, int]:
-        return self.hidden_channels * (1 if self._out_order == 2 else 2), self.out_channels
-
-    @property
-    def _like(self) -> Tensor:
-        return cast(_Block, self.blocks[0]).skip.bias
-
-    def _readers(self) -> list[Reader]:
-        factors = [Reader(f"blocks.0.factors.{place}.0", 1) for place in range(2)]
-        return [*factors, Reader("blocks.0.skip", 1 + self.hidden_channels)]
-
-    @property
-    def _body(self) -> list[Module]:
-        return [self.blocks]
+            if self._out_order == 2:
+                outputs.append(head(self._pair_rows(graph, pairs)))
+            else:
+                outputs.append(head(max_readout(pairs, self._out_order).values))
+        return self._output(graph, sum(outputs[1:], outputs[0]))
 
     def footprint(self) -> Footprint:
         """Return the formula for what a call needs, besides the copies of its input."""
         width = self.hidden_channels
         block = Footprint(2, saved=7 * width, scratch=6 * width) + Footprint(3, work=width)
-        block += self._head_footprint(self._head_widths[0])
+        block += self._head_footprint(width if self._out_order == 2 else 2 * width)
         return Footprint(2, held=2 * self._dense_channels) + len(self.blocks) * block
+
+    def _node_states(self, graph: GraphInput) -> Tensor:
+        return max_readout(Sequential(*self.blocks)(graph.to_tensor()), 1).values
+
+    def _readers(self) -> dict[str, tuple[int, tuple[str, ...]]]:
+        extras = {"factors.0.0": 1, "factors.1.0": 1, "skip": 1 + self.hidden_channels}
+        return {f"blocks.0.{name}": (n, ("in_channels", "edge_dim")) for name, n in extras.items()}
 
 
 class _Block(Module):
     def __init__(self, in_channels: int, width: int) -> None:
         super().__init__()
         self.factors = ModuleList(
-            Sequential(
-                glorot_linear(in_channels, width), ReLU(), glorot_linear(width, width), ReLU()
-            )
+            Sequential(_dense(in_channels, width), ReLU(), _dense(width, width), ReLU())
             for _ in range(2)
         )
-        self.skip = glorot_linear(LAZY if in_channels == LAZY else in_channels + width, width)
+        self.skip = _dense(-1 if in_channels == -1 else in_channels + width, width)
 
     def forward(self, pairs: GraphTensor) -> GraphTensor:
         a, b = (pairs.apply(mlp) for mlp in self.factors)
-        return cat([pairs, einsum("ik,kj->ij", a, b).to(pairs.values.dtype)]).apply(self.skip)
+        return cat([pairs, (a @ b).to(pairs.dtype)]).apply(self.skip)
+
+
+def _dense(in_channels: int, out_channels: int) -> Linear:
+    """Return a dense layer, drawn as in the authors' code."""
+    layer = Linear(in_channels, out_channels, weight_initializer="glorot", bias_initializer="zeros")
+    init.zeros_(layer.bias)  # PyG leaves a lazy layer's bias unset if only its weight is loaded.
+    return layer

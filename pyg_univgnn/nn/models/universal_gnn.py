@@ -1,19 +1,17 @@
 """The paper's network, on PyG's arguments."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from types import EllipsisType
 
 from torch import Tensor
+from torch_geometric.typing import Adj
 
-from pyg_univgnn import Footprint
-from pyg_univgnn._batch.pyg_arguments import SparseBatch
-from pyg_univgnn._kernels.pointwise import Activation
-from pyg_univgnn.nn._lazy import Reader
-from pyg_univgnn.nn._saved_options import notes_defaults
-from pyg_univgnn.nn.layers.universal_layer import UniversalLayer
-from pyg_univgnn.nn.models.model import Model
+from pyg_univgnn import Footprint, GraphTensor
+from pyg_univgnn.nn import GraphInput, UniversalLayer
+from pyg_univgnn.nn.base import PyGModule
 
 
-class UniversalGNN(Model):
+class UniversalGNN(PyGModule):
     """The network of `"Universal Invariant and Equivariant Graph Neural Networks"
     <https://arxiv.org/abs/1905.04943>`_: ``GraphTensor.from_pyg``, then one ``UniversalLayer``.
 
@@ -44,7 +42,8 @@ class UniversalGNN(Model):
     torch.Size([3, 2])
     """
 
-    @notes_defaults
+    _whole_options = ("level",)
+
     def __init__(
         self,
         in_channels: int | tuple[int, int],
@@ -54,11 +53,12 @@ class UniversalGNN(Model):
         order: int | Sequence[int] = 2,
         level: str = "node",
         edge_dim: int | None = None,
-        act: str | Activation = "sigmoid",
+        act: str | Callable[[Tensor], Tensor] = "sigmoid",
         aggr: str = "mean",
         basis: str = "diagram",
     ) -> None:
-        super().__init__(in_channels, level, edge_dim)
+        super().__init__(in_channels, edge_dim)
+        self.level = self._check_choice("level", level, ("graph", "node", "edge", "pair"))
         self.hidden_channels, self.order = hidden_channels, order
         self.layer = UniversalLayer(
             self._dense_channels,
@@ -72,30 +72,27 @@ class UniversalGNN(Model):
         )
         self.out_channels = self.layer.out_channels
 
-    def reset_parameters(self) -> None:
-        self.layer.reset_parameters()
-
-    def __repr__(self) -> str:
-        return (
-            f"{type(self).__name__}({self.in_channels}, {self.hidden_channels}, "
-            f"{self.out_channels}, order={self.order}, level={self.level!r})"
-        )
-
-    def _rows(self, inputs: SparseBatch) -> Tensor:
-        rows = self.layer(self._dense(inputs)).values
-        return rows.index_select(0, inputs.edges.rows()) if self.level == "edge" else rows
-
-    def _node_states(self, inputs: SparseBatch) -> Tensor:
-        return self.layer._hidden_at_nodes(self._dense(inputs))
-
-    @property
-    def _like(self) -> Tensor:
-        return self.layer.bias
-
-    def _readers(self) -> list[Reader]:
-        return [Reader(f"layer.lift.{order}", 1) for order in self.layer.lift]
+    def forward(
+        self,
+        x: Tensor | tuple[Tensor, Tensor] | None,
+        edge_index: Adj,
+        edge_weight: Tensor | None = None,
+        edge_attr: Tensor | None = None,
+        batch: Tensor | EllipsisType | None = ...,
+        batch_size: int | None = None,
+    ) -> Tensor | GraphTensor:
+        """Take the arguments of PyG's ``GIN``. Pass ``batch``, which may be None for one graph."""
+        graph = self._read(x, edge_index, edge_weight, edge_attr, batch, batch_size)
+        out = self.layer(graph.to_tensor())
+        return self._output(graph, graph.at_edges(out) if self.level == "edge" else out.values)
 
     def footprint(self) -> Footprint:
         """Return the formula for what a call needs, besides the copies of its input."""
         dense = Footprint(2, held=self._dense_channels, scratch=self._dense_channels)
         return dense + self.layer.footprint() + self._head_footprint()
+
+    def _node_states(self, graph: GraphInput) -> Tensor:
+        return self.layer.hidden_at_nodes(graph.to_tensor())
+
+    def _readers(self) -> dict[str, tuple[int, tuple[str, ...]]]:
+        return {f"layer.lift.{k}": (1, ("in_channels", "edge_dim")) for k in self.layer.lift}

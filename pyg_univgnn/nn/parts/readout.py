@@ -11,29 +11,46 @@ from torch_geometric.nn import Aggregation, MultiAggregation, SumAggregation
 from torch_geometric.nn.resolver import aggregation_resolver
 
 from pyg_univgnn._batch.precision import widen
+from pyg_univgnn.tensor import GraphTensor
 
 Choice: TypeAlias = str | Aggregation | Sequence[str | Aggregation]
 
 BALANCE = 4
-"""A sum is divided by it and all else multiplied, or the sum would drown a mean beside it."""
 
 
 class Readout(Module):
-    """Several aggregations are joined side by side."""
+    """Pools each graph's nodes by several aggregations, and joins the results side by side.
+
+    A sum is divided by 4 and all else multiplied by 4, so that a sum does not drown a mean.
+
+    Args:
+        choice: One of PyG's aggregations, its name, or a list of them.
+        in_channels: Channels of the nodes.
+
+    Shapes:
+        - **input:** ``[n, in_channels]`` for each graph
+        - **output:** ``[B, out_channels]``
+
+    >>> Readout(["sum", "mean"], 1)(GraphTensor.from_set(torch.ones(2, 1), None))
+    tensor([[0.5000, 4.0000]])
+    """
 
     def __init__(self, choice: Choice, in_channels: int) -> None:
         super().__init__()
         try:
-            self.aggrs = ModuleList(_parts(choice))
-            self.out_channels = self._width(in_channels)
+            self.aggrs = ModuleList(_flatten(choice))
+            self.out_channels = self._measure_width(in_channels)
         except Exception as error:
             raise ValueError(
                 f"readout is {choice!r}, expected one of PyG's aggregations for {in_channels} "
                 f"channels, its name, or a list of them: {error}"
             ) from error
 
-    def forward(self, nodes: Tensor, batch: Tensor, batch_size: int) -> Tensor:
-        owners, order = batch.sort(stable=True)  # Some aggregations need that.
+    def forward(self, nodes: GraphTensor) -> Tensor:
+        return self._pool(nodes.values, nodes.batch, nodes.sizes.size(0))
+
+    def _pool(self, nodes: Tensor, batch: Tensor, batch_size: int) -> Tensor:
+        owners, order = batch.sort(stable=True)  # Some aggregations need sorted nodes.
         rows, parts = nodes.index_select(0, order), []
         for aggr in self.aggrs:
             has_weights = next(aggr.parameters(), None) is not None
@@ -42,17 +59,17 @@ class Readout(Module):
         return torch.cat(parts, dim=1).to(nodes.dtype)
 
     @torch.no_grad()
-    def _width(self, in_channels: int) -> int:
-        """No attribute gives it for all of them. A copy runs, as a call may change a module."""
+    def _measure_width(self, in_channels: int) -> int:
+        """Return the output's width. A copy runs for that, since a call may change a module."""
         nodes = next(self.parameters(), torch.empty(0)).new_zeros(2, in_channels)
-        return int(deepcopy(self).eval()(nodes, nodes[:, 0].long(), 1).size(1))
+        return int(deepcopy(self).eval()._pool(nodes, nodes[:, 0].long(), 1).size(1))
 
 
-def _parts(choice: Any) -> Iterator[Aggregation]:
+def _flatten(choice: Any) -> Iterator[Aggregation]:
     if isinstance(choice, list | tuple) and choice:
-        yield from (part for each in choice for part in _parts(each))
+        yield from (aggr for entry in choice for aggr in _flatten(entry))
     elif isinstance(choice, MultiAggregation) and choice.mode == "cat":
-        yield from _parts(list(choice.aggrs))
+        yield from _flatten(list(choice.aggrs))
     elif isinstance(aggr := aggregation_resolver(choice), Aggregation):
         yield aggr
     else:

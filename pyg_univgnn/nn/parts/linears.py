@@ -1,8 +1,7 @@
-"""Linear maps of what a batch comes with. The width of features may be lazy or zero."""
+"""Linear maps of what a batch comes with, each drawn to suit its input."""
 
 from collections.abc import Sequence
 from math import sqrt
-from typing import cast
 
 import torch
 from torch import Tensor
@@ -10,16 +9,23 @@ from torch.nn.functional import linear
 from torch_geometric.nn import Linear
 
 from pyg_univgnn._algebra.options import LAZY
-from pyg_univgnn._batch.graphs import Edges
-from pyg_univgnn._batch.pyg_arguments import SparseBatch
-from pyg_univgnn._batch.support import Support
-from pyg_univgnn._batch.tables import table
 
 
 class WithPresence(Linear):  # type: ignore[misc]
-    """The first input says that a node or an edge is there. It weighs as much as all the others."""
+    """A linear map whose first input says that a node or an edge is there.
 
-    __deepcopy__ = None  # PyG 2.6 would return a plain Linear.
+    At first that input weighs as much as all the features together, and adds ``variance`` to the
+    output. ``features`` may be 0, or -1 to take it from the first call.
+
+    Shapes:
+        - **input:** ``[rows, 1 + features]``
+        - **output:** ``[rows, out_channels]``
+
+    >>> WithPresence(3, 8, variance=1)(torch.ones(5, 4)).shape
+    torch.Size([5, 8])
+    """
+
+    __deepcopy__ = None  # That of PyG 2.6 would return a plain Linear.
 
     def __init__(self, features: int, out_channels: int, variance: float) -> None:
         self.variance = variance
@@ -33,12 +39,19 @@ class WithPresence(Linear):  # type: ignore[misc]
 
 
 class Affine(Linear):  # type: ignore[misc]
-    """Several maps of one input, side by side, each drawn with its own gain.
+    """Several affine maps of one input, side by side, each drawn with its own gain.
 
-    The bias is the first column of ``weight``, as PyG's ``Linear`` needs at least one.
+    The bias is the first column of ``weight``, so that ``features`` may be 0.
+
+    Shapes:
+        - **input:** ``[rows, features]``, dense or sparse
+        - **output:** ``[rows, sum(widths)]``
+
+    >>> Affine(3, widths=[8, 2], gains=[1, 0.1])(torch.ones(5, 3)).shape
+    torch.Size([5, 10])
     """
 
-    __deepcopy__ = None  # As above.
+    __deepcopy__ = None  # That of PyG 2.6 would return a plain Linear.
 
     def __init__(self, features: int, widths: Sequence[int], gains: Sequence[float]) -> None:
         self.widths, self.gains = widths, gains
@@ -49,7 +62,12 @@ class Affine(Linear):  # type: ignore[misc]
         if self.in_channels != LAZY:
             for part, gain in zip(self.weight.split(self.widths), self.gains, strict=True):
                 part.normal_(std=gain / sqrt(self.in_channels))
-            self.weight[:, 0] /= sqrt(self.in_channels)  # Or it would drown sparse features.
+            # A bias as large as the weights would drown features that are mostly zero.
+            self.weight[:, 0] /= sqrt(self.in_channels)
+
+    def initialize_parameters(self, module: torch.nn.Module, inputs: tuple[Tensor]) -> None:
+        """PyG's hook, which gives a lazy weight its width. Here that has a column for the bias."""
+        super().initialize_parameters(module, (torch.empty(0, 1 + inputs[0].size(1)),))
 
     def forward(self, x: Tensor) -> Tensor:
         bias, weight = self.weight.split([1, x.size(1)], dim=1)
@@ -57,7 +75,15 @@ class Affine(Linear):  # type: ignore[misc]
 
 
 class HopEmbedding(torch.nn.Linear):
-    """Of :func:`one_hot_hops`. A product has a faster gradient than a look-up in so few rows."""
+    """An embedding of one-hot hop counts. A product has a faster gradient than a look-up here.
+
+    Shapes:
+        - **input:** ``[pairs, hops + 1]``
+        - **output:** ``[pairs, out_channels]``
+
+    >>> HopEmbedding(2, 8)(torch.eye(3)).shape
+    torch.Size([3, 8])
+    """
 
     def __init__(self, hops: int, out_channels: int) -> None:
         super().__init__(hops + 1, out_channels, bias=False)
@@ -68,15 +94,3 @@ class HopEmbedding(torch.nn.Linear):
     def forward(self, counts: Tensor) -> Tensor:
         # In this layout, the weight's gradient is a product that the CPU does several times faster.
         return counts @ self.weight.t().contiguous()
-
-
-def one_hot_hops(inputs: SparseBatch) -> Tensor:
-    """One-hot, for each local pair. Equal supports may have been found with other ``hops``."""
-    support = cast(Support, inputs.support)
-    return _one_hot(inputs.edges, support, support.hops + 1, inputs.x.dtype)
-
-
-@table
-def _one_hot(edges: Edges, support: Support, width: int, dtype: torch.dtype) -> Tensor:
-    zeros = support.pairs.new_zeros(support.num_rows(2), width, dtype=dtype)
-    return zeros.scatter_(1, support.distance.unsqueeze(1), 1)

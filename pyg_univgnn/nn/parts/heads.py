@@ -1,0 +1,238 @@
+"""From a model's states to one row for each node, graph, edge or pair.
+
+Every head is called as ``head(graph, pairs, nodes)``. ``pairs`` lists the states on pairs, and
+``nodes`` those of the wide path, if there is one. The last of each list is the last layer's. The
+others are there only if the head's ``reads_all_layers`` is true.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+from torch import Tensor
+from torch.nn import Linear
+from torch.nn.functional import dropout, layer_norm
+from torch_geometric.nn import JumpingKnowledge
+from torch_geometric.nn.resolver import aggregation_resolver
+
+from pyg_univgnn._algebra.options import check_choice, check_dropout
+from pyg_univgnn._kernels.pointwise import Activation
+from pyg_univgnn.functional import cat, einsum
+from pyg_univgnn.graph_input import GraphInput
+from pyg_univgnn.nn._activation import find_activation
+from pyg_univgnn.nn._option_record import describe, rebuild
+from pyg_univgnn.nn._part import Part
+from pyg_univgnn.nn._weights import GainLinear, resize
+from pyg_univgnn.nn.parts.pooling import ROW_POOLINGS, pool_rows
+from pyg_univgnn.nn.parts.readout import Choice, Readout
+from pyg_univgnn.tensor import GraphTensor
+
+States = Sequence[GraphTensor]
+
+
+class _Head(Part):
+    """Joins what a head takes from each layer, and drops entries of its result."""
+
+    rows: str
+    _options: tuple[str, ...] = ("act",)
+    _whole_options: tuple[str, ...] = ("jk",)
+
+    def __init__(
+        self, channels: int, jk: str | None, num_layers: int, dropout: float, act: str | Activation
+    ) -> None:
+        """``channels`` are those that the head takes from one layer."""
+        super().__init__()
+        self.act, self.dropout = find_activation(act), check_dropout(dropout)
+        jumps = jk is not None and check_choice("jk", jk, ("last", "cat", "max", "lstm")) != "last"
+        self.jk = JumpingKnowledge(jk, channels, num_layers) if jumps else None
+        self._joined_channels = channels * num_layers if jk == "cat" else channels
+
+    @property
+    def reads_all_layers(self) -> bool:
+        """Whether the head needs the state after each layer, and not only the last."""
+        return self.jk is not None
+
+    def _join(self, layers: list[Tensor]) -> Tensor:
+        return layers[-1] if self.jk is None else self.jk(layers)
+
+    def _wanted(self, states: States) -> States:
+        return states if self.reads_all_layers else states[-1:]
+
+    def _at_nodes(self, graph: GraphInput, pairs: States, nodes: States) -> Tensor:
+        """Return each node's diagonal entry, its pooled row and its wide path, of all layers."""
+        layers = [pool_rows(graph, state, self.rows) for state in self._wanted(pairs)]
+        if nodes:
+            layers = [cat(both) for both in zip(layers, self._wanted(nodes), strict=True)]
+        return self._join([layer.values for layer in layers])
+
+    def _drop(self, rows: Tensor) -> Tensor:
+        return dropout(rows, self.dropout, self.training)
+
+    def _option(self, name: str) -> Any:
+        return getattr(self.jk, "mode", None) if name == "jk" else super()._option(name)
+
+    def _adopt(self, name: str, value: Any) -> bool:
+        if name != "jk":
+            return super()._adopt(name, value)
+        # The other modes have other weights, or weights of another shape.
+        if can_change := {value, self._option("jk")} <= {None, "max"}:
+            self.jk = value and JumpingKnowledge(value)
+        return can_change
+
+
+class NodeHead(_Head):
+    """An MLP of each node's diagonal entry, its pooled row and its wide path.
+
+    Args:
+        channels: Channels of the pairs.
+        node_channels: Channels of the wide path, or 0.
+        reads_pairs: If not, the head returns the wide path as it is. An MLP of the pairs would
+            bypass the bound on what they add to that path.
+        rows: As in :func:`pool_rows`.
+        jk: As in PyG: ``"cat"``, ``"max"`` or ``"lstm"`` joins the states of ``num_layers`` layers.
+        num_layers: How many layers ``jk`` joins.
+        dropout: The probability of dropping an entry of the result.
+        act: A name that PyG resolves, ``"cos"``, or a callable.
+
+    Shapes:
+        - **input:** ``graph``, a list of ``[n, n, channels]``, and one of ``[n, node_channels]``
+        - **output:** ``[N, out_channels]``, which is ``2 * channels`` after the MLP
+
+    >>> graph = GraphInput.from_pyg(None, torch.tensor([[0], [1]]))
+    >>> NodeHead(1)(graph, [graph.to_tensor()]).shape
+    torch.Size([2, 2])
+    """
+
+    _options = "act", "rows"
+
+    def __init__(
+        self,
+        channels: int,
+        node_channels: int = 0,
+        *,
+        reads_pairs: bool = True,
+        rows: str = "mean",
+        jk: str | None = None,
+        num_layers: int = 1,
+        dropout: float = 0.0,
+        act: str | Activation = "relu",
+    ) -> None:
+        width = 2 * channels if reads_pairs else 0
+        super().__init__(width + node_channels, jk, num_layers, dropout, act)
+        self.rows, self.reads_pairs = check_choice("rows", rows, ROW_POOLINGS), reads_pairs
+        self.out_channels = width or self._joined_channels
+        if reads_pairs:
+            self.lin_nodes = Linear(self._joined_channels, width)
+            self.lin_hidden = Linear(width, width)
+
+    def forward(self, graph: GraphInput, pairs: States, nodes: States = ()) -> Tensor:
+        if not self.reads_pairs:
+            return self._drop(self._join([state.values for state in nodes]))
+        hidden = self.act(self.lin_nodes(self._at_nodes(graph, pairs, nodes)))
+        return self._drop(self.act(self.lin_hidden(hidden.to(pairs[-1].dtype))))
+
+
+class GraphHead(_Head):
+    """One layer on what :class:`NodeHead` reads, a pooling of each graph's nodes, and one more.
+
+    Args:
+        readout: As in :class:`Readout`, or None for the plain sum.
+        gain: Scales the first weights of the layer after the pooling, whose input can be large.
+
+    The other arguments are those of :class:`NodeHead`.
+
+    Shapes:
+        - **input:** as in :class:`NodeHead`
+        - **output:** ``[B, out_channels]``, which is ``2 * channels``
+
+    >>> graph = GraphInput.from_pyg(None, torch.tensor([[0], [1]]))
+    >>> GraphHead(1, readout=["sum", "max"])(graph, [graph.to_tensor()]).shape
+    torch.Size([1, 2])
+    """
+
+    _options, _whole_options = ("act", "rows"), ("jk", "readout")
+
+    def __init__(
+        self,
+        channels: int,
+        node_channels: int = 0,
+        *,
+        readout: Choice | None = None,
+        gain: float = 1.0,
+        rows: str = "mean",
+        jk: str | None = None,
+        num_layers: int = 1,
+        dropout: float = 0.0,
+        act: str | Activation = "relu",
+    ) -> None:
+        super().__init__(2 * channels + node_channels, jk, num_layers, dropout, act)
+        self.rows = check_choice("rows", rows, ROW_POOLINGS)
+        self.out_channels = width = 2 * channels
+        self.lin_nodes = Linear(self._joined_channels, width)
+        self.readout = None if readout is None else Readout(readout, width)
+        pooled = width if self.readout is None else self.readout.out_channels
+        self.lin_hidden = Linear(pooled, width) if gain == 1 else GainLinear(pooled, width, gain)
+
+    def forward(self, graph: GraphInput, pairs: States, nodes: States = ()) -> Tensor:
+        hidden = graph.on_nodes(self.act(self.lin_nodes(self._at_nodes(graph, pairs, nodes))))
+        pooled = einsum("i->", hidden).values if self.readout is None else self.readout(hidden)
+        return self._drop(self.act(self.lin_hidden(pooled.to(pairs[-1].dtype))))
+
+    def _option(self, name: str) -> Any:
+        if name != "readout":
+            return super()._option(name)
+        aggrs = getattr(self.readout, "aggrs", [self.readout])
+        return "sum" if self.readout is None else describe(list(aggrs))
+
+    def _adopt(self, name: str, value: Any) -> bool:
+        """No weight is added or replaced, since an optimiser may already hold the present ones."""
+        if name != "readout":
+            return super()._adopt(name, value)
+        readout, width = None, self.out_channels
+        if value != "sum":
+            if (aggrs := rebuild(value, aggregation_resolver)) is None:
+                return False
+            readout = Readout(aggrs, width)
+        if fits := resize(self.lin_hidden, width if readout is None else readout.out_channels):
+            self.readout = readout
+        return fits
+
+
+class PairHead(_Head):
+    """One layer on each pair, or on each edge's pair.
+
+    Args:
+        at_edges: Whether to return a row for each column of ``edge_index``.
+        normalises: Whether each pair has a layer norm first.
+
+    The other arguments are those of :class:`NodeHead`.
+
+    Shapes:
+        - **input:** ``graph``, and a list of ``[n, n, channels]``
+        - **output:** ``[E, out_channels]``, which is ``2 * channels``, or else the rows for
+          ``pairs[-1].with_values``
+
+    >>> graph = GraphInput.from_pyg(None, torch.tensor([[0], [1]]))
+    >>> PairHead(1, at_edges=True)(graph, [graph.to_tensor()]).shape
+    torch.Size([1, 2])
+    """
+
+    def __init__(
+        self,
+        channels: int,
+        *,
+        at_edges: bool = False,
+        normalises: bool = False,
+        jk: str | None = None,
+        num_layers: int = 1,
+        dropout: float = 0.0,
+        act: str | Activation = "relu",
+    ) -> None:
+        super().__init__(channels, jk, num_layers, dropout, act)
+        self.at_edges, self.normalises, self.out_channels = at_edges, normalises, 2 * channels
+        self.lin_hidden = Linear(self._joined_channels, self.out_channels)
+
+    def forward(self, graph: GraphInput, pairs: States, nodes: States = ()) -> Tensor:
+        layers = [graph.at_edges(x) if self.at_edges else x.values for x in self._wanted(pairs)]
+        if self.normalises:
+            layers = [layer_norm(rows, rows.shape[1:]) for rows in layers]
+        return self._drop(self.act(self.lin_hidden(self._join(layers))))

@@ -1,0 +1,168 @@
+"""Wide node features beside a narrow state on pairs, and what passes between the two."""
+
+from functools import partial
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn import Linear, Module, ModuleList
+from torch.nn.functional import dropout
+
+from pyg_univgnn._algebra.options import check_choice, check_dropout
+from pyg_univgnn._kernels.pointwise import Activation
+from pyg_univgnn.functional import einsum, fused
+from pyg_univgnn.graph_input import GraphInput
+from pyg_univgnn.nn._activation import find_activation
+from pyg_univgnn.nn._part import Part
+from pyg_univgnn.nn._weights import GainLinear
+from pyg_univgnn.nn.parts.linears import Affine
+from pyg_univgnn.nn.parts.pooling import ROW_POOLINGS, pool_rows
+from pyg_univgnn.tensor import GraphTensor
+
+RESTART = 0.1
+"""The share of a node's first state that comes back in each layer, as in APPNP."""
+
+
+class NodeUpdate(Part):
+    """What the pairs add to a node: ``bound * tanh(Linear(act(own + Linear(rows))))``.
+
+    Without the bound, this MLP learns the few labels of a citation graph by heart before message
+    passing has learned anything.
+
+    Shapes:
+        - **input:** ``own [n, width]``, ``rows [n, row_channels]``, ``bound [n, 1]`` for each graph
+        - **output:** ``[n, out_channels]``
+
+    >>> graph = GraphInput.from_pyg(torch.randn(2, 4), torch.tensor([[0], [1]]))
+    >>> nodes = graph.on_nodes(graph.x)
+    >>> NodeUpdate(4, 4, 8)(nodes, nodes, NodeUpdate.bound(graph))
+    GraphTensor(order=1, graphs=1, nodes=2, channels=8)
+    """
+
+    _options = ("act",)
+
+    def __init__(
+        self, row_channels: int, width: int, out_channels: int, *, act: str | Activation = "relu"
+    ) -> None:
+        super().__init__()
+        self.lin_pairs, self.act = Linear(row_channels, width, bias=False), find_activation(act)
+        self.lin_out = Linear(width, out_channels)
+
+    def forward(self, own: GraphTensor, rows: GraphTensor, bound: GraphTensor) -> GraphTensor:
+        return fused(self._update, own, rows.to(own.dtype), bound).to(own.dtype)
+
+    @staticmethod
+    def bound(graph: GraphInput) -> GraphTensor:
+        """Return the root mean square of each node's features, with a floor for few of them."""
+        x, precision = graph.x, torch.promote_types(graph.x.dtype, torch.float32)
+        if x.is_sparse:
+            # These are copies, since the compiler cannot take a view of a sparse tensor.
+            nodes, entries = x.indices()[0].clone(), x.values().clone().to(precision)
+            squares = entries.new_zeros(x.size(0)).index_add(0, nodes, entries.square())
+        else:
+            squares = x.to(precision).square().sum(1)
+        share = 1 / (1 + x.size(1))
+        return graph.on_nodes(((squares + share) * share).sqrt().unsqueeze(1))
+
+    def _update(self, own: GraphTensor, rows: GraphTensor, bound: GraphTensor) -> GraphTensor:
+        hidden = (own + rows.apply(self.lin_pairs)).apply(self.act)
+        return hidden.apply(self.lin_out).apply(torch.tanh) * bound
+
+
+class Start(NamedTuple):
+    """The first state of a :class:`WidePath`, and what all its layers read besides."""
+
+    graph: GraphInput
+    nodes: GraphTensor
+    restart: GraphTensor
+    matrix: GraphTensor
+    bound: GraphTensor
+
+
+class WidePath(Part):
+    """Message passing on wide node features, which trade with the pairs in each layer.
+
+    Call :meth:`start` once. In each layer, call :meth:`write`, then the block, then this module.
+
+    Args:
+        in_channels: Channels of ``x``.
+        node_channels: Channels of the path.
+        pair_channels: Channels of the pairs.
+        num_layers: How many layers.
+        rows: As in :func:`pool_rows`.
+        ends_in_pairs: Whether the last layer adds both nodes to each pair, for a head on pairs.
+        dropout: The probability of dropping an entry of the first state, or of an update.
+        act: A name that PyG resolves, ``"cos"``, or a callable.
+
+    Shapes:
+        - **input:** ``pairs [n, n, pair_channels]``, ``nodes [n, node_channels]`` for each graph
+        - **output:** the same two
+
+    Attributes:
+        lin_in: The map of 1 and ``x`` to the first state.
+        lin_ends: For each layer, the map from the nodes to the pairs. ``lin_last`` is the last one.
+        lin_own: With ``updates``, each layer's MLP of a node and of its row.
+
+    >>> graph = GraphInput.from_pyg(None, torch.tensor([[0], [1]]))
+    >>> start = (path := WidePath(0, 64, 1, num_layers=1)).start(graph)
+    >>> pairs = path.write(0, graph.to_tensor(), start.nodes)
+    >>> path(0, pairs, start.nodes, start)[1]
+    GraphTensor(order=1, graphs=1, nodes=2, channels=64)
+    """
+
+    _options = "act", "rows"
+
+    def __init__(
+        self,
+        in_channels: int,
+        node_channels: int,
+        pair_channels: int,
+        num_layers: int,
+        *,
+        rows: str = "mean",
+        ends_in_pairs: bool = False,
+        dropout: float = 0.0,
+        act: str | Activation = "relu",
+    ) -> None:
+        super().__init__()
+        wide, narrow, layers = node_channels, pair_channels, range(num_layers)
+        self.rows, self.dropout = check_choice("rows", rows, ROW_POOLINGS), check_dropout(dropout)
+        self.act, self.lin_in = find_activation(act), Affine(in_channels, [wide], gains=[1])
+        self.lin_ends = ModuleList(GainLinear(wide, narrow, 0.3, bias=False) for _ in layers)
+        self.lin_last = Linear(wide, 2 * narrow, bias=False) if ends_in_pairs else None
+        self.lin_own = ModuleList(Linear(wide, wide) for _ in layers)
+        self.updates = ModuleList(NodeUpdate(2 * narrow, wide, wide, act=self.act) for _ in layers)
+
+    def start(self, graph: GraphInput) -> Start:
+        """Return a record whose ``nodes`` are the first state. Each layer takes that record."""
+        nodes = self._drop(graph.on_nodes(self.act(self.lin_in(graph.x))))
+        return Start(graph, nodes, RESTART * nodes, graph.gcn_matrix(), NodeUpdate.bound(graph))
+
+    def write(self, layer: int, pairs: GraphTensor, nodes: GraphTensor) -> GraphTensor:
+        """Return the pairs, with a map of node j added to each (i, j)."""
+        return pairs + einsum("j->ij", fused(GraphTensor.apply, nodes, self.lin_ends[layer]))
+
+    def forward(
+        self, layer: int, pairs: GraphTensor, nodes: GraphTensor, start: Start
+    ) -> tuple[GraphTensor, GraphTensor]:
+        """Return the pairs and the nodes, after each node has read its neighbours and its row."""
+        messages = einsum("ij,j->i", start.matrix, nodes).to(nodes.dtype)
+        own = fused(GraphTensor.apply, nodes, self.lin_own[layer])
+        update = self.updates[layer](own, pool_rows(start.graph, pairs, self.rows), start.bound)
+        nodes = (1 - RESTART) * messages + start.restart + self._drop(update)
+        if self.lin_last is not None and layer == len(self.updates) - 1:
+            first, second = map(nodes.with_values, self.lin_last(nodes.values).chunk(2, dim=1))
+            pairs = pairs + einsum("i->ij", first) + einsum("j->ij", second)
+        return pairs, nodes
+
+    def weights_of(self, layer: int) -> list[Tensor]:
+        """Return the weights that one layer reads."""
+        parts: list[Module] = [self.lin_ends[layer], self.lin_own[layer], self.updates[layer]]
+        if self.lin_last is not None and layer == len(self.updates) - 1:
+            parts.append(self.lin_last)
+        return [weight for part in parts for weight in part.parameters()]
+
+    def _drop(self, nodes: GraphTensor) -> GraphTensor:
+        if not (self.training and self.dropout):
+            return nodes
+        return nodes.apply(partial(dropout, p=self.dropout))

@@ -1,0 +1,185 @@
+"""A user's modules take the place of ours, and our parts make a user's model."""
+
+import re
+from pathlib import Path
+
+import pytest
+import torch
+from helpers import call, random_batch, randomise
+from subjects import construct, every_kind, rows, run
+from torch.nn import Identity, Linear, Module, Sequential, Sigmoid
+from torch.testing import assert_close
+from torch_geometric.nn import SoftmaxAggregation
+
+from pyg_univgnn import einsum, graph_norm, nn
+from pyg_univgnn.nn import GraphInput, KroneckerGNN
+
+OPTIONS = [
+    {},
+    {"hops": 2},
+    {"hops": 2, "level": "graph", "ckpt_grad": True},
+    {"level": "edge", "jk": "max"},
+    {"level": "pair", "node_channels": 6},
+    {"hops": 2, "level": "link"},
+]
+any_model = pytest.mark.parametrize("options", OPTIONS, ids=str)
+
+
+def model_and_call(options, width=4):
+    model = randomise(KroneckerGNN(3, width, 4, 2, edge_dim=2, **options))
+    more = {"edge_label_index": torch.tensor([[0, 5], [0, 5]])} if model.level == "link" else {}
+    data = random_batch([5, 4])
+    return model.eval(), lambda module: rows(call(module, data, **more))
+
+
+class Square(Module):
+    def __init__(self, width):
+        super().__init__()
+        self.lin = Linear(width, width, dtype=torch.float64)
+
+    def forward(self, pairs):
+        return pairs + torch.tanh(self.lin(pairs @ pairs))
+
+
+@any_model
+def test_a_users_block_is_run_and_trained(options):
+    model, output = model_and_call(options)
+    model.blocks[0] = Identity()
+    without = output(model)
+    model.blocks[0] = block = Square(4)
+    out = output(model)
+    out.square().sum().backward()
+    assert not out.allclose(without) and block.lin.weight.grad.abs().sum() > 0
+    for weight in block.parameters():
+        torch.nn.init.zeros_(weight)
+    assert_close(output(model), without)
+
+
+@any_model
+def test_the_last_layer_can_be_replaced(options):
+    model, output = model_and_call(options)
+    before = output(model)
+    model.lin_out = Sequential(model.lin_out, Sigmoid())
+    assert_close(output(model), before.sigmoid())
+
+
+class Diagonal(Module):
+    def forward(self, graph, pairs, nodes):
+        return einsum("ii->i", pairs[-1]).values
+
+
+class EachLayer(Module):
+    reads_all_layers = True
+
+    def forward(self, graph, pairs, nodes):
+        return torch.cat([state.values for state in nodes], dim=1)
+
+
+@pytest.mark.parametrize("ckpt_grad", [False, True])
+def test_a_users_head_gets_the_states(ckpt_grad):
+    model, data = KroneckerGNN(3, 4, 4, edge_dim=2, hops=2, ckpt_grad=ckpt_grad), random_batch([5])
+    _, states = call(model.double(), data, return_states=True)
+    model.head, model.lin_out = Diagonal(), Identity()
+    assert_close(call(model, data), einsum("ii->i", states[-1].pairs).values)
+    model.head = EachLayer()
+    assert_close(call(model, data), torch.cat([state.nodes[:, 8:] for state in states], dim=1))
+
+
+@any_model
+def test_any_head_can_be_wrapped_saved_and_reset(options):
+    class Doubled(Module):
+        def __init__(self, head):
+            super().__init__()
+            self.inner, self.reads_all_layers = head, getattr(head, "reads_all_layers", False)
+
+        def forward(self, *inputs):
+            return 2 * self.inner(*inputs)
+
+    model, output = model_and_call(options)
+    model.lin_out = Identity()
+    before = output(model)
+    model.head = Doubled(model.head)
+    model.load_state_dict(model.state_dict())
+    assert_close(output(model), 2 * before)
+    model.reset_parameters()
+    assert not output(model).allclose(2 * before)
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::UserWarning")
+@every_kind
+def test_dynamic_quantisation(kind):
+    model, data = construct(kind, edge_dim=2, width=16).eval(), random_batch([5, 4])
+    quantised = torch.ao.quantization.quantize_dynamic(model, {Linear}, torch.qint8)
+    assert Linear not in map(type, quantised.modules())
+    exact = run(model, data)
+    assert (run(quantised, data) - exact).norm() < 0.1 * exact.norm()
+
+
+def test_the_manuals_model_is_the_default_one():
+    page = (Path(__file__).parents[2] / "docs" / "parts.md").read_text()
+    code, namespace = re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], {}
+    assert len(code.splitlines()) <= 30
+    exec(code, namespace)
+    models, data = [], random_batch([5, 0, 4])
+    for build in namespace["Rebuilt"], KroneckerGNN:
+        torch.manual_seed(0)
+        models.append(build(3, 16, 3, 2).double())
+    assert_close(*(model(data.x, data.edge_index, batch=data.batch) for model in models))
+
+
+@pytest.mark.parametrize("hops", [None, 2])
+def test_scatter_writes_nodes_and_edges_to_their_pairs(hops):
+    edge_index, x = torch.tensor([[0, 0, 1], [1, 1, 2]]), torch.tensor([[1.0], [2], [3]])
+    graph = GraphInput.from_pyg(x, edge_index, hops=hops)
+    pairs = graph.scatter(diagonal=x, edges=10 * x, reverse=100 * x)
+    expected = torch.tensor([[1.0, 30, 0], [300, 2, 30], [0, 300, 3]])
+    assert_close(pairs.to_list()[0].squeeze(2), expected)
+    assert graph.at_edges(pairs).flatten().tolist() == [30, 30, 30]
+    again = graph.scatter(diagonal=x, onto=pairs.clone())
+    assert_close(again.to_list()[0].squeeze(2), expected + x.flatten().diag())
+
+
+def test_lazy_parts_take_their_widths_from_the_first_call():
+    data = random_batch([5])
+    graph = GraphInput.from_pyg(data.x.float(), data.edge_index, data.edge_attr.float(), None)
+    encoder, features = nn.PairEncoder(-1, -1, 4), nn.PairFeatures(-1, 4, walk_length=2)
+    graph_norm(encoder(graph) + features(graph))
+    widths = [layer.weight.size(1) for layer in (encoder.nodes, encoder.edges, features.ends)]
+    assert widths == [4, 3, 4]
+
+
+def test_a_part_of_a_users_model_saves_its_options():
+    saved = nn.GraphHead(4, readout=["sum", "mean"], act="silu", rows="sum").state_dict()
+    (head := nn.GraphHead(4)).load_state_dict(saved)
+    assert (type(head.act), head.rows, len(head.readout.aggrs)) == (torch.nn.SiLU, "sum", 2)
+    with pytest.raises(RuntimeError, match="saved with rows='sum'"):
+        nn.GraphHead(4, rows="mean").load_state_dict(saved)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "KroneckerGNN(4, 16, 2, 16)",
+        "KroneckerGNN(-1, 16, 2, 3, hops=2)",
+        "KroneckerGNN(4, 16, 2, 3, order=4, edge_dim=2, dropout=0.5, act=SiLU(), state_order=3)",
+        "KroneckerGNN(4, 16, 2, 3, hops=2, node_channels=0, product='edges', norm='layer')",
+        "KroneckerGNN(4, 16, 2, 3, gated=True, pair_dim=2, walk_length=4, jk='cat', ckpt_grad=True)",
+        "KroneckerGNN(4, 16, 2, 3, level='graph', readout=[SoftmaxAggregation(t=2.0)])",
+        "KroneckerGNN(4, 16, 2, 3, level='edge')",
+        "KroneckerConv(4, 8)",
+        "KroneckerConv(4, 8, hops=1, edge_dim=3, pair_channels=4, act=SiLU())",
+        "UniversalConv(4, 8, hidden_channels=4, order=3)",
+        "UniversalGNN(4, (8, 2), 2, order=(2, 3), aggr='sum', basis='orbit')",
+        "IGN(4, 8, 2, 1, level='graph', mlp_channels=(3,))",
+        "PPGN(4, 8, 2, 1, level='pair', edge_dim=1)",
+    ],
+)
+def test_repr_is_the_call_that_builds_the_module(text):
+    names = vars(nn) | {"SiLU": torch.nn.SiLU, "SoftmaxAggregation": SoftmaxAggregation}
+    assert repr(eval(text, names)) == text
+
+
+def test_repr_shows_what_loaded_weights_changed():
+    model = KroneckerGNN(4, 16, 2)
+    model.load_state_dict(KroneckerGNN(4, 16, 2, gated=True, norm="pair").state_dict())
+    assert repr(model) == "KroneckerGNN(4, 16, 2, 16, gated=True, norm='pair')"
