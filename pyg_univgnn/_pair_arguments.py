@@ -20,7 +20,8 @@ from pyg_univgnn._batch.reading import tuples_in, warn
 from pyg_univgnn._batch.signals import refuse_signals, repeat_ids
 from pyg_univgnn._batch.tables import alike, ids_of
 from pyg_univgnn._batch.tracing import is_symbolic, is_traced
-from pyg_univgnn.tensor import GraphTensor, check_operands, einsum
+from pyg_univgnn.functional import einsum
+from pyg_univgnn.tensor import GraphTensor, check_operands
 
 
 def check_expected(model: Any, pair_attr: Any, pair_weight: Any, queries: Any) -> None:

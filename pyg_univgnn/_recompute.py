@@ -32,9 +32,7 @@ _TRIM_FROM = 2**20
 _malloc_trim = getattr(ctypes.CDLL(None), "malloc_trim", None) if sys.platform == "linux" else None
 
 
-def recomputed(
-    layer: Layer, owner: Module, reads: list[list[Tensor]], each_state: bool
-) -> Layer:
+def recomputed(layer: Layer, owner: Module, reads: list[list[Tensor]], each_state: bool) -> Layer:
     """Return a function like ``layer`` that keeps only its input for the backward pass.
 
     Memory peaks in the backward pass of the last layer, when the first layers do not need their

@@ -28,5 +28,6 @@ def test_saved_weights_give_the_saved_output(case, inputs, lazy, dtype, toleranc
 
 
 def test_every_public_module_has_saved_weights():
-    public = {name for name in nn.__all__ if hasattr(getattr(nn, name), "state_dict")}
-    assert {case["module"] for saved in RELEASES.values() for case in saved["cases"]} == public
+    public = {getattr(nn, name) for name in nn.__all__ if hasattr(getattr(nn, name), "state_dict")}
+    models = [construct(case) for saved in RELEASES.values() for case in saved["cases"]]
+    assert public <= {type(part) for model in models for part in model.modules()}

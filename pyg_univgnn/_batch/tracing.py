@@ -29,12 +29,16 @@ _recorder = getattr(proxy_tensor, "get_proxy_mode", None) or proxy_tensor.get_in
 
 def is_traced() -> bool:
     """Whether tensors are a tracer's stand-ins, which have no memory and must not be cached."""
+    refuse_jit_trace()
+    return is_symbolic() or torch._C._are_functorch_transforms_active()
+
+
+def refuse_jit_trace() -> None:
     if torch.jit.is_tracing():  # type: ignore[attr-defined]
         raise RuntimeError(
             "torch.jit.trace would fix the sizes and edges of this one batch in pyg_univgnn's "
             "layers. Use torch.export, which keeps them as inputs"
         )
-    return is_symbolic() or torch._C._are_functorch_transforms_active()
 
 
 def has_values(tensor: torch.Tensor) -> bool:

@@ -15,8 +15,9 @@ MOVED_MODULES = {
     "distance": "edit",
     "kernels": "activation",
     "packed": "graphs layout tensor",
-    "nn": "kronecker_conv kronecker_layer linear universal_conv universal_layer weights",
-    "nn.models": "kronecker_block",
+    "nn": "first_layers kronecker_conv kronecker_layer linear node_path readout universal_conv "
+    "universal_layer weights",
+    "nn.models": "kronecker_block link_readout pair_embedding tuples wide_path",
     "": "encodings pointwise products",
 }
 
@@ -27,6 +28,12 @@ HOMES = {
     "Operator": "_algebra.basis.Operator",
     "OnCopy": "_kernels.pointwise.OnCopy",
     "GainLinear": "nn._weights.GainLinear",
+    "Likeness": "nn.parts.link_head.Likeness",
+    "Scorer": "nn.parts.link_head.Scorer",
+    "LinkReadout": "nn.LinkHead",
+    "PairEmbedding": "nn.PairEncoder",
+    "TupleEmbedding": "nn.TupleEncoder",
+    "_Features": "nn.WithPresence",
 }
 """Of the classes that are private, or have another name today. All others are public."""
 

@@ -37,9 +37,12 @@ def on_diagonal(inputs: SparseBatch, nodes: Tensor) -> tuple[Tensor, Tensor]:
     return inputs.graphs.select(1, (0,) * inputs.edges.order), inputs.graphs.pack(nodes, 1)
 
 
-def localise(inputs: SparseBatch, hops: int) -> SparseBatch:
-    """With the support of a local tensor of all its features, if that is within the limits."""
-    channels = 1 + inputs.edge_attr.size(1) + inputs.x.size(1)
+def localise(inputs: SparseBatch, hops: int, channels: int | None = None) -> SparseBatch:
+    """Return the batch with its local pairs, if ``channels`` on them are within the limits.
+
+    By default those are the channels of all its features.
+    """
+    channels = channels or 1 + inputs.edge_attr.size(1) + inputs.x.size(1)
     request = _request(2, channels, inputs.x, joined=True)
     return replace(inputs, support=find_support(request, "a local tensor", inputs.edges, hops))
 

@@ -10,7 +10,14 @@ from torch.fx import Proxy
 from torch.nn import Module
 from torch_geometric.nn import MessagePassing
 
-MESSAGE_STEPS = "propagate", "message", "aggregate", "update", "message_and_aggregate", "edge_update"
+MESSAGE_STEPS = (
+    "propagate",
+    "message",
+    "aggregate",
+    "update",
+    "message_and_aggregate",
+    "edge_update",
+)
 
 _SETTINGS = {"flow": "source_to_target", "aggr": None, "aggr_module": None, "node_dim": -2}
 

@@ -49,6 +49,8 @@ class PyGModule(Part, MessagePassing):  # type: ignore[misc]
     """Takes PyG's arguments: their checks, lazy widths, the size limit and an explainer's masks."""
 
     in_channels: int
+    hidden_channels: Any
+    num_layers: int
     out_channels: int
     hops: int | None = None
     level = "node"
@@ -82,7 +84,9 @@ class PyGModule(Part, MessagePassing):  # type: ignore[misc]
             _refusals.refuse_ignored(self, name, getattr(type(self), name))
         super().__init__(aggr=None)
         self.in_channels = options.check_in_channels(in_channels)
-        self.edge_dim = None if edge_dim is None else options.check_channels("edge_dim", edge_dim, 0)
+        self.edge_dim = (
+            None if edge_dim is None else options.check_channels("edge_dim", edge_dim, 0)
+        )
         for name, count in counts.items():
             setattr(self, name, options.check_count(name, count, 1))
 

@@ -163,7 +163,7 @@ def test_a_part_of_a_users_model_saves_its_options():
         "KroneckerGNN(-1, 16, 2, 3, hops=2)",
         "KroneckerGNN(4, 16, 2, 3, order=4, edge_dim=2, dropout=0.5, act=SiLU(), state_order=3)",
         "KroneckerGNN(4, 16, 2, 3, hops=2, node_channels=0, product='edges', norm='layer')",
-        "KroneckerGNN(4, 16, 2, 3, gated=True, pair_dim=2, walk_length=4, jk='cat', ckpt_grad=True)",
+        "KroneckerGNN(4, 8, 2, 3, gated=True, pair_dim=2, walk_length=4, jk='cat', ckpt_grad=True)",
         "KroneckerGNN(4, 16, 2, 3, level='graph', readout=[SoftmaxAggregation(t=2.0)])",
         "KroneckerGNN(4, 16, 2, 3, level='edge')",
         "KroneckerConv(4, 8)",

@@ -10,7 +10,8 @@ import pyg_univgnn
 from pyg_univgnn.nn.base import PyGModule
 
 ROOT = Path(pyg_univgnn.__file__).parent
-LAYERS = ["_algebra", "_batch", "_kernels", "_ops", "_tensor", "tensor", "functional", "nn"]
+LAYERS = ["_algebra", "_batch", "_kernels", "_ops", "_tensor", "tensor", "functional"]
+LAYERS += ["_pair_arguments", "_recompute", "graph_input", "nn"]
 
 
 def imports():

@@ -14,7 +14,6 @@ from pyg_univgnn import Basis, Footprint
 from pyg_univgnn.nn import EquivariantLinear, pool_lifted
 from pyg_univgnn.nn.base import PyGModule
 
-
 OUTPUT_SCALE = 0.25
 """Lets the weights start large, so that an Adam step changes them by less. Many of them add up in
 the output, which would otherwise drift faster than a BatchNorm's running statistics can follow.

@@ -12,15 +12,14 @@ from pyg_univgnn._algebra.cost import Census, Cost
 from pyg_univgnn._algebra.options import LAZY, check_known
 from pyg_univgnn._batch.arguments import check_width, refuse_proxy_input
 from pyg_univgnn._batch.collated import confirm_one_graph
-from pyg_univgnn._batch.tracing import is_traced, uncompiled
+from pyg_univgnn._batch.tracing import refuse_jit_trace, uncompiled
 from pyg_univgnn._ops.admission import Request, admit, admit_local
-from pyg_univgnn.nn._saved_options import SavedOptions
-from pyg_univgnn.nn._tracing import refuse_script
+from pyg_univgnn.nn._part import Part
 from pyg_univgnn.nn._weights import records_graph
 from pyg_univgnn.tensor import GraphTensor
 
 
-class TensorLayer(SavedOptions):
+class TensorLayer(Part):
     """Checks and prices its input before it allocates anything for it."""
 
     in_order: int
@@ -28,7 +27,6 @@ class TensorLayer(SavedOptions):
     out_channels: int
     _width_option = "in_channels"
     _takes_local_pairs = False
-    __prepare_scriptable__ = refuse_script
 
     def estimate_cost(
         self,
@@ -62,22 +60,19 @@ class TensorLayer(SavedOptions):
     def _settle(self, in_channels: int) -> None:
         """Give a lazy layer its width, and draw its weights."""
 
-    def _name(self) -> object:
-        return self
-
     def _admit(self, x: GraphTensor) -> GraphTensor:
         """``x``, on graphs whose layout has a row for each of its own."""
         self._check(x)
         request = self._request(records_graph(self, x.values), x.values.requires_grad)
         graphs = x._graphs if self.in_order else x._graphs.unmerged()
-        name = self if is_traced() else self._name()
+        name = type(self).__name__
         if (support := x._local_pairs) is not None:
             return GraphTensor(2, x.values, graphs, admit_local(request, name, graphs, support))
         graphs = confirm_one_graph(graphs, x._support)
         return GraphTensor(self.in_order, x.values, admit(request, name, graphs))
 
     def _check(self, x: GraphTensor) -> None:
-        is_traced()  # Refuses torch.jit.trace, before it warns of the checks.
+        refuse_jit_trace()
         refuse_proxy_input("x", x)
         if not isinstance(x, GraphTensor):
             raise TypeError(

@@ -13,14 +13,13 @@ from torch.nn.functional import dropout, layer_norm
 from pyg_univgnn import Footprint
 from pyg_univgnn._algebra.equation import products as products_of
 from pyg_univgnn._algebra.options import check_choice, check_count, check_dropout
-from pyg_univgnn._batch.tracing import constant, traceable
+from pyg_univgnn._batch.tracing import constant
 from pyg_univgnn._kernels.pointwise import Activation
 from pyg_univgnn.functional.fusion import fused
 from pyg_univgnn.functional.products import edge_product, einsum
 from pyg_univgnn.functional.rows import graph_norm, row_norm, update_diagonal, widen
 from pyg_univgnn.nn._activation import find_activation
-from pyg_univgnn.nn._saved_options import notes_defaults
-from pyg_univgnn.nn._weights import GainLinear, reset_descendants
+from pyg_univgnn.nn._weights import GainLinear
 from pyg_univgnn.nn.layers._base import TensorLayer
 from pyg_univgnn.tensor import GraphTensor
 
@@ -80,25 +79,12 @@ class KroneckerBlock(TensorLayer):
     GraphTensor(order=2, graphs=1, nodes=3, channels=16)
     """
 
-    norm = "graph"  # For a block that version 0.4 pickled.
-    product = "pairs"
-    gated = False
-    state_order = 2
-    eps = EPS
-    factors: ModuleDict
-    lin_products: ModuleDict
-    lin_pair: Module
+    eps: float
     lin_out: Module
-    node_in: Module
-    node_out: Module
-    _widths: dict[int, int]
     _width_option = "channels"
     _takes_local_pairs = True
     _options = "act", "eps", "gated", "norm", "product"
-    _ruled_out: tuple[str, ...] = ()
-    """Values of ``norm`` and ``product`` that the model around this block cannot run."""
 
-    @notes_defaults
     def __init__(
         self,
         channels: int,
@@ -160,10 +146,6 @@ class KroneckerBlock(TensorLayer):
 
     out_order = in_order
 
-    def reset_parameters(self) -> None:
-        reset_descendants(self)
-
-    @traceable
     @fused
     def forward(
         self, x: GraphTensor, eps: float | None = None, weight: GraphTensor | None = None
@@ -221,17 +203,10 @@ class KroneckerBlock(TensorLayer):
     def _dropout(self) -> Activation:
         return partial(dropout, p=self.dropout, training=self.training)
 
-    def _adopt(self, name: str, value: Any) -> bool:
-        return value not in self._ruled_out and super()._adopt(name, value)
-
     @property
     def _cliques(self) -> tuple[tuple[int, int], ...]:
         """The nodes and the channels of each product."""
         return tuple((k, operator.index(width)) for k, width in self._widths.items())
-
-    def _name(self) -> str:
-        state = f", state_order={self.state_order}" * (self.state_order > 2)
-        return f"{type(self).__name__}({self.in_channels}, order={self._cliques[-1][0]}{state})"
 
     @property
     def _like(self) -> Tensor:

@@ -8,11 +8,9 @@ from pyg_univgnn import Footprint
 from pyg_univgnn._algebra.basis import MAX_POSITIONS
 from pyg_univgnn._algebra.options import check_choice, check_count
 from pyg_univgnn._algebra.pooling import Route
-from pyg_univgnn._batch.tracing import traceable
 from pyg_univgnn._kernels.pointwise import Activation
 from pyg_univgnn._ops.mix import mix
 from pyg_univgnn._ops.outer import outer_footprint, pool_outer
-from pyg_univgnn.nn._saved_options import notes_defaults
 from pyg_univgnn.nn.layers._lift import LiftLayer
 from pyg_univgnn.nn.layers.linear import EquivariantLinear, Pooled, _footprint
 from pyg_univgnn.tensor import GraphTensor
@@ -55,7 +53,6 @@ class KroneckerLayer(LiftLayer):
     torch.Size([8, 2])
     """
 
-    @notes_defaults
     def __init__(
         self,
         in_channels: int,
@@ -88,7 +85,6 @@ class KroneckerLayer(LiftLayer):
         )
         self._add_bias()
 
-    @traceable
     def forward(self, x: GraphTensor) -> GraphTensor:
         admitted = self._admit(x)
         graphs = admitted._graphs
@@ -108,10 +104,6 @@ class KroneckerLayer(LiftLayer):
             total += lift.footprint()
         total += _footprint(order, out_order, width, self.out_channels, out_order, out_order)
         return total + Footprint(out_order, held=self.out_channels, saved=self.out_channels)
-
-    def _name(self) -> str:
-        channels = f"{self.in_channels}, {self.hidden_channels}, {self.out_channels}"
-        return f"{type(self).__name__}({channels}, orders={self.orders})"
 
 
 def _check_orders(orders: Sequence[int], out_order: int) -> tuple[int, ...]:

@@ -18,13 +18,12 @@ from pyg_univgnn._algebra.plan import plan_linear
 from pyg_univgnn._algebra.pooling import Route
 from pyg_univgnn._batch.arguments import refuse_proxy_input
 from pyg_univgnn._batch.graphs import Graphs
-from pyg_univgnn._batch.tracing import traceable
 from pyg_univgnn._ops.admission import planned
 from pyg_univgnn._ops.maxima import EXTREMES, pool_extremes
 from pyg_univgnn._ops.mix import Term, mix, product_dtype, split_terms
 from pyg_univgnn._ops.routes import num_forms, pool_all
-from pyg_univgnn.nn._saved_options import notes_defaults
-from pyg_univgnn.nn._weights import by_stage, check_basis, materialize, to_diagram
+from pyg_univgnn._ops.weights import by_stage, to_diagram
+from pyg_univgnn.nn._weights import check_basis, materialize
 from pyg_univgnn.nn.layers._base import TensorLayer
 from pyg_univgnn.tensor import GraphTensor
 
@@ -88,7 +87,6 @@ class EquivariantLinear(TensorLayer):
 
     _options = "aggr", "basis", "in_order", "out_order"
 
-    @notes_defaults
     def __init__(
         self,
         in_channels: int,
@@ -127,7 +125,6 @@ class EquivariantLinear(TensorLayer):
         if self.bias is not None:
             self.bias.zero_()
 
-    @traceable
     def forward(self, x: GraphTensor | Pooled, _formed: bool = True) -> GraphTensor:
         # A layer with a hidden tensor takes its first map's output unformed, and hands the second
         # its input pooled. Both come through here so that hooks run, such as those of pruning.

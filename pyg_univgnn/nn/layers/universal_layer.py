@@ -11,12 +11,10 @@ from pyg_univgnn import Footprint
 from pyg_univgnn._algebra.options import check_count
 from pyg_univgnn._algebra.partitions import partitions
 from pyg_univgnn._algebra.plan import plan_hidden
-from pyg_univgnn._batch.tracing import traceable
 from pyg_univgnn._kernels.pointwise import Activation
 from pyg_univgnn._ops.admission import planned
 from pyg_univgnn._ops.hidden import pool_terms
 from pyg_univgnn._ops.routes import num_forms
-from pyg_univgnn.nn._saved_options import notes_defaults
 from pyg_univgnn.nn.layers._lift import LiftLayer
 from pyg_univgnn.nn.layers.linear import EquivariantLinear, Pooled, _footprint
 from pyg_univgnn.tensor import GraphTensor
@@ -61,7 +59,6 @@ class UniversalLayer(LiftLayer):
 
     lift: ModuleDict
 
-    @notes_defaults
     def __init__(
         self,
         in_channels: int,
@@ -93,7 +90,6 @@ class UniversalLayer(LiftLayer):
             )
         self._add_bias()
 
-    @traceable
     def forward(self, x: GraphTensor) -> GraphTensor:
         admitted = self._admit(x)
         total: list[Tensor] = []
@@ -115,15 +111,11 @@ class UniversalLayer(LiftLayer):
         orders = self.in_order, lift.out_order, out_order
         return pool_terms(orders, x._graphs, self.act, lift._terms(x), self.aggr)
 
-    def _hidden_at_nodes(self, x: GraphTensor) -> Tensor:
+    def hidden_at_nodes(self, x: GraphTensor) -> Tensor:
         """For each node, what a projection to order 1 would read."""
         levels = (self._hidden(lift, x, 1) for lift in self._lifts)
         states = [each[1] if each[1:] else each[0][x._graphs.select(1, ())] for each in levels]
         return x._graphs.unpack(torch.cat(states, dim=1).to(x.values.dtype), 1)
-
-    def _name(self) -> str:
-        channels = f"{self.in_channels}, {self.hidden_channels}, {self.out_channels}"
-        return f"{type(self).__name__}({channels}, order={self.order})"
 
 
 def hidden_footprint(lift: EquivariantLinear, out_order: int, out_channels: int) -> Footprint:

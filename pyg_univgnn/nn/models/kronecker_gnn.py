@@ -135,7 +135,6 @@ class KroneckerGNN(PyGModule):
     """
 
     hidden_channels: int
-    num_layers: int
     _options, _whole_options = ("act", "rows"), ("level",)
     _reads_sparse_x = True
 
@@ -183,9 +182,13 @@ class KroneckerGNN(PyGModule):
         features, width, wide = self.in_channels, self.hidden_channels, self.node_channels
         shared: dict[str, Any] = {"dropout": dropout, "act": self.act}
         self.embedding = PairEncoder(features, self.edge_dim or 0, width)
-        kind = {"order": order, "state_order": state_order, "gated": gated}
+        block: dict[str, Any] = {
+            "order": order,
+            "state_order": state_order,
+            "gated": gated,
+        } | shared
         self.blocks = ModuleList(
-            KroneckerBlock(width, norm=choices.norm, product=choices.product, **kind | shared)
+            KroneckerBlock(width, norm=choices.norm, product=choices.product, **block)
             for _ in range(num_layers)
         )
         self.tuples = TupleEncoder(width, state_order) if state_order > 2 else None
@@ -200,7 +203,7 @@ class KroneckerGNN(PyGModule):
                 counts_hops=not choices.is_local,  # A local model has lin_hops for that.
             )
         if wide:
-            path = {"rows": self.rows, "ends_in_pairs": self._out_order == 2}
+            path: dict[str, Any] = {"rows": self.rows, "ends_in_pairs": self._out_order == 2}
             self.wide_path = WidePath(features, wide, width, num_layers, **path | shared)
         self.head: Module = (head := self._build_head(choices, jk, shared))
         is_final = level == "link"
@@ -240,7 +243,8 @@ class KroneckerGNN(PyGModule):
         )
         keeps_all = return_states or getattr(self.head, "reads_all_layers", False)
         state, layer = self._begin(graph, keeps_all)
-        pairs, nodes = [], []
+        pairs: list[GraphTensor] = []
+        nodes: list[GraphTensor] = []
         for place in range(len(self.blocks)):
             state = layer(place, state)
             if keeps_all or place == len(self.blocks) - 1:

@@ -18,10 +18,10 @@ from torch_geometric.data import Batch
 from torch_geometric.nn import aggr
 
 from benchmarks.estimates import prepare
+from pyg_univgnn import _recompute as recompute
 from pyg_univgnn import set_limits
 from pyg_univgnn._kernels import memory
 from pyg_univgnn.nn import KroneckerGNN
-from pyg_univgnn import _recompute as recompute
 
 SIZES = 7, 0, 1, 4
 SHAPES = [{}, {"hops": 2}, {"hops": 1, "node_channels": 0}, {"node_channels": 3}]
