@@ -92,4 +92,4 @@ def _gather_head(model: Any) -> Module:
 def _set_eps(model: Any, eps: float) -> None:
     for block in model.blocks.modules():
         if isinstance(block, nn.KroneckerBlock):
-            block.eps, block._unstated = eps, {**block._unstated, "eps": eps}
+            vars(block).update(eps=eps, _unstated={**block._unstated, "eps": eps})

@@ -8,7 +8,7 @@ later steps read, so that no compiler can drop the check or move a step before i
 from ast import literal_eval
 from collections.abc import Callable
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -110,6 +110,11 @@ def read_request(channels: int | None, text: str) -> Request:
     return Request(
         from_terms(terms), itemsize, grad, copies, from_terms(per_channel), channels or 0
     )
+
+
+def name_of(layer: Any) -> object:
+    """Return what an error calls a layer. A traced program keeps only the name of its class."""
+    return layer if is_traced() else layer._name()
 
 
 def admit(request: Request, what: object, graphs: Graphs, edges: Edges | None = None) -> Graphs:

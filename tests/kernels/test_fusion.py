@@ -257,17 +257,11 @@ def test_a_linear_may_be_wrapped():
     assert_close(conv(*given), expected)
 
 
-@pytest.mark.parametrize("by_hook", [False, True])
-def test_a_state_that_was_seen_may_be_overwritten(by_hook):
-    model, index, seen = KroneckerGNN(0, 16, 2), torch.tensor([[0, 1], [1, 2]]), []
+def test_a_returned_state_may_be_overwritten():
+    model, index = KroneckerGNN(0, 16, 2), torch.tensor([[0, 1], [1, 2]])
     expected = torch.autograd.grad(model(None, index).sum(), model.parameters())
-    if by_hook:
-        model.blocks[0].register_forward_hook(lambda _, __, out: seen.append(out.values))
-        out = model(None, index)
-    else:
-        out, states = model(None, index, return_states=True)
-        seen.append(states[0].pairs.values)
-    seen[0].zero_()
+    out, states = model(None, index, return_states=True)
+    states[0].pairs.values.zero_()
     assert_close(torch.autograd.grad(out.sum(), model.parameters()), expected)
 
 

@@ -13,7 +13,7 @@ from pyg_univgnn._algebra.options import LAZY, check_known
 from pyg_univgnn._batch.arguments import check_width, refuse_proxy_input
 from pyg_univgnn._batch.collated import confirm_one_graph
 from pyg_univgnn._batch.tracing import refuse_jit_trace, uncompiled
-from pyg_univgnn._ops.admission import Request, admit, admit_local
+from pyg_univgnn._ops.admission import Request, admit, admit_local, name_of
 from pyg_univgnn.nn._part import Part
 from pyg_univgnn.nn._weights import records_graph
 from pyg_univgnn.tensor import GraphTensor
@@ -60,12 +60,15 @@ class TensorLayer(Part):
     def _settle(self, in_channels: int) -> None:
         """Give a lazy layer its width, and draw its weights."""
 
+    def _name(self) -> object:
+        return self
+
     def _admit(self, x: GraphTensor) -> GraphTensor:
         """``x``, on graphs whose layout has a row for each of its own."""
         self._check(x)
         request = self._request(records_graph(self, x.values), x.values.requires_grad)
         graphs = x._graphs if self.in_order else x._graphs.unmerged()
-        name = type(self).__name__
+        name = name_of(self)
         if (support := x._local_pairs) is not None:
             return GraphTensor(2, x.values, graphs, admit_local(request, name, graphs, support))
         graphs = confirm_one_graph(graphs, x._support)

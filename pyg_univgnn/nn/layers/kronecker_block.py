@@ -79,8 +79,6 @@ class KroneckerBlock(TensorLayer):
     GraphTensor(order=2, graphs=1, nodes=3, channels=16)
     """
 
-    eps: float
-    lin_out: Module
     _width_option = "channels"
     _takes_local_pairs = True
     _options = "act", "eps", "gated", "norm", "product"
@@ -207,6 +205,10 @@ class KroneckerBlock(TensorLayer):
     def _cliques(self) -> tuple[tuple[int, int], ...]:
         """The nodes and the channels of each product."""
         return tuple((k, operator.index(width)) for k, width in self._widths.items())
+
+    def _name(self) -> str:
+        state = f", state_order={self.state_order}" * (self.state_order > 2)
+        return f"{type(self).__name__}({self.in_channels}, order={self._cliques[-1][0]}{state})"
 
     @property
     def _like(self) -> Tensor:

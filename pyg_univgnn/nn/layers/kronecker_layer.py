@@ -96,6 +96,10 @@ class KroneckerLayer(LiftLayer):
         out = self.project(Pooled(forms, graphs, self.bias))
         return GraphTensor(self.out_order, out.values, x._graphs)
 
+    def _name(self) -> str:
+        channels = f"{self.in_channels}, {self.hidden_channels}, {self.out_channels}"
+        return f"{type(self).__name__}({channels}, orders={self.orders})"
+
     def footprint(self) -> Footprint:
         """Return the formula for what a call needs, without the gradient of its input."""
         order, width, out_order = sum(self.orders), self.hidden_channels, self.out_order

@@ -99,6 +99,10 @@ class UniversalLayer(LiftLayer):
             total.append(project(pooled).values)
         return GraphTensor(self.out_order, sum(total[1:], total[0]), x._graphs)
 
+    def _name(self) -> str:
+        channels = f"{self.in_channels}, {self.hidden_channels}, {self.out_channels}"
+        return f"{type(self).__name__}({channels}, order={self.order})"
+
     def footprint(self) -> Footprint:
         """Return the formula for what a call needs, without the gradient of its input."""
         total = Footprint(self.out_order, held=self.out_channels, saved=self.out_channels)

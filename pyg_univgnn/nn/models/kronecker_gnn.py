@@ -286,7 +286,9 @@ class KroneckerGNN(PyGModule):
     def _show(self, graph: GraphInput, pairs: GraphTensor, wide: list[GraphTensor]) -> LayerState:
         """Return one layer's state as the caller gets it."""
         nodes = cat([pool_rows(graph, pairs, self.rows), *wide])
-        return LayerState(nodes.values, self._for_caller(graph, pairs.values))
+        # The backward pass reads the state, and the caller may overwrite what they get.
+        values = pairs.values.clone() if pairs.values.requires_grad else pairs.values
+        return LayerState(nodes.values, self._for_caller(graph, values))
 
     def _resolve(
         self,
@@ -304,6 +306,8 @@ class KroneckerGNN(PyGModule):
             norm = "pair" if is_local else "graph"
         if product is None:
             product = "edges" if is_local and level == "link" and self.order == 3 else "pairs"
+        if readout is None:
+            raise ValueError("readout is None, expected one of PyG's aggregations, such as 'sum'")
         # The plain sum is not scaled. In any other readout, a sum is divided by 4.
         readout = None if readout in ("sum", "add") else readout
 

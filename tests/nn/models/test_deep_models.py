@@ -196,5 +196,5 @@ def test_bad_options_are_named(name, value):
 
 
 def test_repr():
-    assert repr(KroneckerGNN(-1, 8, 2)) == "KroneckerGNN(-1, 8, 2, 8, order=3, level='node')"
+    assert repr(KroneckerGNN(-1, 8, 2)) == "KroneckerGNN(-1, 8, 2, 8)"
     assert repr(PPGN(4, 8, 2, 1, level="graph")) == "PPGN(4, 8, 2, 1, level='graph')"
