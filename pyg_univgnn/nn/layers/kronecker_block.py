@@ -2,7 +2,6 @@
 
 import operator
 from functools import partial, reduce
-from numbers import Real
 from typing import Any, cast
 
 import torch
@@ -103,7 +102,7 @@ class KroneckerBlock(TensorLayer):
         self.state_order = check_count("state_order", state_order, 2)
         equations = products_of(order, self.state_order)
         self.product = check_choice("product", product, ("pairs", "edges"))
-        if isinstance(eps, bool) or not isinstance(eps, Real) or not eps >= 0:
+        if isinstance(eps, bool) or not isinstance(eps, int | float) or not eps >= 0:
             raise ValueError(f"eps is {eps!r}, expected a number of at least 0")
         self.gated, self.eps = bool(gated), float(eps)
         if order > 3 and product == "edges":
