@@ -15,8 +15,6 @@ CACHED_PROGRAMS = 1024
 GRADIENT_READS_RESULT = "relu", "sigmoid", "tanh"
 """The activations whose gradient needs only their result. That of ``silu`` needs its input."""
 
-Shapes = tuple[tuple[int, ...], ...]
-
 
 class Step(NamedTuple):
     """One matrix of a program, and how it is computed."""
@@ -68,10 +66,8 @@ class Program:
         return tuple(sources[place] for place in self.results)
 
     @cached_property
-    def gains_by_fusion(self) -> bool:
-        """False if it only takes separate steps that torch, too, takes in one pass each."""
-        operands = (self.steps[place] for step in self.steps for place in step.reads)
-        return not all(operand.operation == "rows" for operand in operands)
+    def has_matmul(self) -> bool:
+        return any(step.operation == "matmul" for step in self.steps)
 
     @cached_property
     def saved(self) -> tuple[bool, ...]:

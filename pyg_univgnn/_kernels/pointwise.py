@@ -1,4 +1,9 @@
-"""Pointwise functions, and the strings by which a registered operator knows them."""
+"""Activations: how to tell that one is torch's own, and how an operator is told which to use.
+
+A kernel may stand in for a module only if the call would run nothing but torch's code. A registered
+operator takes no function, so it knows an activation by a string, its *key*: the name of a stock
+activation, ``#`` and an id within this process, or a pickle in an exported program.
+"""
 
 import pickle
 from collections.abc import Callable
@@ -56,7 +61,7 @@ _UNPATCHED: dict[type, tuple[Any, ...]] = {
 
 
 class OnCopy(torch.nn.Module):
-    """Shields the input of an in-place activation, which the backward pass differentiates by."""
+    """Runs an in-place activation on a copy, since the backward pass needs its input."""
 
     def __init__(self, act: Activation) -> None:
         super().__init__()
@@ -67,14 +72,16 @@ class OnCopy(torch.nn.Module):
 
 
 class _Key(str):
-    """Keeps its function alive until the backward pass, which may outlast the layer."""
+    """A key that keeps its function alive until the backward pass, which may outlast the layer."""
 
     act: Activation
 
 
 _live: WeakValueDictionary[str, Activation] = WeakValueDictionary()
+"""The activations that are in use, by their keys."""
+
 _pinned: dict[str, Activation] = {}
-"""Those that traced code names, which can hold only the string, or that take no weak reference."""
+"""Those kept for good: traced code holds only their keys, or they take no weak reference."""
 
 
 def has_hooks(function: object) -> bool:
@@ -84,9 +91,9 @@ def has_hooks(function: object) -> bool:
         or function._forward_pre_hooks
         or function._backward_hooks
         or function._backward_pre_hooks
-        or "forward" in (own := vars(function))
-        or "_call_impl" in own
-        or "_compiled_call_impl" in own
+        or "forward" in (attributes := vars(function))
+        or "_call_impl" in attributes
+        or "_compiled_call_impl" in attributes
     )
 
 
@@ -98,12 +105,12 @@ def function_modes() -> list[Any]:
 
 def has_global_hooks() -> bool:
     """Whether a hook watches every module."""
-    known = torch.nn.modules.module
+    hooks = torch.nn.modules.module
     return bool(
-        known._global_forward_hooks
-        or known._global_forward_pre_hooks
-        or known._global_backward_hooks
-        or known._global_backward_pre_hooks
+        hooks._global_forward_hooks
+        or hooks._global_forward_pre_hooks
+        or hooks._global_backward_hooks
+        or hooks._global_backward_pre_hooks
     )
 
 
@@ -121,12 +128,12 @@ def runs_like(module: object, kind: type[torch.nn.Module]) -> bool:
 
 
 def stock_name(act: Activation) -> str:
-    """Empty for any other function."""
+    """The name of a sigmoid, ReLU or tanh in any of torch's spellings, or an empty string."""
     if isinstance(act, OnCopy) and not has_hooks(act):
         return stock_name(act.act)
     for name, spellings in _STOCK.items():
         if any(
-            runs_like(act, each) if isinstance(each, type) else act is each for each in spellings
+            runs_like(act, form) if isinstance(form, type) else act is form for form in spellings
         ):
             return name
     return ""
@@ -142,6 +149,7 @@ def row_norm(rows: Tensor, eps: float) -> Tensor:
 
 
 def key_of(act: Activation) -> str:
+    """The string from which :func:`from_key` finds the activation again."""
     # Reading the id here makes the compiler check that later calls have the same function.
     return stock_name(act) or _register(act, id(act), is_traced())
 
@@ -166,6 +174,7 @@ def with_gradient(act: Activation, inputs: Tensor) -> tuple[Tensor, Activation]:
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
 def _register(act: Activation, identity: int, traced: bool) -> str:
+    """The key of an activation that is not a stock one."""
     if traced and is_exporting():
         try:
             return pickle.dumps(act).hex()

@@ -29,6 +29,10 @@ def apply(function: Callable[[Tensor], Tensor], rows: Rows) -> Rows:
     if isinstance(function, nn.Module):
         kind = _stock_class(cast(type, type(function)))
         if kind and runs_like(function, kind) and not has_global_hooks():
+            if isinstance(function, nn.Sequential):
+                for module in function:
+                    rows = apply(module, rows)
+                return rows
             with scope.lock:
                 result = _MODULE_RULES[kind](scope, rows, function)
     elif type(function) is partial and not function.args:
@@ -46,7 +50,9 @@ def defer(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Rows | 
         return rule(scope, *args, **kwargs)
 
 
-def defer_norm(rows: Rows, eps: float, pairs: Packing | None = None, summed: int = 0) -> Any:
+def defer_norm(
+    rows: Rows, eps: float, pairs: Packing | None = None, summed: int = 0
+) -> Deferred | None:
     """The deferred norm of each row, or of each graph if the rows are these ``pairs``; or None."""
     if (scope := current_scope()) is None:
         return None
@@ -76,7 +82,9 @@ def _linear(scope: Scope, input: Rows, weight: Any, bias: Any = None) -> Rows | 
     return pending.add("matmul", shape[0], reads)
 
 
-def _activation(name: str, scope: Scope, input: Rows, inplace: bool = False, **others: Any) -> Any:
+def _activation(
+    name: str, scope: Scope, input: Rows, inplace: bool = False, **others: Any
+) -> Rows | None:
     if others or (pending := scope.pass_for([input], 0)) is None:
         return None
     if not inplace:
@@ -123,7 +131,7 @@ def _layer_norm(
         return None
     if not all(v is None or (is_argument(v) and v.shape == shape) for v in terms.values()):
         return None
-    rows = defer_norm(input, eps)
+    rows: Rows | None = defer_norm(input, eps)
     for name, vector in terms.items():
         if rows is not None and vector is not None:
             rows = _arithmetic(name, scope, rows, vector)
@@ -135,12 +143,6 @@ def _dropout(
 ) -> Rows | None:
     """Only one that drops nothing. Random numbers are always drawn by torch, and at once."""
     return input if p == 0 or (0 < p <= 1 and not training) else None
-
-
-def _sequential(scope: Scope, rows: Rows, modules: nn.Sequential) -> Rows:
-    for module in modules:
-        rows = apply(module, rows)
-    return rows
 
 
 _SPELLINGS: list[tuple[Rule, list[Any]]] = [
@@ -168,17 +170,16 @@ _MODULE_RULES: dict[type[nn.Module], Rule] = {
     ),
     nn.Dropout: lambda scope, rows, module: _dropout(scope, rows, module.p, module.training),
     nn.Identity: lambda scope, rows, module: rows,
-    nn.Sequential: _sequential,
 }
 
 
 @cache
 def _stock_class(kind: type) -> type[nn.Module] | None:
-    """The class of torch's, among those with a rule, from which this one derives.
+    """The class of torch's, among those that can be deferred, from which this one derives.
 
     A parametrisation gives a module a class of its own, whose weight is a property. A rule must not
     read that, since it may run arbitrary code.
     """
     if hasattr(kind, "weight") or hasattr(kind, "bias"):
         return None
-    return next((base for base in kind.__mro__ if base in _MODULE_RULES), None)
+    return next((base for base in kind.__mro__ if base in (*_MODULE_RULES, nn.Sequential)), None)

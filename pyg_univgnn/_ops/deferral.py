@@ -9,11 +9,14 @@ something still refers. The others never leave the processor's cache.
 import threading
 import weakref
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from types import ModuleType
 from typing import Any, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor
+from torch.autograd.graph import disable_saved_tensors_hooks, saved_tensors_hooks
 
 from pyg_univgnn._algebra.rowwise import program_of
 from pyg_univgnn._batch.packing import Packing
@@ -24,7 +27,6 @@ from pyg_univgnn._ops.rowwise import Call, find_kernel, run_rowwise
 
 Result = TypeVar("Result")
 
-_saved_tensor_hooks = getattr(torch._C._autograd, "_top_saved_tensors_default_hooks", bool)
 _is_compiling = torch.compiler.is_dynamo_compiling
 
 
@@ -52,6 +54,24 @@ class Settings(NamedTuple):
     function_modes: int
     transforms: bool
     saved_tensor_hooks: object
+
+
+_SWITCHES = 3
+"""So many of the first settings can be switched back for a moment."""
+
+
+def _has_saved_tensor_hooks(_: bool) -> bool:
+    """Whether any such hooks are set, as in a checkpoint. An older torch does not say which."""
+    try:
+        with disable_saved_tensors_hooks("they are set"):
+            return False
+    except RuntimeError:
+        return True
+
+
+_saved_tensor_hooks = getattr(
+    torch._C._autograd, "_top_saved_tensors_default_hooks", _has_saved_tensor_hooks
+)
 
 
 def _settings() -> tuple[Any, ...]:
@@ -117,6 +137,7 @@ class Pass:
         self.stamps.append(_stamp(tensor))
         return len(self.steps) - 1
 
+    @uncompiled
     def run(self) -> None:
         """Compute the results that are still in use, under the settings in which they were made."""
         scope = self.scope
@@ -126,18 +147,28 @@ class Pass:
             results = [result for ref in self.results if (result := ref()) is not None]
             if not results:
                 return
-            if _settings() == scope.settings:
+            settings = _settings()
+            if settings == scope.settings:
                 tensors = self._compute(results)
+            elif settings[_SWITCHES:] == scope.settings[_SWITCHES:]:
+                tensors = self._compute_as_recorded(results)
             else:
-                with (
-                    torch.inference_mode(scope.settings.inference),
-                    torch.set_grad_enabled(scope.settings.grad),
-                    torch.autocast("cpu", enabled=False),
-                ):
-                    tensors = self._compute(results)
+                # A transform or a checkpoint cannot be switched off, but a new thread is in none.
+                with ThreadPoolExecutor(1) as thread:
+                    tensors = thread.submit(self._compute_as_recorded, results).result()
             for result, tensor in zip(results, tensors, strict=True):
                 result.tensor, result.owner = tensor, None
             self.results = []
+
+    def _compute_as_recorded(self, results: Sequence[Deferred]) -> Sequence[Tensor]:
+        settings, hooks = self.scope.settings, self.scope.settings.saved_tensor_hooks
+        with (
+            torch.inference_mode(settings.inference),
+            torch.set_grad_enabled(settings.grad),
+            torch.autocast("cpu", enabled=False),
+            saved_tensors_hooks(*hooks) if isinstance(hooks, tuple) else nullcontext(),
+        ):
+            return self._compute(results)
 
     def _compute(self, results: Sequence[Deferred]) -> Sequence[Tensor]:
         if list(map(_stamp, self.arguments)) != self.stamps:
@@ -175,7 +206,7 @@ class Scope:
         self.open_pass: Pass | None = None
         self.is_open = True
         self.lock = threading.RLock()  # Another thread may read a deferred result.
-        # By its id: a tensor, its stamp, and the copy that a pass has handed on: see Call.
+        # Under a tensor's id: the tensor, its stamp, and the copy of it that a pass has handed on.
         self.handed_on: dict[int, tuple[Tensor, tuple[int, int], Tensor]] = {}
 
     def pass_for(self, operands: Sequence[Rows], width: int) -> Pass | None:
@@ -194,7 +225,7 @@ class Scope:
         if self.open_pass is not None and self.open_pass.num_rows == num_rows:
             return self.open_pass
         # Matrices too narrow for the kernel's vectors may join a pass, but do not start one.
-        if (kernel := find_kernel(read(operands[0]), ((1, max(channels, width)),))) is not None:
+        if (kernel := find_kernel(read(operands[0]), max(channels, width))) is not None:
             self.open_pass = Pass(self, kernel, num_rows)
         return self.open_pass
 
@@ -227,7 +258,7 @@ def read(rows: Rows) -> Tensor:
     if not isinstance(rows, Deferred):
         return rows
     if (owner := rows.owner) is not None:  # It belongs to another thread, or outlived an error.
-        uncompiled(owner.run)()
+        owner.run()
     assert rows.tensor is not None
     return rows.tensor
 

@@ -1,4 +1,4 @@
-"""Give each channel of each graph's tensor mean 0 and variance 1."""
+"""The operator behind ``graph_norm``: standard scores over each graph, in each channel."""
 
 from collections.abc import Sequence
 from string import ascii_letters
@@ -21,7 +21,10 @@ def standardise(packing: Packing, order: int, values: Tensor, eps: float, summed
 
 
 def _run(values: Tensor, eps: Tensor, sizes: Tensor, order: int) -> tuple[Tensor, Tensor]:
-    """It returns the scales too: a gradient that reads only outputs can be differentiated again."""
+    """The scores ``[rows, C]``, and each graph's scales ``[B, C]``, one over its deviations.
+
+    With the scales as an output, the gradient reads only outputs, and can be differentiated again.
+    """
     kernel = choose("scores", values, order, values.size(1))
     layout = Layout.of(sizes, values.device)
     layout.check_rows(values, order)
@@ -32,11 +35,12 @@ def _shape(values: Tensor, eps: Tensor, sizes: Tensor, order: int) -> tuple[Tens
     return values.new_empty(values.shape), values.new_empty(eps.size(0), values.size(1))
 
 
-def _gradient(needs: Any, grads: Sequence[Tensor | None], *kept: Any) -> list[Tensor]:
+def _gradient(needs: Sequence[bool], grads: Sequence[Tensor | None], *kept: Any) -> list[Tensor]:
     (grad, grad_scales), (scores, scales, sizes, order) = grads, kept
     parts = [] if grad is None else [_scores_gradient(scores, scales, grad, sizes, order)]
     if grad_scales is not None:
-        # The scores are the extent of their order. The lower extents are not read.
+        # Only a second derivative gets here. A Packing counts each order's rows by a tensor with
+        # as many. The scores serve for their own order, and no lower order is asked for.
         packing = Packing(sizes, scores.device, *[scores] * order)
         terms = packing.graph_size(0).clamp(min=1).pow(order).unsqueeze(1)
         stretch = grad_scales * scales.square() / terms
@@ -51,10 +55,12 @@ def _run_gradient(
     return kernel.gradient(Layout.of(sizes, scores.device), order, scores, scales, grad)
 
 
-def _second_gradient(needs: Any, grads: Sequence[Tensor], *kept: Any) -> Sequence[Tensor]:
+def _second_gradient(
+    needs: Sequence[bool], grads: Sequence[Tensor], *kept: Any
+) -> Sequence[Tensor]:
     *inputs, sizes, order = kept
     layout = Layout.of(sizes, inputs[0].device)
-    return pull_back(lambda *each: [reference.scores.gradient(layout, order, *each)], inputs, grads)
+    return pull_back(lambda *args: [reference.scores.gradient(layout, order, *args)], inputs, grads)
 
 
 _scores = define(

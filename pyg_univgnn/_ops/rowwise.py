@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.autograd.forward_ad import unpack_dual
 from torch.nn import functional
 
-from pyg_univgnn._algebra.rowwise import Program, Shapes, derive
+from pyg_univgnn._algebra.rowwise import Program, derive
 from pyg_univgnn._batch.packing import Packing
 from pyg_univgnn._kernels import faster
 from pyg_univgnn._kernels.pointwise import row_norm
@@ -37,15 +37,16 @@ class Call(NamedTuple):
     """
 
 
-def find_kernel(site: Tensor, shapes: Shapes) -> ModuleType | None:
-    """The kernel for a program on matrices of these shapes, if there is one."""
-    return faster("rowwise", site, shapes) if site.itemsize == 4 else None
+def find_kernel(site: Tensor, width: int) -> ModuleType | None:
+    """The kernel for a program on float32 rows of so many channels, if there is one."""
+    return faster("rowwise", site, width)
 
 
 def run_rowwise(call: Call, arguments: Sequence[Tensor]) -> Sequence[Tensor]:
     """The program's results, and then the arguments that are handed on."""
     has_tangent = any(unpack_dual(tensor).tangent is not None for tensor in arguments)
-    if has_tangent or not call.program.gains_by_fusion:
+    # Without a linear map, the loop gains little, and would keep more for the gradient than torch.
+    if has_tangent or not call.program.has_matmul:
         return _in_torch(call, *arguments)
     if torch.is_grad_enabled():
         return _differentiable(call, *arguments)

@@ -64,8 +64,8 @@ def check_call(function: Callable[..., Any], args: Sequence[Any], kwargs: dict[s
         raise TypeError(f"{name} got out=, which a GraphTensor does not take; use the result")
     if name in ALONG_AN_AXIS:
         place = ALONG_AN_AXIS[name]
-        dim = args[place] if len(args) > place else kwargs.get("dim")
-        if not (dim in (-1, (-1,), [-1]) and not isinstance(dim, Tensor)):
+        dim = args[place] if len(args) > place else kwargs.get("dim", -1 if name == "glu" else None)
+        if dim not in (-1, (-1,), [-1]):
             raise TypeError(
                 f"{name} got dim={dim}, but on a GraphTensor it runs only over the channels, with "
                 f"dim=-1; {_ADVICE}"

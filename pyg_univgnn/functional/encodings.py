@@ -10,10 +10,9 @@ from pyg_univgnn._algebra.options import check_count
 from pyg_univgnn._batch.arguments import check_features
 from pyg_univgnn._batch.batch_scope import LEFT_OUT, BatchVector
 from pyg_univgnn._batch.collated import require_batch
-from pyg_univgnn._batch.precision import widen
 from pyg_univgnn._batch.tracing import traceable
 from pyg_univgnn.functional.products import einsum
-from pyg_univgnn.functional.rows import cat
+from pyg_univgnn.functional.rows import cat, widen
 from pyg_univgnn.tensor import GraphTensor, check_operands
 
 
@@ -56,8 +55,8 @@ def pair_distances(
             points.values.detach()[:, :0], edge_index, None, batch, batch_size, hops=hops
         )
         points = einsum("ii->i", near).with_values(points.values)
-    wide = points.apply(widen)
-    return (einsum("i->ij", wide) - einsum("j->ij", wide)).apply(_length).to(points.values.dtype)
+    wide = widen(points)
+    return (einsum("i->ij", wide) - einsum("j->ij", wide)).apply(_length).to(points.dtype)
 
 
 @traceable
@@ -87,15 +86,15 @@ def walk_probabilities(adjacency: GraphTensor, steps: int) -> GraphTensor:
             f"steps is {steps}, but such walks leave the pairs that adjacency keeps; "
             f"build it with hops={-(-steps // 2)}"
         )
-    sizes = adjacency.apply(widen).apply(torch.abs)
+    sizes = widen(adjacency).abs()
     # The gradient of a share is the difference of two terms as large as 1 / total. So the rows are
     # first scaled by a constant, which brings each total to 1, and those terms cancel exactly.
     totals, faintest = einsum("ij->i", sizes.detach()), 1e-12
-    step = sizes / einsum("i->ij", totals.apply(lambda total: total.clamp(min=faintest)))
+    step = sizes / einsum("i->ij", totals.clamp(min=faintest))
     if sizes.values.requires_grad:
-        ones = einsum("ij->i", step).apply(lambda one: one.where(totals.values >= faintest, 1))
+        ones = einsum("ij->i", step).where(totals.ge(faintest), 1)
         step = step / einsum("i->ij", ones)
-    return _powers(step, steps, _product).to(adjacency.values.dtype)
+    return _powers(step, steps, _product).to(adjacency.dtype)
 
 
 @traceable
@@ -119,12 +118,10 @@ def hop_counts(adjacency: GraphTensor, most: int) -> GraphTensor:
     _check_adjacency(adjacency)
     edges = adjacency.apply(lambda weights: (weights != 0).float())
     loops = einsum("ii->ii", edges.apply(torch.ones_like))
-    near = (loops + edges + einsum("ji->ij", edges)).apply(torch.sign)
-    reach = _powers(
-        near, check_count("most", most, 1), lambda a, b: _product(a, b).apply(torch.sign)
-    )
+    near = (loops + edges + einsum("ji->ij", edges)).sign()
+    reach = _powers(near, check_count("most", most, 1), lambda a, b: _product(a, b).sign())
     counts = torch.cat([loops.values, reach.values.diff(dim=1, prepend=loops.values)], dim=1)
-    return adjacency.with_values(counts.to(adjacency.values.dtype))
+    return adjacency.with_values(counts.to(adjacency.dtype))
 
 
 def _product(a: GraphTensor, b: GraphTensor) -> GraphTensor:
@@ -134,23 +131,26 @@ def _product(a: GraphTensor, b: GraphTensor) -> GraphTensor:
 def _powers(
     matrix: GraphTensor, count: int, multiply: Callable[[GraphTensor, GraphTensor], GraphTensor]
 ) -> GraphTensor:
-    """One in each channel, from the first. No factor is above half of ``count``, rounded up."""
+    """The powers 1 to ``count`` of a matrix of one channel, one in each channel.
+
+    No factor is a power above half of ``count``, rounded up, so local pairs of so many hops do.
+    """
     if count == 1:
         return matrix
     lower = _powers(matrix, -(-count // 2), multiply)
-    first, last = (lower.with_values(lower.values[:, s]) for s in (slice(count // 2), -1))
-    return cat([lower, multiply(first, last)])
+    return cat([lower, multiply(lower[..., : count // 2], lower[..., -1])])
 
 
 def _check_adjacency(adjacency: GraphTensor) -> None:
     check_operands([adjacency])
-    if adjacency.order != 2 or adjacency.values.size(1) != 1:
+    if adjacency.order != 2 or adjacency.channels != 1:
         raise ValueError(
-            f"adjacency has order {adjacency.order} and {adjacency.values.size(1)} channels, "
+            f"adjacency has order {adjacency.order} and {adjacency.channels} channels, "
             f"expected 2 and 1; build it with GraphTensor.from_pyg(None, edge_index, batch=batch)"
         )
 
 
 def _length(vectors: Tensor) -> Tensor:
+    """The length of each row. The root never sees a zero, where its derivative is infinite."""
     squares = vectors.square().sum(1, keepdim=True)
     return squares.where(squares != 0, 1).sqrt().where(squares != 0, 0)

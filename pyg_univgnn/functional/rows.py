@@ -1,4 +1,4 @@
-"""Operations on ``GraphTensor`` that are no einsum."""
+"""The operations on ``GraphTensor`` that are not products: joining, norms, maxima, diagonals."""
 
 from collections.abc import Callable, Sequence
 
@@ -14,7 +14,7 @@ from pyg_univgnn._ops.deferral import read
 from pyg_univgnn._ops.maxima import split_maxima
 from pyg_univgnn._ops.norm import standardise
 from pyg_univgnn.functional.products import einsum
-from pyg_univgnn.tensor import GraphTensor, check_alike, check_operands
+from pyg_univgnn.tensor import GraphTensor, check_operands, joined
 
 
 def cat(tensors: Sequence[GraphTensor]) -> GraphTensor:
@@ -28,8 +28,7 @@ def cat(tensors: Sequence[GraphTensor]) -> GraphTensor:
     >>> cat([a, a @ a])
     GraphTensor(order=2, graphs=1, nodes=3, channels=8)
     """
-    support, values = check_alike(tensors), torch.cat([each.values for each in tensors], dim=1)
-    return GraphTensor(tensors[0].order, values, tensors[0]._graphs, support)
+    return joined(tensors)
 
 
 def widen(x: GraphTensor) -> GraphTensor:
@@ -85,7 +84,7 @@ def graph_norm(x: GraphTensor, eps: float = 1e-5, *, summed: int = 0) -> GraphTe
     graphs = x._whole_graphs()
     if x.order == 2 and (deferred := deferrable.defer_norm(x._rows, eps, graphs, summed)):
         return x._with(deferred)
-    # Scaling eps instead takes no pass over the values.
+    # Dividing x by sqrt(n ** summed) would take a pass over it, so eps is scaled instead.
     scores = standardise(graphs, x.order, widen(x)._packed(), eps, summed).to(x.dtype)
     return x.with_values(graphs.unpack(scores, x.order))
 
@@ -154,12 +153,12 @@ def max_readout(x: GraphTensor, out_order: int) -> GraphTensor:
 
 
 def _local_norm(x: GraphTensor, eps: float, summed: int) -> GraphTensor:
+    """``graph_norm`` over the stored pairs of a local tensor."""
     ones = x.with_values(x.values.new_ones(x.values.size(0), 1))
-    count, nodes = (einsum(each, ones).apply(lambda n: n.clamp(min=1)) for each in ("ij->", "ii->"))
-    centred = x - einsum("->ij", einsum("ij->", x) / count)
-    floor = (count / nodes).apply(lambda length: eps * length**summed)
-    scales = (einsum("ij,ij->", centred, centred) / count + floor).apply(torch.rsqrt)
-    return einsum("ij,->ij", centred, scales)
+    pairs, nodes = einsum("ij->", ones).clamp(min=1), einsum("ii->", ones).clamp(min=1)  # [B, 1]
+    centred = x - einsum("->ij", einsum("ij->", x) / pairs)
+    variance = einsum("ij,ij->", centred, centred) / pairs  # [B, C]
+    return einsum("ij,->ij", centred, (variance + eps * (pairs / nodes) ** summed).rsqrt())
 
 
 def _check_type(x: GraphTensor) -> None:

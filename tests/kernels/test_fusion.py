@@ -90,13 +90,9 @@ def test_activations_keep_their_relative_precision(act, passes):
     sizes = torch.logspace(-30, 1.9, 16 * 64)
     special = torch.tensor([0, 1e4, -1e4, torch.nan]).repeat(4)
     x = torch.cat([sizes, -sizes, special]).view(-1, 16)
-    assert_close(
-        fused(lambda t: act(1 * t), GraphTensor.from_set(x)).values.double(),
-        act(x.double()),
-        rtol=2e-6,
-        atol=1e-37,
-        equal_nan=True,
-    )
+    # The linear map is there because only a pass that has one runs in the compiled loop.
+    out, _ = fused(lambda t: (act(t), Linear(16, 16)(t)), GraphTensor.from_set(x))
+    assert_close(out.values.double(), act(x.double()), rtol=2e-6, atol=1e-37, equal_nan=True)
     assert passes
 
 

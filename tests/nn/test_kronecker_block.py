@@ -77,3 +77,32 @@ def test_a_model_trains_through_checkpoints_of_its_blocks(hops):
         block.forward = partial(checkpoint, block.forward, use_reentrant=False)
     call(model, data).sum().backward()
     torch.testing.assert_close([weight.grad for weight in model.parameters()], list(expected))
+
+
+def test_eps_is_an_option_that_a_call_can_override_and_weights_bring():
+    block, x = KroneckerBlock(4, eps=0.5), GraphTensor.from_list([torch.randn(3, 3, 4)])
+    other = KroneckerBlock(4)
+    other.load_state_dict(block.state_dict())
+    assert other.eps == 0.5
+    torch.testing.assert_close(other(x).values, block(x).values)
+    other.eps = 0.1
+    torch.testing.assert_close(block(x, 0.1).values, other(x).values)
+    assert not torch.allclose(block(x).values, other(x).values)
+    with pytest.raises(ValueError, match="eps is -1"):
+        KroneckerBlock(4, eps=-1)
+
+
+@pytest.mark.filterwarnings("ignore")  # Torch has deprecated its own quantization.
+@pytest.mark.parametrize("change", ["wrapped", "quantized"])
+def test_its_linears_may_be_replaced(change):
+    block = KroneckerBlock(16, order=4).float()
+    x = GraphTensor.from_list([torch.randn(n, n, 16) for n in (5, 3)]).to(torch.float32)
+    expected = block(x).values
+    if change == "quantized":
+        block = torch.ao.quantization.quantize_dynamic(block, {torch.nn.Linear})
+        assert not list(block.parameters())
+    else:
+        for name in "lin_pair", "lin_out", "node_in", "node_out":
+            setattr(block, name, torch.nn.Sequential(getattr(block, name)))
+    tolerance = 0.1 if change == "quantized" else 1e-5
+    torch.testing.assert_close(block(x).values, expected, rtol=0, atol=tolerance)

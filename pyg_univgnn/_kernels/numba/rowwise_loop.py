@@ -1,4 +1,7 @@
-"""Run a row-wise program on a few rows at a time, so that its steps meet in the cache."""
+"""Run a row-wise program on a few rows at a time, so that its steps meet in the cache.
+
+The loop interprets the tables of ``schedule.py``, so one compilation serves every program.
+"""
 
 from typing import Any
 
@@ -23,11 +26,12 @@ from pyg_univgnn._kernels.numba.threaded import threaded
 _padded = inner(padded)
 
 Addresses = tuple[int, int, int, int]
-"""Of a result and its operands, at the first of their rows. One that is absent is 0."""
+"""The addresses of the first rows of a result and of three operands. An absent operand has 0."""
 
 
 @inner
 def _entry(operation: int, a: Any, b: Any) -> Any:
+    """Return one vector of a result. For a gradient, ``a`` arrives and ``b`` was saved."""
     zero, one = fill(0), fill(1)
     if operation == s.ADD:
         return a + b
@@ -52,7 +56,7 @@ def _entry(operation: int, a: Any, b: Any) -> Any:
 
 
 @inner
-def _each(operation: int, at: Addresses, count: int) -> None:
+def _map(operation: int, at: Addresses, count: int) -> None:
     out, a, b = at[0], at[1], at[2] or at[1]
     for entry in range(0, count, WIDTH):
         store(out, entry, _entry(operation, load(a, entry), load(b, entry)))
@@ -60,21 +64,22 @@ def _each(operation: int, at: Addresses, count: int) -> None:
 
 @outer
 def _entrywise(operation: int, at: Addresses, count: int) -> None:
-    """Constants give the cheap operations loops of their own, with no choice inside."""
+    """Run an entrywise operation. A constant gives a cheap one a loop with no branch inside."""
     if operation == s.ADD:
-        _each(s.ADD, at, count)
+        _map(s.ADD, at, count)
     elif operation == s.MUL:
-        _each(s.MUL, at, count)
+        _map(s.MUL, at, count)
     elif operation == s.RELU:
-        _each(s.RELU, at, count)
+        _map(s.RELU, at, count)
     elif operation == s.OF_RELU:
-        _each(s.OF_RELU, at, count)
+        _map(s.OF_RELU, at, count)
     else:
-        _each(operation, at, count)
+        _map(operation, at, count)
 
 
 @inner
 def _norm(backward: bool, at: Addresses, group: Group, eps: float) -> None:
+    """Standardise a group, or pull a gradient back, inputs the norm's result and its input."""
     mean, scale = moments(at[3] if backward else at[1], group, eps)
     if backward:
         pull_scores_back(at[0], at[1], at[2], group, scale)
@@ -84,7 +89,7 @@ def _norm(backward: bool, at: Addresses, group: Group, eps: float) -> None:
 
 @outer
 def _copy(out: View, source: View, rows: int, width: int, stop: int) -> None:
-    """``stop`` floats of each row of ``out`` are written; those past ``width`` are padding."""
+    """Write ``stop`` floats of each row of ``out``, of which those past ``width`` are padding."""
     address, down, across = source
     if across > 1:
         target, floats = floats_at(out[0]), floats_at(address)
@@ -99,23 +104,26 @@ def _copy(out: View, source: View, rows: int, width: int, stop: int) -> None:
         for lane in range(0, width, WIDTH):
             if across:
                 value = load_lanes(address, row * down + lane, 0, width - lane)
-            else:
+            else:  # One channel was expanded to all.
                 value = fill(floats_at(address)[row * down])
             store_lanes(out[0], row * out[1] + lane, 0, stop - lane, value)
 
 
 @outer
 def _execute(
-    operation: int, at: Addresses, rows: int, channels: int, given: int, n: int, eps: float
+    operation: int, at: Addresses, rows: int, channels: int, inputs: int, n: int, eps: float
 ) -> None:
-    """The widths are the result's and the first operand's, and ``n`` is the size of the graph."""
-    width, step = _padded(channels), _padded(given)
+    """Run one instruction on so many rows, or a graph norm on a graph of ``n`` nodes.
+
+    The result has ``channels``, and the first operand has ``inputs``.
+    """
+    width, step = _padded(channels), _padded(inputs)
     out, vectors = (at[0], width, WIDTH), width // WIDTH
     if operation == s.MATMUL:
         weight, bias = (at[2], WIDTH, width), (at[3], 0, WIDTH)
-        across_channels(out, (at[1], step, 1), weight, bias, rows, vectors, given)
+        across_channels(out, (at[1], step, 1), weight, bias, rows, vectors, inputs)
     elif operation == s.OUTER_SUM:
-        across_channels(out, (at[1], 1, step), (at[2], WIDTH, width), out, given, vectors, rows)
+        across_channels(out, (at[1], 1, step), (at[2], WIDTH, width), out, inputs, vectors, rows)
     elif operation == s.SUM:
         for lane in range(0, width, WIDTH):
             total = fill(0)
@@ -134,8 +142,8 @@ def _execute(
 
 @inner
 def _view(memory: Any, value: int, first: int, row: int, stop: int) -> View:
-    """From one row of a span on."""
-    homes, sizes, tensors, thread, room = memory
+    """Return a matrix from ``row`` on, within the span of the rows from ``first`` to ``stop``."""
+    homes, sizes, tensors, thread, scratch = memory
     if value < 0:
         return NOTHING
     home, place, width = homes[value, 0], homes[value, 1], _padded(homes[value, 2])
@@ -144,7 +152,7 @@ def _view(memory: Any, value: int, first: int, row: int, stop: int) -> View:
         return tensors[place, 0] + 4 * start, tensors[place, 2], tensors[place, 3]
     if home == s.SPAN:
         place = sizes[1] + place * (stop - first) + (row - first) * width
-    return room + 4 * (place if home == s.FIXED else sizes[0] + place), width, 1
+    return scratch + 4 * (place if home == s.FIXED else sizes[0] + place), width, 1
 
 
 @threaded
@@ -157,20 +165,22 @@ def run(
     homes: Any,
     sizes: tuple[int, int, int],
     tensors: Any,
-    rooms: int,
-    room_size: int,
+    scratches: int,
+    scratch_size: int,
     spans: Any,
     cuts: Any,
 ) -> None:
-    """The first five are a ``Schedule``'s, and ``rooms`` is the address of scratch memory.
+    """Run one thread's share of a program. The five arguments after it are a ``Schedule``'s.
 
+    ``scratches`` is the address of all the threads' scratch memory, ``scratch_size`` floats each.
     ``tensors`` holds rows of an address and the strides of threads, rows and columns, and ``spans``
     rows of ``(graph, n, first row, last row + 1)``.
     """
-    room = rooms + 4 * share * room_size
-    memory = homes, sizes, tensors, share, room
-    for entry in range(0, sizes[0], WIDTH):
-        store(room, entry, fill(0))
+    scratch = scratches + 4 * share * scratch_size
+    memory = homes, sizes, tensors, share, scratch
+    for entry in range(0, sizes[0], WIDTH):  # The gradients of weights are summed from zero.
+        store(scratch, entry, fill(0))
+    # One more round before the spans copies weights in, and one after them copies gradients out.
     for span in range(cuts[share] - 1, cuts[share + 1] + 1):
         n, first, stop, timing = 0, 0, 1, s.BEFORE if span < cuts[share] else s.AFTER
         if cuts[share] <= span < cuts[share + 1]:
@@ -181,20 +191,15 @@ def run(
                 continue
             for row in range(first, stop, stop - first if by_graph else s.TILE_ROWS):
                 for place in range(stages[stage, 1], stages[stage, 2]):
-                    own, rows = instructions[place], min(s.TILE_ROWS, stop - row)
-                    out = _view(memory, own[1], first, row, stop)
-                    source = _view(memory, own[2], first, row, stop)
-                    home, width, height = homes[own[1], 0], homes[own[1], 2], homes[own[1], 3]
-                    if own[0] == s.COPY:
-                        _copy(
-                            out,
-                            source,
-                            height or rows,
-                            width,
-                            width if home == s.TENSOR else out[1],
-                        )
+                    code, rows = instructions[place], min(s.TILE_ROWS, stop - row)
+                    out = _view(memory, code[1], first, row, stop)
+                    source = _view(memory, code[2], first, row, stop)
+                    home, width, height = homes[code[1], 0], homes[code[1], 2], homes[code[1], 3]
+                    if code[0] == s.COPY:
+                        written = width if home == s.TENSOR else out[1]
+                        _copy(out, source, height or rows, width, written)
                         continue
-                    second = _view(memory, own[3], first, row, stop)[0]
-                    at = out[0], source[0], second, _view(memory, own[4], first, row, stop)[0]
-                    floor = eps[place] * float(n) ** own[5] if by_graph else eps[place]
-                    _execute(own[0], at, rows, width, homes[own[2], 2], n, floor)
+                    second = _view(memory, code[3], first, row, stop)[0]
+                    at = out[0], source[0], second, _view(memory, code[4], first, row, stop)[0]
+                    floor = eps[place] * float(n) ** code[5] if by_graph else eps[place]
+                    _execute(code[0], at, rows, width, homes[code[2], 2], n, floor)

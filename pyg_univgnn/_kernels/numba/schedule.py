@@ -1,6 +1,11 @@
-"""A row-wise program as the tables that its compiled loop reads.
+"""Turn a row-wise program into the tables that its compiled loop reads.
 
-The loop computes on rows of whole vectors. A ``copy`` takes any other matrix in or out.
+The loop takes the rows in *spans*: a graph, or all the rows of a thread. Within a span it runs one
+*stage* after another. A stage is a run of instructions that all take a tile of 64 rows at a time,
+or, for a graph norm, the span at once. Each matrix has a *home*, where the loop finds it.
+
+The loop computes only on contiguous rows of whole vectors. A ``copy`` takes any other matrix in or
+out, and every weight.
 """
 
 from collections import defaultdict
@@ -26,47 +31,59 @@ ADD, MUL, RELU, SIGMOID, TANH, SILU, OF_RELU, OF_SIGMOID, OF_TANH, OF_SILU = ran
 COPY, MATMUL, OUTER_SUM, SUM, ROW_NORM, OF_ROW_NORM, GRAPH_NORM, OF_GRAPH_NORM = range(10, 18)
 
 TENSOR, FIXED, TILE, SPAN = range(4)
-"""A value is the caller's, or in scratch memory: a weight or a sum, a tile's rows, or a graph's."""
+"""The homes: a tensor of torch's, or scratch memory for a weight, a tile's rows or a span's."""
 
 BEFORE, BY_TILE, BY_GRAPH, AFTER = range(4)
-"""When an instruction runs."""
+"""When an instruction runs: before all spans, on each tile, on each span, or after all spans."""
 
 
-class Room(NamedTuple):
-    """A thread's scratch memory, in floats: for a ``SPAN``, in each of its rows."""
+class Scratch(NamedTuple):
+    """The floats of scratch memory that a thread needs, for each kind of home."""
 
     fixed: int
     tile: int
     span: int
+    """For each row of a span."""
 
 
 class Schedule(NamedTuple):
+    """A program as arrays. Matrices are numbered by the steps that compute them."""
+
     instructions: NDArray[np.int64]
-    """Rows of an operation, its result, three operands or -1, and its ``number``."""
+    """Rows of an operation, its result, three operands or -1, and the step's ``number``."""
     eps: NDArray[np.float32]
+    """For each instruction."""
     stages: NDArray[np.int64]
-    """Rows of a timing, a first instruction and the last + 1."""
+    """Rows of a timing, a first instruction, and the last one + 1."""
     homes: NDArray[np.int64]
-    """For each value: where it is, which tensor or place there, its width and its height."""
-    room: Room
+    """For each matrix: its home, which tensor or offset there, its width and its height."""
+    scratch: Scratch
     tensors: tuple[Step, ...]
-    """The arguments, some of them to ``transpose``, and the steps that write results."""
+    """The steps whose home is a tensor: arguments, some of them to ``transpose``, and results."""
     results: tuple[int, ...]
-    """Among the tensors."""
+    """The places of the results among ``tensors``."""
 
 
 @lru_cache(CACHED_PROGRAMS)
 def schedule(program: Program, strided: tuple[bool, ...]) -> Schedule:
-    """``strided`` tells which arguments are not contiguous."""
+    """Return the tables of a program, given which of its arguments are not contiguous."""
     program = _with_copies(program, strided)
     steps, results = program.steps, program.results
-    timing = {p: _timing(s, p in results) for p, s in enumerate(steps) if s.operation in OPERATIONS}
-    run = sorted(timing, key=lambda p: (timing[p] != BEFORE) + (timing[p] == AFTER))
-    stages = [(when, list(own)) for when, own in groupby(run, timing.get)]
-    stage_of = {place: stage for stage, (_, own) in enumerate(stages) for place in own}
-    last_read = {source: place for place in run for source in steps[place].reads}
+
+    # Put the instructions in order, and cut them into stages.
+    timing = {
+        place: _timing(step, place in results)
+        for place, step in enumerate(steps)
+        if step.operation in OPERATIONS
+    }
+    order = sorted(timing, key=lambda place: {BEFORE: 0, AFTER: 2}.get(timing[place], 1))
+    stages = [(when, list(places)) for when, places in groupby(order, timing.get)]
+    stage_of = {place: stage for stage, (_, places) in enumerate(stages) for place in places}
+
+    # Give each matrix a home. A tile is reused after its last reader, to stay in the first cache.
+    last_reader = {source: place for place in order for source in steps[place].reads}
     homes: list[tuple[int, int, int, int]] = []
-    free: dict[int, list[int]] = defaultdict(list)
+    free_tiles: dict[int, list[int]] = defaultdict(list)  # Offsets, by the padded width.
     used = dict.fromkeys((TENSOR, FIXED, TILE, SPAN), 0)
     for place, step in enumerate(steps):
         width = padded(step.width)
@@ -74,68 +91,71 @@ def schedule(program: Program, strided: tuple[bool, ...]) -> Schedule:
             home, size = TENSOR, 1
         elif step.height:
             home, size = FIXED, step.height * width
-        elif timing[place] == BY_TILE and stage_of[last_read.get(place, place)] == stage_of[place]:
+        elif timing[place] == BY_TILE and stage_of[last_reader[place]] == stage_of[place]:
             home, size = TILE, TILE_ROWS * width
         else:
             home, size = SPAN, width
-        is_reused = home == TILE and bool(free[width])  # That keeps a tile in the first cache.
-        homes.append(
-            (home, free[width].pop() if is_reused else used[home], step.width, step.height)
-        )
-        used[home] += 0 if is_reused else size
+        if home == TILE and free_tiles[width]:
+            offset = free_tiles[width].pop()
+        else:
+            offset, used[home] = used[home], used[home] + size
+        homes.append((home, offset, step.width, step.height))
         for source in set(step.reads):
-            if last_read[source] == place and homes[source][0] == TILE:
-                free[padded(steps[source].width)].append(homes[source][1])
+            if last_reader[source] == place and homes[source][0] == TILE:
+                free_tiles[padded(steps[source].width)].append(homes[source][1])
+
     instructions = [
-        [OPERATIONS.index(steps[p].operation), p, *(*steps[p].reads, -1, -1)[:3], steps[p].number]
-        for p in run
+        [OPERATIONS.index(step.operation), place, *(*step.reads, -1, -1)[:3], step.number]
+        for place, step in ((place, steps[place]) for place in order)
     ]
-    ranges = [(when, run.index(own[0]), run.index(own[-1]) + 1) for when, own in stages]
+    ranges = [(when, order.index(run[0]), order.index(run[-1]) + 1) for when, run in stages]
     return Schedule(
         np.array(instructions, np.int64).reshape(-1, 6),
-        np.array([steps[place].eps for place in run], np.float32),
+        np.array([steps[place].eps for place in order], np.float32),
         np.array(ranges, np.int64).reshape(-1, 3),
         np.array(homes, np.int64).reshape(-1, 4),
-        Room(used[FIXED], used[TILE], used[SPAN]),
+        Scratch(used[FIXED], used[TILE], used[SPAN]),
         tuple(step for step, home in zip(steps, homes, strict=True) if home[0] == TENSOR),
-        tuple(homes[each][1] for each in results),
+        tuple(homes[place][1] for place in results),
     )
 
 
 def _timing(step: Step, is_result: bool) -> int:
-    if step.operation == "copy" and step.height:
+    if step.operation == "copy" and step.height:  # A weight comes in, or its gradient goes out.
         return AFTER if is_result else BEFORE
     return BY_GRAPH if step.operation.startswith("graph_norm") else BY_TILE
 
 
 def _with_copies(program: Program, strided: tuple[bool, ...]) -> Program:
-    """Each copy comes as late as it can, and so in the stage that reads it."""
-    steps: list[Step] = []
-    places: dict[int, int] = {}
+    """Return the program with a ``copy`` of each argument and result that the loop needs one of.
 
-    def add(step: Step, copies: bool = False) -> int:
+    An argument is copied just before its first reader, and so in the stage that reads it.
+    """
+    steps: list[Step] = []
+    readable: dict[int, int] = {}  # For each old step, the new one that its readers read.
+
+    def add(step: Step) -> int:
         steps.append(step)
-        return (
-            add(step._replace(operation="copy", reads=(len(steps) - 1,)))
-            if copies
-            else len(steps) - 1
-        )
+        return len(steps) - 1
+
+    def copy(place: int) -> int:
+        return add(steps[place]._replace(operation="copy", reads=(place,)))
 
     def read(old: int) -> int:
-        if old not in places:
+        if old not in readable:  # It is an argument, or the transpose of one.
             step = program.steps[old]
             if step.operation == "transpose":
                 step = step._replace(reads=(), number=program.steps[step.reads[0]].number)
-            places[old] = add(step, bool(step.height or step.width % WIDTH or strided[step.number]))
-        return places[old]
+            is_direct = not (step.height or step.width % WIDTH or strided[step.number])
+            readable[old] = add(step) if is_direct else copy(add(step))
+        return readable[old]
 
     results = {}
     for old, step in enumerate(program.steps):
         if step.operation in OPERATIONS:
-            copies = old in program.results and bool(step.height or step.width % WIDTH)
-            results[old] = add(step._replace(reads=tuple(map(read, step.reads))), copies)
-            places[old] = results[old] - copies
-        elif old in program.results:
+            results[old] = readable[old] = add(step._replace(reads=tuple(map(read, step.reads))))
+            if old in program.results and (step.height or step.width % WIDTH):
+                results[old] = copy(readable[old])
+        elif old in program.results:  # A gradient is returned as it came.
             results[old] = add(step)
-    new = tuple(results[each] for each in program.results)
-    return Program(tuple(steps), new)
+    return Program(tuple(steps), tuple(results[old] for old in program.results))
