@@ -2,7 +2,7 @@
 
 from torch.nn import Linear, Module, ModuleList, ReLU, Sequential
 
-from pyg_univgnn import GraphTensor, cat
+from pyg_univgnn import GraphTensor, cat, fused
 
 
 class UsersBlock(Module):
@@ -13,6 +13,7 @@ class UsersBlock(Module):
         )
         self.skip = Linear(2 * width, width)
 
+    @fused
     def forward(self, x: GraphTensor) -> GraphTensor:
         a, b = (x.apply(mlp) for mlp in self.factors)
         return cat([x, a @ b]).apply(self.skip)

@@ -25,7 +25,8 @@ EXPRESSIONS = {
     "powers": lambda a, b: abs(a) ** b + 2**a + a**2,
     "vector first": lambda a, b: VECTOR * a - VECTOR / b + (VECTOR - a) + VECTOR**a,
     "maximum": lambda a, b: torch.maximum(a, other=b[..., :1]),
-    "activations": lambda a, b: F.gelu(a, approximate="tanh") + F.silu(b) * F.logsigmoid(a),
+    "activations": lambda a, b: F.gelu(a, approximate="tanh") + F.silu(b) * F.elu(a),
+    "log sigmoid": lambda a, b: F.logsigmoid(a),
     "methods": lambda a, b: a.sigmoid().clamp(min=0.3).lerp(b, 0.2),
     "special": lambda a, b: torch.special.erf(a),
     "where": lambda a, b: torch.where(a.gt(0), a, b) + a.where(b.lt(a), 2.0),
@@ -174,8 +175,11 @@ class Everything(nn.Module):
     def forward(self, x, edge_index, batch):
         a = self.mlp(GraphTensor.from_pyg(x, edge_index, batch=batch, batch_size=2))
         b = row_norm(widen(a.cos()))
-        # The compiler cannot follow a mask, nor an operator between a tensor and another object.
-        names = [name for name in EXPRESSIONS if name not in ("mask", "vector first")]
+        # On rows whose number depends on data, torch compiles no gradient of logsigmoid. Nor can it
+        # follow a mask, or an operator between a tensor and another object.
+        names = [
+            name for name in EXPRESSIONS if name not in ("log sigmoid", "mask", "vector first")
+        ]
         return einsum("ij->i", torch.cat([EXPRESSIONS[k](a, b) for k in names], dim=-1)).values
 
 

@@ -39,7 +39,7 @@ def _gradient(needs: Sequence[bool], grads: Sequence[Tensor | None], *kept: Any)
     (grad, grad_scales), (scores, scales, sizes, order) = grads, kept
     parts = [] if grad is None else [_scores_gradient(scores, scales, grad, sizes, order)]
     if grad_scales is not None:
-        # Only a second derivative gets here. A Packing counts each order's rows by a tensor with
+        # Only a second derivative gets here. A Packing counts an order's rows by a tensor with
         # as many. The scores serve for their own order, and no lower order is asked for.
         packing = Packing(sizes, scores.device, *[scores] * order)
         terms = packing.graph_size(0).clamp(min=1).pow(order).unsqueeze(1)

@@ -177,7 +177,7 @@ def check_alike(tensors: Sequence[Any]) -> Support | None:
     check_operands(tensors)
     if any(operand.order != tensors[0].order for operand in tensors):
         raise ValueError(
-            f"the operands have orders {[operand.order for operand in tensors]}, expected one order; "
+            f"the operands have orders {[x.order for x in tensors]}, expected one order; "
             f"broadcast with einsum, as in einsum('i->ij', nodes)"
         )
     return common_support(tensors, tensors[0].order)

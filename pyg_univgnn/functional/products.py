@@ -1,4 +1,4 @@
-"""Matrix products of local tensors that run over some of their pairs, or reach past them."""
+"""``einsum``, and two matrix products of local tensors that no einsum expresses."""
 
 import torch
 from torch import Tensor
@@ -83,9 +83,10 @@ def edge_product(a: GraphTensor, b: GraphTensor) -> GraphTensor:
         )
     per_channel = Footprint(2, saved=3, scratch=4) + Footprint("edge_triples", work=2)
     support, left, right = _admit(a, b, "edge_product", per_channel)
-    near, index = reading(near_pairs)(support)
+    near, index = reading(near_pairs)(support)  # Their rows [M], and their nodes [2, M].
     reverse = support.transposed.index_select(0, near)
     along = send_rows(support, index, left.index_select(0, near), right)
+    # The second term is the transpose of near(b).T @ a.T, which has the form of the first.
     against = send_rows(support, index, right.index_select(0, reverse), _transposed(left, a))
     return a.with_values((along + _transposed(against, a)).to(_dtype(a, b)))
 
@@ -100,19 +101,19 @@ def _check_matrices(a: GraphTensor, b: GraphTensor, name: str) -> Support | None
 def _admit(
     a: GraphTensor, b: GraphTensor, name: str, per_channel: Footprint
 ) -> tuple[Support, Tensor, Tensor]:
-    """The support to go on with, and the values in one width and at least single precision."""
-    width, dtype = common_width([a.values.size(1), b.values.size(1)]), _dtype(a, b)
+    """After the size limit: the support, and both values in one width and at least float32."""
+    width, dtype = common_width([a.channels, b.channels]), _dtype(a, b)
     grad = torch.is_grad_enabled() and (a.values.requires_grad or b.values.requires_grad)
     assert a._support is not None
     request = Request(Footprint(), dtype.itemsize, grad, per_channel=per_channel, channels=width)
     support = admit_local(request, name, a._graphs, a._support)
-    left, right = (widen(each.values.to(dtype)).expand(-1, width) for each in (a, b))
+    left, right = (widen(x.values.to(dtype)).expand(-1, width) for x in (a, b))
     return support, left, right
 
 
 def _dtype(a: GraphTensor, b: GraphTensor) -> torch.dtype:
-    return torch.promote_types(a.values.dtype, b.values.dtype)
+    return torch.promote_types(a.dtype, b.dtype)
 
 
-def _transposed(values: Tensor, like: GraphTensor) -> Tensor:
-    return einsum("ji->ij", like.with_values(values)).values
+def _transposed(values: Tensor, pairs: GraphTensor) -> Tensor:
+    return einsum("ji->ij", pairs.with_values(values)).values
