@@ -1,4 +1,8 @@
-"""The sizes of a batch's graphs, and what a call on them costs."""
+"""What a call costs, and the sizes of the graphs on which that depends.
+
+A *census* counts a batch's graphs by size. Kernels plan by it, and it words the size limit's
+errors.
+"""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -14,7 +18,7 @@ class Cost:
     """What one layer needs for one batch. In training, a model's layers add up.
 
     Attributes:
-        memory: A little over the peak, in bytes, of the call and of any backward pass.
+        memory: An estimate of the peak, in bytes, of the call and of any backward pass.
         work: The tensor entries that a forward pass computes, stored or not, weighted by how
             slow they are.
 
@@ -29,7 +33,7 @@ class Cost:
         return Cost(self.memory + other.memory, self.work + other.work)
 
     def __radd__(self, zero: Literal[0]) -> "Cost":
-        """For ``sum``."""
+        """Let ``sum`` start from 0."""
         return self if zero == 0 else NotImplemented
 
     def __str__(self) -> str:
@@ -42,7 +46,7 @@ class Census:
     """How many graphs of each size a batch has.
 
     Attributes:
-        groups: ``(n, count)``, by ascending n.
+        groups: A pair ``(n, count)`` for each size, by ascending n.
         merged: How many more graphs have no nodes, and share the rows of one that is counted.
     """
 
@@ -54,10 +58,10 @@ class Census:
 
     @classmethod
     def of(cls, sizes: Any, merge: bool = True) -> "Census":
-        """From the nodes in one graph, or in each of several."""
+        """Return the census of a number of nodes, or of a list, array or tensor of them."""
         sizes = sizes.tolist() if hasattr(sizes, "tolist") else sizes
-        each = sizes if isinstance(sizes, Iterable) else [sizes]
-        counts = Counter(check_count("a size in sizes", n) for n in each)
+        sizes = sizes if isinstance(sizes, Iterable) else [sizes]
+        counts = Counter(check_count("a size in sizes", n) for n in sizes)
         merged = max(counts[0] - 1, 0) if merge else 0
         return cls(sorted((counts - Counter({0: merged})).items()), merged)
 
@@ -89,7 +93,7 @@ class Census:
         return self.groups[-1][0] if self.groups else 0
 
     def rows(self, order: int) -> int:
-        """The sum of n^order."""
+        """Return the sum of n^order over the graphs."""
         if order not in self._rows:
             self._rows[order] = sum(count * n**order for n, count in self.groups)
         return self._rows[order]
@@ -111,12 +115,14 @@ class Census:
 
 
 class Reach(Census):
-    """The census of local pairs. Its ``groups`` count the nodes that are in n pairs as the first.
+    """The census of local pairs. Its ``groups`` count the nodes at which n pairs begin.
 
     So ``rows(3)`` counts the walks of two steps within the support. No connected pattern of k nodes
-    occurs more than ``rows(k)`` times (Sidorenko 1994). Unless ``exact``, there may be more pairs.
+    occurs more than ``rows(k)`` times (Sidorenko 1994).
 
     Attributes:
+        degree: The largest degree of a node.
+        exact: False while the search for the pairs goes on, and may find more.
         edge_triples: The walks of two steps whose first pair is at most a hop apart.
     """
 
@@ -147,10 +153,9 @@ class Reach(Census):
 
     def __str__(self) -> str:
         pairs = f"{'' if self.exact else 'at least '}{format_count(self.rows(2))} pairs"
-        return (
-            f"{self.rows(1)} nodes, with {pairs} within {self.hops} hop{'s' * (self.hops != 1)} "
-            f"and a largest degree of {self.degree},"
-        )
+        hops = "1 hop" if self.hops == 1 else f"{self.hops} hops"
+        degree = f"a largest degree of {self.degree}"
+        return f"{self.rows(1)} nodes, with {pairs} within {hops} and {degree},"
 
 
 def format_count(count: float) -> str:

@@ -41,8 +41,10 @@ class Footprint:
         scratch: float = 0,
         work: float = 0,
     ) -> None:
-        if isinstance(per, str):
-            _check_name(per)
+        if not (_is_name(per) if isinstance(per, str) else per >= 0):
+            raise ValueError(
+                f"per is {per!r}, expected an order, 'edges', 'edge_triples' or 'k-walks'"
+            )
         # Under torch.compile, index() turns a symbolic width into a plain number.
         numbers = index(ceil(held)), index(ceil(saved)), index(ceil(scratch)), index(ceil(work))
         term = per if isinstance(per, str) else index(per), *numbers
@@ -85,8 +87,5 @@ def from_terms(terms: tuple[Term, ...]) -> Footprint:
     return footprint
 
 
-def _check_name(per: str) -> None:
-    if per not in ("edges", "edge_triples") and not per.removesuffix("-walks").isdigit():
-        raise ValueError(
-            f"per is {per!r}, expected an order, 'edges', 'edge_triples' or a name like '3-walks'"
-        )
+def _is_name(per: str) -> bool:
+    return per in ("edges", "edge_triples") or (per.endswith("-walks") and per[:-6].isdigit())

@@ -1,4 +1,8 @@
-"""Refuse work that is too large, before anything is allocated for it."""
+"""Refuse a call that is too large, before anything is allocated for it.
+
+The default limit on memory is what is left at the time of the call. Asking the system takes longer
+than a small layer does, so calls far below the limit use a recent answer, or none.
+"""
 
 from contextlib import AbstractContextManager, ExitStack
 from functools import lru_cache
@@ -11,10 +15,10 @@ from pyg_univgnn._algebra.host import Gauge, host_rooms, reusable_bytes
 from pyg_univgnn._algebra.options import check_positive
 
 SMALL = 2**24
-"""Bytes. The system is not asked about a call that needs fewer."""
+"""The system is not asked about a call that needs fewer bytes than this."""
 
 _limits = {"memory": 0.0, "work": 2e11}  # With a memory of 0, the gauges decide.
-_admitted: dict[str, int] = {}  # The highest price that has passed each bound on memory.
+_admitted: dict[str, int] = {}  # The highest estimate that has passed each bound on memory.
 
 
 def set_limits(
@@ -32,8 +36,8 @@ def set_limits(
     >>> with set_limits(memory=64e9):
     ...     pass  # A forward and a backward pass.
     """
-    given = {"memory": memory, "work": work}
-    changes = {name: check_positive(name, to) for name, to in given.items() if to is not None}
+    requested = {"memory": memory, "work": work}
+    changes = {name: check_positive(name, to) for name, to in requested.items() if to is not None}
     restore = ExitStack()
     restore.callback(_limits.update, {name: _limits[name] for name in changes})
     _limits.update(changes)
@@ -41,7 +45,7 @@ def set_limits(
 
 
 def is_far_below_limits(cost: Cost, gauge: Gauge = host_rooms) -> bool:
-    """With a margin for a price that does not quite grow with every size."""
+    """Return whether a cost would fit twice over, going by a recent reading of the gauge."""
     if not (limit := _limits["memory"]) and cost.memory >= SMALL:
         limit = _recent_room(gauge, int(cost.memory).bit_length(), monotonic() // 0.1)
     return 2 * cost.memory <= (limit or 2 * SMALL) and cost.work <= _limits["work"]
@@ -49,7 +53,7 @@ def is_far_below_limits(cost: Cost, gauge: Gauge = host_rooms) -> bool:
 
 @lru_cache(maxsize=64)
 def _recent_room(gauge: Gauge, magnitude: int, moment: float) -> float:
-    """Calls of about one price share a reading for a tenth of a second."""
+    """Return the least room. Calls of about one size share a reading for a tenth of a second."""
     return min((room for _, room in gauge()), default=inf)
 
 
@@ -63,7 +67,7 @@ def check_cost(
 ) -> None:
     """Raise an error if ``what`` costs too much, on the graphs of ``census`` if there are any.
 
-    ``gauge`` is that of the device it runs on, and ``held`` bytes of its price are taken already.
+    ``gauge`` is that of the device it runs on, and ``held`` bytes of its cost are taken already.
     """
     if is_far_below_limits(cost, gauge):
         return
@@ -72,7 +76,7 @@ def check_cost(
     excess = {"memory": f"{format_bytes(memory)} ({source})"} if cost.memory > memory else {}
     excess |= {"work": format_count(_limits["work"])} if cost.work > _limits["work"] else {}
     if not excess:
-        _admitted.update({each: max(cost.memory, _admitted.get(each, 0)) for each in bounds})
+        _admitted.update({bound: max(cost.memory, _admitted.get(bound, 0)) for bound in bounds})
         return
     passed = " and ".join(f"{name} is {limit}" for name, limit in excess.items())
     ways = () if census is None else census.ways_to_shrink()
@@ -85,11 +89,12 @@ def check_cost(
 
 
 def _bounds(gauge: Gauge, held: int) -> dict[str, float]:
-    """The limit that each bound sets now.
+    """Return the limit that each bound on memory sets now, by its description.
 
-    A first step leaves tables, threads and an optimiser's state behind. So a price that has passed
-    may use up its margin, a third of it, before it is refused. If the allocator does not tell
-    what it keeps for reuse, that may be all of the step's memory, and the price always passes.
+    A first step leaves tables, threads and an optimiser's state behind. So an estimate that has
+    passed may use up its margin, a third of it, before it is refused. If the allocator does not
+    tell what it keeps for reuse, that may be all of the step's memory, and such an estimate always
+    passes.
     """
     reusable = reusable_bytes() if unwrap(gauge) is host_rooms else 0
     stretch, known = (inf, held) if reusable is None else (1.5, held + reusable)

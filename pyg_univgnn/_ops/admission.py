@@ -77,7 +77,7 @@ class Request(NamedTuple):
         return self.copies * count_walks(edges, census.rows(1) // self.copies, steps)
 
     def check(
-        self, what: object, census: Census, device: torch.device, edges: Tensor | None
+        self, what: object, census: Census, device: torch.device, edges: Tensor | None = None
     ) -> None:
         """Raise an error that names ``what``, if the cost is past a limit."""
         is_stored = isinstance(census, Reach) and census.exact
@@ -104,12 +104,12 @@ def _text(*fields: object) -> str:
 
 
 @lru_cache(maxsize=1024)
-def read_request(channels: int | None, text: str) -> Request:
-    """Return the request that :meth:`Request.as_arguments` wrote into a traced program."""
-    terms, itemsize, grad, copies, per_channel = upgrade_request(literal_eval(text))
-    return Request(
-        from_terms(terms), itemsize, grad, copies, from_terms(per_channel), channels or 0
-    )
+def read_request(channels: int | None, what: str, text: str) -> tuple[Request, str]:
+    """Return the request and the name that :meth:`Request.as_arguments` wrote into a program."""
+    terms, *options, per_channel = upgrade_request(literal_eval(text))
+    return Request._make(
+        [from_terms(terms), *options, from_terms(per_channel), channels or 0]
+    ), what
 
 
 def name_of(layer: Any) -> object:
@@ -131,37 +131,21 @@ def admit(request: Request, what: object, graphs: Graphs, edges: Edges | None = 
 def admit_local(request: Request, what: object, graphs: Graphs, support: Support) -> Support:
     """Return the support to go on with, if a call on its pairs is within the limits."""
     if not is_traced():
-        request.check(what, support.reach.in_graphs(graphs.batch_size), graphs.device, None)
+        request.check(what, support.reach.in_graphs(graphs.batch_size), graphs.device)
         return support
     tables = support.pairs, support.nodes, graphs.batch_size, support.hops
     return Support(support.pairs, _admit_local(*tables, *request.as_arguments(what)), support.hops)
 
 
-def _run(
-    sizes: Tensor,
-    batch: Tensor,
-    batch_size: int,
-    edges: Tensor | None,
-    channels: int | None,
-    what: str,
-    request: str,
-) -> Tensor:
-    census = Layout.of(sizes, batch.device).census.in_graphs(batch_size)
-    read_request(channels, request).check(what, census, batch.device, edges)
+def _run(sizes: Tensor, batch: Tensor, batch_size: int, edges: Tensor | None, *rest: Any) -> Tensor:
+    (request, what), census = read_request(*rest), Layout.of(sizes, batch.device).census
+    request.check(what, census.in_graphs(batch_size), batch.device, edges)
     return sizes.clone()
 
 
-def _run_local(
-    pairs: Tensor,
-    nodes: Tensor,
-    graphs: int,
-    hops: int,
-    channels: int | None,
-    what: str,
-    request: str,
-) -> Tensor:
-    reach = Support(pairs, nodes, hops).reach.in_graphs(graphs)
-    read_request(channels, request).check(what, reach, nodes.device, None)
+def _run_local(pairs: Tensor, nodes: Tensor, graphs: int, hops: int, *rest: Any) -> Tensor:
+    (request, what), reach = read_request(*rest), Support(pairs, nodes, hops).reach
+    request.check(what, reach.in_graphs(graphs), nodes.device)
     return nodes.clone()
 
 

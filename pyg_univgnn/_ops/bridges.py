@@ -1,7 +1,8 @@
 """A product of local tensors that runs over a list of pairs (i, j), near or far.
 
-``sum w_ij a_ik b_jk`` is linear in each of the three, so an operator that gives ``w`` from the
-others, or ``a``, has gradients of the same two forms. ``b`` is ``a`` with the list turned round.
+The sum of ``w_ij a_ik b_jk`` over the listed pairs and all k is linear in w, a and b. The operator
+returns its derivative in w, or in a if it ``sends``. The derivative in b is that in a with the list
+turned round. So the operator's own gradients are calls of itself.
 """
 
 from collections.abc import Sequence
@@ -17,12 +18,12 @@ from pyg_univgnn._ops.library import define
 
 
 def overlaps(support: Support, index: Tensor, a: Tensor, b: Tensor) -> Tensor:
-    """``sum_k a_ik b_jk``, for each column (i, j) of ``index``."""
+    """Return ``sum_k a_ik b_jk``, for each column (i, j) of ``index``."""
     return _bridges(a, b, index, support.pairs, support.nodes, False)
 
 
 def send_rows(support: Support, index: Tensor, weights: Tensor, b: Tensor) -> Tensor:
-    """For each local pair (i, k), ``sum w_ij b_jk`` over the columns (i, j) of ``index``."""
+    """Return ``sum w_ij b_jk`` over the columns (i, j) of ``index``, for each local pair (i, k)."""
     return _bridges(weights, b, index, support.pairs, support.nodes, True)
 
 
@@ -35,7 +36,9 @@ def _run(x: Tensor, b: Tensor, index: Tensor, pairs: Tensor, nodes: Tensor, send
     return choose("bridges", b).run(support, index, x.detach(), b.detach(), sends)
 
 
-def _shape(x: Tensor, b: Tensor, index: Tensor, pairs: Tensor, nodes: Tensor, sends: bool) -> Any:
+def _shape(
+    x: Tensor, b: Tensor, index: Tensor, pairs: Tensor, nodes: Tensor, sends: bool
+) -> Tensor:
     return b.new_empty(b.size(0) if sends else index.size(1), b.size(1))
 
 
@@ -51,13 +54,10 @@ def _gradient(
 
 
 def _flipped(index: Tensor) -> Tensor:
-    """With its mirror, from which the host counts the steps."""
+    """Return the list turned round, with its copy on the host, where the steps are counted."""
     mirror = None if is_traced() else known_mirror(index)
-    return (
-        index.flip(0)
-        if mirror is None
-        else with_mirror(index.flip(0), Mirror(mirror.ids[::-1], {}))
-    )
+    flipped = index.flip(0)
+    return flipped if mirror is None else with_mirror(flipped, Mirror(mirror.ids[::-1], {}))
 
 
 _bridges = define(

@@ -1,15 +1,19 @@
-"""Broadcast, activate and pool a hidden tensor, streaming it where it would be the largest.
+"""Broadcast, activate and pool the hidden tensor between a lift and a projection.
 
-A streamed tensor is computed again for the gradient. Only a second derivative stores it.
+The tensor is given by its *pieces*, the forms of the lift's output that add up to it. Where it is
+larger than the pieces and the pooled result, it is *streamed*: a kernel computes it tile by tile,
+and again for the gradient. Only a second derivative stores it.
 """
 
 from collections.abc import Sequence
+from math import ceil
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from pyg_univgnn._algebra.footprint import Footprint
+from pyg_univgnn._algebra.partitions import partitions
 from pyg_univgnn._algebra.plan import HiddenPlan, plan_hidden
 from pyg_univgnn._batch.layout import Layout
 from pyg_univgnn._batch.packing import Packing
@@ -17,25 +21,25 @@ from pyg_univgnn._kernels import choose
 from pyg_univgnn._kernels.pointwise import Activation, from_key, key_of
 from pyg_univgnn._kernels.reference.hidden import maxima, maxima_gradient
 from pyg_univgnn._kernels.reference.routes import average
-from pyg_univgnn._ops.admission import Request
+from pyg_univgnn._ops.admission import Request, planned
 from pyg_univgnn._ops.maxima import EXTREMES, pool_extremes, zero_empty_graphs
-from pyg_univgnn._ops.mix import Term, mix
+from pyg_univgnn._ops.mix import Term, map_footprint, mix
 from pyg_univgnn._ops.routes import follow, num_forms, pool_all
 from pyg_univgnn._ops.twins import define_streamed
 
 Orders = tuple[int, int, int]
-"""Of the lift's input, of the hidden tensor, and of the projection's output."""
+"""The orders of the lift's input, of the hidden tensor, and of the projection's output."""
 
 
 def pool_terms(
     orders: Orders, packing: Packing, act: Activation, terms: Sequence[Term], aggr: str
 ) -> list[Tensor]:
-    """:func:`pool_hidden` from a lift's terms, for callers with no other use for the pieces."""
+    """Return what :func:`pool_hidden` does, from a lift's terms in place of the pieces."""
     plan = plan_hidden(*orders)
     route, rank = plan.broadcast, plan.in_rank
     if rank != 2 or not plan.streamed or aggr in EXTREMES:
         return pool_hidden(orders, packing, act, mix(route, packing, terms, rank), aggr)
-    # A kernel may add the two ranks as it reads them.
+    # The kernel adds the lower ranks to the pairs as it reads them, which saves a pass.
     lower, pieces = mix(route, packing, terms[:2], 1), mix(route, packing, terms[2:], 2)
     return _pool_sums(orders, packing, act, lower, pieces, aggr == "mean")
 
@@ -43,7 +47,7 @@ def pool_terms(
 def pool_hidden(
     orders: Orders, packing: Packing, act: Activation, pieces: Tensor, aggr: str
 ) -> list[Tensor]:
-    """From the pieces, through ``act``, to the forms of each rank that a projection reads."""
+    """Return the activated hidden tensor's forms of each rank that a projection reads."""
     plan = plan_hidden(*orders)
     if not plan.streamed:
         whole = _whole(plan, packing, act, pieces)
@@ -57,13 +61,27 @@ def pool_hidden(
     return zero_empty_graphs(packing, _unstack(plan, -stacked if aggr == "min" else stacked, rows))
 
 
+@planned
+def hidden_footprint(orders: Orders, in_channels: int, width: int, out_channels: int) -> Footprint:
+    """Return the footprint of a lift, its hidden tensor of ``width``, and the projection."""
+    (in_order, order, out_order), plan = orders, plan_hidden(*orders)
+    lift = map_footprint((in_order, order), (in_channels, width), (in_order, plan.in_rank))
+    project = map_footprint((order, out_order), (width, out_channels), (plan.out_rank, out_order))
+    forms, copied = num_forms(plan.broadcast, plan.in_rank), width  # By the activation.
+    if plan.streamed:  # Torch's kernel copies the pieces, and the loop pads them to 16 channels.
+        copied = max(width, -width % 16)
+    total = lift + project + Footprint(plan.in_rank, held=forms * copied, saved=forms * width)
+    # From order 5 on, the time goes to a tile's Bell(k) diagonals and not to its entries.
+    return total + Footprint(order, work=width * ceil(len(partitions(order)) / len(partitions(4))))
+
+
 def _check_stored(pieces: Tensor, sizes: Tensor, rows: Any, orders: Orders, *_: Any) -> None:
     """Refuse a second derivative whose stored hidden tensor is past the size limit."""
     plan, census = plan_hidden(*orders), Layout.of(sizes, pieces.device).census
     width = _channels(plan, pieces)
     request = Request(Footprint(plan.order, held=5 * width + 16, work=width), pieces.itemsize)
     what = f"create_graph=True stores a hidden tensor of order {plan.order}, which"
-    request.check(what, census, pieces.device, None)
+    request.check(what, census, pieces.device)
 
 
 def _channels(plan: HiddenPlan, pieces: Tensor) -> int:
@@ -71,6 +89,7 @@ def _channels(plan: HiddenPlan, pieces: Tensor) -> int:
 
 
 def _whole(plan: HiddenPlan, packing: Packing, act: Activation, pieces: Tensor) -> Tensor:
+    """Return the activated hidden tensor itself, ``[tuples, channels]``."""
     return act(follow(plan.broadcast, packing, pieces, plan.in_rank, plan.order))
 
 
@@ -85,15 +104,17 @@ def _pool_sums(
 
 
 def _run_sums(lower: Tensor, pieces: Tensor, *options: Any, grads: Sequence[Tensor] = ()) -> Any:
-    """From the pieces, and any of the rank below, to the sums of the rank below ``out_rank`` and
-    the sums or means of that rank. If ``out_rank`` is 1, to its sums alone.
+    """Return the pooled forms of two ranks, or the gradients of the inputs if ``grads`` are given.
+
+    ``lower`` holds further pieces of the rank below, or has no channels. The results are the sums
+    of the rank below ``out_rank``, and the sums or means of ``out_rank``. If that is 1, they are
+    its sums and an empty matrix.
     """
     sizes, _, orders, act, mean = options
     plan, layout = plan_hidden(*orders), Layout.of(sizes, pieces.device)
     kernel = choose("hidden", pieces, plan, act)
-    return (kernel.gradient if grads else kernel.run)(
-        plan, layout, act, mean, lower, pieces, *grads
-    )
+    run = kernel.gradient if grads else kernel.run
+    return run(plan, layout, act, mean, lower, pieces, *grads)
 
 
 def _sums_shape(
@@ -132,7 +153,7 @@ _sums = define_streamed(
 
 
 def _unstack(plan: HiddenPlan, stacked: Tensor, rows: Sequence[int]) -> list[Tensor]:
-    """The maxima of all ranks are one matrix, with a row for each entry of each form."""
+    """Return the forms of each rank from one matrix that has a row for each entry of each form."""
     shapes = [(count, num_forms(plan.pool, rank)) for rank, count in enumerate(rows)]
     parts = stacked.split([count * forms for count, forms in shapes])
     pairs = zip(parts, shapes, strict=True)
@@ -144,15 +165,16 @@ def _stack(levels: Sequence[Tensor], channels: int) -> Tensor:
 
 
 def _signed(act: str, negated: bool) -> Activation:
+    """Return the activation, negated if a minimum is being found as a maximum."""
     return (lambda z: -from_key(act)(z)) if negated else from_key(act)
 
 
-def _run_maxima(pieces: Tensor, *options: Any, given: Sequence[Tensor] = ()) -> Tensor:
+def _run_maxima(pieces: Tensor, *options: Any, out_and_grad: Sequence[Tensor] = ()) -> Tensor:
     sizes, rows, orders, *act = options
     plan = plan_hidden(*orders)
     case = plan, Layout.of(sizes, pieces.device), _signed(*act), pieces
-    if given:
-        return maxima_gradient(*case, *(_unstack(plan, x.contiguous(), rows) for x in given))
+    if out_and_grad:
+        return maxima_gradient(*case, *(_unstack(plan, x.contiguous(), rows) for x in out_and_grad))
     return _stack(maxima(*case), _channels(plan, pieces))
 
 
@@ -176,7 +198,7 @@ _maxima = define_streamed(
     "bool negated) -> Tensor",
     _run_maxima,
     _maxima_shape,
-    lambda grad, out, *args: _run_maxima(*args[:-1], given=(out, grad)),
+    lambda grad, out, *args: _run_maxima(*args[:-1], out_and_grad=(out, grad)),
     _stored_maxima,
     num_inputs=1,
     check_twin=_check_stored,

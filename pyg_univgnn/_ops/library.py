@@ -1,4 +1,9 @@
-"""Register an operator with torch, so that autograd and every tracer can use it."""
+"""Register an operator with torch, so that autograd and every tracer can use it.
+
+An operator is written once, as four plain functions, and is reached in three ways. Tracers see a
+registered operator. ``torch.func`` sees an ``autograd.Function`` around that. Eager code calls the
+functions directly, because torch's dispatcher would add a third to a layer's time on small graphs.
+"""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -22,15 +27,15 @@ def define(
     gradient: Callable[..., Sequence[Tensor | None]],
     keep: Callable[..., tuple[Sequence[Tensor | None], Sequence[Any]]],
 ) -> Callable[..., Any]:
-    """A function that calls a newly registered operator with a gradient.
+    """Return a function that calls a newly registered operator with a gradient.
 
     Args:
         schema: In torch's syntax. It may have no list of tensors, which ``vectorize=True`` refuses.
         run, shape: As in :func:`register`.
-        gradient: From the arguments that need one, the result's gradients (None for zero) and what
-            was kept, the gradients of the leading arguments.
-        keep: From the result and the arguments, the tensors and the other values that
-            ``gradient`` reads.
+        gradient: Returns the gradients of the leading arguments. It is called with a flag for each
+            argument that says whether it needs one, the results' gradients, and what was kept.
+        keep: Returns the tensors and the other values that ``gradient`` reads. It is called with
+            the result and the arguments.
     """
     name = schema.partition("(")[0]
     qualified = f"pyg_univgnn::{name}"
@@ -52,8 +57,8 @@ def define(
         ctx.set_materialize_grads(False)
 
     def backward(ctx: Any, *grads: Tensor | None) -> tuple[Tensor | None, ...]:
-        needs, zero = ctx.needs_input_grad, all(each is None for each in grads)
-        found = () if zero else gradient(needs, grads, *ctx.saved_tensors, *ctx.options)
+        needs, is_zero = ctx.needs_input_grad, all(grad is None for grad in grads)
+        found = () if is_zero else gradient(needs, grads, *ctx.saved_tensors, *ctx.options)
         return *found, *[None] * (len(needs) - len(found))
 
     def forward(ctx: Any, *args: Any) -> Any:
@@ -63,15 +68,11 @@ def define(
     def vmap(info: Any, axes: Sequence[int | None], *args: Any) -> tuple[Any, int]:
         if not info.batch_size:
             raise ValueError("vmap got an empty axis, expected at least one slice")
-        outs = [
-            registered(
-                *(
-                    a.select(d, i) if isinstance(d, int) else a
-                    for a, d in zip(args, axes, strict=True)
-                )
-            )
-            for i in range(info.batch_size)
+        slices = [
+            arg.unbind(axis) if isinstance(axis, int) else [arg] * info.batch_size
+            for arg, axis in zip(args, axes, strict=True)
         ]
+        outs = list(map(registered, *slices))
         if isinstance(outs[0], Tensor):
             return torch.stack(outs), 0
         return tuple(map(torch.stack, zip(*outs, strict=True))), 0
@@ -83,21 +84,20 @@ def define(
         name, backward, lambda *args: registered(*args), setup_context, vmap
     )
     torch.library.impl(qualified, "FuncTorchDynamicLayerFrontMode", transformed)
-    # Torch's dispatcher would add a third to the time of a layer on small graphs.
     direct = eager_function(name, backward, forward)
 
     def call(*args: Any) -> Any:
         if is_traced():
-            if torch.compiler.is_dynamo_compiling():  # It does not run the kernel on them.
+            if torch.compiler.is_dynamo_compiling():  # The kernel will not see these arguments.
                 refuse_tangents(args)
             return registered(*args)
-        tracked = False
-        for each in args:
-            if isinstance(each, Tensor):
-                if not is_plain(each):
+        needs_grad = False
+        for arg in args:
+            if isinstance(arg, Tensor):
+                if not is_plain(arg):
                     return registered(*args)
-                tracked |= each.requires_grad
-        if tracked and torch.is_grad_enabled():
+                needs_grad |= arg.requires_grad
+        if needs_grad and torch.is_grad_enabled():
             return direct(*args)
         refuse_tangents(args)
         return kernel(*args)
@@ -106,9 +106,9 @@ def define(
 
 
 def is_plain(tensor: Tensor) -> bool:
-    """Whether its memory holds its values.
+    """Return whether a tensor's memory holds its values.
 
-    Not so for a subclass, the gradients of ``vectorize=True``, or autograd's lazy zeros and signs.
+    It does not for a subclass, the gradients of ``vectorize=True``, or lazy zeros and signs.
     """
     if type(tensor) not in (Tensor, torch.nn.Parameter) or tensor.is_neg():
         return False
@@ -119,20 +119,20 @@ def is_plain(tensor: Tensor) -> bool:
 
 
 def is_intact(tensor: Tensor, shape: Sequence[int]) -> bool:
-    """Whether a CPU loop may read its address: a hook or a cast can replace what was saved."""
+    """Return whether a CPU loop may read a saved tensor, which a hook or a cast can replace."""
     is_float = tensor.is_cpu and tensor.dtype == torch.float32
     return is_float and tensor.shape == shape and is_plain(tensor)
 
 
 def _fresh(tensor: Tensor) -> Tensor:
-    """Autograd would forbid changing the result in place if it were a view."""
+    """Return a tensor that is no view, since autograd forbids changing those in place."""
     return tensor.contiguous().detach()
 
 
 def refuse_tangents(args: Sequence[Any]) -> None:
-    """Torch would drop them at a registered operator, and take the derivative for zero."""
-    for each in args:
-        if isinstance(each, Tensor) and unpack_dual(each).tangent is not None:
+    """Refuse forward mode, in which torch would take a registered operator's derivative for 0."""
+    for arg in args:
+        if isinstance(arg, Tensor) and unpack_dual(arg).tangent is not None:
             _refuse_forward_mode()
 
 
@@ -141,8 +141,8 @@ def _refuse_forward_mode(*_: Any) -> None:
 
 
 def eager_function(name: str, *methods: Callable[..., Any]) -> Callable[..., Any]:
-    """An ``autograd.Function`` that refuses forward mode. ``backward`` is its first method."""
+    """Return the ``apply`` of a new ``autograd.Function``. ``backward`` is its first method."""
     named = zip(("backward", "forward", "setup_context", "vmap"), methods, strict=False)
-    body = {key: staticmethod(each) for key, each in (*named, ("jvp", _refuse_forward_mode))}
+    body = {key: staticmethod(method) for key, method in (*named, ("jvp", _refuse_forward_mode))}
     function: Any = type(name.title().replace("_", ""), (torch.autograd.Function,), body)
     return function.apply

@@ -1,4 +1,4 @@
-"""A matrix product with many rows, whose result and gradient go into huge pages."""
+"""A matrix product with many rows on a CPU, whose result and gradient go into huge pages."""
 
 from collections.abc import Sequence
 
@@ -11,6 +11,7 @@ from pyg_univgnn._ops.library import define, is_plain
 
 
 def matmul(rows: Tensor, matrix: Tensor) -> Tensor:
+    """Return ``rows @ matrix``. Torch computes it, unless it is large and in float32 on a CPU."""
     if (
         is_traced()
         or len(rows) * max(matrix.shape) < memory.LARGE
@@ -36,6 +37,7 @@ def _gradient(
 
 
 def _sum_outer(narrow: Tensor, wide: Tensor) -> Tensor:
+    """Return ``narrow.T @ wide``, from a kernel if no tracer or autograd must follow the step."""
     is_followed = torch.is_grad_enabled() or is_traced() or not all(map(is_plain, (narrow, wide)))
     kernel = None if is_followed else faster("matmul", wide, narrow.size(1), wide.size(1))
     return kernel.sum_outer(narrow, wide) if kernel else narrow.T @ wide

@@ -1,7 +1,6 @@
 """Pool by maximum or minimum. Tied entries share a gradient: picking one would break symmetry."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -17,7 +16,7 @@ EXTREMES = "max", "min"
 
 
 def pool_extremes(route: Route, packing: Packing, whole: Tensor, aggr: str) -> list[Tensor]:
-    """The forms of each rank up to ``route.max_rank``, with an extreme in place of each sum."""
+    """Return the forms of each rank up to the route's, with an extreme in place of each sum."""
     if aggr == "min":
         return [-forms for forms in pool_extremes(route, packing, -whole, "max")]
     whole = widen(whole)
@@ -39,7 +38,7 @@ def pool_extremes(route: Route, packing: Packing, whole: Tensor, aggr: str) -> l
 
 
 def split_maxima(packing: Packing, pairs: Tensor, to_order: int) -> Tensor:
-    """For each graph or each node's row: the maxima on the diagonal, then those off it."""
+    """Return the maxima on the diagonal and then those off it, for each graph or node's row."""
     off_diagonal = packing.select(2, (0,)) != packing.select(2, (1,))
     index = 2 * packing.select(2, (0,) * to_order) + off_diagonal
     sizes = packing.graph_size(to_order)
@@ -49,7 +48,7 @@ def split_maxima(packing: Packing, pairs: Tensor, to_order: int) -> Tensor:
 
 
 def zero_empty_graphs(packing: Packing, levels: list[Tensor]) -> list[Tensor]:
-    """The extreme of nothing is zero, as in PyG. Only rank 0 has rows for a graph of no nodes."""
+    """Return the forms with zeros for graphs of no nodes, as in PyG. Only rank 0 has their rows."""
     return [levels[0].masked_fill((packing.graph_size(0) == 0).unsqueeze(1), 0), *levels[1:]]
 
 
@@ -58,9 +57,10 @@ def _forms(order: int, max_rank: int, rank: int) -> tuple[tuple[tuple[int, ...],
     return tuple(map(tuple, Route(order, max_rank).forms(rank)))
 
 
-def _gradient(needs: Any, grads: Sequence[Tensor], *kept: Tensor) -> list[Tensor]:
-    entries, index, found = (each.detach() for each in kept)
-    bars = maxima.lowest_tie(found).index_select(0, index)
+def _gradient(needs: Sequence[bool], grads: Sequence[Tensor], *kept: Tensor) -> list[Tensor]:
+    entries, index, found = (tensor.detach() for tensor in kept)
+    # An entry wins if it is within rounding of its maximum.
+    bars = maxima.lowest_tie(found).index_select(0, index)  # [entries, channels]
     winners = (bars <= entries).to(bars.dtype) if is_traced() else bars.le_(entries)
     ties = torch.zeros_like(found).index_add_(0, index, winners)
     return [(grads[0] / ties).index_select(0, index) * winners]

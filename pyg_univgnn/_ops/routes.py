@@ -1,6 +1,8 @@
-"""Pool a tensor to all its forms of a rank, or broadcast them back: each is the other's gradient.
+"""Pool a tensor to all its forms of a rank, or broadcast them back. Each is the other's gradient.
 
-It is many einsums at once, in one gather for each rank.
+A *form* is a diagonal of the tensor, summed over some axes, and its *rank* counts the axes left.
+The forms of a rank lie side by side, ``[rows of that rank, forms * channels]``, so one gather does
+the work of many einsums.
 """
 
 from collections.abc import Sequence
@@ -17,14 +19,14 @@ from pyg_univgnn._ops.library import define
 
 
 def follow(route: Route, packing: Packing, forms: Tensor, rank: int, to_rank: int) -> Tensor:
-    """From the forms of ``rank`` to those of ``to_rank``, in at least single precision."""
+    """Return the forms of ``to_rank`` from those of ``rank``, in at least single precision."""
     if rank == to_rank:
         return forms
     return _follow(widen(forms), packing.key, packing.num_rows(to_rank), *route, rank, to_rank)
 
 
 def pool_all(route: Route, packing: Packing, forms: Tensor, rank: int, mean: bool) -> list[Tensor]:
-    """From the sums of ``rank``, the sums or means of each rank that is wanted, lowest first."""
+    """Return the sums or means of every rank up to the route's, from the sums of ``rank``."""
     top = min(rank, route.max_rank)
     levels = [follow(route, packing, forms, rank, top)]
     for upper in range(top, 0, -1):
@@ -43,11 +45,11 @@ def _run(forms: Tensor, sizes: Tensor, rows: int, order: int, max_rank: int, *ra
 
 
 def _shape(forms: Tensor, sizes: Tensor, rows: int, order: int, top: int, *ranks: int) -> Tensor:
-    given, returned = (num_forms(Route(order, top), rank) for rank in ranks)
-    return forms.new_empty(rows, forms.size(1) // given * returned)
+    forms_in, forms_out = (num_forms(Route(order, top), rank) for rank in ranks)
+    return forms.new_empty(rows, forms.size(1) // forms_in * forms_out)
 
 
-def _gradient(needs: Any, grads: Sequence[Tensor], *kept: Any) -> list[Tensor]:
+def _gradient(needs: Sequence[bool], grads: Sequence[Tensor], *kept: Any) -> list[Tensor]:
     *leading, rank, to_rank = kept
     return [_follow(grads[0], *leading, to_rank, rank)]
 

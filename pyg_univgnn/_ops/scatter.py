@@ -1,4 +1,7 @@
-"""From sparse entries to the rows of a tensor. Torch's own operations suffice."""
+"""Write a batch's edges and nodes into the rows of a tensor, dense or local.
+
+Torch's own operations suffice, so this file has only their size guards besides.
+"""
 
 from dataclasses import replace
 
@@ -14,24 +17,25 @@ from pyg_univgnn._ops.support import find_support
 
 
 def scatter(count: int, rows: Tensor, values: Tensor) -> Tensor:
+    """Return ``count`` rows, each the sum of the ``values`` that ``rows`` sends to it."""
     wide = widen(values)
     return wide.new_zeros(count, wide.size(1)).index_add_(0, rows, wide).to(values.dtype)
 
 
 def densify_edges(inputs: SparseBatch) -> Tensor:
-    """``edge_weight`` and ``edge_attr``."""
+    """Return the tensor's rows, with ``edge_weight`` and then ``edge_attr`` as channels."""
     return scatter(inputs.num_rows(), inputs.edge_rows(), inputs.edge_features())
 
 
 def densify(inputs: SparseBatch) -> Tensor:
-    """The edges, followed by ``x`` on the diagonal."""
+    """Return the channels of :func:`densify_edges`, followed by ``x`` on the diagonal."""
     graphs, order = inputs.graphs, inputs.edges.order
     nodes = graphs.unpack(scatter(inputs.num_rows(), *on_diagonal(inputs, inputs.x)), order)
     return torch.cat([densify_edges(inputs), nodes], dim=1)
 
 
 def on_diagonal(inputs: SparseBatch, nodes: Tensor) -> tuple[Tensor, Tensor]:
-    """The diagonal's rows, and the values of the caller's ``nodes`` in the same order."""
+    """Return the diagonal's rows, and the values of the caller's ``nodes`` in the same order."""
     if inputs.support is not None:
         return inputs.support.diagonal, nodes
     return inputs.graphs.select(1, (0,) * inputs.edges.order), inputs.graphs.pack(nodes, 1)
@@ -48,13 +52,15 @@ def localise(inputs: SparseBatch, hops: int, channels: int | None = None) -> Spa
 
 
 def admit_dense(inputs: SparseBatch) -> SparseBatch:
+    """Return the batch to go on with, if its dense tensor is within the limits."""
     inputs = inputs.confirmed()
     channels, order = 1 + inputs.edge_attr.size(1) + inputs.x.size(1), inputs.edges.order
     return inputs.on(admit_tensor(inputs.graphs, order, channels, inputs.x, joined=True))
 
 
-def admit_tensor(graphs: Graphs, order: int, channels: int, like: Tensor, joined: bool) -> Graphs:
-    return admit(_request(order, channels, like, joined), f"a tensor of order {order}", graphs)
+def admit_tensor(graphs: Graphs, order: int, channels: int, values: Tensor, joined: bool) -> Graphs:
+    """Return the graphs to go on with, if a tensor of this shape is within the limits."""
+    return admit(_request(order, channels, values, joined), f"a tensor of order {order}", graphs)
 
 
 def _request(order: int, channels: int, values: Tensor, joined: bool) -> Request:

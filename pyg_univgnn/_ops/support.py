@@ -1,4 +1,7 @@
-"""Find a batch's local pairs, once. A call's price is checked before they are stored."""
+"""Find a batch's local pairs, once, and refuse a call on too many before they are stored.
+
+The search reports its progress, so that a hub or too many hops are refused while it is counting.
+"""
 
 from typing import Any
 
@@ -73,48 +76,36 @@ def search(
 
 
 def _find(
-    known: dict[int, Support],
-    index: Tensor,
-    num_nodes: int,
-    graphs: int,
-    hops: int,
-    request: Request,
-    what: object,
+    known: dict[int, Support], index: Tensor, num_nodes: int, graphs: int, hops: int, *call: Any
 ) -> Support:
+    """Return the support from ``known``, or add it. ``call`` is a request and its name."""
+    (request, what), device = call, index.device
     if hops not in known:
         with torch.inference_mode(False):
-            known[hops] = _build(
-                mirror_of(index), num_nodes, hops, graphs, index.device, request, what
-            )
-    request.check(what, known[hops].reach.in_graphs(graphs), index.device, index)
+            known[hops] = _build(mirror_of(index), num_nodes, hops, graphs, device, *call)
+    request.check(what, known[hops].reach.in_graphs(graphs), device, index)
     return known[hops]
 
 
 def _build(
-    edges: Mirror, num_nodes: int, hops: int, graphs: int, device: torch.device, *priced: Any
+    edges: Mirror, num_nodes: int, hops: int, graphs: int, device: torch.device, *call: Any
 ) -> Support:
     tables = edges.found.get(("support", num_nodes, hops))
-    tables = tables or search(edges, num_nodes, graphs, hops, device, *priced)
+    tables = tables or search(edges, num_nodes, graphs, hops, device, *call)
     support = Support.from_host(tables[0], tables[1], hops, device)
-    for each in support.pairs, support.nodes:
-        torch._dynamo.mark_static(each, 0)
-        torch._dynamo.maybe_mark_dynamic(each, 1)
+    for table in support.pairs, support.nodes:
+        torch._dynamo.mark_static(table, 0)
+        torch._dynamo.maybe_mark_dynamic(table, 1)
     return support
 
 
 def _run(
-    index: Tensor,
-    num_nodes: int,
-    graphs: int,
-    hops: int,
-    channels: int | None,
-    what: str,
-    request: str,
+    index: Tensor, num_nodes: int, graphs: int, hops: int, *request: Any
 ) -> tuple[Tensor, Tensor]:
     # A compiler refills its buffers unseen, so the cache must not know them by identity.
     index = index.detach()
     known = supports_of(mirror_of(index).ids, num_nodes, index.device)
-    support = _find(known, index, num_nodes, graphs, hops, read_request(channels, request), what)
+    support = _find(known, index, num_nodes, graphs, hops, *read_request(*request))
     return support.pairs.clone(), support.nodes.clone()
 
 

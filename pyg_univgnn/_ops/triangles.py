@@ -1,5 +1,9 @@
-"""The local einsum ``ij,ik,kj->i``. One pass finds all three gradients, and none is a product."""
+"""The local einsum ``ij,ik,kj->i``, which sums over each node's triangles.
 
+Its kernel stores no product of two factors, and one pass finds all three gradients.
+"""
+
+from collections.abc import Sequence
 from typing import Any
 
 from torch import Tensor
@@ -10,31 +14,29 @@ from pyg_univgnn._ops.local import contract_tables
 from pyg_univgnn._ops.twins import define_streamed
 
 
-def _run(*given: Any) -> Tensor:
-    *operands, pairs, nodes, _ = given
-    return choose("triangles", operands[0]).run(_checked(pairs, nodes, operands), *operands)
+def _run(a: Tensor, b: Tensor, c: Tensor, pairs: Tensor, nodes: Tensor, batch: Tensor) -> Tensor:
+    return choose("triangles", a).run(_checked(pairs, nodes, a, b, c), a, b, c)
 
 
-def _run_gradient(grad: Tensor, *given: Any) -> tuple[Tensor, ...]:
-    *operands, pairs, nodes, _, _ = given
-    support = _checked(pairs, nodes, operands)
+def _run_gradient(grad: Tensor, a: Tensor, b: Tensor, c: Tensor, *rest: Any) -> Sequence[Tensor]:
+    support = _checked(rest[0], rest[1], a, b, c)
     support.check_rows(grad, 1)
-    return choose("triangles", grad).gradient(support, grad, *operands)
+    return choose("triangles", grad).gradient(support, grad, a, b, c)
 
 
-def _checked(pairs: Tensor, nodes: Tensor, operands: list[Tensor]) -> Support:
+def _checked(pairs: Tensor, nodes: Tensor, *factors: Tensor) -> Support:
     support = Support(pairs, nodes)
-    for each in operands:
-        support.check_rows(each, 2)
+    for factor in factors:
+        support.check_rows(factor, 2)
     return support
 
 
-def _shape(a: Tensor, *rest: Tensor) -> Tensor:
-    return a.new_empty(rest[-1].size(0), a.size(1))
+def _shape(a: Tensor, b: Tensor, c: Tensor, pairs: Tensor, nodes: Tensor, batch: Tensor) -> Tensor:
+    return a.new_empty(batch.size(0), a.size(1))
 
 
-def _by_products(*given: Tensor) -> list[Tensor]:
-    return [contract_tables("ij,ik,kj->i", given[3:], given[-1].size(0), given[:3])]
+def _by_products(a: Tensor, b: Tensor, c: Tensor, *tables: Tensor) -> list[Tensor]:
+    return [contract_tables("ij,ik,kj->i", tables, tables[-1].size(0), [a, b, c])]
 
 
 triangle_sums = define_streamed(

@@ -1,4 +1,8 @@
-"""Differentiate a kernel's gradient, through a slow twin of it that autograd can follow."""
+"""Define an operator whose gradient is a kernel too, and differentiate that gradient.
+
+A kernel's gradient is opaque to autograd. So a second derivative goes through a *twin*: a slow
+version of the operator, made of steps that autograd can follow.
+"""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -20,15 +24,19 @@ def define_streamed(
     check_twin: Callable[..., None] = lambda *args: None,
     reads_output: bool = False,
 ) -> Callable[..., Any]:
-    """An operator that keeps only its arguments, and a second one for its gradient.
+    """Return an operator that keeps only its arguments, and register a second for its gradient.
 
-    Tensors come first, and the first ``num_inputs`` have a gradient. ``run_gradient`` takes the
-    results' gradients, the one result if it ``reads_output``, the arguments, and which need it.
-    ``twin`` may store what the kernels stream, and ``check_twin`` refuses that if it is too large.
+    Args:
+        schema, run, shape: As in :func:`define`. The tensors must be the first arguments.
+        run_gradient: Is called with the results' gradients, the result if ``reads_output``, the
+            arguments, and a flag for each input that says whether it needs a gradient.
+        twin: Computes what ``run`` does, and may store what the kernels stream.
+        num_inputs: How many of the first arguments have a gradient.
+        check_twin: Is called with the arguments, and raises an error if the twin is too large.
     """
     name, arguments, results = schema.replace(") -> ", "(").split("(", 2)
     count = results.count("Tensor")
-    leading = count + reads_output
+    leading = count + 1 if reads_output else count  # The gradient's arguments before our own.
 
     def gradient(needs: Sequence[bool], grads: Sequence[Tensor | None], *kept: Any) -> Any:
         outputs, args = kept[: leading - count], kept[leading - count :]
@@ -38,7 +46,9 @@ def define_streamed(
             grads = [
                 y.zero_() if g is None else g for g, y in zip(grads, shape(*args), strict=True)
             ]
-        found = first(*grads, *map(Tensor.detach, outputs), *args, list(needs[:num_inputs]))
+        found = first_gradient(
+            *grads, *map(Tensor.detach, outputs), *args, list(needs[:num_inputs])
+        )
         return [found] if num_inputs == 1 else found
 
     def second_gradient(needs: Any, seconds: Sequence[Tensor | None], *kept: Any) -> Any:
@@ -57,19 +67,21 @@ def define_streamed(
         empty = tuple(x.new_empty(x.shape) for x in args[leading : leading + num_inputs])
         return empty[0] if num_inputs == 1 else empty
 
+    def keep(out: Any, *args: Any) -> Any:
+        return _split([out, *args] if reads_output else args)
+
     tensors = "".join(f"Tensor given{place}, " for place in range(leading))
     returns = ", ".join(["Tensor"] * num_inputs)
     signature = f"{name}_gradient({tensors}{arguments}, bool[] needs) -> ({returns})"
-    first = define(
+    first_gradient = define(
         signature, run_gradient, gradient_shape, second_gradient, lambda _, *args: _split(args)
     )
-    return define(
-        schema, run, shape, gradient, lambda out, *args: _split([out] * reads_output + [*args])
-    )
+    return define(schema, run, shape, gradient, keep)
 
 
 def _split(values: Sequence[Any]) -> tuple[Sequence[Tensor], Sequence[Any]]:
-    count = sum(isinstance(each, Tensor) for each in values)
+    """Return the leading tensors, and the other values."""
+    count = len([value for value in values if isinstance(value, Tensor)])
     return values[:count], values[count:]
 
 
@@ -78,20 +90,22 @@ def pull_back(
     inputs: Sequence[Tensor],
     grads: Sequence[Tensor | None],
 ) -> tuple[Tensor, ...]:
-    """The gradient of a function that autograd can follow, itself differentiable."""
+    """Return the gradients of a function's inputs, in a way that autograd can follow again."""
 
     def wanted(*inputs: Tensor) -> list[Tensor]:
         return [out for out, grad in zip(function(*inputs), grads, strict=True) if grad is not None]
 
-    given = [grad for grad in grads if grad is not None]
+    nonzero = [grad for grad in grads if grad is not None]
     if is_traced():
-        return torch.func.vjp(wanted, *inputs)[1](given)
+        return torch.func.vjp(wanted, *inputs)[1](nonzero)
     create_graph = torch.is_grad_enabled()
     with torch.enable_grad():
-        # Views, so that no gradient passes from one input to another that it was made from.
+        # With views, no gradient passes from one input to another that it was made from.
         inputs = [x.view_as(x) if x.requires_grad else x.detach().requires_grad_() for x in inputs]
-        pairs = [pair for pair in zip(wanted(*inputs), given, strict=True) if pair[0].requires_grad]
-    outputs, given = [pair[0] for pair in pairs], [pair[1] for pair in pairs]
+        pairs = [
+            pair for pair in zip(wanted(*inputs), nonzero, strict=True) if pair[0].requires_grad
+        ]
+    outputs, nonzero = [pair[0] for pair in pairs], [pair[1] for pair in pairs]
     return torch.autograd.grad(
-        outputs, inputs, given, create_graph=create_graph, materialize_grads=True
+        outputs, inputs, nonzero, create_graph=create_graph, materialize_grads=True
     )

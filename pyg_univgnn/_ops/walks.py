@@ -19,12 +19,13 @@ from pyg_univgnn._ops.twins import define_streamed
 def sum_over_walks(
     order: int, edges: Edges, act: Activation, pieces: Tensor, edge_weight: Tensor
 ) -> Tensor:
-    """The weighted sum of hidden entries, by packed node and length: ``[N, max_steps * C]``."""
+    """Return the weighted sums of hidden entries, ``[packed nodes, walk lengths * channels]``."""
     graphs, weight = edges.graphs, pad(edge_weight.to(pieces.dtype), (0, 1), value=1)
     return _sums(pieces, weight, edges.key(), graphs.key, graphs.num_rows(1), order, key_of(act))
 
 
 def _case(pieces: Tensor, *options: Any) -> tuple[HiddenPlan, Walks, Activation]:
+    """Return the first three arguments of a kernel, from the operator's last ones."""
     edges, sizes, _, order, act = options
     return plan_hidden(2, order, 1), shared(Walks, pieces.device, edges, sizes), from_key(act)
 

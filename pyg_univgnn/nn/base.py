@@ -219,7 +219,7 @@ class PyGModule(Part, MessagePassing):  # type: ignore[misc]
 
         Args:
             sizes: The nodes in one graph, or in each graph of a batch.
-            edge_index: The batch's edges. Without them, what they add is left out. A module with
+            edge_index: The batch's edges. Without them, a sparse graph is assumed. A module with
                 ``hops`` needs them, and finds their local pairs.
             grad: Whether a backward pass can follow. By default it reaches the weights that are
                 not frozen, unless gradients are switched off here.
@@ -247,7 +247,7 @@ class PyGModule(Part, MessagePassing):  # type: ignore[misc]
         """Return the footprint of the output, and of an MLP with these other widths before it."""
         per = "edges" if self.level in ("edge", "link") else self._out_order
         total = sum(widths) + self.out_channels
-        return Footprint(per, held=self.out_channels, saved=total, scratch=total, work=total)
+        return Footprint(per, held=self.out_channels, saved=total, scratch=total)
 
     def _request(
         self, grad: bool, x_channels: int, copies: int = 1, kept_channels: int = 0

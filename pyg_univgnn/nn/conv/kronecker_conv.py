@@ -113,7 +113,7 @@ class KroneckerConv(PyGModule):
     def footprint(self) -> Footprint:
         """Return the formula for what a call needs, besides the copies of its input."""
         narrow, width = self.pair_channels, max(self.out_channels, 2 * self.pair_channels)
-        pairs = Footprint(2, saved=3 * narrow, scratch=4 * narrow, work=6 * narrow)
+        pairs = Footprint(2, saved=3 * narrow, scratch=3 * narrow + 24, work=6 * narrow)
         nodes = Footprint(1, saved=4 * width, scratch=6 * width)
         return pairs + Footprint(3, work=narrow) + nodes + Footprint("edges", held=narrow)
 

@@ -1,9 +1,9 @@
 """The layer that takes the place of a PyG convolution."""
 
 from collections.abc import Callable
-from math import sqrt
+from math import ceil, sqrt
 from types import EllipsisType
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -130,8 +130,16 @@ class UniversalConv(PyGModule):
     def footprint(self) -> Footprint:
         """Return the formula for what a call needs, besides the copies of its input."""
         width, order = self.hidden_channels, self.order
-        total = Footprint(2, held=1 + (self.edge_dim or 0), saved=4 * width, scratch=8 * width)
-        total += Footprint(order, work=width)
+        operators, patterns = (
+            self.lift_edges.weight.size(0),
+            len(cast(Tensor, self.lift_edges.bias)),
+        )
+        # The hidden tensor is given by forms on pairs, about one for every eight operators.
+        forms = operators * max(width, 16) / 8 if order > 1 else 0
+        total = Footprint(2, held=16 + 2 * (self.edge_dim or 0), saved=forms, scratch=1.5 * forms)
+        nodes = operators * width / 3 + 2 * self.out_channels
+        total += Footprint(1, saved=nodes, scratch=nodes)
+        total += Footprint(order, work=width * ceil(patterns / 15))
         # A walk is gathered and scattered, which takes as long as 20 streamed entries.
         numbers = {"scratch": 3 * width + 10 * order, "saved": order * width, "work": 20 * width}
         return total + Footprint(f"{max(order - 1, 1)}-walks", **numbers)

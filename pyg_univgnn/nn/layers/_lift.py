@@ -1,4 +1,8 @@
-"""What the paper's two networks share: lifts, an activation, and a projection with one bias."""
+"""What the paper's two networks share.
+
+Each has *lifts*, the linear maps from its input to its hidden tensors. An activation follows, and
+then a *projection*, the linear map to its output, with one bias.
+"""
 
 from typing import cast
 
@@ -37,7 +41,7 @@ class LiftLayer(TensorLayer):
         torch.nn.init.zeros_(self._like)
 
     def extra_repr(self) -> str:
-        """An activation that is a module is listed among the children."""
+        """Return the activation's name, unless it is a module and so listed among the children."""
         name = getattr(self.act, "__name__", self.act)
         return "" if isinstance(self.act, Module) else f"act={name}"
 

@@ -221,7 +221,7 @@ class KroneckerBlock(TensorLayer):
     def footprint(self) -> Footprint:
         """Return the formula for what a call needs, without the gradient of its input."""
         width = self.in_channels
-        total = Footprint(self.state_order, saved=7 * width, scratch=6 * width, work=2 * width)
+        total = Footprint(self.state_order, saved=7 * width, scratch=5 * width + 24, work=2 * width)
         for k, channels in self._cliques:
             total += Footprint("edge_triples" if self.product == "edges" else k, work=channels)
         return total + Footprint(1, saved=7 * width, scratch=4 * width)

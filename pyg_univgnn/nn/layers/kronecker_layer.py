@@ -1,4 +1,4 @@
-"""Equation (3) of Keriven and Peyré."""
+"""Equation (3) of Keriven and Peyré: a projection of the outer product of several lifts."""
 
 from collections.abc import Iterable, Sequence
 
@@ -9,10 +9,10 @@ from pyg_univgnn._algebra.basis import MAX_POSITIONS
 from pyg_univgnn._algebra.options import check_choice, check_count
 from pyg_univgnn._algebra.pooling import Route
 from pyg_univgnn._kernels.pointwise import Activation
-from pyg_univgnn._ops.mix import mix
+from pyg_univgnn._ops.mix import map_footprint, mix
 from pyg_univgnn._ops.outer import outer_footprint, pool_outer
 from pyg_univgnn.nn.layers._lift import LiftLayer
-from pyg_univgnn.nn.layers.linear import EquivariantLinear, Pooled, _footprint
+from pyg_univgnn.nn.layers.linear import EquivariantLinear, Pooled
 from pyg_univgnn.tensor import GraphTensor
 
 
@@ -102,12 +102,16 @@ class KroneckerLayer(LiftLayer):
 
     def footprint(self) -> Footprint:
         """Return the formula for what a call needs, without the gradient of its input."""
-        order, width, out_order = sum(self.orders), self.hidden_channels, self.out_order
-        total = outer_footprint(self.orders, out_order, width)
-        for lift in self._lifts:
-            total += lift.footprint()
-        total += _footprint(order, out_order, width, self.out_channels, out_order, out_order)
-        return total + Footprint(out_order, held=self.out_channels, saved=self.out_channels)
+        orders, width = (sum(self.orders), self.out_order), self.hidden_channels
+        total = map_footprint(orders, (width, self.out_channels), (min(orders), self.out_order))
+        for k in set(self.orders):  # The factors of one order share their index tables.
+            lift, widths = (self.in_order, k), self.orders.count(k) * width
+            total += map_footprint(lift, (self.in_channels, widths), lift) + Footprint(
+                k, saved=2 * widths
+            )
+        return (
+            total + outer_footprint(self.orders, self.out_order, width) + self._output_footprint()
+        )
 
 
 def _check_orders(orders: Sequence[int], out_order: int) -> tuple[int, ...]:

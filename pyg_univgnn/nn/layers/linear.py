@@ -1,7 +1,10 @@
-"""The general permutation-equivariant linear layer."""
+"""The general permutation-equivariant linear layer.
+
+It pools its input to small forms, mixes their channels, and broadcasts them to its output. A layer
+with a hidden tensor uses only half of those steps, through :class:`Unformed` and :class:`Pooled`.
+"""
 
 from collections.abc import Mapping, Sequence
-from math import factorial
 from typing import Any, NamedTuple
 
 import torch
@@ -18,10 +21,9 @@ from pyg_univgnn._algebra.plan import plan_linear
 from pyg_univgnn._algebra.pooling import Route
 from pyg_univgnn._batch.arguments import refuse_proxy_input
 from pyg_univgnn._batch.graphs import Graphs
-from pyg_univgnn._ops.admission import planned
 from pyg_univgnn._ops.maxima import EXTREMES, pool_extremes
-from pyg_univgnn._ops.mix import Term, mix, product_dtype, split_terms
-from pyg_univgnn._ops.routes import num_forms, pool_all
+from pyg_univgnn._ops.mix import Term, map_footprint, mix, product_dtype, split_terms
+from pyg_univgnn._ops.routes import pool_all
 from pyg_univgnn._ops.weights import by_stage, to_diagram
 from pyg_univgnn.nn._weights import check_basis, materialize
 from pyg_univgnn.nn.layers._base import TensorLayer
@@ -34,7 +36,7 @@ class Pooled(NamedTuple):
     forms: Sequence[Tensor]
     graphs: Graphs
     bias: Tensor | None = None
-    """Stands in for the bias of a map that has none."""
+    """A bias that the map adds in place of its own."""
 
 
 class Unformed(GraphTensor):
@@ -106,7 +108,7 @@ class EquivariantLinear(TensorLayer):
         self.out_order = check_count("out_order", out_order)
         self.aggr, self.basis = aggr, basis
 
-        Basis(self.in_order, self.out_order)  # Refuses orders that are too high.
+        Basis(self.in_order, self.out_order)  # This refuses orders that are too high.
         self.weight: Tensor = UninitializedParameter()
         if self.in_channels != LAZY:
             self.weight = Parameter(torch.empty(self._weight_shape(self.in_channels)))
@@ -129,10 +131,13 @@ class EquivariantLinear(TensorLayer):
         # A layer with a hidden tensor takes its first map's output unformed, and hands the second
         # its input pooled. Both come through here so that hooks run, such as those of pruning.
         if isinstance(x, Pooled):
-            (forms, graphs, bias), callers = x, x.graphs
+            (forms, graphs, bias), callers_graphs = x, x.graphs
         else:
             refuse_proxy_input("x", x)
-            (forms, graphs, bias), callers = self._pool(self._admit(x) if _formed else x), x._graphs
+            (forms, graphs, bias), callers_graphs = (
+                self._pool(self._admit(x) if _formed else x),
+                x._graphs,
+            )
         orders = self.in_order, self.out_order
         weight = by_stage(to_diagram(self.weight, sum(orders), self.basis), *orders)
         bias = self.bias if bias is None else bias
@@ -143,14 +148,15 @@ class EquivariantLinear(TensorLayer):
             return Unformed(route, terms, graphs)
         packed = mix(route, graphs, terms, self.out_order).to(product_dtype(weight))
         values = GraphTensor._from_packed(self.out_order, packed, graphs).values
-        return GraphTensor(self.out_order, values, callers)
+        return GraphTensor(self.out_order, values, callers_graphs)
 
     def footprint(self) -> Footprint:
         """Return the formula for what a call needs, without the gradient of its input."""
-        total = self._footprint_between(self.in_order - 1, self.out_order)
-        if self.aggr in EXTREMES:
-            total += Footprint(self.in_order, held=self.in_channels, saved=2 * self.in_channels)
-        return total + Footprint(self.out_order, held=self.out_channels, saved=self.out_channels)
+        orders, width = (self.in_order, self.out_order), self.in_channels
+        total = map_footprint(orders, (width, self.out_channels), orders)
+        if self.aggr == "min":  # That is the maximum of a negated copy.
+            total += Footprint(self.in_order, held=width)
+        return total + self._output_footprint()
 
     def extra_repr(self) -> str:
         return (
@@ -162,19 +168,15 @@ class EquivariantLinear(TensorLayer):
     def _like(self) -> Tensor:
         return self.weight
 
-    def _footprint_between(self, in_rank: int, out_rank: int) -> Footprint:
-        """Return the footprint of this map, if it stores forms only up to these ranks."""
-        channels = self.in_channels, self.out_channels
-        return _footprint(self.in_order, self.out_order, *channels, in_rank, out_rank)
-
     def _terms(self, x: GraphTensor) -> list[Term]:
-        """For an ``x`` that the caller has checked and priced."""
+        """Return the unformed output, for an ``x`` that the caller has already admitted."""
         out = self(x, _formed=False)
         if not isinstance(out, Unformed):
             raise TypeError("a hook replaced the output of a lift, whose tensor is never formed")
         return out.terms
 
     def _weight_shape(self, in_channels: int) -> tuple[int, int, int]:
+        """Return the weight's shape, if a weight that large is within the size limit."""
         count = len(Basis(self.in_order, self.out_order))
         entries = count * in_channels * self.out_channels
         check_cost(
@@ -196,7 +198,7 @@ class EquivariantLinear(TensorLayer):
             self._draw_weight()
 
     def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
-        # A lazy weight cannot be detached.
+        # Without keep_vars torch would detach the weight, which a lazy one refuses.
         super()._save_to_state_dict(destination, prefix, keep_vars or self.in_channels == LAZY)
 
     def _load_from_state_dict(
@@ -213,19 +215,3 @@ class EquivariantLinear(TensorLayer):
         if self.aggr in EXTREMES:
             return Pooled(pool_extremes(route, graphs, packed, self.aggr), graphs)
         return Pooled(pool_all(route, graphs, packed, order, self.aggr == "mean"), graphs)
-
-
-@planned
-def _footprint(
-    in_order: int, out_order: int, in_channels: int, out_channels: int, in_rank: int, out_rank: int
-) -> Footprint:
-    top, total = min(in_order, out_order), Footprint()
-    for rank in range(max(in_order, out_order) + 1):
-        sources = in_channels * num_forms(Route(in_order, top), rank) if rank <= in_order else 0
-        targets = out_channels * num_forms(Route(out_order, top), rank) if rank <= out_order else 0
-        # The narrower side of a rank's matrix product is copied for each order of its axes.
-        permuted = factorial(rank) * min(sources, targets) if rank > 1 else 0
-        sources, targets = sources if rank <= in_rank else 0, targets if rank <= out_rank else 0
-        stored = sources + permuted + targets
-        total += Footprint(rank, saved=sources + permuted, scratch=stored, work=stored)
-    return total

@@ -1,7 +1,6 @@
-"""Equation (1) of Keriven and Peyré."""
+"""Equation (1) of Keriven and Peyré: a lift to a hidden tensor, an activation and a projection."""
 
 from collections.abc import Iterable, Sequence
-from math import ceil
 
 import torch
 from torch import Tensor
@@ -9,14 +8,10 @@ from torch.nn import ModuleDict
 
 from pyg_univgnn import Footprint
 from pyg_univgnn._algebra.options import check_count
-from pyg_univgnn._algebra.partitions import partitions
-from pyg_univgnn._algebra.plan import plan_hidden
 from pyg_univgnn._kernels.pointwise import Activation
-from pyg_univgnn._ops.admission import planned
-from pyg_univgnn._ops.hidden import pool_terms
-from pyg_univgnn._ops.routes import num_forms
+from pyg_univgnn._ops.hidden import hidden_footprint, pool_terms
 from pyg_univgnn.nn.layers._lift import LiftLayer
-from pyg_univgnn.nn.layers.linear import EquivariantLinear, Pooled, _footprint
+from pyg_univgnn.nn.layers.linear import EquivariantLinear, Pooled
 from pyg_univgnn.tensor import GraphTensor
 
 
@@ -105,41 +100,26 @@ class UniversalLayer(LiftLayer):
 
     def footprint(self) -> Footprint:
         """Return the formula for what a call needs, without the gradient of its input."""
-        total = Footprint(self.out_order, held=self.out_channels, saved=self.out_channels)
+        total = self._output_footprint()
+        total += Footprint(self.out_order, held=(len(self.lift) - 1) * self.out_channels)
         for lift in self._lifts:
-            total += hidden_footprint(lift, self.out_order, self.out_channels)
+            orders = self.in_order, lift.out_order, self.out_order
+            total += hidden_footprint(
+                orders, lift.in_channels, lift.out_channels, self.out_channels
+            )
         return total
 
     def _hidden(self, lift: EquivariantLinear, x: GraphTensor, out_order: int) -> list[Tensor]:
-        """What a projection to ``out_order`` reads of the activated lift."""
+        """Return the forms of the activated lift that a projection to ``out_order`` reads."""
         orders = self.in_order, lift.out_order, out_order
         return pool_terms(orders, x._graphs, self.act, lift._terms(x), self.aggr)
 
     def hidden_at_nodes(self, x: GraphTensor) -> Tensor:
-        """For each node, what a projection to order 1 would read."""
+        """Return, for each node, what a projection to order 1 would read."""
         levels = (self._hidden(lift, x, 1) for lift in self._lifts)
-        states = [each[1] if each[1:] else each[0][x._graphs.select(1, ())] for each in levels]
+        # A hidden tensor of order 0 has no forms of rank 1, so each node takes its graph's.
+        states = [forms[1] if forms[1:] else forms[0][x._graphs.select(1, ())] for forms in levels]
         return x._graphs.unpack(torch.cat(states, dim=1).to(x.values.dtype), 1)
-
-
-def hidden_footprint(lift: EquivariantLinear, out_order: int, out_channels: int) -> Footprint:
-    """Return the footprint of a lift, its hidden tensor, and the projection that reads that."""
-    return _hidden_footprint(
-        lift.in_order, lift.out_order, out_order, lift.in_channels, lift.out_channels, out_channels
-    )
-
-
-@planned
-def _hidden_footprint(
-    in_order: int, order: int, out_order: int, in_channels: int, width: int, out_channels: int
-) -> Footprint:
-    plan = plan_hidden(in_order, order, out_order)
-    lift = _footprint(in_order, order, in_channels, width, in_order - 1, plan.in_rank)
-    project = _footprint(order, out_order, width, out_channels, plan.out_rank, out_order)
-    pieces = width * num_forms(plan.broadcast, plan.in_rank)
-    total = lift + project + Footprint(plan.in_rank, held=pieces, saved=pieces)
-    # From order 5 on, the time goes to a tile's Bell(k) diagonals and not to its entries.
-    return total + Footprint(order, work=width * ceil(len(partitions(order)) / 15))
 
 
 def _widths_by_order(

@@ -102,12 +102,11 @@ class IGN(PyGModule):
 
     def footprint(self) -> Footprint:
         """Return the formula for what a call needs, besides the copies of its input."""
-        width, depth = self.hidden_channels, len(self.layers)
-        pairs = Footprint(2, saved=3 * depth * width, scratch=4 * width)
-        pairs += Footprint(2, held=2 * self._dense_channels)
-        nodes = Footprint(1, saved=4 * width, scratch=8 * width)
-        layers = depth * (nodes + Footprint(2, work=3 * width))
-        return pairs + layers + self._head_footprint(2 * width, *self.mlp_channels)
+        width, depth, first = self.hidden_channels, len(self.layers), self._dense_channels
+        pairs = Footprint(2, held=2 * first + 16, saved=3 * depth * width, scratch=3 * width)
+        nodes = Footprint(1, saved=4 * depth * width, scratch=10 * (width + first))
+        work = Footprint(2, work=3 * depth * width + first)
+        return pairs + nodes + work + self._head_footprint(*self.mlp_channels)
 
     def _node_states(self, graph: GraphInput) -> Tensor:
         pairs = graph.to_tensor()

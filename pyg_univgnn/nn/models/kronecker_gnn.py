@@ -352,23 +352,24 @@ class KroneckerGNN(PyGModule):
     def footprint(self) -> Footprint:
         """Return the formula for what a call needs, besides the copies of its input."""
         width, depth, wide = self.hidden_channels, self.num_layers, self.node_channels
-        jk = getattr(getattr(self.head, "jk", None), "mode", None)
-        saved = depth // 2 + 9 if self.ckpt_grad else 7 * depth  # In states.
-        total = Footprint(self.state_order, saved=saved * width, scratch=6 * width)
-        total += Footprint(1, saved=saved * (width + wide), scratch=4 * (width + wide))
+        states = depth // 2 + 8 if self.ckpt_grad else 7 * depth  # Those that autograd keeps.
+        total = Footprint(self.state_order, saved=states * width, scratch=5 * width + 24)
+        total += Footprint(1, saved=states * (width + wide), scratch=5 * (width + wide))
+        total += Footprint("edges", held=width / 2)
         total += Footprint(2, held=(self.pair_dim or 0) + 3 * self.walk_length)
-        total += Footprint(2, held=depth * width if jk else 0)
-        total += Footprint("edges", held=4 * width)
+
         on_edges = any(getattr(block, "product", None) == "edges" for block in self.blocks)
-        work = Footprint(self.state_order, work=2 * width)
-        work += Footprint("edge_triples" if on_edges else self.state_order + 1, work=width)
-        work += Footprint(4, work=width / 4 if self.order > self.state_order + 1 else 0)
-        total += depth * work
+        total += Footprint("edge_triples" if on_edges else self.state_order + 1, work=depth * width)
+        total += Footprint(self.state_order, work=2 * depth * width)
+        if self.order > self.state_order + 1:
+            total += Footprint(4, work=depth * width / 4)
+
         if self.level == "link":
-            total += Footprint(1, held=16 * max(2 * width, wide))
-            return total + Footprint(2, held=4 * width, work=24 * width)
-        lstm = 10 * depth**2 * width if jk == "lstm" else 0
-        return total + self._head_footprint(2 * width + wide, 2 * width, lstm)
+            total += Footprint(1, held=16 * max(2 * width, wide), saved=16 * max(2 * width, wide))
+            return total + Footprint(2, held=4 * width if self.hops else 0, work=24 * width)
+        jk = getattr(getattr(self.head, "jk", None), "mode", None)
+        total += Footprint(2, held=depth * width if jk else 0)
+        return total + self._head_footprint(7 * depth**2 * width if jk == "lstm" else width)
 
     def _further_footprints(self) -> dict[int, Footprint]:
         steps, hops = self.walk_length, (self.walk_length + 1) // 2
