@@ -179,7 +179,7 @@ class Pass:
         places = tuple([result.place for result in results])
         program, numbers = program_of(tuple(self.steps), places)
         arguments = [self.arguments[number] for number in numbers]
-        if not self.scope.settings.grad:
+        if not (self.scope.settings.grad and program.has_matmul):
             return run_rowwise(Call(self.kernel, program, self.packing), arguments)
         # Only the rows that autograd keeps anyway are handed on, so that none lives any longer.
         keys, copies = list(map(id, arguments)), self.scope.handed_on

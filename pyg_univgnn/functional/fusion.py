@@ -26,8 +26,8 @@ def fused(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     >>> lin = torch.nn.Linear(16, 16)
     >>> @fused
     ... def update(x):
-    ...     a = lin(graph_norm(x)).relu()
-    ...     return x + graph_norm(a @ a)
+    ...     a = lin(x).relu()
+    ...     return x + lin(a @ a)
     >>> update(GraphTensor.from_list([torch.randn(3, 3, 16)]))
     GraphTensor(order=2, graphs=1, nodes=3, channels=16)
     """

@@ -51,6 +51,7 @@ def test_every_public_name_has_an_example(name):
 def test_docstring_examples():
     modules = pkgutil.walk_packages(pyg_univgnn.__path__, "pyg_univgnn.")
     modules = [m for m in modules if not m.name.endswith("_kernel")]  # Those need Triton.
-    results = [doctest.testmod(import_module(m.name), extraglobs={"torch": torch}) for m in modules]
+    names = {"torch": torch, "GraphTensor": pyg_univgnn.GraphTensor}
+    results = [doctest.testmod(import_module(m.name), extraglobs=names) for m in modules]
     assert sum(result.attempted for result in results) > 0
     assert sum(result.failed for result in results) == 0

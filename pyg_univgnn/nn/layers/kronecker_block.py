@@ -1,8 +1,9 @@
 """The residual block of ``KroneckerGNN``."""
 
 import operator
+from collections.abc import Callable
 from functools import partial, reduce
-from typing import Any, cast
+from typing import cast
 
 import torch
 from torch import Tensor
@@ -29,8 +30,9 @@ differences that separate hard pairs of graphs.
 """
 
 TUPLE_GAINS = 3, 3, 4
-"""Of the first weights of the factors, the products and the update, above pairs. With torch's, what
-separates graphs of Cai, Fürer and Immerman fades to the size of float64's rounding.
+"""On a state above pairs, the factors, ``lin_products`` and ``lin_out`` start at these multiples of
+torch's weights. Otherwise the differences that separate the graphs of Cai, Fürer and Immerman fade
+to the size of float64's rounding errors.
 """
 
 
@@ -114,9 +116,10 @@ class KroneckerBlock(TensorLayer):
             k: -(-channels // 4 ** (k - 1 - self.state_order)) for k in equations
         }
         # With no norm of its own, a product of torch's small factors would start too faint.
-        factor: Any = Linear if self.norm == "graph" or gated else partial(GainLinear, gain=2)
-        mixer: Any = Linear
-        out: Any = Linear
+        factor: Callable[..., Linear]
+        factor = Linear if self.norm == "graph" or gated else partial(GainLinear, gain=2)
+        mixer: Callable[..., Linear] = Linear
+        out: Callable[..., Linear] = Linear
         if self.state_order > 2 and self.norm == "graph" and not gated:
             factor, mixer, out = (partial(GainLinear, gain=gain) for gain in TUPLE_GAINS)
         self.factors = ModuleDict(
@@ -153,23 +156,24 @@ class KroneckerBlock(TensorLayer):
             eps: For this call, in place of the attribute ``eps``.
             weight: Of one channel. It scales each entry of the factors of the products.
         """
-        x = self._update_entries(self._admit(x), self.eps if eps is None else eps, weight)
+        x, eps = self._admit(x), self.eps if eps is None else eps
+        x = x + self._hidden(x, eps, weight).apply(self.lin_out).apply(self._dropout)
+        # The second residual MLP, on the diagonal.
         norm = partial(layer_norm, normalized_shape=(self.in_channels,))
         mlp = norm, self.node_in, self.act, self.node_out, self._dropout
         return update_diagonal(x, *mlp, inplace=True)
 
-    def _update_entries(
-        self, x: GraphTensor, eps: float, weight: GraphTensor | None
-    ) -> GraphTensor:
+    def _hidden(self, x: GraphTensor, eps: float, weight: GraphTensor | None) -> GraphTensor:
+        """The hidden layer of the formula's MLP. ``k`` counts the nodes of a product's cliques."""
         z = self._norm(x, eps)
         products = {k: self._product(z, k, weight) for k, _ in self._cliques}
-        hidden = z.apply(self.lin_pair)
-        terms = (self._term(product, k, eps, x.dtype) for k, product in products.items())
+        if self.norm != "pair":
+            products = {k: self._norm(p, eps, k - self.state_order) for k, p in products.items()}
+        # Each product is popped, so that inference can free it.
+        terms = (products.pop(k).to(x.dtype).apply(self.lin_products[str(k)]) for k in [*products])
         if self.gated:
-            hidden = hidden.apply(self.act) * reduce(operator.add, terms)
-        else:
-            hidden = reduce(operator.add, terms, hidden).apply(self.act)
-        return x + hidden.apply(self.lin_out).apply(self._dropout)
+            return reduce(operator.add, terms) * z.apply(self.lin_pair).apply(self.act)
+        return reduce(operator.add, terms, z.apply(self.lin_pair)).apply(self.act)
 
     def _product(self, z: GraphTensor, k: int, weight: GraphTensor | None) -> GraphTensor:
         """The sum, over the cliques of ``k`` nodes that hold an entry, of a product of factors."""
@@ -187,12 +191,6 @@ class KroneckerBlock(TensorLayer):
         # A product can pass the range of half precision, until it has been through its norm.
         return widen(factor) if weight is None else widen(factor) * weight
 
-    def _term(self, product: GraphTensor, k: int, eps: float, dtype: torch.dtype) -> GraphTensor:
-        """What the product over cliques of ``k`` nodes brings to the hidden layer of the MLP."""
-        if self.norm != "pair":
-            product = self._norm(product, eps, summed=k - self.state_order)
-        return product.to(dtype).apply(self.lin_products[str(k)])
-
     def _norm(self, x: GraphTensor, eps: float, summed: int = 0) -> GraphTensor:
         return graph_norm(x, eps, summed=summed) if self.norm == "graph" else row_norm(x, eps)
 
@@ -202,11 +200,11 @@ class KroneckerBlock(TensorLayer):
 
     @property
     def _cliques(self) -> tuple[tuple[int, int], ...]:
-        """The nodes and the channels of each product."""
+        """For each product: the nodes of its cliques, and its channels."""
         return tuple((k, operator.index(width)) for k, width in self._widths.items())
 
     def _name(self) -> str:
-        state = f", state_order={self.state_order}" * (self.state_order > 2)
+        state = f", state_order={self.state_order}" if self.state_order > 2 else ""
         return f"{type(self).__name__}({self.in_channels}, order={self._cliques[-1][0]}{state})"
 
     @property
