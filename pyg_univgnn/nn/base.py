@@ -15,7 +15,7 @@ from typing import Any, Final
 
 import torch
 from torch import Tensor
-from torch.nn.parameter import is_lazy
+from torch.nn.parameter import UninitializedParameter
 from torch.utils.hooks import RemovableHandle
 from torch_geometric.nn import Linear, MessagePassing
 from torch_geometric.typing import Adj, Size
@@ -198,7 +198,7 @@ class PyGModule(Part, MessagePassing):  # type: ignore[misc]
         """Return a weight that shows the dtype and the device. An explainer's mask would not."""
         for part in self.children():
             for weight in part.parameters():
-                if not is_lazy(weight):
+                if not isinstance(weight, UninitializedParameter):
                     return weight
         return None
 
