@@ -6,7 +6,6 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.compiler import is_dynamo_compiling
 
 from pyg_univgnn._batch import arguments
 from pyg_univgnn._batch.collated import confirm_one_graph
@@ -124,7 +123,7 @@ class Entries:
 
     def _shares_rows(self, other: "Entries") -> bool:
         """True for tensors that were computed from one another, which need no further check."""
-        if is_dynamo_compiling() or self._graphs is not other._graphs:
+        if is_symbolic() or self._graphs is not other._graphs:
             return False
         same_kind = self._support is other._support and self.order == other.order
         return same_kind and self._rows.shape[:-1] == other._rows.shape[:-1]

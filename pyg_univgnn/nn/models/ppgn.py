@@ -7,7 +7,7 @@ from torch.nn import Module, ModuleList, ReLU, Sequential, init
 from torch_geometric.nn import Linear
 from torch_geometric.typing import Adj
 
-from pyg_univgnn import Footprint, GraphTensor, cat, max_readout
+from pyg_univgnn import Footprint, GraphTensor, cat, einsum, max_readout
 from pyg_univgnn.nn import GraphInput
 from pyg_univgnn.nn.base import PyGModule
 
@@ -120,7 +120,7 @@ class _Block(Module):
 
     def forward(self, pairs: GraphTensor) -> GraphTensor:
         a, b = (pairs.apply(mlp) for mlp in self.factors)
-        return cat([pairs, (a @ b).to(pairs.dtype)]).apply(self.skip)
+        return cat([pairs, einsum("ik,kj->ij", a, b).to(pairs.dtype)]).apply(self.skip)
 
 
 def _dense(in_channels: int, out_channels: int) -> Linear:
