@@ -38,8 +38,8 @@ class Part(Module):
     _unstated: Mapping[str, Any] = {}
     """The values of the options that may follow. If one has another value, it was set by hand."""
 
-    _ruled_out: tuple[str, ...] = ()
-    """Values that no option may follow to, because the model around this part cannot run them."""
+    _ruled_out: Mapping[str, str] = {}
+    """For some options, a value that the model around this part cannot run."""
 
     __prepare_scriptable__ = refuse_script
 
@@ -86,7 +86,8 @@ class Part(Module):
         defaults = self._unstated if may else {}
         stated = [name for name in differing if not same(present[name], defaults.get(name, ...))]
         for name in stated or differing:
-            if stated or saved[name] in self._ruled_out or not self._adopt(name, saved[name]):
+            is_ruled_out = self._ruled_out.get(name, ...) == saved[name]
+            if stated or is_ruled_out or not self._adopt(name, saved[name]):
                 theirs, ours = shown(saved[name]), shown(present[name])
                 to_drop = f"the keys that end in {KEY}"
                 raise RuntimeError(

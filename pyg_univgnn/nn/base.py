@@ -294,7 +294,7 @@ class PyGModule(Part, MessagePassing):  # type: ignore[misc]
             return f"{self.level!r} #pairs"  # An edge's output is that of its pair.
         return super()._option(name)
 
-    def _rule_out(self, *values: str) -> None:
+    def _rule_out(self, **values: str) -> None:
         """Keep all parts from following loaded weights to options that this model cannot run."""
         for part in self.modules():
             if isinstance(part, Part):

@@ -60,9 +60,9 @@ class _Choices(NamedTuple):
     rows: str
     """How a node pools its row: see ``pool_rows``."""
     readout: Any
-    """None for the plain sum."""
+    """None for the plain sum. All else goes to ``Readout``, which divides a sum by 4."""
     graph_gain: float
-    """Scales the first weights after the readout, since a sum over the nodes is large."""
+    """Scales the initial weights of the layer after the readout, whose input can be large."""
 
 
 class KroneckerGNN(PyGModule):
@@ -70,8 +70,8 @@ class KroneckerGNN(PyGModule):
     Graph Neural Networks" <https://arxiv.org/abs/1905.04943>`_. It is called like PyG's ``GIN``.
 
     It writes the edges and nodes into a state on pairs, and updates that with a
-    :class:`KroneckerBlock` in each layer. A node is read from its diagonal entry and its row's
-    mean, and a graph from the sum of its nodes.
+    :class:`KroneckerBlock` in each layer. A head then reads a node from its diagonal entry and its
+    pooled row, or from the wide path if there is one, and a graph from the sum of its nodes.
 
     With ``hops`` the model is local: it keeps only nearby pairs, uses no statistic of a whole
     graph, and needs ``batch`` only for graph-level outputs.
@@ -83,8 +83,8 @@ class KroneckerGNN(PyGModule):
         out_channels: Channels of the output; by default ``hidden_channels``.
         order: 3 has the power of the 3-WL test. 4 adds products over four nodes, and separates
             more. Work grows as :math:`n^{order}` and memory as :math:`n^2`.
-        level: As in :class:`UniversalGNN`, or ``"link"`` for a row for each column of
-            ``edge_label_index``, whether its nodes are near or far, joined or not.
+        level: ``"graph"``, ``"node"``, ``"edge"`` or ``"pair"``; or ``"link"`` for a row for each
+            column of ``edge_label_index``, whether its nodes are near or far, joined or not.
         edge_dim: Channels of ``edge_attr``, if there is one; -1 as above.
         dropout: The probability of dropping an entry of a residual update, or of the last
             layer's input.
@@ -94,18 +94,18 @@ class KroneckerGNN(PyGModule):
         node_channels: Channels of a wide path on which node features pass as messages, or 0 for
             none. By default a dense model has none, and a local one twice ``hidden_channels``, but
             at least 64.
-        product: As in :class:`KroneckerBlock`. By default ``"edges"`` for a local model of links at
-            order 3, and otherwise ``"pairs"``.
-        gated: As in :class:`KroneckerBlock`.
-        norm: The same. By default ``"graph"``, or for a local model, which does not have that,
-            ``"pair"``. With ``"layer"``, a node reads its row's sum.
+        product: That of :class:`KroneckerBlock`. By default ``"edges"`` for a local model of links
+            at order 3, and otherwise ``"pairs"``.
+        gated: Whether each :class:`KroneckerBlock` multiplies its products by a gate.
+        norm: That of the blocks: ``"graph"``, the default of a dense model, ``"pair"``, that of a
+            local one, or ``"layer"``, with which a node reads its row's sum.
         pair_dim: Channels of ``pair_attr``, if there is one.
         walk_length: Give each pair its :func:`walk_probabilities` of up to so many steps, and its
-            :func:`hop_counts`. A local model looks half as many hops far for them.
+            :func:`hop_counts`. For those, a local model looks ``walk_length / 2`` hops far.
         jk: As in PyG: ``"cat"``, ``"max"`` or ``"lstm"`` joins what the readout takes from each
             layer. ``"last"`` is the same as ``None``.
-        readout: How ``level="graph"`` pools the nodes, which have twice ``hidden_channels``: one of
-            PyG's aggregations, its name, or a list of them.
+        readout: How ``level="graph"`` pools the nodes: one of PyG's aggregations for twice
+            ``hidden_channels``, its name, or a list of them.
         ckpt_grad: Save memory by running the layers again in the backward pass.
         state_order: With 3 and ``order=4``, the blocks keep a state on triples, in memory
             :math:`n^3`, and have the power of the 4-WL test. Any higher one goes with
@@ -123,10 +123,11 @@ class KroneckerGNN(PyGModule):
         lin_hops: With ``hops``, the :class:`HopEmbedding`.
         tuples: With ``state_order`` above 2, the :class:`TupleEncoder`.
         blocks: A :class:`KroneckerBlock` for each layer. Any module from a ``GraphTensor`` to
-            another of the same shape can take the place of one.
+            another of the same shape can replace one. A ``pair_weight`` reaches it as ``weight=``.
         wide_path: With ``node_channels``, the :class:`WidePath`.
         head: A :class:`NodeHead`, :class:`GraphHead`, :class:`PairHead` or :class:`LinkHead`. Any
-            module that is called like those can take its place.
+            module can replace it that maps ``(graph, pairs, nodes)`` to a matrix for ``lin_out``.
+            The lists hold the last layer's states, or each layer's if it ``reads_all_layers``.
         lin_out: The last layer, after the head. The head of links gives the scores itself.
 
     >>> model = KroneckerGNN(4, 32, 3, 2, order=4, level="graph")
@@ -135,6 +136,7 @@ class KroneckerGNN(PyGModule):
     """
 
     hidden_channels: int
+    # These options are saved with the weights. A new head may differ in the second kind.
     _options, _whole_options = ("act", "rows"), ("level",)
     _reads_sparse_x = True
 
@@ -208,7 +210,11 @@ class KroneckerGNN(PyGModule):
         self.head: Module = (head := self._build_head(choices, jk, shared))
         is_final = level == "link"
         self.lin_out = Identity() if is_final else Linear(head.out_channels, self.out_channels)
-        self._rule_out(*("graph", "mean") if choices.is_local else ("edges", "scaled"))
+        # Loaded weights bring their options, but a local model cannot follow those of a dense one.
+        if choices.is_local:
+            self._rule_out(norm="graph", rows="mean")
+        else:
+            self._rule_out(product="edges", rows="scaled")
 
     def forward(
         self,
@@ -223,9 +229,11 @@ class KroneckerGNN(PyGModule):
         return_states: bool = False,
         pair_weight: GraphTensor | None = None,
     ) -> Any:
-        """Take PyG's arguments, and four more. The last three do not go with signals in ``x``.
+        """Take PyG's arguments, and four more. The last three need an ``x`` with two axes.
 
         Args:
+            batch: Each node's graph, or None for one graph. If it is left out, edges that look like
+                several graphs are an error.
             edge_label_index: The pairs ``[2, M]`` that ``level="link"`` scores.
             pair_attr: Of order 2 and ``pair_dim`` channels, dense or local. It supplies ``batch``,
                 and a dense model then needs no ``edge_index``. A local model reads it at the pairs
@@ -267,9 +275,12 @@ class KroneckerGNN(PyGModule):
         start = None if self.wide_path is None else self.wide_path.start(graph)
         layer: Callable[..., State] = partial(self._layer, graph, start)
         if self.ckpt_grad:
+            # A layer runs again with the same random numbers. Its weights are listed only so that
+            # changing one in between is an error.
             reads = [self._read_by_layer(graph, place) for place in range(len(self.blocks))]
-            layer = self._recomputed(layer, self, reads, keeps_all)
-        return (pairs,) if start is None else (pairs, start.nodes), layer
+            layer = self._recomputed(layer, owner=self, reads=reads, each_state=keeps_all)
+        state = (pairs,) if start is None else (pairs, start.nodes)
+        return state, layer
 
     def _layer(self, graph: GraphInput, start: Any, place: int, state: State) -> State:
         """Return the state after one block, and after the wide path has traded with the pairs."""
@@ -306,10 +317,7 @@ class KroneckerGNN(PyGModule):
             norm = "pair" if is_local else "graph"
         if product is None:
             product = "edges" if is_local and level == "link" and self.order == 3 else "pairs"
-        if readout is None:
-            raise ValueError("readout is None, expected one of PyG's aggregations, such as 'sum'")
-        # The plain sum is not scaled. In any other readout, a sum is divided by 4.
-        readout = None if readout in ("sum", "add") else readout
+        is_plain_sum = readout in ("sum", "add")
 
         if self.state_order > 2 and (is_local or node_channels):
             raise ValueError(
@@ -320,7 +328,7 @@ class KroneckerGNN(PyGModule):
             raise ValueError(f"norm is {norm!r}, but a local model has only 'pair' and 'layer'")
         if product == "edges" and not is_local:
             raise ValueError("product is 'edges', which needs a local model; pass hops")
-        if level != "graph" and readout is not None:
+        if level != "graph" and not is_plain_sum:
             raise ValueError(f"level is {level!r}, but only 'graph' has a readout")
         if level == "link" and jk not in (None, "last"):
             raise ValueError(f"jk is {jk!r}, but level='link' reads the last layer alone")
@@ -330,8 +338,8 @@ class KroneckerGNN(PyGModule):
             norm=norm,
             product=product,
             rows="sum" if norm == "layer" else "scaled" if is_local else "mean",
-            readout=readout,
-            graph_gain=0.2 if is_local or readout is not None else 1.0,
+            readout=None if is_plain_sum else [readout],
+            graph_gain=1.0 if is_plain_sum and not is_local else 0.2,
         )
 
     def _build_head(
@@ -349,8 +357,15 @@ class KroneckerGNN(PyGModule):
             return GraphHead(width, wide, **pooling | shared)
         return PairHead(width, at_edges=self.level == "edge", normalises=is_local, **shared)
 
+    def _read_by_layer(self, graph: GraphInput, place: int) -> list[Tensor]:
+        wide = [] if self.wide_path is None else self.wide_path.weights_of(place)
+        weight = [] if graph.pair_weight is None else [graph.pair_weight.values]
+        return [*self.blocks[place].parameters(), *wide, *weight]
+
+    # The base class calls the rest: for the size limit, repr, PyG's explainers and lazy widths.
+
     def footprint(self) -> Footprint:
-        """Return the formula for what a call needs, besides the copies of its input."""
+        """Return the numbers that a call stores for each row. They are fitted to measured peaks."""
         width, depth, wide = self.hidden_channels, self.num_layers, self.node_channels
         states = depth // 2 + 8 if self.ckpt_grad else 7 * depth  # Those that autograd keeps.
         total = Footprint(self.state_order, saved=states * width, scratch=5 * width + 24)
@@ -379,11 +394,6 @@ class KroneckerGNN(PyGModule):
     def _defaults(self) -> dict[str, Any]:
         choices = self._resolve()._asdict()
         return {name: choices[name] for name in ("node_channels", "norm", "product")}
-
-    def _read_by_layer(self, graph: GraphInput, place: int) -> list[Tensor]:
-        wide = [] if self.wide_path is None else self.wide_path.weights_of(place)
-        weight = [] if graph.pair_weight is None else [graph.pair_weight.values]
-        return [*self.blocks[place].parameters(), *wide, *weight]
 
     def _node_states(self, graph: GraphInput) -> Tensor:
         state, layer = self._begin(graph, keeps_all=False)
