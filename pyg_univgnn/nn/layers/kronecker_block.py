@@ -7,7 +7,7 @@ from typing import cast
 
 import torch
 from torch import Tensor
-from torch.nn import Linear, Module, ModuleDict, ModuleList
+from torch.nn import Linear, ModuleDict, ModuleList
 from torch.nn.functional import dropout, layer_norm
 
 from pyg_univgnn import Footprint
@@ -165,31 +165,37 @@ class KroneckerBlock(TensorLayer):
 
     def _hidden(self, x: GraphTensor, eps: float, weight: GraphTensor | None) -> GraphTensor:
         """The hidden layer of the formula's MLP. ``k`` counts the nodes of a product's cliques."""
-        z = self._norm(x, eps)
-        products = {k: self._product(z, k, weight) for k, _ in self._cliques}
+        direct, factors = self._linear_maps(self._norm(x, eps), weight)
+        # Factors and products are popped, so that inference can free them.
+        products = {k: self._product(k, factors.pop(k)) for k in [*factors]}
         if self.norm != "pair":
             products = {k: self._norm(p, eps, k - self.state_order) for k, p in products.items()}
-        # Each product is popped, so that inference can free it.
         terms = (products.pop(k).to(x.dtype).apply(self.lin_products[str(k)]) for k in [*products])
         if self.gated:
-            return reduce(operator.add, terms) * z.apply(self.lin_pair).apply(self.act)
-        return reduce(operator.add, terms, z.apply(self.lin_pair)).apply(self.act)
+            return reduce(operator.add, terms) * direct.apply(self.act)
+        return reduce(operator.add, terms, direct).apply(self.act)
 
-    def _product(self, z: GraphTensor, k: int, weight: GraphTensor | None) -> GraphTensor:
-        """The sum, over the cliques of ``k`` nodes that hold an entry, of a product of factors."""
-        maps = cast(ModuleList, self.factors[str(k)])
-        factors = [self._factor(z, linear, weight) for linear in maps]
+    def _linear_maps(
+        self, z: GraphTensor, weight: GraphTensor | None
+    ) -> tuple[GraphTensor, dict[int, list[GraphTensor]]]:
+        """The MLP's term of Z, and each product's factors. As Z ends here, it is never stored."""
+        factors = {k: self._factors(z, k, weight) for k, _ in self._cliques}
+        return z.apply(self.lin_pair), factors
+
+    def _factors(self, z: GraphTensor, k: int, weight: GraphTensor | None) -> list[GraphTensor]:
+        """The factors, in at least float32: their product can pass the range of half precision."""
+        linear = (z.apply(lin) for lin in cast(ModuleList, self.factors[str(k)]))
+        factors = (widen(factor if self.gated else factor.apply(self.act)) for factor in linear)
+        return [factor if weight is None else factor * weight for factor in factors]
+
+    def _product(self, k: int, factors: list[GraphTensor]) -> GraphTensor:
+        """The sum, over the cliques of ``k`` nodes that hold an entry, of the factors' product."""
         if self.product == "edges":
             return edge_product(*factors)
         product = einsum(_equation(k, self.state_order), *factors)
         if self.norm == "pair" and k > self.state_order + 1:
             return product / einsum("ik->ij", product[..., :1].apply(torch.ones_like))
         return product
-
-    def _factor(self, z: GraphTensor, linear: Module, weight: GraphTensor | None) -> GraphTensor:
-        factor = z.apply(linear) if self.gated else z.apply(linear).apply(self.act)
-        # A product can pass the range of half precision, until it has been through its norm.
-        return widen(factor) if weight is None else widen(factor) * weight
 
     def _norm(self, x: GraphTensor, eps: float, summed: int = 0) -> GraphTensor:
         return graph_norm(x, eps, summed=summed) if self.norm == "graph" else row_norm(x, eps)
