@@ -52,8 +52,9 @@ def closest_relabelling(a: Entries, b: Entries, real: int) -> Nodes:
 
 
 def _node_weights(tensor: Entries) -> Entries:
+    """For each node, the sum of the sizes of the entries that have it on some axis."""
     by_axis = (np.moveaxis(np.abs(tensor), axis, 0) for axis in range(tensor.ndim))
-    return np.hstack([each.reshape(len(tensor), -1) for each in by_axis]).sum(1)
+    return np.hstack([moved.reshape(len(tensor), -1) for moved in by_axis]).sum(1)
 
 
 def _hub_share(weights: Entries) -> float:
@@ -61,7 +62,7 @@ def _hub_share(weights: Entries) -> float:
 
 
 def _relabelled(tensor: Entries, states: Nodes) -> Entries:
-    """``[states, n, ..., n]``"""
+    """The tensor under each of these relabellings, ``[states, n, ..., n]``."""
     places = states
     for _ in range(tensor.ndim - 1):
         places = (places[:, :, None] * len(tensor) + states[:, None]).reshape(len(states), -1)
@@ -99,21 +100,21 @@ def _bounds(a: Entries, b: Entries, depth: int, rows: int) -> Entries:
 
 
 def _sorted(box: Entries, axes: list[int]) -> Entries:
-    """``[len(box), entries]``, sorted along these axes together."""
+    """The entries ``[len(box), entries]``, sorted along these axes together."""
     length = prod(box.shape[axis] for axis in axes)
     box = np.moveaxis(box, axes, range(-len(axes), 0))
     return np.sort(box.reshape(len(box), -1, length)).reshape(len(box), -1)
 
 
 def _sorted_by_node(box: Entries, free_axes: list[int]) -> Entries:
-    """``[states, first free axis, entries]``, sorted along the other free axes."""
+    """The entries ``[states, first free axis, entries]``, sorted along the other free axes."""
     first, *others = free_axes
     # The other free axes come after the first, so moving it to the front leaves them in place.
     return _sorted(np.moveaxis(box, first, 1), others).reshape(len(box), box.shape[first], -1)
 
 
 def _children(states: Nodes, bounds: Entries, depth: int, least: float) -> tuple[Nodes, Entries]:
-    """Settle one more node in every way that might beat ``least``, lowest bound first."""
+    """The states with one more node settled that might beat ``least``, and their bounds, sorted."""
     parents, choices = np.nonzero(bounds < least)
     ranking = np.argsort(bounds[parents, choices], kind="stable")
     parents, choices = parents[ranking], choices[ranking]

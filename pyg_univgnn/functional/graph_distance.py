@@ -1,4 +1,4 @@
-"""Equation (2) of Keriven and Peyré."""
+"""The edit distance between two graphs, which is equation (2) of Keriven and Peyré."""
 
 from math import fsum, inf, isfinite, perm
 from typing import Any
@@ -73,9 +73,10 @@ def _check_cube(name: str, value: Any) -> Tensor:
 
 
 def _check_size(m: int, n: int, order: int) -> None:
-    """Priced as exhaustive, since the bounds may prune little. Each axis doubles their passes."""
+    """Refuse a search that would pass the size limit if its bounds pruned nothing."""
     # Past a few hundred nodes the exact count would itself take long, and print no better.
     matchings = perm(n, min(m, 200))
+    # A bound takes each axis as settled and as free, hence the factor of two for each axis.
     check_cost(
         Cost(memory=32 * (m + 4) * n**order, work=matchings * (2 * n) ** order // 2),
         f"the edit distance between tensors of order {order} on {m} and {n} nodes",
@@ -85,7 +86,7 @@ def _check_size(m: int, n: int, order: int) -> None:
 
 def _entries(name: str, tensor: Tensor) -> Entries:
     entries = tensor.detach().to("cpu", torch.float64)
-    # The search adds up several such sums.
+    # The search adds several sums of this size, and their total must be finite too.
     if not isfinite(8 * entries.abs().sum().item()):
         raise ValueError(f"{name} has entries that are NaN, infinite or too large to add up")
     return entries.numpy()
