@@ -29,6 +29,8 @@ def _footprint(price: tuple[Any, ...]) -> Footprint:
         case ("price_einsum", equation, *_):
             order = len(Equation.parse(equation).output)
             return Footprint(order, held=1) + Footprint(_product_order(equation), work=1)
+        case ("price_edge_product",):
+            return Footprint(2, held=3) + Footprint("edge_triples", work=2)
         case ("with_output", body, order, channels):
             return _footprint(body) + Footprint(order, held=channels)
         case ("model" | "with_features" | "with_states", body, *_):

@@ -25,7 +25,7 @@ from pyg_univgnn._batch.walks import count_walks
 from pyg_univgnn._migrate.requests import upgrade_request
 
 TABLE_BYTES = 32
-"""The bytes of index tables for each row that a call stores."""
+"""The bytes of index tables for each row for which a request's ``footprint`` has memory."""
 
 LEAST_DEGREE = 4
 """A dense graph counts as having this many edges a node, so its size alone mostly tells a cost."""
@@ -47,24 +47,23 @@ class Request(NamedTuple):
 
     def cost(self, census: Census, edges: Tensor | None = None) -> Cost:
         """Return the cost on these graphs, with a margin of a half for the allocator's waste."""
-        census = census.times(self.copies)
-        numbers, work, stored_rows = 0, 0, {}
-        for footprint, scale in (self.footprint, 1), (self.per_channel, self.channels):
+        census, itemsize = census.times(self.copies), max(self.itemsize, 4)  # Sums are widened.
+        size, work = 0, 0
+        parts = (self.footprint, 1, TABLE_BYTES), (self.per_channel, self.channels, 0)
+        for footprint, scale, tables in parts:
             for per, held, saved, scratch, entries in footprint.terms:
                 rows = census.rows(per) if isinstance(per, int) else self._count(per, census, edges)
                 work += scale * rows * entries
                 if isinstance(per, str) and per.endswith("walks"):
                     rows = min(rows, census.rows(2))  # They are listed so many at a time.
                 if per == 0:  # Empty graphs share one row, except in an output.
-                    numbers += scale * census.merged * held
-                if per_row := held + scratch + (saved if self.grad else 0):
-                    numbers += scale * rows * per_row
-                    stored_rows[per] = rows
-        # Half precision is summed in single precision.
-        size = numbers * max(self.itemsize, 4) + TABLE_BYTES * sum(stored_rows.values())
+                    size += census.merged * scale * held * itemsize
+                if numbers := held + scratch + (saved if self.grad else 0):
+                    size += rows * (scale * numbers * itemsize + tables)
         return Cost(3 * size // 2, work)
 
     def _count(self, per: str, census: Census, edges: Tensor | None) -> int:
+        """Return how many rows there are of a kind that depends on the edges."""
         if per == "edge_triples":
             return census.edge_triples if isinstance(census, Reach) else census.rows(3)
         count = 0 if edges is None else self.copies * edges.size(1)
@@ -106,10 +105,9 @@ def _text(*fields: object) -> str:
 @lru_cache(maxsize=1024)
 def read_request(channels: int | None, what: str, text: str) -> tuple[Request, str]:
     """Return the request and the name that :meth:`Request.as_arguments` wrote into a program."""
-    terms, *options, per_channel = upgrade_request(literal_eval(text))
-    return Request._make(
-        [from_terms(terms), *options, from_terms(per_channel), channels or 0]
-    ), what
+    terms, itemsize, grad, copies, channel_terms = upgrade_request(literal_eval(text))
+    footprint, per_channel = from_terms(terms), from_terms(channel_terms)
+    return Request(footprint, itemsize, grad, copies, per_channel, channels or 0), what
 
 
 def name_of(layer: Any) -> object:

@@ -71,30 +71,28 @@ def _footprint(
     ``narrow`` has the places of the operands of one channel, and ``trained`` of those that need a
     gradient. A product makes so many ``copies`` of a factor.
     """
-    orders, out_order, _ = parse(equation)
+    (orders, out_order, _), steps = parse(equation), _steps(equation, is_local)
     ranks, is_wide = list(orders), [place not in narrow for place in range(len(orders))]
     is_copied = divides or (out_order < 2 and not is_local)
-    output = Footprint(out_order, held=2 if is_copied else 1, saved=2, work=1)
-    totals = {False: Footprint(), True: output}  # By whether they are for each channel.
+    # The two totals, by whether they are for each channel. Any memory in the first counts tables.
+    totals = {
+        False: Footprint(),
+        True: Footprint(out_order, held=2 if is_copied else 1, saved=2, work=1),
+    }
+    if not steps or steps[-1][2] != out_order:
+        totals[False] += Footprint(out_order, scratch=1)
     for place, order in enumerate(orders):
         totals[is_wide[place]] += Footprint(order, held=int(widens), saved=int(place in trained))
-    steps = _steps(equation, is_local)
     for number, (sources, letters, rank) in enumerate(steps, start=1):
-        widths, largest = (
-            {is_wide[source] for source in sources},
-            max(ranks[source] for source in sources),
-        )
+        widths, reads = {is_wide[t] for t in sources}, [ranks[t] for t in sources]
         step = Footprint(letters, work=1) + Footprint(rank, held=int(number < len(steps)))
-        if letters > max(rank, largest):
-            step += Footprint(largest, scratch=copies)
-            totals[False] += Footprint(largest, scratch=24 if copies == PADDED else 0)
+        if letters > max(rank, *reads):  # A product's kernel streams the tuples of all letters.
+            step += Footprint(max(reads), scratch=copies)
+            totals[False] += Footprint(max(reads), scratch=24 if copies == PADDED else 0)
         else:  # The operands are gathered and multiplied, unless one only weights a sum.
-            is_formed = len(sources) > 1 and (len(widths) == 1 or rank == letters)
-            is_gathered = any(ranks[source] < letters for source in sources)
-            step += (
-                Footprint(letters, scratch=2 if is_gathered else 1) if is_formed else Footprint()
-            )
-            totals[False] += Footprint(letters, scratch=1)  # This counts its index tables.
+            totals[False] += Footprint(letters, scratch=1)
+            if len(sources) > 1 and (len(widths) == 1 or rank == letters):
+                step += Footprint(letters, scratch=2 if min(reads) < letters else 1)
         totals[True in widths] += step
         ranks.append(rank)
         is_wide.append(True in widths)

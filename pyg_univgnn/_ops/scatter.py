@@ -13,7 +13,7 @@ from pyg_univgnn._batch.graphs import Graphs
 from pyg_univgnn._batch.precision import widen
 from pyg_univgnn._batch.pyg_arguments import SparseBatch
 from pyg_univgnn._ops.admission import Request, admit
-from pyg_univgnn._ops.support import find_support
+from pyg_univgnn._ops.support import TABLES, find_support
 
 
 def scatter(count: int, rows: Tensor, values: Tensor) -> Tensor:
@@ -47,7 +47,7 @@ def localise(inputs: SparseBatch, hops: int, channels: int | None = None) -> Spa
     By default those are the channels of all its features.
     """
     channels = channels or 1 + inputs.edge_attr.size(1) + inputs.x.size(1)
-    request = _request(2, channels, inputs.x, joined=True)
+    request = _request(TABLES.footprint, 2, channels, inputs.x, joined=True)
     return replace(inputs, support=find_support(request, "a local tensor", inputs.edges, hops))
 
 
@@ -60,10 +60,12 @@ def admit_dense(inputs: SparseBatch) -> SparseBatch:
 
 def admit_tensor(graphs: Graphs, order: int, channels: int, values: Tensor, joined: bool) -> Graphs:
     """Return the graphs to go on with, if a tensor of this shape is within the limits."""
-    return admit(_request(order, channels, values, joined), f"a tensor of order {order}", graphs)
+    return admit(
+        _request(Footprint(), order, channels, values, joined), f"a tensor of order {order}", graphs
+    )
 
 
-def _request(order: int, channels: int, values: Tensor, joined: bool) -> Request:
+def _request(tables: Footprint, order: int, channels: int, values: Tensor, joined: bool) -> Request:
     """A ``joined`` tensor is built in two parts, the edges and ``x``, and then copied into one."""
     per_channel = Footprint(order, held=2 if joined else 1, work=1)
-    return Request(Footprint(), values.dtype.itemsize, per_channel=per_channel, channels=channels)
+    return Request(tables, values.dtype.itemsize, per_channel=per_channel, channels=channels)

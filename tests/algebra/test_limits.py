@@ -1,12 +1,13 @@
 """Oversized input is priced and refused before anything is allocated for it."""
 
 from contextlib import nullcontext
+from functools import partial
 from math import inf
 
 import pytest
 import torch
 from helpers import OperationLog, random_batch, random_dense, random_graph
-from subjects import build, construct, dense_kind, every_kind, run
+from subjects import build, construct, dense_kind, every_kind, rows, run
 from torch.testing import assert_close
 from torch_geometric.data import Batch
 
@@ -14,7 +15,9 @@ from pyg_univgnn import Cost, GraphTensor, set_limits
 from pyg_univgnn._algebra.cost import format_bytes, format_count
 from pyg_univgnn.nn import (
     IGN,
+    PPGN,
     EquivariantLinear,
+    KroneckerConv,
     KroneckerGNN,
     KroneckerLayer,
     UniversalConv,
@@ -127,6 +130,32 @@ def test_the_estimate_is_exactly_what_meets_the_limit(kind, name):
         with set_limits(**{name: needed - 1}), pytest.raises(ValueError, match="BudgetBatchSamp"):
             run(module, data)
     assert_close(out, run(module, data))
+
+
+@pytest.mark.parametrize("grad", [False, True])
+@pytest.mark.parametrize(("width", "depth"), [(1, 1), (16, 1), (20, 2), (64, 1), (64, 2)])
+@pytest.mark.parametrize(
+    "make",
+    [
+        IGN,
+        PPGN,
+        KroneckerGNN,
+        partial(KroneckerGNN, ckpt_grad=True, level="pair"),
+        partial(KroneckerGNN, order=4, state_order=3),
+        partial(KroneckerGNN, hops=2, product="edges", walk_length=3),
+        lambda in_channels, width, depth: KroneckerConv(in_channels, 1, pair_channels=width),
+    ],
+)
+def test_no_part_of_a_model_needs_more_than_the_whole(make, width, depth, grad):
+    model, x, edges = make(2, width, depth), torch.ones(20, 2, requires_grad=True), path(20)
+    cost = model.estimate_cost(20, edges, grad=grad)
+    with torch.set_grad_enabled(grad), set_limits(memory=cost.memory, work=cost.work):
+        assert rows(model(x, edges)).isfinite().all()
+
+
+def test_a_narrow_tensor_is_not_refused_for_tables_that_it_does_not_have():
+    with set_limits(memory=3 * 4 * 1000**2):
+        assert GraphTensor.from_pyg(None, path(1000)).values.shape == (1000**2, 1)
 
 
 def test_a_plain_call_lasts():

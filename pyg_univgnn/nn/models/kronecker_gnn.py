@@ -367,7 +367,7 @@ class KroneckerGNN(PyGModule):
     def footprint(self) -> Footprint:
         """Return the numbers that a call stores for each row. They are fitted to measured peaks."""
         width, depth, wide = self.hidden_channels, self.num_layers, self.node_channels
-        states = depth // 2 + 8 if self.ckpt_grad else 7 * depth  # Those that autograd keeps.
+        states = depth // 2 + 8 if self.ckpt_grad else 7 * depth + 1  # Those that autograd keeps.
         total = Footprint(self.state_order, saved=states * width, scratch=5 * width + 24)
         total += Footprint(1, saved=states * (width + wide), scratch=5 * (width + wide))
         total += Footprint("edges", held=width / 2)
