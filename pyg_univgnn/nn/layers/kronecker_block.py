@@ -227,7 +227,8 @@ class KroneckerBlock(TensorLayer):
         width = self.in_channels
         total = Footprint(self.state_order, saved=7 * width, scratch=5 * width + 24, work=2 * width)
         for k, channels in self._cliques:
-            total += Footprint("edge_triples" if self.product == "edges" else k, work=channels)
+            on_edges = Footprint("edge_triples", work=2 * channels)
+            total += on_edges if self.product == "edges" else Footprint(k, work=channels)
         return total + Footprint(1, saved=7 * width, scratch=4 * width)
 
 

@@ -374,10 +374,11 @@ class KroneckerGNN(PyGModule):
         total += Footprint(2, held=(self.pair_dim or 0) + 3 * self.walk_length)
 
         on_edges = any(getattr(block, "product", None) == "edges" for block in self.blocks)
-        total += Footprint("edge_triples" if on_edges else self.state_order + 1, work=depth * width)
-        total += Footprint(self.state_order, work=2 * depth * width)
-        if self.order > self.state_order + 1:
-            total += Footprint(4, work=depth * width / 4)
+        products = Footprint(self.state_order + 1, work=width)
+        products = Footprint("edge_triples", work=2 * width) if on_edges else products
+        products += Footprint(4, work=width / 4 if self.order > self.state_order + 1 else 0)
+        total += depth * (products + Footprint(self.state_order, work=2 * width))
+        total += Footprint(3, work=self.walk_length // 2)
 
         if self.level == "link":
             total += Footprint(1, held=16 * max(2 * width, wide), saved=16 * max(2 * width, wide))

@@ -97,7 +97,8 @@ class PPGN(PyGModule):
     def footprint(self) -> Footprint:
         """Return the formula for what a call needs, besides the copies of its input."""
         width = self.hidden_channels
-        block = Footprint(2, saved=7 * width, scratch=5 * width + 24) + Footprint(3, work=width)
+        block = Footprint(2, saved=7 * width, scratch=5 * width + 24, work=4 * width)
+        block += Footprint(3, work=width)
         block += self._head_footprint(width if self._out_order == 2 else 2 * width)
         return Footprint(2, held=2 * self._dense_channels) + len(self.blocks) * block
 
