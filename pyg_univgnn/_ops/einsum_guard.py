@@ -35,7 +35,7 @@ def einsum_request(
     channels = common_width([x.size(1) for x in operands])
     narrow = tuple(place for place, x in enumerate(operands) if x.size(1) == 1)
     trained = tuple(place for place, x in enumerate(operands) if x.requires_grad)
-    copies = _copies(graphs, is_local, operands[0], channels)
+    copies = _copies(graphs, is_local, operands[0], channels) if len(operands) > 1 else 0
     case = equation, is_local, narrow, trained, copies, divides, dtype.itemsize < 4
     once, per_channel = _footprint(False, *case), _footprint(True, *case)
     grad = torch.is_grad_enabled() and bool(trained)

@@ -67,9 +67,10 @@ def hidden_footprint(orders: Orders, in_channels: int, width: int, out_channels:
     (in_order, order, out_order), plan = orders, plan_hidden(*orders)
     lift = map_footprint((in_order, order), (in_channels, width), (in_order, plan.in_rank))
     project = map_footprint((order, out_order), (width, out_channels), (plan.out_rank, out_order))
-    forms, copied = num_forms(plan.broadcast, plan.in_rank), width  # By the activation.
-    if plan.streamed:  # Torch's kernel copies the pieces, and the loop pads them to 16 channels.
-        copied = max(width, -width % 16)
+    if not plan.streamed:  # The activation makes a copy.
+        return lift + project + Footprint(order, held=width, saved=width)
+    # Torch's kernel copies the pieces, and the compiled loop pads them to 16 channels.
+    forms, copied = num_forms(plan.broadcast, plan.in_rank), max(2 * width / 3, -width % 16)
     total = lift + project + Footprint(plan.in_rank, held=forms * copied, saved=forms * width)
     # From order 5 on, the time goes to a tile's Bell(k) diagonals and not to its entries.
     return total + Footprint(order, work=width * ceil(len(partitions(order)) / len(partitions(4))))

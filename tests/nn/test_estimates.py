@@ -23,7 +23,7 @@ from pyg_univgnn.nn import (
 )
 
 FURTHER_CASES = [
-    case(UniversalLayer, 8, 32, 8, in_order=1, order=3),
+    case(UniversalLayer, 8, 32, 8, in_order=1, order=3, n=16),
     case(KroneckerLayer, 8, 8, 8),
     case(KroneckerLayer, 8, 8, 8, orders=(2, 2, 2), n=24),
     case(KroneckerLayer, 8, 8, 8, orders=(3, 2), out_order=1, n=24),

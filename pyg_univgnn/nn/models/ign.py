@@ -105,7 +105,7 @@ class IGN(PyGModule):
         width, depth, first = self.hidden_channels, len(self.layers), self._dense_channels
         pairs = Footprint(2, held=2 * first + 16, saved=3 * depth * width, scratch=3 * width)
         nodes = Footprint(1, saved=4 * depth * width, scratch=10 * (width + first))
-        work = Footprint(2, work=3 * depth * width + 2 * first)
+        work = Footprint(2, work=3 * depth * width + first) + Footprint(1, work=4 * (width + first))
         return pairs + nodes + work + self._head_footprint(*self.mlp_channels)
 
     def _node_states(self, graph: GraphInput) -> Tensor:

@@ -369,9 +369,9 @@ class KroneckerGNN(PyGModule):
         width, depth, wide = self.hidden_channels, self.num_layers, self.node_channels
         states = depth // 2 + 8 if self.ckpt_grad else 7 * depth + 1  # Those that autograd keeps.
         total = Footprint(self.state_order, saved=states * width, scratch=5 * width + 24)
-        total += Footprint(1, saved=states * (width + wide), scratch=5 * (width + wide))
+        total += Footprint(1, saved=states * (width + wide), scratch=5 * (width + wide), work=wide)
         total += Footprint("edges", held=width / 2)
-        total += Footprint(2, held=(self.pair_dim or 0) + 3 * self.walk_length)
+        total += Footprint(2, held=(self.pair_dim or 0) + 3 * self.walk_length, work=depth * wide)
 
         on_edges = any(getattr(block, "product", None) == "edges" for block in self.blocks)
         products = Footprint(self.state_order + 1, work=width)
