@@ -70,6 +70,22 @@ def recomputed(layer: Layer, owner: Module, reads: list[list[Tensor]], each_stat
     return run
 
 
+def call_block(block: Module, x: GraphTensor, weight: GraphTensor | None) -> GraphTensor:
+    """Return a block's output, unless it would silently stop all training below it.
+
+    A reentrant checkpoint does that, since it looks for gradients only in plain tensors.
+    """
+    out = block(x) if weight is None else block(x, weight=weight)
+    if not isinstance(out, GraphTensor):
+        raise TypeError(f"a block returned a {type(out).__name__}, expected a GraphTensor")
+    if not is_traced() and x.values.requires_grad and not out.values.requires_grad:
+        raise RuntimeError(
+            f"no gradient passes through the block {type(block).__name__}. If it is a checkpoint, "
+            f"give that use_reentrant=False. If this is meant, freeze the layers before it"
+        )
+    return out
+
+
 def in_turns(
     answer: Callable[[Tensor], Tensor], queries: Tensor, at_once: int, owner: Module, reader: Module
 ) -> Tensor:

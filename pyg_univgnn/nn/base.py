@@ -34,7 +34,7 @@ from pyg_univgnn._batch.signals import copy_for_signals, refuse_signals, split_s
 from pyg_univgnn._batch.tracing import reading
 from pyg_univgnn._ops.admission import Request, admit
 from pyg_univgnn._ops.support import TABLES, find_support
-from pyg_univgnn._recompute import recomputed
+from pyg_univgnn._recompute import call_block, recomputed
 from pyg_univgnn.graph_input import GraphInput
 from pyg_univgnn.nn import _lazy, _refusals
 from pyg_univgnn.nn._activation import find_activation, resolve_activation
@@ -75,6 +75,7 @@ class PyGModule(Part, MessagePassing):  # type: ignore[misc]
     _find_activation = staticmethod(find_activation)
     _pointwise_activation = staticmethod(resolve_activation)
     _recomputed = staticmethod(recomputed)
+    _call_block = staticmethod(call_block)
 
     def __init__(
         self, in_channels: int | tuple[int, int], edge_dim: int | None, **counts: int

@@ -1,6 +1,7 @@
 """A user's modules take the place of ours, and our parts make a user's model."""
 
 import re
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -9,6 +10,7 @@ from helpers import call, random_batch, randomise
 from subjects import construct, every_kind, rows, run
 from torch.nn import Identity, Linear, Module, Sequential, Sigmoid
 from torch.testing import assert_close
+from torch.utils.checkpoint import checkpoint
 from torch_geometric.nn import SoftmaxAggregation
 
 from pyg_univgnn import einsum, graph_norm, nn
@@ -61,6 +63,17 @@ def test_the_last_layer_can_be_replaced(options):
     before = output(model)
     model.lin_out = Sequential(model.lin_out, Sigmoid())
     assert_close(output(model), before.sigmoid())
+
+
+@pytest.mark.filterwarnings("ignore:None of the inputs have requires_grad")
+def test_a_block_that_cuts_the_gradient_or_returns_rows_is_an_error():
+    model, output = model_and_call({})
+    model.blocks[1].forward = partial(checkpoint, model.blocks[1].forward, use_reentrant=True)
+    with pytest.raises(RuntimeError, match="use_reentrant=False"):
+        output(model)
+    model.blocks[1].forward = lambda pairs: pairs.values
+    with pytest.raises(TypeError, match="returned a Tensor, expected a GraphTensor"):
+        output(model)
 
 
 class Diagonal(Module):

@@ -284,12 +284,11 @@ class KroneckerGNN(PyGModule):
 
     def _layer(self, graph: GraphInput, start: Any, place: int, state: State) -> State:
         """Return the state after one block, and after the wide path has traded with the pairs."""
-        weight = {} if graph.pair_weight is None else {"weight": graph.pair_weight}
+        block = partial(self._call_block, self.blocks[place], weight=graph.pair_weight)
         if self.wide_path is None:
-            return (self.blocks[place](state[0], **weight),)
+            return (block(state[0]),)
         pairs, nodes = state
-        pairs = self.blocks[place](self.wide_path.write(place, pairs, nodes), **weight)
-        return self.wide_path(place, pairs, nodes, start)
+        return self.wide_path(place, block(self.wide_path.write(place, pairs, nodes)), nodes, start)
 
     def _to_pairs(self, state: GraphTensor) -> GraphTensor:
         return state if self.state_order == 2 else TupleEncoder.to_pairs(state)
