@@ -44,8 +44,8 @@ def faster(kernel: str, site: Tensor, *case: object) -> Any:
         return None
     device = site.device.type
     for backend in FASTER if _selected == "auto" else (triton, *FASTER):
-        module = getattr(backend, kernel, None)
-        if not (module and backend.runs_on(device) and (not case or module.accepts(*case))):
+        module = getattr(backend, kernel, None) if backend.runs_on(device) else None
+        if module is None or (case and not module.accepts(*case)):
             continue
         if site.itemsize <= 4 or (hasattr(module, "has_float64") and module.has_float64(*case)):
             return module

@@ -23,7 +23,7 @@ from pyg_univgnn import _kernels as backends
 from pyg_univgnn._algebra.plan import plan_hidden
 from pyg_univgnn._kernels.numba import hidden_loop, shares, threads
 from pyg_univgnn._kernels.numba.caching import cached
-from pyg_univgnn._kernels.numba.threaded import threaded
+from pyg_univgnn._kernels.numba.threads import threaded
 from pyg_univgnn._ops import hidden
 from pyg_univgnn.nn import UniversalConv, UniversalLayer
 
@@ -273,8 +273,8 @@ print(run.stats.cache_misses.total(), run.stats.cache_hits.total())
         return run_python(script, NUMBA_CACHE_DIR=str(tmp_path / "cache")).split()
 
     assert [misses_and_hits(), misses_and_hits()] == [["1", "0"], ["0", "1"]]
-    planes = package / "_kernels/numba/planes.py"
-    planes.write_text(planes.read_text() + "BLOCK += 1\n")
+    shared = package / "_kernels/numba/activations.py"
+    shared.write_text(shared.read_text() + "_ROUNDER += 0\n")
     assert misses_and_hits() == ["1", "0"]
 
 

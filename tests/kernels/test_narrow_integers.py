@@ -66,7 +66,8 @@ def narrow(monkeypatch):
 
     def emulate():
         for name, module in list(sys.modules.items()):
-            if name.startswith("pyg_univgnn.") and hasattr(module, "np") and "_loop" not in name:
+            is_compiled = {"njit", "threaded"} & getattr(module, "__dict__", {}).keys()
+            if name.startswith("pyg_univgnn.") and not is_compiled and hasattr(module, "np"):
                 monkeypatch.setattr(module, "np", NarrowNumPy())
 
     return emulate

@@ -8,7 +8,7 @@ import twins
 from helpers import assert_quadratic_memory, assert_same_values_and_gradients, packing_of, shares_of
 from torch.testing import assert_close
 
-from pyg_univgnn._kernels.numba import cliques_loop, product, product_loop, shares
+from pyg_univgnn._kernels.numba import cliques, product, shares
 from pyg_univgnn._kernels.reference import tiles
 from pyg_univgnn._ops.contract import contract
 
@@ -58,7 +58,7 @@ def test_the_compiled_product_equals_its_twin(order, threads, channels, seed, mo
     torch.manual_seed(seed)
     monkeypatch.setattr(shares, "ENTRIES_PER_THREAD", 1)
     monkeypatch.setattr(torch, "get_num_threads", lambda: threads)
-    loop = (product_loop, "triangles") if order == 3 else (cliques_loop, "cliques")
+    loop = (product, "triangles") if order == 3 else (cliques, "cliques")
     calls = shares_of(monkeypatch, *loop)
     case = random_case(order, [*SIZES, 8, 11], channels, torch.float32)
     exact = by_definition(*case[:2], [each.double() for each in case[2]]).float()
@@ -71,7 +71,7 @@ def test_the_compiled_product_equals_its_twin(order, threads, channels, seed, mo
 def test_threads_share_the_graphs_for_all_five_gradients(channels, monkeypatch):
     monkeypatch.setattr(shares, "ENTRIES_PER_THREAD", 1)
     monkeypatch.setattr(torch, "get_num_threads", lambda: 3)
-    calls = shares_of(monkeypatch, cliques_loop, "clique_gradients")
+    calls = shares_of(monkeypatch, cliques, "clique_gradients")
     packing, sides, factors = random_case(4, [0, 1, 6, 6, 7, 7, 7, 7], channels, torch.float32)
     given = packing, sides, [factors[0], factors[0], factors[1].T.contiguous().T, *factors[2:4]]
     actual, expected = clique_product(*given), by_definition(*given)
@@ -90,7 +90,7 @@ def test_a_compiled_product_has_second_derivatives_and_frozen_factors():
 
 
 def test_large_graphs_go_to_blas(monkeypatch):
-    monkeypatch.setattr(product_loop, "triangles", None)
+    monkeypatch.setattr(product, "triangles", None)
     case = random_case(3, [3, product.MAX_NODES + 1], 2, torch.float32)
     assert_close(clique_product(*case), by_definition(*case), rtol=1e-4, atol=1e-4)
 

@@ -6,7 +6,7 @@ from deep_twins import standard_scores
 from helpers import assert_same_values_and_gradients, packing_of
 from torch.testing import assert_close
 
-from pyg_univgnn._kernels.numba import scores, scores_loop
+from pyg_univgnn._kernels.numba import scores
 from pyg_univgnn._ops.norm import standardise
 
 EPS = 0.1
@@ -38,10 +38,8 @@ def test_the_compiled_loops_equal_the_twin(channels, threads, monkeypatch):
     monkeypatch.setattr(torch, "get_num_threads", lambda: threads)
     ran = set()
     for name in ("forward", "backward"):
-        loop = getattr(scores_loop, name)
-        monkeypatch.setattr(
-            scores_loop, name, lambda *each, loop=loop: ran.add(loop) or loop(*each)
-        )
+        loop = getattr(scores, name)
+        monkeypatch.setattr(scores, name, lambda *each, loop=loop: ran.add(loop) or loop(*each))
     case = random_case(channels, torch.float32)
     assert_same_values_and_gradients([ours(*case)], [by_definition(*case)], [case[1]], 1e-5)
     assert len(ran) == 2

@@ -1,25 +1,23 @@
 """The back end of compiled CPU loops.
 
-A kernel's module prepares torch's tensors and divides the work among threads. Its loops are in the
-``*_loop`` module beside it, which is compiled, or read from a cache, on first use.
+A kernel's module prepares torch's tensors, divides the work among threads, and holds the loops, or
+has them in a ``*_loop`` module if they are long. A loop is compiled, or read from a cache, on first
+use. The modules are imported on first use too, so that the package works without a working Numba.
 """
 
 from functools import cache
 from importlib import import_module
+from types import ModuleType
 
 from pyg_univgnn._batch.reading import warn
-from pyg_univgnn._kernels.numba import (  # noqa: F401 (`faster` finds them by name)
-    bridges,
-    cliques,
-    hidden,
-    local_product,
-    matmul,
-    product,
-    rowwise,
-    scores,
-    support,
-    triangles,
-)
+
+KERNELS = "bridges cliques hidden local_product matmul product rowwise scores support triangles"
+
+
+def __getattr__(name: str) -> ModuleType:
+    if name not in KERNELS.split():
+        raise AttributeError(f"{__name__} has no kernel {name!r}")
+    return import_module(f"{__name__}.{name}")
 
 
 def runs_on(device: str) -> bool:
@@ -31,7 +29,7 @@ def _is_usable() -> bool:
     try:
         if import_module("numba").config.DISABLE_JIT:
             return False
-        for name in "matrices", "threaded":  # They import all that the loops need of Numba.
+        for name in "matrices", "threads":  # They import all that the loops need of Numba.
             import_module(f"{__name__}.{name}")
     except Exception as error:
         warn(f"Numba failed to import ({error!r}), so pyg_univgnn runs torch's slower operations")

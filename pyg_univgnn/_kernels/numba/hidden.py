@@ -8,17 +8,30 @@ has all the forms of rank 1, and the JK plane alone at rank 2.
 """
 
 from collections.abc import Sequence
+from functools import cache
 
+import numpy as np
 from torch import Tensor
 
 from pyg_univgnn._algebra.plan import HiddenPlan
-from pyg_univgnn._algebra.pooling import Route
+from pyg_univgnn._algebra.pooling import Pooling, Route
 from pyg_univgnn._batch.layout import Layout
 from pyg_univgnn._kernels.memory import empty
-from pyg_univgnn._kernels.numba.loops import WIDTH, loops, padded, whole_vectors
-from pyg_univgnn._kernels.numba.planes import BLOCK, ENTRY, JK, Forms, plane_columns
-from pyg_univgnn._kernels.numba.shares import count_threads, divide, starts
+from pyg_univgnn._kernels.numba import hidden_loop
+from pyg_univgnn._kernels.numba.hidden_loop import BLOCK, COLUMN, DIAGONAL, ENTRY, JK, ROW, Forms
+from pyg_univgnn._kernels.numba.loops import WIDTH, Integers, padded, whole_vectors
+from pyg_univgnn._kernels.numba.shares import count_threads, divide, starts_of
 from pyg_univgnn._kernels.numba.threads import run_shares
+
+PLANES = (
+    Pooling((0, 1, 2), (0, 1)),
+    Pooling((0, 1, 2), (0, 2)),
+    Pooling((0, 0, 1), (0, 1)),
+    Pooling((0, 1, 0), (0, 1)),
+    Pooling((0, 1, 1), (0, 1)),
+    Pooling((0, 1, 2), (1, 2)),
+)
+"""The form of each plane, in the loop's order."""
 
 
 def accepts(plan: HiddenPlan, act: str) -> bool:
@@ -51,7 +64,7 @@ def gradient(
 def _as_forms(route: Route, matrices: Sequence[Tensor], channels: int, mean: bool) -> Forms:
     """Return the matrices of ranks 1 and 2 as the loop reads them. An absent one has no columns."""
     nodes, pairs = (whole_vectors(x.unflatten(1, (-1, channels))).numpy() for x in matrices)
-    return Forms(nodes, pairs, plane_columns(route, nodes.shape[1] > 0, pairs.shape[1] > 0), mean)
+    return Forms(nodes, pairs, _columns(route, nodes.shape[1] > 0, pairs.shape[1] > 0), mean)
 
 
 def _pool(
@@ -69,10 +82,10 @@ def _pool(
     """
     width, n = padded(channels), layout.census.largest
     spans, cuts = divide(layout, count_threads(layout, width))
-    threads, firsts = len(cuts) - 1, (starts(layout, 1), starts(layout, 2))
+    threads, firsts = len(cuts) - 1, (starts_of(layout, 1), starts_of(layout, 2))
     nodes = empty(layout.num_rows(1), counts[0], width).zero_()
     pairs = empty(layout.num_rows(2), counts[1], width)
-    columns = plane_columns(route, counts[0] > 0, counts[1] > 0)
+    columns = _columns(route, counts[0] > 0, counts[1] > 0)
     out = Forms(nodes.numpy(), pairs.numpy(), columns, mean)
 
     # Every share but the first has room for a spill.
@@ -84,7 +97,7 @@ def _pool(
     rows, jk = empty(threads, 3, BLOCK, JK * n * WIDTH), empty(threads, 3, n**2 * WIDTH)
     forms, scratch = (inputs[0], inputs[-1], out, spills), (rows.numpy(), jk.numpy())
     options = act == "relu", len(inputs) > 1
-    run_shares(loops("hidden").run, threads, *options, forms, firsts, (spans, cuts), scratch)
+    run_shares(hidden_loop.run, threads, *options, forms, firsts, (spans, cuts), scratch)
     for spill, (graph, size, start, _) in enumerate(spans[cuts[1:-1]].tolist()):
         if start:
             nodes.narrow(0, firsts[0][graph], size).add_(spilt_nodes[spill, :size])
@@ -93,3 +106,15 @@ def _pool(
             plane.add_(spilt_pairs[spill, : size**2, 0])
     results = [x[..., :channels].flatten(1) if x.size(1) else empty(0, 0) for x in (nodes, pairs)]
     return results[0], results[1]
+
+
+@cache
+def _columns(route: Route, has_nodes: bool, has_pairs: bool) -> Integers:
+    """Return the ``columns`` of the route's forms."""
+    columns = np.full((len(PLANES), 4), -1, np.int64)
+    for column, step in enumerate(route.steps(1) if has_nodes else ()):
+        way = {1: ROW, 0: COLUMN, None: DIAGONAL}[step.summed_axis]
+        columns[PLANES.index(step.parent), way] = column
+    for column, form in enumerate(route.forms(2) if has_pairs else ()):
+        columns[PLANES.index(form), ENTRY] = column
+    return columns

@@ -1,11 +1,17 @@
 """The loop over the *cube* ``act(a_ij + b_ik + c_jk + diagonals)``, a hidden tensor of order 3.
 
-The cube is given, and pooled, as six planes (see ``planes``). For sixteen channels at a time, the
-loop copies the JK plane and a few rows of the others into scratch memory, and runs along each fibre
-``(i, j, :)``. Going backwards is the same loop, on the cube of the pre-activation's gradient.
+The cube is given, and pooled, as six *planes* of n x n entries, which are its forms of rank 2. A
+form of rank 1 is part of one plane: it is that plane's diagonal, or is constant along its rows or
+its columns.
+
+For sixteen channels at a time, the loop copies the JK plane and a few rows of the others into
+scratch memory, and runs along each fibre ``(i, j, :)``. Going backwards is the same loop, on the
+cube of the pre-activation's gradient.
 
 A sigmoid needs no exponential inside the cube, since ``exp(-z)`` is the product of the planes'.
 """
+
+from typing import NamedTuple
 
 from pyg_univgnn._kernels.numba.activations import decay, sigmoid
 from pyg_univgnn._kernels.numba.lanes import (
@@ -23,22 +29,31 @@ from pyg_univgnn._kernels.numba.lanes import (
     where_at_most,
 )
 from pyg_univgnn._kernels.numba.loops import WIDTH, Floats, Integers
-from pyg_univgnn._kernels.numba.planes import (
-    BLOCK,
-    COLUMN,
-    DIAGONAL,
-    ENTRY,
-    IIK,
-    IJ,
-    IJI,
-    IJJ,
-    IK,
-    JK,
-    ROW,
-    Forms,
-)
 from pyg_univgnn._kernels.numba.shares import Shares
-from pyg_univgnn._kernels.numba.threaded import spans_of, threaded
+from pyg_univgnn._kernels.numba.threads import spans_of, threaded
+
+BLOCK = 12
+"""Values of i that share one pass over the JK plane. Their rows should fit the second cache."""
+
+IJ, IK, IIK, IJI, IJJ, JK = range(6)
+"""The planes. All but the last have one row for each i."""
+
+ROW, COLUMN, DIAGONAL, ENTRY = range(4)
+"""How a form makes up a plane: in the first three ways at rank 1, and entry by entry at rank 2."""
+
+
+class Forms(NamedTuple):
+    """The forms that add up to the planes, or that the planes are pooled to."""
+
+    nodes: Floats
+    """``[nodes, forms, channels]``, with no forms if rank 1 is absent."""
+    pairs: Floats
+    """``[pairs, forms, channels]``, with no forms if rank 2 is absent."""
+    columns: Integers
+    """``[planes, ways]``: the form that makes up a plane in that way, or -1."""
+    mean: bool
+    """Whether ``pairs`` holds means along the third axis, and not sums."""
+
 
 Place = tuple[int, int, int, int]
 """A row of a plane: the size of the graph, the plane, the row's node and the first channel."""

@@ -1,8 +1,4 @@
-"""What the compiled loops and the code that launches them share. It does not import Numba."""
-
-from functools import cache
-from importlib import import_module
-from types import ModuleType
+"""What the compiled loops and the code that launches them share."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,12 +10,6 @@ WIDTH = 16
 
 Floats = NDArray[np.float32]
 Integers = NDArray[np.int64]
-
-
-@cache
-def loops(kernel: str) -> ModuleType:
-    """Return a kernel's loops. They are imported on first use, as importing Numba takes a while."""
-    return import_module(f"{__package__}.{kernel}_loop")
 
 
 def padded(width: int) -> int:

@@ -12,7 +12,8 @@ from torch import Tensor
 from pyg_univgnn._algebra.rowwise import Program
 from pyg_univgnn._batch.layout import Layout
 from pyg_univgnn._kernels.memory import empty
-from pyg_univgnn._kernels.numba.loops import WIDTH, loops
+from pyg_univgnn._kernels.numba import rowwise_loop
+from pyg_univgnn._kernels.numba.loops import WIDTH
 from pyg_univgnn._kernels.numba.schedule import schedule
 from pyg_univgnn._kernels.numba.shares import Shares, whole_graphs
 from pyg_univgnn._kernels.numba.threads import run_shares
@@ -75,7 +76,7 @@ def run(
     scratch = empty(threads, floats)
     code = plan.instructions, plan.eps, plan.stages, plan.homes, tuple(plan.scratch)
     memory = np.array(views, np.int64), scratch.data_ptr(), floats
-    run_shares(loops("rowwise").run, threads, *code, *memory, spans, cuts)
+    run_shares(rowwise_loop.run, threads, *code, *memory, spans, cuts)
     results = [tensors[place] for place in plan.results]
     return [result.sum(0) if result.dim() > 2 else result for result in results]
 

@@ -21,7 +21,7 @@ from pyg_univgnn._kernels.numba.lanes import (
 from pyg_univgnn._kernels.numba.loops import WIDTH, padded
 from pyg_univgnn._kernels.numba.matrices import NOTHING, View, across_channels
 from pyg_univgnn._kernels.numba.moments import Group, moments, pull_scores_back, write_scores
-from pyg_univgnn._kernels.numba.threaded import threaded
+from pyg_univgnn._kernels.numba.threads import threaded
 
 _padded = inner(padded)
 

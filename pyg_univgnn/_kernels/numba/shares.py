@@ -32,7 +32,7 @@ def equal_cuts(work: Integers, threads: int) -> Integers:
 
 
 @table
-def starts(layout: Layout, order: int) -> Integers:
+def starts_of(layout: Layout, order: int) -> Integers:
     """Return each graph's first row."""
     rows = layout.sizes.numpy() ** order
     return rows.cumsum() - rows
@@ -41,7 +41,7 @@ def starts(layout: Layout, order: int) -> Integers:
 @table
 def whole_graphs(layout: Layout, order: int, threads: int) -> Shares:
     """Return shares with a span for each graph that has nodes. Its bounds are rows of ``order``."""
-    sizes, firsts = layout.sizes.numpy(), starts(layout, order)
+    sizes, firsts = layout.sizes.numpy(), starts_of(layout, order)
     spans = np.stack([np.arange(len(sizes)), sizes, firsts, firsts + sizes**order], axis=1)
     return spans[sizes > 0], equal_cuts(sizes[sizes > 0] ** order, threads)
 
@@ -49,7 +49,7 @@ def whole_graphs(layout: Layout, order: int, threads: int) -> Shares:
 @table
 def divide(layout: Layout, threads: int) -> Shares:
     """Return shares that may cut through a graph. A span's bounds count its graph's nodes i."""
-    sizes, firsts = layout.sizes.numpy(), starts(layout, 1)
+    sizes, firsts = layout.sizes.numpy(), starts_of(layout, 1)
     graph_of = np.repeat(np.arange(len(sizes)), sizes)
     # A node has n fibres of n entries. Copying its rows costs as much as a dozen more fibres.
     node_work = sizes * (sizes + 12)

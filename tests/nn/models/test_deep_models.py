@@ -19,7 +19,8 @@ from torch.testing import assert_close
 from torch_geometric.data import Batch, Data
 from torch_geometric.utils import from_networkx
 
-from pyg_univgnn._kernels.numba import cliques_loop, product_loop, scores_loop
+from pyg_univgnn._kernels.numba import cliques, rowwise, scores
+from pyg_univgnn._kernels.numba import product as products
 from pyg_univgnn._kernels.reference import tiles
 from pyg_univgnn.nn import IGN, PPGN, KroneckerConv, KroneckerGNN
 
@@ -60,9 +61,10 @@ def test_the_compiled_loops_equal_the_twin(order, monkeypatch):
     def unfused(values):
         return values.tanh()
 
+    monkeypatch.setattr(rowwise, "MAX_GRAPH_ENTRIES", 0)  # Or the fused loop would take the norms.
     ran = Counter()
-    loops = {"triangles": product_loop, "cliques": cliques_loop, "clique_gradients": cliques_loop}
-    for name, module in (loops | {"forward": scores_loop, "backward": scores_loop}).items():
+    loops = {"triangles": products, "cliques": cliques, "clique_gradients": cliques}
+    for name, module in (loops | {"forward": scores, "backward": scores}).items():
         loop = getattr(module, name)
         monkeypatch.setattr(module, name, lambda *a, n=name, f=loop: ran.update([n]) or f(*a))
     model = ask_for(KroneckerGNN, 3, 64, 2, 2, order=order, edge_dim=2, act=unfused)
@@ -71,8 +73,8 @@ def test_the_compiled_loops_equal_the_twin(order, monkeypatch):
     actual = [out, *torch.autograd.grad(out.square().sum(), list(model.parameters()))]
     # In each of two blocks: each product and its gradients, and a norm for each order from 2.
     norms = 2 * (order - 1)
-    cliques = dict.fromkeys(["cliques", "clique_gradients"], 2 * (order - 3))
-    assert ran == Counter(triangles=6, forward=norms, backward=norms, **cliques)
+    of_cliques = dict.fromkeys(["cliques", "clique_gradients"], 2 * (order - 3))
+    assert ran == Counter(triangles=6, forward=norms, backward=norms, **of_cliques)
     out = right_output(model.double(), graphs)
     expected = [out, *torch.autograd.grad(out.square().sum(), list(model.parameters()))]
     assert_close(actual, expected, rtol=1e-3, atol=1e-4, check_dtype=False)

@@ -18,7 +18,7 @@ from torch.testing import assert_close
 from torch_geometric.data import Batch
 
 from pyg_univgnn import GraphTensor, pair_distances
-from pyg_univgnn._kernels.numba import product_loop, shares
+from pyg_univgnn._kernels.numba import product, shares
 from pyg_univgnn._ops.contract import contract
 from pyg_univgnn.nn import KroneckerBlock, KroneckerGNN
 
@@ -68,7 +68,7 @@ def test_the_compiled_product_equals_its_twin(
     monkeypatch.setattr(shares, "ENTRIES_PER_THREAD", 1)
     monkeypatch.setattr(torch, "get_num_threads", lambda: threads)
     calls, packing = (
-        shares_of(monkeypatch, product_loop, "tetrahedra"),
+        shares_of(monkeypatch, product, "tetrahedra"),
         packing_of([0, 1, 2, 7, 13]),
     )
     faces = [
