@@ -21,6 +21,7 @@ from pyg_univgnn._kernels import choose
 from pyg_univgnn._kernels.pointwise import Activation, from_key, key_of
 from pyg_univgnn._kernels.reference.hidden import maxima, maxima_gradient
 from pyg_univgnn._kernels.reference.routes import average
+from pyg_univgnn._kernels.reference.tuning import for_cpu
 from pyg_univgnn._ops.admission import Request, planned
 from pyg_univgnn._ops.maxima import EXTREMES, pool_extremes, zero_empty_graphs
 from pyg_univgnn._ops.mix import Term, map_footprint, mix
@@ -61,17 +62,24 @@ def pool_hidden(
     return zero_empty_graphs(packing, _unstack(plan, -stacked if aggr == "min" else stacked, rows))
 
 
+def hidden_footprint(orders: Orders, channels: Orders, device: torch.device) -> Footprint:
+    """Return the footprint of a lift, its hidden tensor and the projection, with these channels."""
+    return _footprint(orders, *channels, for_cpu(device.type))
+
+
 @planned
-def hidden_footprint(orders: Orders, in_channels: int, width: int, out_channels: int) -> Footprint:
-    """Return the footprint of a lift, its hidden tensor of ``width``, and the projection."""
+def _footprint(
+    orders: Orders, in_channels: int, width: int, out_channels: int, on_cpu: bool
+) -> Footprint:
     (in_order, order, out_order), plan = orders, plan_hidden(*orders)
     lift = map_footprint((in_order, order), (in_channels, width), (in_order, plan.in_rank))
     project = map_footprint((order, out_order), (width, out_channels), (plan.out_rank, out_order))
     if not plan.streamed:  # The activation makes a copy.
         return lift + project + Footprint(order, held=width, saved=width)
-    # Torch's kernel copies the pieces, and the compiled loop pads them to 16 channels.
-    forms, copied = num_forms(plan.broadcast, plan.in_rank), max(2 * width / 3, -width % 16)
-    total = lift + project + Footprint(plan.in_rank, held=forms * copied, saved=forms * width)
+    # A CPU's loop pads the pieces to 16 channels. A device copies them, and has larger tiles.
+    held, saved = (max(2 * width / 3, -width % 16), width) if on_cpu else (1.5 * width, 3 * width)
+    forms = num_forms(plan.broadcast, plan.in_rank)
+    total = lift + project + Footprint(plan.in_rank, held=forms * held, saved=forms * saved)
     # From order 5 on, the time goes to a tile's Bell(k) diagonals and not to its entries.
     return total + Footprint(order, work=width * ceil(len(partitions(order)) / len(partitions(4))))
 

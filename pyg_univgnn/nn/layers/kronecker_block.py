@@ -225,7 +225,8 @@ class KroneckerBlock(TensorLayer):
     def footprint(self) -> Footprint:
         """Return the formula for what a call needs, without the gradient of its input."""
         width = self.in_channels
-        total = Footprint(self.state_order, saved=7 * width, scratch=5 * width + 24, work=2 * width)
+        scratch = 5 * width + max(width, 24)  # Narrow products are padded.
+        total = Footprint(self.state_order, saved=7 * width, scratch=scratch, work=2 * width)
         for k, channels in self._cliques:
             on_edges = Footprint("edge_triples", work=2 * channels)
             total += on_edges if self.product == "edges" else Footprint(k, work=channels)

@@ -104,9 +104,8 @@ class UniversalLayer(LiftLayer):
         total += Footprint(self.out_order, held=(len(self.lift) - 1) * self.out_channels)
         for lift in self._lifts:
             orders = self.in_order, lift.out_order, self.out_order
-            total += hidden_footprint(
-                orders, lift.in_channels, lift.out_channels, self.out_channels
-            )
+            channels = lift.in_channels, lift.out_channels, self.out_channels
+            total += hidden_footprint(orders, channels, self.bias.device)
         return total
 
     def _hidden(self, lift: EquivariantLinear, x: GraphTensor, out_order: int) -> list[Tensor]:

@@ -367,7 +367,8 @@ class KroneckerGNN(PyGModule):
         """Return the numbers that a call stores for each row. They are fitted to measured peaks."""
         width, depth, wide = self.hidden_channels, self.num_layers, self.node_channels
         states = depth // 2 + 8 if self.ckpt_grad else 7 * depth + 1  # Those that autograd keeps.
-        total = Footprint(self.state_order, saved=states * width, scratch=5 * width + 24)
+        scratch = 5 * width + max(width, 24)  # Narrow products are padded.
+        total = Footprint(self.state_order, saved=states * width, scratch=scratch)
         total += Footprint(1, saved=states * (width + wide), scratch=5 * (width + wide), work=wide)
         total += Footprint("edges", held=width / 2)
         total += Footprint(2, held=(self.pair_dim or 0) + 3 * self.walk_length, work=depth * wide)
