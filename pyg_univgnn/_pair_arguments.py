@@ -82,16 +82,19 @@ def check_weight(pair_weight: Any) -> None:
         )
 
 
+def check_on_graphs(name: str, pairs: Any, inputs: SparseBatch) -> None:
+    """It must be a tensor of order 2 on the batch's graphs."""
+    _check(name, pairs)
+    check_devices("edge_index", inputs.edges.index, **{name: pairs.values})
+    both = f"the nodes and {name}, of which one may have been given no batch,"
+    check_same_graphs(inputs.graphs, pairs._graphs, both)
+
+
 def check_fits(name: str, pairs: GraphTensor, inputs: SparseBatch) -> None:
     """The tensor must be on the batch's graphs, and hold all the pairs that the model keeps."""
     if inputs.signals:
         refuse_signals(name)
-    check_devices("edge_index", inputs.edges.index, **{name: pairs.values})
-    check_same_graphs(
-        inputs.graphs,
-        pairs._graphs,
-        f"the nodes and {name}, of which one may have been given no batch,",
-    )
+    check_on_graphs(name, pairs, inputs)
     is_cut_off = inputs.support is not None and not (is_traced() or inputs.edges.index.size(1))
     if is_cut_off and len(pairs.values) > len(inputs.x):
         warn(

@@ -19,6 +19,7 @@ from torch.utils.checkpoint import checkpoint
 
 from pyg_univgnn._batch.tracing import is_symbolic, is_traced
 from pyg_univgnn._kernels.pointwise import function_modes
+from pyg_univgnn._tensor.entries import check_alike
 from pyg_univgnn.tensor import GraphTensor
 
 State = tuple[GraphTensor, ...]
@@ -78,7 +79,10 @@ def call_block(block: Module, x: GraphTensor, weight: GraphTensor | None) -> Gra
     out = block(x) if weight is None else block(x, weight=weight)
     if not isinstance(out, GraphTensor):
         raise TypeError(f"a block returned a {type(out).__name__}, expected a GraphTensor")
-    if not is_traced() and x.values.requires_grad and not out.values.requires_grad:
+    if is_traced():
+        return out
+    check_alike([x, out])
+    if x.values.requires_grad and not out.values.requires_grad:
         raise RuntimeError(
             f"no gradient passes through the block {type(block).__name__}. If it is a checkpoint, "
             f"give that use_reentrant=False. If this is meant, freeze the layers before it"

@@ -9,7 +9,9 @@ from torch import Tensor
 from torch_geometric.typing import Adj
 
 from pyg_univgnn import _pair_arguments
+from pyg_univgnn._algebra.footprint import Footprint
 from pyg_univgnn._algebra.options import check_count
+from pyg_univgnn._batch.arguments import check_features, check_same_support
 from pyg_univgnn._batch.batch_scope import LEFT_OUT, BatchVector
 from pyg_univgnn._batch.graphs import Edges
 from pyg_univgnn._batch.precision import widen
@@ -17,6 +19,7 @@ from pyg_univgnn._batch.pyg_arguments import SparseBatch, check_pyg
 from pyg_univgnn._batch.support import Support
 from pyg_univgnn._batch.tables import table
 from pyg_univgnn._batch.tracing import is_traced, reading, traceable
+from pyg_univgnn._ops.admission import Request, admit, admit_local
 from pyg_univgnn._ops.scatter import admit_tensor, densify, localise, on_diagonal, scatter
 from pyg_univgnn.tensor import GraphTensor
 
@@ -42,6 +45,8 @@ class GraphInput:
     pair_attr: GraphTensor | None = None
     pair_weight: GraphTensor | None = None
     edge_label_index: Tensor | None = None
+    _is_admitted: bool = True
+    """Whether a model's footprint has already passed the size limit for all that is built here."""
     _with_gaps: SparseBatch | None = None
     """The caller's own batch, if ``_batch`` has one graph in the place of many with no nodes."""
 
@@ -60,19 +65,24 @@ class GraphInput:
         pair_attr: GraphTensor | None = None,
         pair_weight: GraphTensor | None = None,
         edge_label_index: Tensor | None = None,
+        dtype: torch.dtype | None = None,
     ) -> "GraphInput":
-        """Check the arguments, which mean what they do in ``KroneckerGNN``."""
+        """Check the arguments, which mean what they do in ``KroneckerGNN``.
+
+        The features are cast to ``dtype``, by default the widest among them.
+        """
         hops = None if hops is None else check_count("hops", hops, 1)
 
         def check(*arguments: Any) -> SparseBatch:
-            checked = check_pyg(cls, *arguments, dense=hops is None)
+            checked = check_pyg(cls, *arguments, dtype=dtype, dense=hops is None)
             if hops is not None:
                 return localise(checked, hops, channels=1)
             checked = checked.confirmed()
             return checked.on(admit_tensor(checked.graphs, 2, 1, checked.x, joined=False))
 
         arguments = x, edge_index, edge_weight, edge_attr, batch, batch_size
-        return reading(cls._read)(check, hops, arguments, pair_attr, pair_weight, edge_label_index)
+        on_pairs = pair_attr, pair_weight, edge_label_index
+        return replace(reading(cls._read)(check, hops, arguments, *on_pairs), _is_admitted=False)
 
     @property
     def x(self) -> Tensor:
@@ -96,16 +106,18 @@ class GraphInput:
 
     def on_nodes(self, values: Tensor) -> GraphTensor:
         """Return ``values [N, C]`` as a tensor of order 1, which broadcasts to the kept pairs."""
+        values = check_features("values", values, self.x.size(0), "node")
         return GraphTensor(1, values, self._batch.graphs, self._batch.support)
 
     def on_pairs(self, pairs: GraphTensor) -> GraphTensor:
         """Return the entries of a dense or local tensor at the kept pairs."""
+        _pair_arguments.check_on_graphs("pairs", pairs, self._batch)
         support = self._batch.support
         return self._pairs(pairs.to_dense().values if support is None else pairs._at(support.index))
 
     def at_edges(self, pairs: GraphTensor) -> Tensor:
         """Return the entries ``[E, C]`` that a tensor on the kept pairs has at the edges."""
-        return pairs.values.index_select(0, self._batch.edge_rows())
+        return self._values_of(pairs).index_select(0, self._batch.edge_rows())
 
     def scatter(
         self,
@@ -127,37 +139,44 @@ class GraphInput:
         parts = [] if diagonal is None else [on_diagonal(batch, diagonal)]
         parts += [] if edges is None else [(batch.edge_rows(), edges)]
         parts += [] if reverse is None else [(batch.reverse_rows(), reverse)]
+        if not parts:
+            raise TypeError("there is nothing to scatter; pass diagonal, edges or reverse")
         rows, values = parts[0] if len(parts) == 1 else map(torch.cat, zip(*parts, strict=True))
         if onto is None:
+            self._admit(values.size(1))
             return self._pairs(scatter(batch.num_rows(), rows, values))
         # Under vmap, the edges may be batched where the tensor that takes them is not.
         add = Tensor.index_add if is_traced() else Tensor.index_add_
-        total = widen(onto.values)
+        total = widen(self._values_of(onto))
         return self._pairs(add(total, 0, rows, values.to(total.dtype)).to(onto.dtype))
 
     def to_tensor(self) -> GraphTensor:
         """Return what ``GraphTensor.from_pyg`` gives for the same arguments."""
+        self._admit(2 * (1 + self._batch.edge_attr.size(1) + self.x.size(1)))
         return self._pairs(densify(self._batch))
 
     def with_hops(self, hops: int) -> "GraphInput":
         """Return the same nodes and edges with the pairs within other ``hops``."""
-        return GraphInput(reading(localise)(self._batch, hops, channels=1))
+        batch = reading(localise)(self._batch, check_count("hops", hops, 1), channels=1)
+        return GraphInput(batch, _is_admitted=self._is_admitted)
 
     def gcn_matrix(self) -> GraphTensor:
         """Return the matrix whose entry (i, j) weighs what j sends to i in ``GCNConv``."""
         batch = self._batch
         if batch.is_weighted:
             return self._pairs(_gcn_entries(self))
-        return self._pairs(_unweighted_gcn_entries(batch.edges, batch.support, batch.x.dtype))
+        # The caller gets a copy of what is cached, here and below, since they may overwrite it.
+        entries = _unweighted_gcn_entries(batch.edges, batch.support, batch.x.dtype)
+        return self._pairs(entries.clone())
 
     def one_hot_hops(self) -> GraphTensor:
         """Return the hops between the nodes of each local pair, in ``hops + 1`` channels."""
         batch, support = self._batch, self._local_pairs()
-        return self._pairs(_one_hot_hops(batch.edges, support, support.hops, batch.x.dtype))
+        return self._pairs(_one_hot_hops(batch.edges, support, support.hops, batch.x.dtype).clone())
 
     def row_lengths(self) -> Tensor:
         """Return, as ``[N]``, how many local pairs begin with each node."""
-        return self._local_pairs().lengths
+        return self._local_pairs().lengths.clone()
 
     @classmethod
     def _read(
@@ -194,10 +213,26 @@ class GraphInput:
         compact = GraphInput(self._batch.on(self._batch.graphs.compact()))
         on_pairs = self.pair_attr, self.pair_weight
         attr, weight = (None if t is None else compact._pairs(t.values) for t in on_pairs)
-        return GraphInput(compact._batch, attr, weight, self.edge_label_index, self._batch)
+        return GraphInput(compact._batch, attr, weight, self.edge_label_index, True, self._batch)
 
     def _pairs(self, values: Tensor) -> GraphTensor:
         return GraphTensor(2, values, self._batch.graphs, self._batch.support)
+
+    def _values_of(self, pairs: GraphTensor) -> Tensor:
+        """Return the values of a tensor that must be on the kept pairs."""
+        _pair_arguments.check_on_graphs("pairs", pairs, self._batch)
+        check_same_support(self._batch.support, pairs._support)
+        return pairs.values
+
+    def _admit(self, channels: int) -> None:
+        """Refuse a tensor of so many channels on the kept pairs, if it is past the size limit."""
+        if not self._is_admitted:
+            batch = self._batch
+            request = Request(Footprint(2, held=channels), batch.x.dtype.itemsize)
+            if batch.support is None:
+                admit(request, "a tensor on the pairs", batch.graphs)
+            else:
+                admit_local(request, "a tensor on the pairs", batch.graphs, batch.support)
 
     def _local_pairs(self) -> Support:
         if self._batch.support is None:

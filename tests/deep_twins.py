@@ -26,7 +26,7 @@ PARTS = {
     "lin_nodes": "head.lin_nodes",
     "lin_hidden": "head.lin_hidden",
     "lin_out": "lin_out",
-    "links": "head",
+    "links": "links",
 }
 
 

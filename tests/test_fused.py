@@ -271,7 +271,24 @@ def test_a_result_that_escapes(fails, passes):
     assert_close(kept[0].values, expected.values.relu())
 
 
-@pytest.mark.parametrize("change", [lambda lin: lin.weight.detach().zero_(), Linear.bfloat16])
+def test_a_vector_of_inference_mode_may_be_overwritten_at_once():
+    def step(x):
+        out = x + (shift := torch.ones(16))
+        shift.zero_()
+        return out
+
+    with torch.inference_mode():
+        assert_close(fused(step, x := pairs()).values, x.values + 1)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda lin: lin.weight.detach().zero_(),
+        Linear.bfloat16,
+        lambda lin: lin.requires_grad_(False),
+    ],
+)
 def test_a_weight_that_changes_before_its_step_has_run_is_an_error(change):
     lin = Linear(16, 16)
     with pytest.raises(RuntimeError, match="changed in place inside fused"):

@@ -2,6 +2,7 @@
 
 import pickle
 
+import pickled_subclasses
 import pytest
 import torch
 from helpers import call
@@ -107,6 +108,14 @@ def test_a_file_opens_on_the_meta_device():
         5,
         2,
     )
+
+
+def test_subclasses_whose_own_layers_have_the_names_of_todays_parts():
+    saved = load("subclasses-0.9.0")
+    assert len(saved["cases"]) == len(pickled_subclasses.CASES)
+    for model, weights, expected in saved["cases"]:
+        assert_close(model(**saved["inputs"]), expected)
+        assert_close(list(model.parameters()), weights)  # An optimiser's state has their order.
 
 
 def test_a_prepared_batch():

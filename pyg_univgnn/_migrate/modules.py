@@ -7,14 +7,12 @@ weights are in the same order today, so an optimiser's saved state still fits.
 from typing import Any
 
 from torch import Tensor
-from torch.nn import Identity, Module
+from torch.nn import Module
 
 from pyg_univgnn import nn
+from pyg_univgnn._migrate import HEAD_LAYERS
 from pyg_univgnn._migrate.names import Discarded
-
-HEAD_LAYERS = "jk", "lin_nodes", "readout", "lin_hidden"
-
-MOVED_WEIGHTS = {"links": "head"} | {name: f"head.{name}" for name in HEAD_LAYERS}
+from pyg_univgnn.nn._part import share_memory
 
 BLOCK_DEFAULTS = {"norm": "graph", "product": "pairs", "gated": False, "state_order": 2}
 MODEL_DEFAULTS = {"node_channels": 0, "walk_length": 0, "state_order": 2, "ckpt_grad": False}
@@ -24,23 +22,42 @@ EPS = 0.02
 
 
 def upgrade_weights(model: Any, state_dict: dict[str, Any], prefix: str) -> None:
-    """Rename the weights of a ``KroneckerGNN`` in place, and hand its epsilon to its blocks."""
-    if not isinstance(model, nn.KroneckerGNN):
+    """Rename the weights of a ``KroneckerGNN``'s head, in place."""
+    if not isinstance(model, nn.KroneckerGNN) or model.level == "link":
         return
-    for old, new in MOVED_WEIGHTS.items():
-        if not hasattr(model, old):  # A user's subclass may have a layer of that name.
-            for key in [key for key in state_dict if key.startswith(f"{prefix}{old}.")]:
-                state_dict[prefix + new + key.removeprefix(prefix + old)] = state_dict.pop(key)
-    if getattr(model.head, "act", None) is model.act:  # An activation can have weights too.
-        for key in [key for key in state_dict if key.startswith(f"{prefix}act.")]:
-            state_dict.setdefault(f"{prefix}head.{key.removeprefix(prefix)}", state_dict[key])
-    state = state_dict.get(f"{prefix}_extra_state")
+    for key in [key for key in state_dict if key.startswith(prefix)]:
+        layer = key.removeprefix(prefix).partition(".")[0]
+        moved = f"{prefix}head.{key.removeprefix(prefix)}"
+        if layer in HEAD_LAYERS and not hasattr(model, layer):  # A subclass may use the name.
+            state_dict[moved] = state_dict.pop(key)
+        elif layer == "act" and getattr(model.head, "act", None) is model.act:
+            state_dict.setdefault(moved, state_dict[key])  # An activation can have weights too.
+    _refuse_lost_head(model, state_dict, prefix)
+
+
+def _refuse_lost_head(model: Any, state_dict: dict[str, Any], prefix: str) -> None:
+    """A filter that keeps the keys of ``model.state_dict()`` drops those that have moved."""
+    is_loaded: dict[str, list[bool]] = {"blocks": [], "head": [], "lin_out": []}
+    for name, weight in model.named_parameters():
+        saved = state_dict.get(prefix + name)
+        flags = is_loaded.get(name.partition(".")[0], [])
+        flags.append(saved is not None and not share_memory(weight, saved))
+    blocks, head, last = is_loaded.values()
+    is_ours = isinstance(model.head, nn.NodeHead | nn.GraphHead | nn.PairHead)
+    if is_ours and head and last and all(blocks + last) and not any(head):
+        raise RuntimeError(
+            "these weights have lin_out, but nothing of the head before it. Versions 0.4 and 0.9 "
+            "saved that under other names, which a filter by today's names drops. Load the file "
+            "whole, or drop only the keys that do not fit. For a new head, drop lin_out too"
+        )
+
+
+def take_extra_state(model: Any, state: Any) -> bool:
+    """Return whether the state is one number, which was the epsilon of all the blocks."""
     is_number = isinstance(state, float) or (isinstance(state, Tensor) and not state.dim())
-    if is_number and model._saves_record():
-        del state_dict[f"{prefix}_extra_state"]
-        if not getattr(state, "is_meta", False):
-            # A cast to float32 has changed digits that were never meant.
-            _set_eps(model, float(f"{float(state):.7g}"))  # type: ignore[arg-type]
+    if is_number and isinstance(model, nn.KroneckerGNN) and not getattr(state, "is_meta", False):
+        _set_eps(model, float(f"{float(state):.7g}"))  # A cast may have changed its last digits.
+    return is_number
 
 
 def upgrade_module(module: Any) -> None:
@@ -55,38 +72,54 @@ def upgrade_module(module: Any) -> None:
 
 
 def _upgrade_model(model: Any) -> None:
-    attributes, parts = vars(model), model._modules
+    attributes = vars(model)
     attributes.update(MODEL_DEFAULTS | attributes)
     _set_eps(model, attributes.pop("_eps"))
     is_local = model.hops is not None
     model.rows = "sum" if attributes.pop("_sums_rows", False) else "scaled" if is_local else "mean"
-    for name in "tuples", "lin_hops", "features", "wide_path":
-        if name not in parts:
-            attributes[name] = None
-    if model.wide_path is not None:
+    if model.node_channels:
         model.wide_path.rows = model.rows
     if model.level == "link":
-        head, last = parts.pop("links"), Identity()
-        head.out_channels = model.out_channels
-    else:
-        head, last = _gather_head(model), parts.pop("lin_out")
-    model.head, model.lin_out = head, last
+        return
+    # The head goes just before lin_out, so that the weights stay in their order.
+    head, parts = _gather_head(model), {}
+    for name, part in model._modules.items():
+        if name == "lin_out":
+            parts["head"] = head
+        parts[name] = _TwoHeads(head, part) if name == "head" else part
+    model._modules = type(model._modules)(parts)
 
 
 def _gather_head(model: Any) -> Module:
-    """Return a head that holds the layers which the model held itself."""
+    """Return a head with the layers that the model held. Any others of their names are a user's."""
     kinds = {"node": nn.NodeHead, "graph": nn.GraphHead}
     head: Any = Module.__new__(kinds.get(model.level, nn.PairHead))
     Module.__init__(head)
     head.training, head.act, head.dropout = model.training, model.act, model.dropout or 0
-    for name in HEAD_LAYERS:
-        vars(model).pop(name, None)
-        setattr(head, name, model._modules.pop(name, None))
-    head.rows, head.reads_pairs = model.rows, head.lin_hidden is not None
+    head.rows, head.reads_pairs = model.rows, not (model.node_channels and model.level == "node")
     head.at_edges, head.normalises = model.level == "edge", model.hops is not None
-    width = 2 * model.hidden_channels
-    head.out_channels = getattr(model.lin_out, "in_features", width)
+    head.out_channels = getattr(model.lin_out, "in_features", 2 * model.hidden_channels)
+    was_built = {
+        "jk": vars(model).pop("jk_mode", None) not in (None, "last"),
+        "lin_nodes": head.reads_pairs and model.level in kinds,
+        "readout": not vars(model).pop("_sums_nodes", True),
+        "lin_hidden": head.reads_pairs,
+    }
+    for name in HEAD_LAYERS:
+        setattr(head, name, model._modules.pop(name) if was_built[name] else None)
     return head
+
+
+class _TwoHeads(Module):
+    """Stands for our head and for a user's own layer, if their subclass called that ``head``."""
+
+    def __init__(self, ours: Any, theirs: Module) -> None:
+        super().__init__()
+        self.ours, self.theirs, self.reads_all_layers = ours, theirs, ours.reads_all_layers
+
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        is_ours = args and isinstance(args[0], nn.GraphInput)
+        return (self.ours if is_ours else self.theirs)(*args, **kwargs)
 
 
 def _set_eps(model: Any, eps: float) -> None:

@@ -115,7 +115,10 @@ def _expanded(operand: Any, shape: Sequence[int]) -> Any:
     if getattr(operand, "shape", None) == shape:
         return operand
     fits = is_argument(operand) and operand.shape in ((), shape[1:], (shape[0], 1))
-    return operand.expand(*shape) if fits else None
+    if not fits:
+        return None
+    # An inference tensor would not show that it has been overwritten before the pass runs.
+    return (operand.clone() if operand.is_inference() else operand).expand(*shape)
 
 
 def _layer_norm(

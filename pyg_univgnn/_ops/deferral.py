@@ -86,9 +86,9 @@ def _settings() -> tuple[Any, ...]:
     )
 
 
-def _stamp(tensor: Tensor) -> tuple[int, int]:
-    """Two numbers, of which one changes if the tensor is overwritten or gets other memory."""
-    return tensor.data_ptr(), 0 if tensor.is_inference() else tensor._version
+def _stamp(tensor: Tensor) -> tuple[int, ...]:
+    """Numbers of which one changes if the tensor is overwritten, frozen or gets other memory."""
+    return tensor.data_ptr(), 0 if tensor.is_inference() else tensor._version, tensor.requires_grad
 
 
 class Pass:
@@ -99,7 +99,7 @@ class Pass:
         self.packing: Packing | None = None
         self.steps: list[tuple[Any, ...]] = []  # The leading fields of each Step.
         self.arguments: list[Tensor] = []
-        self.stamps: list[tuple[int, int]] = []
+        self.stamps: list[tuple[int, ...]] = []
         self.places: dict[int, int] = {}  # The step of each matrix of rows, by the tensor's id.
         self.results: list[weakref.ref[Deferred]] = []
 
@@ -207,7 +207,7 @@ class Scope:
         self.is_open = True
         self.lock = threading.RLock()  # Another thread may read a deferred result.
         # Under a tensor's id: the tensor, its stamp, and the copy of it that a pass has handed on.
-        self.handed_on: dict[int, tuple[Tensor, tuple[int, int], Tensor]] = {}
+        self.handed_on: dict[int, tuple[Tensor, tuple[int, ...], Tensor]] = {}
 
     def pass_for(self, operands: Sequence[Rows], width: int) -> Pass | None:
         """The pass that can take a step on these matrices, whose result has ``width`` channels."""

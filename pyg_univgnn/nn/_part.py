@@ -61,7 +61,8 @@ class Part(Module):
 
     def set_extra_state(self, state: Tensor) -> None:
         """Follow the options from :meth:`get_extra_state`, or raise an error that names one."""
-        self._follow(decode(state), self._options)
+        if not _migrate.take_extra_state(self, state):
+            self._follow(decode(state), self._options)
 
     def _option(self, name: str) -> Any:
         """Return one option as a plain value."""
@@ -135,7 +136,7 @@ class Part(Module):
         """
         weights = [(w, state_dict.get(prefix + name)) for name, w in self.named_parameters()]
         is_complete = all(loaded is not None for _, loaded in weights)
-        return is_complete and len({_share_memory(*pair) for pair in weights}) <= 1
+        return is_complete and len({share_memory(*pair) for pair in weights}) <= 1
 
 
 def own_class(module: Module) -> type:
@@ -165,6 +166,6 @@ def _noting_defaults(constructor: Callable[..., None]) -> Callable[..., None]:
     return construct
 
 
-def _share_memory(weight: Tensor, other: Any) -> bool:
+def share_memory(weight: Tensor, other: Any) -> bool:
     is_set = isinstance(other, Tensor) and not (is_lazy(weight) or is_lazy(other))
     return is_set and weight.data_ptr() == other.data_ptr()

@@ -106,11 +106,7 @@ class PyGModule(Part, MessagePassing):  # type: ignore[misc]
         """Return the checked input, with a copy of the graphs for each signal in ``x``."""
         _refusals.refuse_proxy(self, edge_index)
         arguments = x, edge_index, edge_weight, edge_attr, batch, batch_size
-        graph = reading(self._read_arguments)(arguments, **more)
-        for hook in (self._node_hooks or {}).values():
-            states = split_signals(self._node_states(graph), graph._batch.signals)
-            hook(self, (x, edge_index), states)
-        return graph
+        return reading(self._read_arguments)(arguments, **more)
 
     def _read_arguments(
         self,
@@ -172,8 +168,16 @@ class PyGModule(Part, MessagePassing):  # type: ignore[misc]
         inputs = copy_for_signals(inputs)
         return replace(inputs, support=find_support(request, self, inputs.edges, self.hops))
 
-    def _output(self, graph: GraphInput, rows: Tensor) -> Any:
-        """Return rows at the module's ``level`` in the form that the caller expects."""
+    def _output(
+        self, graph: GraphInput, rows: Tensor, node_states: Callable[[], Tensor] | None = None
+    ) -> Any:
+        """Return rows at the module's ``level`` in the form that the caller expects.
+
+        ``node_states`` gives a model's last state as a row for each node, if an explainer asks.
+        """
+        if node_states is not None:
+            for hook in (self._node_hooks or {}).values():
+                hook(self, (), split_signals(node_states(), graph._batch.signals))
         if self.level != "pair":
             if graph._with_gaps is not None:
                 rows = graph._with_gaps.graphs.spread(rows, 0)
@@ -286,7 +290,6 @@ class PyGModule(Part, MessagePassing):  # type: ignore[misc]
 
     def _load_from_state_dict(self, state_dict: Any, prefix: str, *args: Any) -> None:
         if LAZY in (self.in_channels, self.edge_dim):
-            _migrate.upgrade_weights(self, state_dict, prefix)
             _lazy.settle_from_weights(self, state_dict, prefix)
         super()._load_from_state_dict(state_dict, prefix, *args)
 
@@ -322,10 +325,6 @@ class PyGModule(Part, MessagePassing):  # type: ignore[misc]
 
     # PyG's explainers, and the parts of MessagePassing that would be ignored.
 
-    def _node_states(self, graph: GraphInput) -> Tensor:
-        """Return a model's last hidden state, pooled to a row for each node."""
-        raise NotImplementedError
-
     def register_forward_hook(self, hook: Callable[..., Any], **options: Any) -> RemovableHandle:
         """PyG's ``get_embeddings``, and so ``PGExplainer``, expects a row for each node from every
         ``MessagePassing``. At the other levels, its hook therefore gets the nodes' last states.
@@ -355,6 +354,7 @@ class PyGModule(Part, MessagePassing):  # type: ignore[misc]
 
     def __setattr__(self, name: str, value: Any) -> None:
         _refusals.refuse_ignored(self, name, value)
+        _migrate.refuse_moved(self, name)
         super().__setattr__(name, value)
 
 

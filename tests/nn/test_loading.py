@@ -60,6 +60,20 @@ def test_a_released_files_epsilon_reaches_the_blocks_and_is_saved_again(eps):
     assert [block.eps for block in again.blocks] == [1e-5] * 2
 
 
+@pytest.mark.parametrize("updates", [False, True])
+def test_a_filter_that_drops_a_released_files_head_is_an_error(updates):
+    case, _ = saved_deep_model("0.9.0")
+    own = (module := construct_saved(case).double()).state_dict()
+    kept = {name: weight for name, weight in case["state_dict"].items() if name in own}
+    with pytest.raises(RuntimeError, match="have lin_out, but nothing of the head"):
+        module.load_state_dict(own | kept if updates else kept, strict=False)
+
+
+def test_a_layer_that_has_moved_cannot_be_replaced_by_its_old_name():
+    with pytest.raises(AttributeError, match=r"set model\.head\.lin_hidden"):
+        construct_saved(saved_deep_model("0.9.0")[0]).lin_hidden = torch.nn.Identity()
+
+
 @pytest.mark.parametrize("version", ["0.4.0", "0.9.0"])
 def test_weights_keep_the_order_on_which_an_optimisers_state_relies(version):
     for case in torch.load(FOLDER / f"{version}.pt", weights_only=True)["cases"]:

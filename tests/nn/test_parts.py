@@ -8,12 +8,12 @@ import pytest
 import torch
 from helpers import call, random_batch, randomise
 from subjects import construct, every_kind, rows, run
-from torch.nn import Identity, Linear, Module, Sequential, Sigmoid
+from torch.nn import Identity, Linear, Module, Sigmoid
 from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
 from torch_geometric.nn import SoftmaxAggregation
 
-from pyg_univgnn import einsum, graph_norm, nn
+from pyg_univgnn import einsum, graph_norm, nn, set_limits
 from pyg_univgnn.nn import GraphInput, KroneckerGNN
 
 OPTIONS = [
@@ -32,6 +32,16 @@ def model_and_call(options, width=4):
     more = {"edge_label_index": torch.tensor([[0, 5], [0, 5]])} if model.level == "link" else {}
     data = random_batch([5, 4])
     return model.eval(), lambda module: rows(call(module, data, **more))
+
+
+class Then(Module):
+    def __init__(self, first, second):
+        super().__init__()
+        self.first, self.second = first, second
+        self.reads_all_layers = getattr(first, "reads_all_layers", False)
+
+    def forward(self, *inputs):
+        return self.second(self.first(*inputs))
 
 
 class Square(Module):
@@ -61,7 +71,8 @@ def test_a_users_block_is_run_and_trained(options):
 def test_the_last_layer_can_be_replaced(options):
     model, output = model_and_call(options)
     before = output(model)
-    model.lin_out = Sequential(model.lin_out, Sigmoid())
+    last = "links" if model.level == "link" else "lin_out"
+    setattr(model, last, Then(getattr(model, last), Sigmoid()))
     assert_close(output(model), before.sigmoid())
 
 
@@ -100,22 +111,14 @@ def test_a_users_head_gets_the_states(ckpt_grad):
 
 @any_model
 def test_any_head_can_be_wrapped_saved_and_reset(options):
-    class Doubled(Module):
-        def __init__(self, head):
-            super().__init__()
-            self.inner, self.reads_all_layers = head, getattr(head, "reads_all_layers", False)
-
-        def forward(self, *inputs):
-            return 2 * self.inner(*inputs)
-
     model, output = model_and_call(options)
-    model.lin_out = Identity()
+    model.lin_out, name = Identity(), "links" if model.level == "link" else "head"
     before = output(model)
-    model.head = Doubled(model.head)
+    setattr(model, name, Then(getattr(model, name), Sigmoid()))
     model.load_state_dict(model.state_dict())
-    assert_close(output(model), 2 * before)
+    assert_close(output(model), before.sigmoid())
     model.reset_parameters()
-    assert not output(model).allclose(2 * before)
+    assert not output(model).allclose(before.sigmoid())
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::UserWarning")
@@ -150,6 +153,44 @@ def test_scatter_writes_nodes_and_edges_to_their_pairs(hops):
     assert graph.at_edges(pairs).flatten().tolist() == [30, 30, 30]
     again = graph.scatter(diagonal=x, onto=pairs.clone())
     assert_close(again.to_list()[0].squeeze(2), expected + x.flatten().diag())
+
+
+def test_what_a_graph_input_returns_may_be_overwritten():
+    edge_index, model = torch.tensor([[0, 1], [1, 2]]), KroneckerGNN(0, 4, 1, hops=1)
+    before, graph = model(None, edge_index), GraphInput.from_pyg(None, edge_index, hops=1)
+    for values in graph.gcn_matrix().values, graph.one_hot_hops().values, graph.row_lengths():
+        values.zero_()
+    assert model(None, edge_index).equal(before)
+
+
+def test_a_graph_input_refuses_tensors_on_other_pairs():
+    edge_index = torch.tensor([[0, 1], [1, 2]])
+    local, dense = (GraphInput.from_pyg(None, edge_index, hops=hops) for hops in (1, None))
+    with pytest.raises(ValueError, match="local"):
+        local.at_edges(dense.to_tensor())
+    with pytest.raises(ValueError, match="local"):
+        local.scatter(edges=torch.ones(2, 1), onto=dense.to_tensor())
+    with pytest.raises(ValueError, match="graphs"):
+        dense.on_pairs(GraphInput.from_pyg(None, edge_index[:, :1]).to_tensor())
+    with pytest.raises(ValueError, match="node"):
+        dense.on_nodes(torch.ones(2, 4))
+
+
+@pytest.mark.parametrize("hops", [None, 2])
+def test_the_parts_keep_to_the_size_limit(hops):
+    star = torch.stack([torch.zeros(199).long(), torch.arange(1, 200)])
+    graph = GraphInput.from_pyg(torch.ones(200, 512), star, hops=hops)
+    for build in graph.to_tensor, partial(nn.PairEncoder(512, None, 512), graph):
+        with set_limits(memory=1e7), pytest.raises(ValueError, match="limit on memory"):
+            build()
+
+
+def test_a_model_may_lose_its_last_blocks():
+    data = random_batch([5])
+    deep, shallow = (KroneckerGNN(3, 4, n, edge_dim=2, hops=2, level="edge") for n in (3, 1))
+    shallow.load_state_dict(deep.state_dict(), strict=False)
+    deep.blocks = deep.blocks[:1]
+    assert_close(call(deep, data), call(shallow, data))
 
 
 def test_lazy_parts_take_their_widths_from_the_first_call():

@@ -11,7 +11,7 @@ from torch_geometric.nn import Linear
 from torch_geometric.typing import Adj
 
 from pyg_univgnn import Footprint, GraphTensor, max_readout
-from pyg_univgnn.nn import EquivariantLinear, GraphInput
+from pyg_univgnn.nn import EquivariantLinear
 from pyg_univgnn.nn.base import PyGModule
 
 
@@ -97,8 +97,10 @@ class IGN(PyGModule):
         for layer in self.layers:
             pairs = layer(pairs).apply(torch.relu)
         if self._out_order == 2:
-            return self._output(graph, self.head(self._pair_rows(graph, pairs)))
-        return self._output(graph, self.head(max_readout(pairs, self._out_order).values))
+            rows = self._pair_rows(graph, pairs)
+        else:
+            rows = max_readout(pairs, self._out_order).values
+        return self._output(graph, self.head(rows), lambda: max_readout(pairs, 1).values)
 
     def footprint(self) -> Footprint:
         """Return the formula for what a call needs, besides the copies of its input."""
@@ -107,12 +109,6 @@ class IGN(PyGModule):
         nodes = Footprint(1, saved=4 * depth * width, scratch=10 * (width + first))
         work = Footprint(2, work=3 * depth * width + first) + Footprint(1, work=4 * (width + first))
         return pairs + nodes + work + self._head_footprint(*self.mlp_channels)
-
-    def _node_states(self, graph: GraphInput) -> Tensor:
-        pairs = graph.to_tensor()
-        for layer in self.layers:
-            pairs = layer(pairs).apply(torch.relu)
-        return max_readout(pairs, 1).values
 
     def _readers(self) -> dict[str, tuple[int, tuple[str, ...]]]:
         return {"layers.0": (1, ("in_channels", "edge_dim"))}

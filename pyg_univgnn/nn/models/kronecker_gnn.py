@@ -6,7 +6,7 @@ from types import EllipsisType
 from typing import Any, NamedTuple
 
 from torch import Tensor
-from torch.nn import Identity, Linear, Module, ModuleList
+from torch.nn import Linear, Module, ModuleList
 from torch_geometric.nn import Aggregation
 from torch_geometric.typing import Adj
 
@@ -125,10 +125,11 @@ class KroneckerGNN(PyGModule):
         blocks: A :class:`KroneckerBlock` for each layer. Any module from a ``GraphTensor`` to
             another of the same shape can replace one. A ``pair_weight`` reaches it as ``weight=``.
         wide_path: With ``node_channels``, the :class:`WidePath`.
-        head: A :class:`NodeHead`, :class:`GraphHead`, :class:`PairHead` or :class:`LinkHead`. Any
-            module can replace it that maps ``(graph, pairs, nodes)`` to a matrix for ``lin_out``.
-            The lists hold the last layer's states, or each layer's if it ``reads_all_layers``.
-        lin_out: The last layer, after the head. The head of links gives the scores itself.
+        head: A :class:`NodeHead`, :class:`GraphHead` or :class:`PairHead`. Any module can
+            replace it that maps ``(graph, pairs, nodes)`` to a matrix for ``lin_out``. The two
+            lists hold the last layer's states, or each layer's if it ``reads_all_layers``.
+        lin_out: The last layer, after the head.
+        links: For links, the :class:`LinkHead` in the place of those two.
 
     >>> model = KroneckerGNN(4, 32, 3, 2, order=4, level="graph")
     >>> model(torch.randn(4, 4), torch.tensor([[0, 1, 2], [1, 2, 3]])).shape
@@ -183,7 +184,7 @@ class KroneckerGNN(PyGModule):
 
         features, width, wide = self.in_channels, self.hidden_channels, self.node_channels
         shared: dict[str, Any] = {"dropout": dropout, "act": self.act}
-        self.embedding = PairEncoder(features, self.edge_dim or 0, width)
+        self.embedding = PairEncoder(features, self.edge_dim, width)
         block: dict[str, Any] = {
             "order": order,
             "state_order": state_order,
@@ -193,9 +194,10 @@ class KroneckerGNN(PyGModule):
             KroneckerBlock(width, norm=choices.norm, product=choices.product, **block)
             for _ in range(num_layers)
         )
-        self.tuples = TupleEncoder(width, state_order) if state_order > 2 else None
-        self.lin_hops = None if hops is None else HopEmbedding(hops, width)
-        self.features = self.wide_path = None
+        if state_order > 2:
+            self.tuples = TupleEncoder(width, state_order)
+        if hops is not None:
+            self.lin_hops = HopEmbedding(hops, width)
         if pair_dim or walk_length:
             self.features = PairFeatures(
                 features,
@@ -207,9 +209,13 @@ class KroneckerGNN(PyGModule):
         if wide:
             path: dict[str, Any] = {"rows": self.rows, "ends_in_pairs": self._out_order == 2}
             self.wide_path = WidePath(features, wide, width, num_layers, **path | shared)
-        self.head: Module = (head := self._build_head(choices, jk, shared))
-        is_final = level == "link"
-        self.lin_out = Identity() if is_final else Linear(head.out_channels, self.out_channels)
+        if level == "link":
+            channels = features, width, wide, self.out_channels
+            self.links: Module = LinkHead(*channels, is_local=choices.is_local, **shared)
+        else:
+            head = self._build_head(choices, shared | {"jk": jk, "num_layers": num_layers})
+            self.head: Module = head
+            self.lin_out: Module = Linear(head.out_channels, self.out_channels)
         # Loaded weights bring their options, but a local model cannot follow those of a dense one.
         if choices.is_local:
             self._rule_out(norm="graph", rows="mean")
@@ -249,16 +255,22 @@ class KroneckerGNN(PyGModule):
             pair_weight=pair_weight,
             return_states=return_states,
         )
-        keeps_all = return_states or getattr(self.head, "reads_all_layers", False)
+        head = self.links if self.level == "link" else self.head
+        keeps_all = return_states or getattr(head, "reads_all_layers", False)
         state, layer = self._begin(graph, keeps_all)
         pairs: list[GraphTensor] = []
-        nodes: list[GraphTensor] = []
+        nodes: list[GraphTensor] = []  # It stays empty if there is no wide path.
         for place in range(len(self.blocks)):
             state = layer(place, state)
             if keeps_all or place == len(self.blocks) - 1:
-                pairs.append(self._to_pairs(state[0]))
+                pairs.append(state[0] if self.state_order == 2 else self.tuples.to_pairs(state[0]))
                 nodes.extend(state[1:])
-        out = self._output(graph, self.lin_out(self.head(graph, pairs, nodes)))
+        if nodes:
+            pairs[-1] = self.wide_path.finish(pairs[-1], nodes[-1])
+
+        rows = head(graph, pairs, nodes)
+        rows = rows if self.level == "link" else self.lin_out(rows)
+        out = self._output(graph, rows, lambda: self._show(graph, pairs[-1], nodes[-1:]).nodes)
         if not return_states:
             return out
         return out, [self._show(graph, pairs[t], nodes[t : t + 1]) for t in range(len(pairs))]
@@ -266,13 +278,13 @@ class KroneckerGNN(PyGModule):
     def _begin(self, graph: GraphInput, keeps_all: bool) -> tuple[State, Callable[..., State]]:
         """Return the first state, and the function that takes a state through one layer."""
         pairs = self.embedding(graph)
-        if self.features is not None:
+        if self.pair_dim or self.walk_length:
             pairs = pairs + self.features(graph)
-        if self.lin_hops is not None:
+        if self.hops is not None:
             pairs = pairs + graph.one_hot_hops().apply(self.lin_hops)
-        if self.tuples is not None:
+        if self.state_order > 2:
             pairs = self.tuples(pairs)
-        start = None if self.wide_path is None else self.wide_path.start(graph)
+        start = self.wide_path.start(graph) if self.node_channels else None
         layer: Callable[..., State] = partial(self._layer, graph, start)
         if self.ckpt_grad:
             # A layer runs again with the same random numbers. Its weights are listed only so that
@@ -285,13 +297,11 @@ class KroneckerGNN(PyGModule):
     def _layer(self, graph: GraphInput, start: Any, place: int, state: State) -> State:
         """Return the state after one block, and after the wide path has traded with the pairs."""
         block = partial(self._call_block, self.blocks[place], weight=graph.pair_weight)
-        if self.wide_path is None:
+        if start is None:
             return (block(state[0]),)
         pairs, nodes = state
-        return self.wide_path(place, block(self.wide_path.write(place, pairs, nodes)), nodes, start)
-
-    def _to_pairs(self, state: GraphTensor) -> GraphTensor:
-        return state if self.state_order == 2 else TupleEncoder.to_pairs(state)
+        pairs = block(self.wide_path.write(place, pairs, nodes))
+        return pairs, self.wide_path(place, pairs, nodes, start)
 
     def _show(self, graph: GraphInput, pairs: GraphTensor, wide: list[GraphTensor]) -> LayerState:
         """Return one layer's state as the caller gets it."""
@@ -342,13 +352,9 @@ class KroneckerGNN(PyGModule):
         )
 
     def _build_head(
-        self, choices: _Choices, jk: str | None, shared: dict[str, Any]
-    ) -> NodeHead | GraphHead | PairHead | LinkHead:
+        self, choices: _Choices, shared: dict[str, Any]
+    ) -> NodeHead | GraphHead | PairHead:
         width, wide, is_local = self.hidden_channels, self.node_channels, choices.is_local
-        if self.level == "link":
-            channels = self.in_channels, width, wide, self.out_channels
-            return LinkHead(*channels, is_local=is_local, **shared)
-        shared = shared | {"jk": jk, "num_layers": self.num_layers}
         if self.level == "node":
             return NodeHead(width, wide, reads_pairs=not wide, rows=self.rows, **shared)
         if self.level == "graph":
@@ -357,11 +363,11 @@ class KroneckerGNN(PyGModule):
         return PairHead(width, at_edges=self.level == "edge", normalises=is_local, **shared)
 
     def _read_by_layer(self, graph: GraphInput, place: int) -> list[Tensor]:
-        wide = [] if self.wide_path is None else self.wide_path.weights_of(place)
+        wide = self.wide_path.weights_of(place) if self.node_channels else []
         weight = [] if graph.pair_weight is None else [graph.pair_weight.values]
         return [*self.blocks[place].parameters(), *wide, *weight]
 
-    # The base class calls the rest: for the size limit, repr, PyG's explainers and lazy widths.
+    # The base class calls the rest: for the size limit, repr and lazy widths.
 
     def footprint(self) -> Footprint:
         """Return the numbers that a call stores for each row. They are fitted to measured peaks."""
@@ -396,13 +402,7 @@ class KroneckerGNN(PyGModule):
         choices = self._resolve()._asdict()
         return {name: choices[name] for name in ("node_channels", "norm", "product")}
 
-    def _node_states(self, graph: GraphInput) -> Tensor:
-        state, layer = self._begin(graph, keeps_all=False)
-        for place in range(len(self.blocks)):
-            state = layer(place, state)
-        return self._show(graph, self._to_pairs(state[0]), list(state[1:])).nodes
-
     def _readers(self) -> dict[str, tuple[int, tuple[str, ...]]]:
-        of_x = "embedding.nodes", "wide_path.lin_in", "head.likeness.lin", "features.ends"
+        of_x = "embedding.nodes", "wide_path.lin_in", "links.likeness.lin", "features.ends"
         readers = {name: (1, ("in_channels",)) for name in of_x}
         return {**readers, "embedding.edges": (1, ("edge_dim",))}

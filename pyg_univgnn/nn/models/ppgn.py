@@ -8,7 +8,6 @@ from torch_geometric.nn import Linear
 from torch_geometric.typing import Adj
 
 from pyg_univgnn import Footprint, GraphTensor, cat, einsum, max_readout
-from pyg_univgnn.nn import GraphInput
 from pyg_univgnn.nn.base import PyGModule
 
 
@@ -92,7 +91,8 @@ class PPGN(PyGModule):
                 outputs.append(head(self._pair_rows(graph, pairs)))
             else:
                 outputs.append(head(max_readout(pairs, self._out_order).values))
-        return self._output(graph, sum(outputs[1:], outputs[0]))
+        total = sum(outputs[1:], outputs[0])
+        return self._output(graph, total, lambda: max_readout(pairs, 1).values)
 
     def footprint(self) -> Footprint:
         """Return the formula for what a call needs, besides the copies of its input."""
@@ -101,9 +101,6 @@ class PPGN(PyGModule):
         block += Footprint(3, work=width)
         block += self._head_footprint(width if self._out_order == 2 else 2 * width)
         return Footprint(2, held=2 * self._dense_channels) + len(self.blocks) * block
-
-    def _node_states(self, graph: GraphInput) -> Tensor:
-        return max_readout(Sequential(*self.blocks)(graph.to_tensor()), 1).values
 
     def _readers(self) -> dict[str, tuple[int, tuple[str, ...]]]:
         extras = {"factors.0.0": 1, "factors.1.0": 1, "skip": 1 + self.hidden_channels}

@@ -7,7 +7,7 @@ from torch import Tensor
 from torch_geometric.typing import Adj
 
 from pyg_univgnn import Footprint, GraphTensor
-from pyg_univgnn.nn import GraphInput, UniversalLayer
+from pyg_univgnn.nn import UniversalLayer
 from pyg_univgnn.nn.base import PyGModule
 
 
@@ -84,15 +84,13 @@ class UniversalGNN(PyGModule):
         """Take the arguments of PyG's ``GIN``. Pass ``batch``, which may be None for one graph."""
         graph = self._read(x, edge_index, edge_weight, edge_attr, batch, batch_size)
         out = self.layer(graph.to_tensor())
-        return self._output(graph, graph.at_edges(out) if self.level == "edge" else out.values)
+        rows = graph.at_edges(out) if self.level == "edge" else out.values
+        return self._output(graph, rows, lambda: self.layer.hidden_at_nodes(graph.to_tensor()))
 
     def footprint(self) -> Footprint:
         """Return the formula for what a call needs, besides the copies of its input."""
         dense = Footprint(2, held=self._dense_channels, scratch=self._dense_channels)
         return dense + self.layer.footprint() + self._head_footprint()
-
-    def _node_states(self, graph: GraphInput) -> Tensor:
-        return self.layer.hidden_at_nodes(graph.to_tensor())
 
     def _readers(self) -> dict[str, tuple[int, tuple[str, ...]]]:
         return {f"layer.lift.{k}": (1, ("in_channels", "edge_dim")) for k in self.layer.lift}

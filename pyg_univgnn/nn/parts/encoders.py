@@ -32,10 +32,10 @@ class PairEncoder(Module):
 
     reset_parameters = reset_descendants
 
-    def __init__(self, in_channels: int, edge_dim: int, channels: int) -> None:
+    def __init__(self, in_channels: int, edge_dim: int | None, channels: int) -> None:
         super().__init__()
         self.nodes = WithPresence(in_channels, channels, variance=1)
-        self.edges = WithPresence(edge_dim, 2 * channels, variance=0.5)
+        self.edges = WithPresence(edge_dim or 0, 2 * channels, variance=0.5)
 
     def forward(self, graph: GraphInput) -> GraphTensor:
         x, ones = graph.x, graph.edge_weight.new_ones(graph.x.size(0), 1)

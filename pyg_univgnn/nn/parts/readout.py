@@ -47,6 +47,8 @@ class Readout(Module):
             ) from error
 
     def forward(self, nodes: GraphTensor) -> Tensor:
+        if nodes.order != 1:
+            raise ValueError(f"nodes has order {nodes.order}, expected 1")
         return self._pool(nodes.values, nodes.batch, nodes.sizes.size(0))
 
     def _pool(self, nodes: Tensor, batch: Tensor, batch_size: int) -> Tensor:

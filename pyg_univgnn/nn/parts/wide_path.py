@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn import Linear, Module, ModuleList
+from torch.nn import Linear, ModuleList
 from torch.nn.functional import dropout
 
 from pyg_univgnn._algebra.options import check_choice, check_dropout
@@ -83,6 +83,7 @@ class WidePath(Part):
     """Message passing on wide node features, which trade with the pairs in each layer.
 
     Call :meth:`start` once. In each layer, call :meth:`write`, then the block, then this module.
+    Last, call :meth:`finish`.
 
     Args:
         in_channels: Channels of ``x``.
@@ -90,23 +91,23 @@ class WidePath(Part):
         pair_channels: Channels of the pairs.
         num_layers: How many layers.
         rows: As in :func:`pool_rows`.
-        ends_in_pairs: Whether the last layer adds both nodes to each pair, for a head on pairs.
+        ends_in_pairs: Whether ``finish`` adds both nodes to each pair, for a head on pairs.
         dropout: The probability of dropping an entry of the first state, or of an update.
         act: A name that PyG resolves, ``"cos"``, or a callable.
 
     Shapes:
         - **input:** ``pairs [n, n, pair_channels]``, ``nodes [n, node_channels]`` for each graph
-        - **output:** the same two
+        - **output:** the new ``nodes``
 
     Attributes:
         lin_in: The map of 1 and ``x`` to the first state.
-        lin_ends: For each layer, the map from the nodes to the pairs. ``lin_last`` is the last one.
+        lin_ends: For each layer, the map from the nodes to the pairs. ``finish`` uses ``lin_last``.
         lin_own: With ``updates``, each layer's MLP of a node and of its row.
 
     >>> graph = GraphInput.from_pyg(None, torch.tensor([[0], [1]]))
     >>> start = (path := WidePath(0, 64, 1, num_layers=1)).start(graph)
     >>> pairs = path.write(0, graph.to_tensor(), start.nodes)
-    >>> path(0, pairs, start.nodes, start)[1]
+    >>> path(0, pairs, start.nodes, start)
     GraphTensor(order=1, graphs=1, nodes=2, channels=64)
     """
 
@@ -144,22 +145,23 @@ class WidePath(Part):
 
     def forward(
         self, layer: int, pairs: GraphTensor, nodes: GraphTensor, start: Start
-    ) -> tuple[GraphTensor, GraphTensor]:
-        """Return the pairs and the nodes, after each node has read its neighbours and its row."""
+    ) -> GraphTensor:
+        """Return the nodes, after each has read its neighbours and its row."""
         messages = einsum("ij,j->i", start.matrix, nodes).to(nodes.dtype)
         own = fused(GraphTensor.apply, nodes, self.lin_own[layer])
         update = self.updates[layer](own, pool_rows(start.graph, pairs, self.rows), start.bound)
-        nodes = (1 - RESTART) * messages + start.restart + self._drop(update)
-        if self.lin_last is not None and layer == len(self.updates) - 1:
-            first, second = map(nodes.with_values, self.lin_last(nodes.values).chunk(2, dim=1))
-            pairs = pairs + einsum("i->ij", first) + einsum("j->ij", second)
-        return pairs, nodes
+        return (1 - RESTART) * messages + start.restart + self._drop(update)
+
+    def finish(self, pairs: GraphTensor, nodes: GraphTensor) -> GraphTensor:
+        """Return the last layer's pairs. With ``ends_in_pairs``, each gets maps of its nodes."""
+        if self.lin_last is None:
+            return pairs
+        first, second = map(nodes.with_values, self.lin_last(nodes.values).chunk(2, dim=1))
+        return pairs + einsum("i->ij", first) + einsum("j->ij", second)
 
     def weights_of(self, layer: int) -> list[Tensor]:
         """Return the weights that one layer reads."""
-        parts: list[Module] = [self.lin_ends[layer], self.lin_own[layer], self.updates[layer]]
-        if self.lin_last is not None and layer == len(self.updates) - 1:
-            parts.append(self.lin_last)
+        parts = self.lin_ends[layer], self.lin_own[layer], self.updates[layer]
         return [weight for part in parts for weight in part.parameters()]
 
     def _drop(self, nodes: GraphTensor) -> GraphTensor:
