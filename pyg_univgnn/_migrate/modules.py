@@ -83,10 +83,12 @@ def _upgrade_model(model: Any) -> None:
         return
     # The head goes just before lin_out, so that the weights stay in their order.
     head, parts = _gather_head(model), {}
+    if "head" in model._modules:
+        head = _TwoHeads(head, model.head)
     for name, part in model._modules.items():
         if name == "lin_out":
             parts["head"] = head
-        parts[name] = _TwoHeads(head, part) if name == "head" else part
+        parts["own_head" if name == "head" else name] = part
     model._modules = type(model._modules)(parts)
 
 
@@ -115,11 +117,12 @@ class _TwoHeads(Module):
 
     def __init__(self, ours: Any, theirs: Module) -> None:
         super().__init__()
-        self.ours, self.theirs, self.reads_all_layers = ours, theirs, ours.reads_all_layers
+        self.ours, self.reads_all_layers = ours, ours.reads_all_layers
+        vars(self)["theirs"] = theirs  # The model holds its weights, as own_head.
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         is_ours = args and isinstance(args[0], nn.GraphInput)
-        return (self.ours if is_ours else self.theirs)(*args, **kwargs)
+        return (self.ours if is_ours else vars(self)["theirs"])(*args, **kwargs)
 
 
 def _set_eps(model: Any, eps: float) -> None:
