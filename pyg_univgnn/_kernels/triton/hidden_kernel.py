@@ -24,18 +24,12 @@ CORNER = tl.constexpr(3)
 
 
 @triton.jit
-def _side(
-    nodes: tl.tensor,
-    width: tl.tensor,
-    columns: tl.tensor,
-    pairs: tl.tensor,
-    graph: tl.tuple,
-    channel: tl.tensor,
-) -> tl.tuple:
-    """Return a side whose pointers are at this graph and this thread's channel."""
+def _side(forms: tl.tuple, scale: tl.tensor, graph: tl.tuple, channel: tl.tensor) -> tl.tuple:
+    """Return a side at this graph and channel. ``scale`` is on its ``WHOLE`` forms of rank 2."""
+    nodes, width, columns, pairs = forms
     n, node, pair, channels = graph
     nodes, pairs = nodes + node * width + channel, pairs + pair * 6 * channels + channel
-    return nodes, width.to(tl.int64), columns.to(tl.int64), pairs, n.to(tl.int64), channels
+    return nodes, width.to(tl.int64), columns.to(tl.int64), pairs, n.to(tl.int64), channels, scale
 
 
 @triton.jit
@@ -47,7 +41,7 @@ def _column(columns: tl.tensor, kind: tl.constexpr, axis: tl.tensor) -> tl.tenso
 @triton.jit
 def _node(side: tl.tuple, kind: tl.constexpr, axis: tl.tensor, a: tl.tensor) -> tl.tuple:
     """Return where a form of rank 1 has a node's entry, and whether the side has that form."""
-    nodes, width, columns, _, _, channels = side
+    nodes, width, columns, _, _, channels, _ = side
     column = _column(columns, kind, axis)
     present = tl.full((1, 1, 1), 0, tl.int64) <= column  # The interpreter mistypes a scalar mask.
     return nodes + column * channels + a * width, present
@@ -58,7 +52,7 @@ def _pair(
     side: tl.tuple, kind: tl.constexpr, axis: tl.tensor, a: tl.tensor, b: tl.tensor
 ) -> tl.tensor:
     """Return where a form of rank 2 has (a, b). Its columns are ``iik, iji, ijj, ij, ik, jk``."""
-    _, _, _, pairs, n, channels = side
+    _, _, _, pairs, n, channels, _ = side
     if kind == WHOLE:
         column, flipped = 3 + 2 * axis % 3, axis % 3 == 2
     else:
@@ -74,39 +68,33 @@ def _read(side: tl.tuple, kind: tl.constexpr, axis: tl.tensor, a: tl.tensor) -> 
 
 
 @triton.jit
+def _read_whole(side: tl.tuple, axis: tl.tensor, a: tl.tensor, b: tl.tensor) -> tl.tensor:
+    return side[6] * tl.load(_pair(side, WHOLE, axis, a, b))
+
+
+@triton.jit
 def _fixed(
-    side: tl.tuple,
-    scale: tl.tensor,
-    axis: tl.tensor,
-    u: tl.tensor,
-    v: tl.tensor,
-    PAIRS: tl.constexpr,
+    side: tl.tuple, axis: tl.tensor, u: tl.tensor, v: tl.tensor, PAIRS: tl.constexpr
 ) -> tl.tensor:
     """Return the terms of an entry that do not depend on w."""
     total = _read(side, WHOLE, axis, u) + _read(side, WHOLE, axis + 1, v)
     if PAIRS:
-        total += scale * tl.load(_pair(side, WHOLE, axis, u, v))
+        total += _read_whole(side, axis, u, v)
     return tl.where(u == v, total + _read(side, TIED, axis + 2, u), total)
 
 
 @triton.jit
 def _moving(
-    side: tl.tuple,
-    scale: tl.tensor,
-    axis: tl.tensor,
-    u: tl.tensor,
-    v: tl.tensor,
-    w: tl.tensor,
-    PAIRS: tl.constexpr,
+    side: tl.tuple, axis: tl.tensor, u: tl.tensor, v: tl.tensor, w: tl.tensor, PAIRS: tl.constexpr
 ) -> tl.tensor:
     """Return the terms that depend on w, if w is neither u nor v."""
     total, tied = _read(side, WHOLE, axis + 2, w), _read(side, LONE, axis + 2, w)
     if PAIRS:
-        total = total + scale * tl.load(_pair(side, WHOLE, axis + 2, w, u))
+        total = total + _read_whole(side, axis + 2, w, u)
         tied = tied + tl.load(_pair(side, LONE, axis + 2, w, u))
     total = tl.where(u == v, total + tied, total)
     if PAIRS:
-        total += scale * tl.load(_pair(side, WHOLE, axis + 1, v, w))
+        total += _read_whole(side, axis + 1, v, w)
     return total
 
 
@@ -123,18 +111,13 @@ def _diagonal(
 
 @triton.jit
 def _ends(
-    side: tl.tuple,
-    scale: tl.tensor,
-    axis: tl.tensor,
-    u: tl.tensor,
-    v: tl.tensor,
-    PAIRS: tl.constexpr,
+    side: tl.tuple, axis: tl.tensor, u: tl.tensor, v: tl.tensor, PAIRS: tl.constexpr
 ) -> tl.tuple:
     """Return all the terms that depend on w: at w = u if that is not v, and at w = v."""
     on_u, on_v = _diagonal(side, axis + 1, v, u, PAIRS), _diagonal(side, axis, u, v, PAIRS)
     on_v = tl.where(u == v, on_v + on_u + _read(side, CORNER, 0, u), on_v)
-    at_u = _moving(side, scale, axis, u, v, u, PAIRS) + on_u
-    return at_u, _moving(side, scale, axis, u, v, v, PAIRS) + on_v
+    at_u = _moving(side, axis, u, v, u, PAIRS) + on_u
+    return at_u, _moving(side, axis, u, v, v, PAIRS) + on_v
 
 
 @triton.jit
@@ -200,11 +183,11 @@ def run(
     n, node, pair, strip = read_tile(strips, task // 3 // parts)
     # Past an edge the last entry is read again, so only sums and stores need a mask.
     graph, lane = (n, node, pair, channels), lane_offsets(channel, channels, 1)
-    source = _side(nodes, width, columns, pairs, graph, lane)
-    grad = _side(grad_nodes, grad_width, grad_columns, grad_pairs, graph, lane)
-    out_nodes += part.to(tl.int64) * num_nodes * out_width
-    out = _side(out_nodes, out_width, out_columns, out_pairs, graph, lane)
     scale = 1 / tl.where(mean != 0, n, 1).to(tl.float32)
+    source = _side((nodes, width, columns, pairs), 1.0, graph, lane)
+    grad = _side((grad_nodes, grad_width, grad_columns, grad_pairs), scale, graph, lane)
+    out_nodes += part.to(tl.int64) * num_nodes * out_width
+    out = _side((out_nodes, out_width, out_columns, out_pairs), 1.0, graph, lane)
     rows = strip * SIDE + tl.arange(0, SIDE)[:, None, None]
     u, inside = tl.minimum(rows, n - 1), (rows < n) & (channel < channels)
     # A graph's output reads the whole cube along one axis only.
@@ -216,10 +199,10 @@ def run(
         across = left + tl.arange(0, SIDE)[None, :, None]
         v = tl.minimum(across, n - 1)
         # The entries at w = u and w = v lie on diagonals, and are computed apart from the loop.
-        z = _fixed(source, 1.0, axis, u, v, SOURCE_PAIRS)
-        g = _fixed(grad, scale, axis, u, v, GRAD_PAIRS) if BACKWARD else z
-        z_u, z_v = _ends(source, 1.0, axis, u, v, SOURCE_PAIRS)
-        g_u, g_v = _ends(grad, scale, axis, u, v, GRAD_PAIRS) if BACKWARD else (z, z)
+        z = _fixed(source, axis, u, v, SOURCE_PAIRS)
+        g = _fixed(grad, axis, u, v, GRAD_PAIRS) if BACKWARD else z
+        z_u, z_v = _ends(source, axis, u, v, SOURCE_PAIRS)
+        g_u, g_v = _ends(grad, axis, u, v, GRAD_PAIRS) if BACKWARD else (z, z)
         at_u = _entry(z + z_u, g + g_u, RELU, BACKWARD)
         at_v = _entry(z + z_v, g + g_v, RELU, BACKWARD)
         lone += tl.sum(tl.where(across < n, at_v, 0.0), 1, keep_dims=True)
@@ -231,8 +214,8 @@ def run(
 
         total = tl.where(u == v, at_v, at_u + at_v)
         for w in range(length):
-            z_w = _moving(source, 1.0, axis, u, v, w, SOURCE_PAIRS)
-            g_w = _moving(grad, scale, axis, u, v, w, GRAD_PAIRS) if BACKWARD else z_w
+            z_w = _moving(source, axis, u, v, w, SOURCE_PAIRS)
+            g_w = _moving(grad, axis, u, v, w, GRAD_PAIRS) if BACKWARD else z_w
             value = _entry(z + z_w, g + g_w, RELU, BACKWARD)
             total = tl.where((u == w) | (v == w), total, total + value)
         whole += tl.sum(tl.where(across < n, total, 0.0), 1, keep_dims=True)
