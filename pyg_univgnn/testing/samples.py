@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable, Sequence
 from copy import copy
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import torch
@@ -22,36 +22,13 @@ class Relabelling(NamedTuple):
 
 
 @dataclass(frozen=True)
-class DenseSample:
-    """A ``GraphTensor``, as one tensor ``[n, ..., n, C]`` for each graph."""
-
-    graphs: list[Tensor]
-    sizes: list[int]
-
-    @property
-    def edge_counts(self) -> list[int]:
-        return [0] * len(self.sizes)
-
-    def alone(self, graph: int) -> "DenseSample":
-        return DenseSample([self.graphs[graph]], [self.sizes[graph]])
-
-    def relabelled(self, relabellings: Sequence[Relabelling]) -> "DenseSample":
-        pairs = zip(self.graphs, relabellings, strict=True)
-        graphs = [permute(graph, nodes, graph.dim() - 1) for graph, (nodes, _) in pairs]
-        return DenseSample(graphs, self.sizes)
-
-    def feed(self, function: Callable[..., Any]) -> Any:
-        return function(GraphTensor.from_list(self.graphs, self.sizes))
-
-
-@dataclass(frozen=True)
-class SparseSample:
-    """PyG's graphs, with the same methods."""
+class Sample:
+    """PyG's graphs."""
 
     graphs: list[Data]
-    levels: dict[str, str | None]
+    levels: dict[str, str | None] = field(default_factory=dict)
     """Whether each attribute runs over ``"node"`` or ``"edge"``."""
-    follow_batch: list[str]
+    follow_batch: list[str] | None = None
 
     @property
     def sizes(self) -> list[int]:
@@ -61,10 +38,10 @@ class SparseSample:
     def edge_counts(self) -> list[int]:
         return [graph.num_edges for graph in self.graphs]
 
-    def alone(self, graph: int) -> "SparseSample":
+    def alone(self, graph: int) -> "Sample":
         return replace(self, graphs=[self.graphs[graph]])
 
-    def relabelled(self, relabellings: Sequence[Relabelling]) -> "SparseSample":
+    def relabelled(self, relabellings: Sequence[Relabelling]) -> "Sample":
         return replace(self, graphs=list(map(self._relabel, self.graphs, relabellings)))
 
     def feed(self, function: Callable[..., Any]) -> Any:
@@ -86,12 +63,21 @@ class SparseSample:
         return new
 
 
-Sample = DenseSample | SparseSample
+class DenseSample(Sample):
+    """A ``GraphTensor``. Each graph has no edges, and its ``[n, ..., n, C]`` tensor as ``x``."""
+
+    def feed(self, function: Callable[..., Any]) -> Any:
+        return function(GraphTensor.from_list([graph.x for graph in self.graphs], self.sizes))
+
+    def _relabel(self, graph: Data, relabelling: Relabelling) -> Data:
+        x = permute(graph.x, relabelling.nodes, graph.x.dim() - 1)
+        return Data(x, num_nodes=graph.num_nodes)
 
 
 def read_sample(data: Any) -> Sample:
     if isinstance(data, GraphTensor):
-        return DenseSample(data.to_list(), data.sizes.tolist())
+        sized = zip(data.to_list(), data.sizes.tolist(), strict=True)
+        return DenseSample([Data(x, num_nodes=n) for x, n in sized])
     graphs = data.to_data_list() if isinstance(data, Batch) else data
     is_collection = hasattr(graphs, "__len__") and not isinstance(graphs, Data)
     graphs = list(graphs) if is_collection else [graphs]
@@ -109,7 +95,7 @@ def read_sample(data: Any) -> Sample:
     keys = data.keys() if isinstance(data, Batch) else []
     follow_batch = [key for key in keys if f"{key}_batch" in keys and f"{key}_ptr" in keys]
     levels = {key: _level(graphs, key) for graph in graphs[:1] for key, _ in graph}
-    sample = SparseSample(graphs, levels, follow_batch)
+    sample = Sample(graphs, levels, follow_batch)
     if isinstance(data, Batch):
         _check_unchanged(data, sample.collate())
     return sample
