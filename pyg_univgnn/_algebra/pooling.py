@@ -52,29 +52,21 @@ class Route(NamedTuple):
     order: int
     max_rank: int
 
+    @cache  # noqa: B019 (equal routes share an entry, and there are few)
     def forms(self, rank: int) -> tuple[Pooling, ...]:
         """Return a rank's forms, sorted. Above ``max_rank``, these are only the needed parents."""
-        return _forms(self, rank)
+        if rank > self.max_rank:
+            return tuple(sorted({step.parent for step in self.steps(rank - 1)}))
+        return tuple(
+            Pooling(pattern, kept)
+            for pattern in partitions(self.order)
+            for kept in combinations(range(num_blocks(pattern)), rank)
+        )
 
+    @cache  # noqa: B019
     def steps(self, rank: int) -> tuple[Step, ...]:
         """Return how each form of ``rank`` derives from one of ``rank + 1``."""
-        return _steps(self, rank)
-
-
-@cache
-def _forms(route: Route, rank: int) -> tuple[Pooling, ...]:
-    if rank > route.max_rank:
-        return tuple(sorted({step.parent for step in route.steps(rank - 1)}))
-    return tuple(
-        Pooling(pattern, kept)
-        for pattern in partitions(route.order)
-        for kept in combinations(range(num_blocks(pattern)), rank)
-    )
-
-
-@cache
-def _steps(route: Route, rank: int) -> tuple[Step, ...]:
-    return tuple(map(_step_to, route.forms(rank)))
+        return tuple(map(_step_to, self.forms(rank)))
 
 
 def _step_to(form: Pooling) -> Step:

@@ -143,13 +143,11 @@ def check_same_graphs(first: Graphs, other: Graphs, names: str = "the operands")
         return
     check_devices("the first operand", first.batch, another=other.batch)
     message = f"{names} are on different graphs, expected equal batch and batch_size"
-    if not is_symbolic():
-        if first != other:
-            raise ValueError(message)
-        return
-    # Compiled code makes these checks each time that it runs.
-    torch._check(first.batch_size == other.batch_size)
-    torch._assert_async((first.batch == other.batch).all(), message)
+    if is_symbolic():  # Compiled code makes these checks each time that it runs.
+        torch._check(first.batch_size == other.batch_size)
+        torch._assert_async((first.batch == other.batch).all(), message)
+    elif first != other:
+        raise ValueError(message)
 
 
 def check_same_support(first: Support | None, other: Support | None) -> None:
@@ -163,12 +161,11 @@ def check_same_support(first: Support | None, other: Support | None) -> None:
     if first.pairs is other.pairs:
         return
     message = "the operands keep different local pairs or distances, expected equal edges and hops"
-    if not is_symbolic():
-        if first != other:
-            raise ValueError(message)
-        return
-    torch._check(first.num_rows(2) == other.num_rows(2))
-    torch._assert_async((first.pairs == other.pairs).all(), message)
+    if is_symbolic():
+        torch._check(first.num_rows(2) == other.num_rows(2))
+        torch._assert_async((first.pairs == other.pairs).all(), message)
+    elif first != other:
+        raise ValueError(message)
 
 
 def require(condition: Tensor, message: str) -> None:

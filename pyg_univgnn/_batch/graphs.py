@@ -14,6 +14,7 @@ from torch import Tensor
 from pyg_univgnn._algebra.cost import Census
 from pyg_univgnn._batch.layout import Layout
 from pyg_univgnn._batch.packing import Packing, extent
+from pyg_univgnn._batch.support import Support
 from pyg_univgnn._batch.tables import (
     Mirror,
     Recent,
@@ -191,7 +192,7 @@ class Edges(TableOwner):
     """
 
     def __init__(
-        self, index: Tensor, graphs: Graphs, supports: dict[int, Any] | None = None
+        self, index: Tensor, graphs: Graphs, supports: dict[int, Support] | None = None
     ) -> None:
         super().__init__()
         self.index, self.graphs = index, graphs
@@ -202,9 +203,15 @@ class Edges(TableOwner):
         return operator.index(self.index.size(0))  # Not a symbol, when traced.
 
     @table
-    def rows(self) -> Tensor:
-        """Return each edge's row in a dense tensor of order k."""
-        return self.graphs.rows(self.index)
+    def rows(self, support: Support | None) -> Tensor:
+        """Return each edge's row among these local pairs, or else in a dense tensor of order k."""
+        return self.graphs.rows(self.index) if support is None else support.locate(self.index)[0]
+
+    @table
+    def reverse_rows(self, support: Support | None) -> Tensor:
+        if support is None:
+            return self.graphs.rows(self.index.flip(0))
+        return support.transposed.index_select(0, self.rows(support))
 
     @table
     def key(self) -> Tensor:

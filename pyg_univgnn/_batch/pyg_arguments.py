@@ -18,7 +18,6 @@ from pyg_univgnn._batch.graphs import Edges, Graphs
 from pyg_univgnn._batch.nodes import as_dense, check_nodes, nodes_of, one_side
 from pyg_univgnn._batch.reading import read_edges, without_seed_count
 from pyg_univgnn._batch.support import Support
-from pyg_univgnn._batch.tables import table
 from pyg_univgnn._batch.tracing import is_traced
 
 
@@ -40,10 +39,6 @@ class SparseBatch:
     """Whether no ``batch`` gave the number of nodes. In traced code, it is false."""
     is_assumed: bool = False
     """Whether it is one graph only because ``batch`` was left out."""
-    pair_attr: Tensor | None = None
-    """With a row for each pair that the module keeps."""
-    pair_weight: Tensor | None = None
-    """The same, in one column."""
 
     @property
     def graphs(self) -> Graphs:
@@ -71,13 +66,11 @@ class SparseBatch:
 
     def edge_rows(self) -> Tensor:
         """Return each edge's row in that tensor."""
-        return self.edges.rows() if self.support is None else _local_rows(self.edges, self.support)
+        return self.edges.rows(self.support)
 
     def reverse_rows(self) -> Tensor:
         """Return for each edge (i, j) the row of (j, i)."""
-        if self.support is None:
-            return self.graphs.rows(self.edges.index.flip(0))
-        return _reverse_rows(self.edges, self.support)
+        return self.edges.reverse_rows(self.support)
 
     def edge_features(self) -> Tensor:
         """Return ``edge_weight`` and ``edge_attr`` side by side, as ``[E, 1 + edge_dim]``."""
@@ -266,16 +259,6 @@ def check_incidences(
     nodes_alone = x, incidences[:1], None, None, batch, batch_size
     graphs = check_pyg(reader, *nodes_alone, num_nodes=num_nodes, hyperedges=True).graphs
     return incidences, graphs, num_nodes
-
-
-@table
-def _local_rows(edges: Edges, support: Support) -> Tensor:
-    return support.rows_of(edges.index)
-
-
-@table
-def _reverse_rows(edges: Edges, support: Support) -> Tensor:
-    return support.transposed.index_select(0, _local_rows(edges, support))
 
 
 def _declared_nodes(edge_index: object) -> int | None:

@@ -1,7 +1,7 @@
 """Which row is which pair, in a tensor that keeps only the pairs within some hops."""
 
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any
 from weakref import WeakValueDictionary
 
 import numpy as np
@@ -12,8 +12,6 @@ from pyg_univgnn._algebra.cost import Reach
 from pyg_univgnn._batch.tables import Mirror, TableOwner, ids_of, mirrored, same_ids, table
 from pyg_univgnn._batch.tracing import is_traced, uncompiled
 from pyg_univgnn._batch.transfer import HOST, Ids, upload
-
-Vectors = TypeVar("Vectors", Tensor, Ids)
 
 _originals: "WeakValueDictionary[int, Support]" = WeakValueDictionary()
 """Each support by the memory of its ``nodes``, which even a checkpoint's copy of them shares."""
@@ -87,7 +85,7 @@ class Support(TableOwner):
         if values.size(0) != self.num_rows(order):
             raise ValueError(f"values has {len(values)} rows, expected {self.num_rows(order)}")
 
-    def keys(self, index: Vectors) -> Vectors:
+    def keys(self, index: Tensor) -> Tensor:
         """Return a number for each pair of ``index [2, M]``, which sorts as the pair does."""
         return index[0] * self.num_rows(1) + index[1]
 
@@ -96,13 +94,6 @@ class Support(TableOwner):
         keys, wanted = self.keys(self.index) if keys is None else keys, self.keys(index)
         rows = torch.searchsorted(keys, wanted)  # No key is above the last, which is a node's own.
         return rows, keys[rows] == wanted
-
-    def rows_of(self, index: Tensor) -> Tensor:
-        """Return the rows of pairs that are known to be here. NumPy finds them in half the time."""
-        if is_traced() or not index.is_cpu:
-            return self.locate(index)[0]
-        keys, wanted = self.keys(self.pairs.numpy()), self.keys(index.numpy())
-        return upload(keys.searchsorted(wanted), index.device)
 
     @cached_property
     def reach(self) -> Reach:

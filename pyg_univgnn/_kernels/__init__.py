@@ -23,11 +23,6 @@ _selected = "auto"
 """One choice holds for all threads, as autograd runs a device's backward pass in its own thread."""
 
 
-def selected() -> str:
-    """Return the name that was last given to :func:`select`."""
-    return _selected
-
-
 def select(name: str) -> str:
     """Change the back ends that are tried, and return the earlier choice."""
     global _selected

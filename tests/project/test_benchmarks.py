@@ -324,7 +324,7 @@ def test_flags_choose_the_cases_and_the_back_end(tmp_path, capsys):
     with set_backend("auto"):
         args = parser.parse_args(["zinc-dense", "--backend", "torch"])
         assert set(command.choose(parser, args, known)) == {"zinc-dense-32", "zinc-dense-128"}
-        assert backends.selected() == "torch"
+        assert backends._selected == "torch"
         with pytest.raises(SystemExit):
             command.choose(parser, parser.parse_args(["--backend", "fast"]), known)
     assert "'fast'" in capsys.readouterr().err
