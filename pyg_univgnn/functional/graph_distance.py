@@ -24,7 +24,7 @@ def edit_distance(a: Tensor, b: Tensor, node_cost: float = 1.0) -> float:
     The smaller tensor is padded with zeros, and :math:`\sigma` runs over the relabellings. Every
     entry counts, so an undirected edge counts twice.
 
-    The search runs on the CPU in float64, and has no gradient. It is exponential, and priced as if
+    The search runs on the CPU in float64, and has no gradient. It is exponential, and counted as if
     it were exhaustive. The default ``work`` of :func:`set_limits` admits sets of any size, and two
     tensors of orders 2, 3, 4 or 5 of up to 12, 10, 9 or 8 nodes. If one is smaller, the other may
     be larger: 7 and 15 nodes at order 2, or 5 and 20.

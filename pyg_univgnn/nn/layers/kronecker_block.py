@@ -165,8 +165,10 @@ class KroneckerBlock(TensorLayer):
 
     def _hidden(self, x: GraphTensor, eps: float, weight: GraphTensor | None) -> GraphTensor:
         """The hidden layer of the formula's MLP. ``k`` counts the nodes of a product's cliques."""
-        direct, factors = self._linear_maps(self._norm(x, eps), weight)
-        # Factors and products are popped, so that inference can free them.
+        z = self._norm(x, eps)
+        factors = {k: self._factors(z, k, weight) for k, _ in self._cliques}
+        direct = z.apply(self.lin_pair)
+        del z  # What has no name is not stored. For the same reason, the steps below pop.
         products = {k: self._product(k, factors.pop(k)) for k in [*factors]}
         if self.norm != "pair":
             products = {k: self._norm(p, eps, k - self.state_order) for k, p in products.items()}
@@ -174,13 +176,6 @@ class KroneckerBlock(TensorLayer):
         if self.gated:
             return reduce(operator.add, terms) * direct.apply(self.act)
         return reduce(operator.add, terms, direct).apply(self.act)
-
-    def _linear_maps(
-        self, z: GraphTensor, weight: GraphTensor | None
-    ) -> tuple[GraphTensor, dict[int, list[GraphTensor]]]:
-        """The MLP's term of Z, and each product's factors. As Z ends here, it is never stored."""
-        factors = {k: self._factors(z, k, weight) for k, _ in self._cliques}
-        return z.apply(self.lin_pair), factors
 
     def _factors(self, z: GraphTensor, k: int, weight: GraphTensor | None) -> list[GraphTensor]:
         """The factors, in at least float32: their product can pass the range of half precision."""
