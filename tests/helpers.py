@@ -14,6 +14,7 @@ from torch_geometric.data import Batch, Data
 
 from pyg_univgnn._batch import reading
 from pyg_univgnn._batch.graphs import Graphs
+from pyg_univgnn._batch.layout import Layout
 from pyg_univgnn._batch.packing import Packing
 from pyg_univgnn._batch.tables import Recent
 from pyg_univgnn.nn import KroneckerConv
@@ -174,6 +175,7 @@ def shares_of(monkeypatch, module, name):
 def forget_batches(monkeypatch):
     """Empty the caches of index tables for one test."""
     monkeypatch.setattr(Graphs, "_recent", Recent())
+    Layout._last_small = None
     for name in "_recent_edges", "_recent_supports":
         monkeypatch.setattr(reading, name, Recent())
 

@@ -1,6 +1,7 @@
 """A formula for the memory and the work of a call, which the sizes of a batch turn into a cost."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 from math import ceil
 from operator import index
 
@@ -8,7 +9,7 @@ Term = tuple[int | str, int, int, int, int]
 """The arguments of one ``Footprint``, in order."""
 
 
-@dataclass(frozen=True, init=False, repr=False)
+@dataclass(frozen=True, init=False, repr=False, eq=False)
 class Footprint:
     """What some steps need, in numbers for each row of a batch. Modules state it in ``footprint``.
 
@@ -31,6 +32,7 @@ class Footprint:
     """
 
     terms: tuple[Term, ...]
+    """One for each step. Modules add footprints in every call, so these are merged only later."""
 
     def __init__(
         self,
@@ -53,14 +55,7 @@ class Footprint:
     def __add__(self, other: "Footprint") -> "Footprint":
         if not isinstance(other, Footprint):
             return NotImplemented
-        terms = {term[0]: term for term in self.terms}
-        for per, held, saved, scratch, work in other.terms:
-            if per in terms:
-                _, held_before, saved_before, scratch_before, work_before = terms[per]
-                held, saved, work = held + held_before, saved + saved_before, work + work_before
-                scratch = max(scratch, scratch_before)
-            terms[per] = per, held, saved, scratch, work
-        return from_terms(tuple(terms[per] for per in sorted(terms, key=str)))
+        return from_terms(self.terms + other.terms)
 
     def __mul__(self, count: int) -> "Footprint":
         count = index(count)
@@ -72,12 +67,28 @@ class Footprint:
 
     __rmul__ = __mul__
 
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Footprint) and merged(self.terms) == merged(other.terms)
+
+    def __hash__(self) -> int:
+        return hash(merged(self.terms))
+
     def __repr__(self) -> str:
         calls = []
-        for per, *numbers in self.terms:
+        for per, *numbers in merged(self.terms):
             named = zip(("held", "saved", "scratch", "work"), numbers, strict=True)
             calls.append(", ".join([repr(per), *(f"{name}={n}" for name, n in named if n)]))
         return f"Footprint({') + Footprint('.join(calls)})"
+
+
+@lru_cache(maxsize=4096)
+def merged(terms: tuple[Term, ...]) -> tuple[Term, ...]:
+    """Return one term for each kind of row."""
+    totals = []
+    for per in sorted({term[0] for term in terms}, key=str):
+        _, held, saved, scratch, work = zip(*(t for t in terms if t[0] == per), strict=True)
+        totals.append((per, sum(held), sum(saved), max(scratch), sum(work)))
+    return tuple(totals)
 
 
 def from_terms(terms: tuple[Term, ...]) -> Footprint:

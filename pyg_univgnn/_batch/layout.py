@@ -11,6 +11,9 @@ from pyg_univgnn._batch.tables import TableOwner, shared, table
 from pyg_univgnn._batch.tracing import is_traced
 from pyg_univgnn._batch.transfer import host_ids, send
 
+KEPT_TRIPLES = 2**20
+"""The last layout of up to so many triples outlives its batch, as the next often has its sizes."""
+
 
 class Layout(TableOwner):
     """Where each tuple of nodes lies among the packed rows of every order.
@@ -19,6 +22,8 @@ class Layout(TableOwner):
     form a dense ``[count, n, ..., n, C]`` block. Nodes are numbered by their row at order 1.
     The *fibre* of a row is the n consecutive rows of the next order that extend its tuple.
     """
+
+    _last_small: "Layout | None" = None
 
     def __init__(self, sizes: Tensor, device: torch.device) -> None:
         super().__init__()
@@ -31,6 +36,8 @@ class Layout(TableOwner):
         """Return the layout of these ``sizes``, which are ascending and on the host."""
         if (layout := vars(sizes).get("_layout")) is None:
             layout = shared(cls, device, sizes)
+            if layout.num_rows(3) <= KEPT_TRIPLES and not is_traced():
+                cls._last_small = layout
             if "_layout" in vars(sizes) and not is_traced():
                 vars(sizes)["_layout"] = layout
         return layout

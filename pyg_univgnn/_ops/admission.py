@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from pyg_univgnn._algebra.cost import Census, Cost, Reach
-from pyg_univgnn._algebra.footprint import Footprint, from_terms
+from pyg_univgnn._algebra.footprint import Footprint, Term, from_terms, merged
 from pyg_univgnn._algebra.limits import check_cost
 from pyg_univgnn._batch.graphs import Edges, Graphs, Numbering
 from pyg_univgnn._batch.layout import Layout
@@ -49,17 +49,15 @@ class Request(NamedTuple):
         """Return the cost on these graphs, with a margin of a half for the allocator's waste."""
         census, itemsize = census.times(self.copies), max(self.itemsize, 4)  # Sums are widened.
         size, work = 0, 0
-        parts = (self.footprint, 1, TABLE_BYTES), (self.per_channel, self.channels, 0)
-        for footprint, scale, tables in parts:
-            for per, held, saved, scratch, entries in footprint.terms:
-                rows = census.rows(per) if isinstance(per, int) else self._count(per, census, edges)
-                work += scale * rows * entries
-                if isinstance(per, str) and per.endswith("walks"):
-                    rows = min(rows, census.rows(2))  # They are listed so many at a time.
-                if per == 0:  # Empty graphs share one row, except in an output.
-                    size += census.merged * scale * held * itemsize
-                if numbers := held + scratch + (saved if self.grad else 0):
-                    size += rows * (scale * numbers * itemsize + tables)
+        terms = self.footprint.terms, self.per_channel.terms
+        for per, held, stored, entries in _per_row(*terms, self.channels, self.grad, itemsize):
+            rows = census.rows(per) if isinstance(per, int) else self._count(per, census, edges)
+            work += rows * entries
+            if per == 0:  # Empty graphs share one row, except in an output.
+                size += census.merged * held
+            elif isinstance(per, str) and per.endswith("walks"):
+                rows = min(rows, census.rows(2))  # They are listed so many at a time.
+            size += rows * stored
         return Cost(3 * size // 2, work)
 
     def _count(self, per: str, census: Census, edges: Tensor | None) -> int:
@@ -91,9 +89,23 @@ class Request(NamedTuple):
         return self.channels, name, _text(*fields)
 
 
+@lru_cache(maxsize=4096)
+def _per_row(
+    once: tuple[Term, ...], per_channel: tuple[Term, ...], channels: int, grad: bool, itemsize: int
+) -> list[tuple[int | str, int, int, int]]:
+    """Return for each kind of row: the bytes that are held, all that are stored, and the work."""
+    totals = []
+    for terms, scale, tables in (once, 1, TABLE_BYTES), (per_channel, channels, 0):
+        for per, held, saved, scratch, work in merged(terms):
+            numbers = held + scratch + (saved if grad else 0)
+            stored = scale * numbers * itemsize + tables if numbers else 0
+            totals.append((per, scale * held * itemsize, stored, scale * work))
+    return totals
+
+
 def planned(formula: Callable[..., Footprint]) -> Callable[..., Footprint]:
     """Cache a formula that plans from plain values, and keep the compiler from tracing it."""
-    terms = constant(lambda *options: formula(*options).terms)
+    terms = constant(lambda *options: merged(formula(*options).terms))
     return lambda *options: from_terms(terms(*options))
 
 

@@ -16,7 +16,15 @@ from torch.nn import functional
 
 from pyg_univgnn._batch.packing import Packing
 from pyg_univgnn._kernels.pointwise import has_global_hooks, if_unpatched, runs_like
-from pyg_univgnn._ops.deferral import Deferred, Rows, Scope, current_scope, is_argument, read
+from pyg_univgnn._ops.deferral import (
+    Deferred,
+    Rows,
+    Scope,
+    call_deferring,
+    current_scope,
+    is_argument,
+    read,
+)
 
 Rule = Callable[..., Rows | None]
 
@@ -40,6 +48,11 @@ def apply(function: Callable[[Tensor], Tensor], rows: Rows) -> Rows:
     else:
         result = defer(function, rows)
     return function(read(rows)) if result is None else result
+
+
+def apply_in_one_pass(function: Callable[[Tensor], Tensor], rows: Tensor) -> Tensor:
+    """``function(rows)`` as ``fused`` would run it, for rows that belong to no ``GraphTensor``."""
+    return call_deferring(lambda: read(apply(function, rows)), (), {})
 
 
 def defer(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Rows | None:

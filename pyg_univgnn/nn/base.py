@@ -11,6 +11,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from inspect import signature
+from itertools import chain
 from typing import Any, Final
 
 import torch
@@ -162,7 +163,7 @@ class PyGModule(Part, MessagePassing):  # type: ignore[misc]
         grad = self._records_graph(inputs.x, inputs.edge_weight, inputs.edge_attr, *on_pairs)
         x_channels = stored_channels(inputs.x) if inputs.x.is_sparse else self.in_channels
         copies = inputs.signals.numel() if self.hops is None else 1
-        request = self._request(grad, x_channels, copies, kept_channels)
+        request = self._request(inputs.x.dtype, grad, x_channels, copies, kept_channels)
         if self.hops is None:
             return copy_for_signals(inputs.on(admit(request, self, inputs.graphs, inputs.edges)))
         inputs = copy_for_signals(inputs)
@@ -232,7 +233,9 @@ class PyGModule(Part, MessagePassing):  # type: ignore[misc]
         options.check_known(in_channels=self.in_channels, edge_dim=self.edge_dim)
         census = Census.of(sizes)
         edges = None if edge_index is None else check_edge_list(edge_index, census.rows(1))
-        request = self._request(self._records_graph() if grad is None else grad, self.in_channels)
+        weight, grad = self._first_weight(), self._records_graph() if grad is None else grad
+        dtype = torch.float32 if weight is None else weight.dtype
+        request = self._request(dtype, grad, self.in_channels)
         if self.hops is None:
             return request.cost(census, None if edges is None else edges.index)
         if edges is None:
@@ -255,21 +258,24 @@ class PyGModule(Part, MessagePassing):  # type: ignore[misc]
         return Footprint(per, held=self.out_channels, saved=total, scratch=total)
 
     def _request(
-        self, grad: bool, x_channels: int, copies: int = 1, kept_channels: int = 0
+        self,
+        dtype: torch.dtype,
+        grad: bool,
+        x_channels: int,
+        copies: int = 1,
+        kept_channels: int = 0,
     ) -> Request:
         footprint = self.footprint() + Footprint(1, held=x_channels, saved=x_channels)
         footprint += Footprint("edges", held=8 + (self.edge_dim or 0))
         if kept_channels:
             footprint += Footprint(2, held=kept_channels)
-        weight = self._first_weight()
-        return Request(footprint, 4 if weight is None else weight.dtype.itemsize, grad, copies)
+        return Request(footprint, dtype.itemsize, grad, copies)
 
     def _records_graph(self, *inputs: Tensor) -> bool:
         """Return whether autograd keeps the states. For a head on nodes or graphs it need not."""
         head = ("head", "lin_out") if self._out_order < 2 else ()
         weights = (weight for name, weight in self.named_parameters() if not name.startswith(head))
-        needs_grad = any(x.requires_grad for x in inputs) or any(w.requires_grad for w in weights)
-        return torch.is_grad_enabled() and needs_grad
+        return torch.is_grad_enabled() and any(x.requires_grad for x in chain(inputs, weights))
 
     # Lazy widths, saved options and repr.
 

@@ -12,6 +12,7 @@ from torch_geometric.utils import to_torch_coo_tensor
 from traced import needs_compiler, quiet
 
 from pyg_univgnn import GraphTensor, pair_distances
+from pyg_univgnn._batch import layout
 from pyg_univgnn._batch.tables import RECENT_BATCHES, TableOwner
 from pyg_univgnn._ops import support as support_op
 from pyg_univgnn.nn import KroneckerConv, KroneckerGNN, using_batch
@@ -26,6 +27,7 @@ some_kinds = pytest.mark.parametrize(
 def owners(monkeypatch):
     """Weak references to all that holds tables, which must go without the collector's help."""
     made, construct = [], TableOwner.__init__
+    monkeypatch.setattr(layout, "KEPT_TRIPLES", -1)  # These small graphs stand for large ones.
     forget_batches(monkeypatch)
     monkeypatch.setattr(
         TableOwner, "__init__", lambda o: made.append(weakref.ref(o)) or construct(o)
@@ -104,3 +106,12 @@ def test_a_list_of_batches_keeps_the_tables_of_a_few(owners):
     for data in batches:
         call(conv, data)
     assert alive(owners).count("Support") == RECENT_BATCHES
+
+
+@pytest.mark.parametrize(("n", "is_kept"), [(101, True), (102, False)])
+def test_only_a_small_layout_outlives_its_batch(n, is_kept):
+    pairs = GraphTensor.from_list([torch.ones(n, n, 1)])
+    kept = weakref.ref(pairs._graphs.layout)
+    del pairs
+    gc.collect()
+    assert (kept() is not None) == is_kept

@@ -133,7 +133,7 @@ def test_the_convolution(passes):
         out = conv.to(dtype)(x, data.edge_index, data.edge_attr.to(dtype))
         found.append([out, *torch.autograd.grad(out.square().sum(), [x, *conv.parameters()])])
     assert_near(*found)
-    assert len(passes) == 4
+    assert len(passes) == 6
 
 
 def test_dropout_draws_as_it_does_unfused(passes):

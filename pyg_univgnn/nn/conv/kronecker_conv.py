@@ -101,14 +101,22 @@ class KroneckerConv(PyGModule):
         own, ends, messages = map(graph.on_nodes, self.lin_nodes(graph.x).split(self._widths, 1))
 
         # The state on the pairs, and its sums over the triangles at each node.
-        pairs = einsum("j->ij", ends) + graph.one_hot_hops().apply(self.lin_hops)
-        pairs = graph.scatter(reverse=self.lin_edges(graph.edge_features), onto=pairs)
-        pairs, factor = fused(self._factors, pairs)
-        sums = row_norm(einsum("ij,ik,kj->i", pairs, pairs, factor), SUMS_EPS)
+        edges, hops = self.lin_edges(graph.edge_features), graph.one_hot_hops().apply(self.lin_hops)
+        pairs = graph.scatter(reverse=edges, onto=einsum("j->ij", ends))
+        pairs, factor = fused(self._factors, pairs, hops)
+        sums = einsum("ij,ik,kj->i", pairs, pairs, factor)
+        update = fused(self._update, own, sums, NodeUpdate.bound(graph))
 
-        update = self.node_update(own, sums, NodeUpdate.bound(graph))
-        passed = einsum("ij,j->i", graph.gcn_matrix(), messages).to(messages.dtype)
-        return self._output(graph, (passed.values + update.values + self.bias).to(messages.dtype))
+        passed = einsum("ij,j->i", graph.gcn_matrix(), messages).values.to(messages.dtype)
+        return self._output(graph, (passed + update.values + self.bias).to(messages.dtype))
+
+    def _factors(self, pairs: GraphTensor, hops: GraphTensor) -> tuple[GraphTensor, GraphTensor]:
+        """Return Z, widened since a hub's sums can pass the range of half, and its linear map."""
+        pairs = (pairs + hops).apply(self.act)
+        return widen(pairs), pairs.apply(self.lin_factor)
+
+    def _update(self, own: GraphTensor, sums: GraphTensor, bound: GraphTensor) -> GraphTensor:
+        return self.node_update(own, row_norm(sums, SUMS_EPS), bound)
 
     def footprint(self) -> Footprint:
         """Return the formula for what a call needs, besides the copies of its input."""
@@ -116,11 +124,6 @@ class KroneckerConv(PyGModule):
         pairs = Footprint(2, saved=3 * narrow, scratch=3 * narrow + 24, work=6 * narrow)
         nodes = Footprint(1, saved=4 * width, scratch=6 * width)
         return pairs + Footprint(3, work=narrow) + nodes + Footprint("edges", held=narrow)
-
-    def _factors(self, pairs: GraphTensor) -> tuple[GraphTensor, GraphTensor]:
-        """Return Z, widened since a hub's sums can pass the range of half, and its linear map."""
-        pairs = pairs.apply(self.act)
-        return widen(pairs), pairs.apply(self.lin_factor)
 
     def _readers(self) -> dict[str, tuple[int, tuple[str, ...]]]:
         return {"lin_nodes": (1, ("in_channels",)), "lin_edges": (1, ("edge_dim",))}

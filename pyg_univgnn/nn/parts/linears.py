@@ -1,6 +1,7 @@
 """Linear maps of what a batch comes with, each drawn to suit its input."""
 
 from collections.abc import Sequence
+from functools import partial
 from math import sqrt
 
 import torch
@@ -9,6 +10,7 @@ from torch.nn.functional import linear
 from torch_geometric.nn import Linear
 
 from pyg_univgnn._algebra.options import LAZY
+from pyg_univgnn._ops.deferrable import apply_in_one_pass
 
 
 class WithPresence(Linear):  # type: ignore[misc]
@@ -71,7 +73,7 @@ class Affine(Linear):  # type: ignore[misc]
 
     def forward(self, x: Tensor) -> Tensor:
         bias, weight = self.weight.split([1, x.size(1)], dim=1)
-        return linear(x, weight, bias.squeeze(1))
+        return apply_in_one_pass(partial(linear, weight=weight, bias=bias.squeeze(1)), x)
 
 
 class HopEmbedding(torch.nn.Linear):

@@ -27,7 +27,7 @@ class NodeUpdate(Part):
     """What the pairs add to a node: ``bound * tanh(Linear(act(own + Linear(rows))))``.
 
     Without the bound, this MLP learns the few labels of a citation graph by heart before message
-    passing has learned anything.
+    passing has learned anything. Call it inside ``fused``, which runs it in one pass.
 
     Shapes:
         - **input:** ``own [n, width]``, ``rows [n, row_channels]``, ``bound [n, 1]`` for each graph
@@ -49,7 +49,8 @@ class NodeUpdate(Part):
         self.lin_out = Linear(width, out_channels)
 
     def forward(self, own: GraphTensor, rows: GraphTensor, bound: GraphTensor) -> GraphTensor:
-        return fused(self._update, own, rows.to(own.dtype), bound).to(own.dtype)
+        hidden = (own + rows.to(own.dtype).apply(self.lin_pairs)).apply(self.act)
+        return (hidden.apply(self.lin_out).apply(torch.tanh) * bound).to(own.dtype)
 
     @staticmethod
     def bound(graph: GraphInput) -> GraphTensor:
@@ -58,15 +59,11 @@ class NodeUpdate(Part):
         if x.is_sparse:
             # These are copies, since the compiler cannot take a view of a sparse tensor.
             nodes, entries = x.indices()[0].clone(), x.values().clone().to(precision)
-            squares = entries.new_zeros(x.size(0)).index_add(0, nodes, entries.square())
+            squares = entries.new_zeros(x.size(0)).index_add(0, nodes, entries.square())[:, None]
         else:
-            squares = x.to(precision).square().sum(1)
+            squares = x.to(precision).square().sum(1, keepdim=True)
         share = 1 / (1 + x.size(1))
-        return graph.on_nodes(((squares + share) * share).sqrt().unsqueeze(1))
-
-    def _update(self, own: GraphTensor, rows: GraphTensor, bound: GraphTensor) -> GraphTensor:
-        hidden = (own + rows.apply(self.lin_pairs)).apply(self.act)
-        return hidden.apply(self.lin_out).apply(torch.tanh) * bound
+        return graph.on_nodes(((squares + share) * share).sqrt())
 
 
 class Start(NamedTuple):
@@ -137,20 +134,22 @@ class WidePath(Part):
     def start(self, graph: GraphInput) -> Start:
         """Return a record whose ``nodes`` are the first state. Each layer takes that record."""
         nodes = self._drop(graph.on_nodes(self.act(self.lin_in(graph.x))))
-        return Start(graph, nodes, RESTART * nodes, graph.gcn_matrix(), NodeUpdate.bound(graph))
+        matrix = (1 - RESTART) * graph.gcn_matrix()
+        return Start(graph, nodes, RESTART * nodes, matrix, NodeUpdate.bound(graph))
 
     def write(self, layer: int, pairs: GraphTensor, nodes: GraphTensor) -> GraphTensor:
         """Return the pairs, with a map of node j added to each (i, j)."""
         return pairs + einsum("j->ij", fused(GraphTensor.apply, nodes, self.lin_ends[layer]))
 
+    @fused
     def forward(
         self, layer: int, pairs: GraphTensor, nodes: GraphTensor, start: Start
     ) -> GraphTensor:
         """Return the nodes, after each has read its neighbours and its row."""
         messages = einsum("ij,j->i", start.matrix, nodes).to(nodes.dtype)
-        own = fused(GraphTensor.apply, nodes, self.lin_own[layer])
-        update = self.updates[layer](own, pool_rows(start.graph, pairs, self.rows), start.bound)
-        return (1 - RESTART) * messages + start.restart + self._drop(update)
+        rows = pool_rows(start.graph, pairs, self.rows)
+        update = self.updates[layer](nodes.apply(self.lin_own[layer]), rows, start.bound)
+        return messages + start.restart + self._drop(update)
 
     def finish(self, pairs: GraphTensor, nodes: GraphTensor) -> GraphTensor:
         """Return the last layer's pairs. With ``ends_in_pairs``, each gets maps of its nodes."""
