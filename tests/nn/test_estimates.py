@@ -4,7 +4,7 @@ import copy
 
 import pytest
 import torch
-from helpers import LiveBytes
+from helpers import LiveBytes, forget_batches
 
 from benchmarks.estimates import CASES, HIGHEST, LOWEST, case, prepare
 from pyg_univgnn import set_limits
@@ -44,6 +44,9 @@ FURTHER_CASES = [
 @pytest.fixture(autouse=True)
 def only_tensors(monkeypatch):
     """A footprint leaves out scratch memory of a fixed size, so that is made small here."""
+    forget_batches(
+        monkeypatch
+    )  # The estimate counts the index tables, so the step must build them.
     monkeypatch.setattr(tiles, "CPU_TILE_ENTRIES", 2**14)
     monkeypatch.setattr(equations, "ENTRIES", 1)
     monkeypatch.setattr(memory, "LARGE", float("inf"))  # NumPy's blocks would go uncounted.

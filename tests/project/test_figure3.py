@@ -2,7 +2,6 @@
 
 import csv
 from dataclasses import replace
-from pathlib import Path
 
 import pytest
 import torch
@@ -20,7 +19,7 @@ from benchmarks.experiments.paper_experiment.training import (
 from pyg_univgnn import GraphTensor
 from pyg_univgnn.datasets import KerivenPeyreDataset
 
-SCRIPT = Path(__file__).parents[2] / "examples" / "figure3.py"
+COMMAND = "-m", "benchmarks.experiments.figure3"
 RUN = Run("invariant", 2, "paper", "steps", (2, 3), graphs=45, epochs=3, seed=0)
 
 tasks = pytest.mark.parametrize("task", list(TARGETS))
@@ -98,7 +97,7 @@ def test_the_command_resumes_and_reports_every_network(tmp_path):
     # A mark that survives only if the command goes on from this checkpoint.
     torch.save(RUN.state(tmp_path) | {"seconds": 6000.0}, RUN.path(tmp_path))
     options = "--quick --orders 1 2 --widths 2 3 --graphs 45 --epochs 3 --jobs 1"
-    assert "after 100 minutes" in run_interpreter(SCRIPT, *options.split(), "--out", tmp_path)
+    assert "after 100 minutes" in run_interpreter(*COMMAND, *options.split(), "--out", tmp_path)
 
     with (tmp_path / "figure3.csv").open() as file:
         rows = {(row["task"], row["order"], row["width"]): row for row in csv.DictReader(file)}

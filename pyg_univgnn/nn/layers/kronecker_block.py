@@ -165,8 +165,9 @@ class KroneckerBlock(TensorLayer):
 
     def _hidden(self, x: GraphTensor, eps: float, weight: GraphTensor | None) -> GraphTensor:
         """The hidden layer of the formula's MLP. ``k`` counts the nodes of a product's cliques."""
-        z = self._norm(x, eps)
-        factors = {k: self._factors(z, k, weight) for k, _ in self._cliques}
+        z, factors = self._norm(x, eps), {}
+        for k, _ in self._cliques:
+            factors[k] = self._factors(z, k, weight)
         direct = z.apply(self.lin_pair)
         del z  # What has no name is not stored. For the same reason, the steps below pop.
         products = {k: self._product(k, factors.pop(k)) for k in [*factors]}
