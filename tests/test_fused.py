@@ -200,7 +200,8 @@ def test_the_number_of_passes(function, count, passes):
 
 def test_the_gradients_of_a_residual_input_meet_in_one_pass():
     x = pairs()
-    nodes, arrivals = [fused(block, x, linears()).values.grad_fn], 0
+    out = fused(block, x, linears())  # In the oldest torch, the graph lives only as long as this.
+    nodes, arrivals = [out.values.grad_fn], 0
     for node in nodes:
         sources = [source for source, _ in node.next_functions if source is not None]
         arrivals += sum(getattr(source, "variable", None) is x.values for source in sources)
