@@ -13,7 +13,7 @@ from torch.autograd import forward_ad
 from torch.nn import GELU, Dropout, Identity, LayerNorm, Linear, ModuleList, ReLU, Sequential, SiLU
 from torch.nn import functional as F
 from torch.testing import assert_close
-from torch.utils.checkpoint import checkpoint
+from torch.utils.checkpoint import CheckpointError, checkpoint
 from traced import needs_compiler, quiet
 
 from pyg_univgnn import GraphTensor, cat, einsum, fused, graph_norm, row_norm, update_diagonal
@@ -178,7 +178,11 @@ FUNCTIONS = [
 
 
 @pytest.mark.parametrize("function", FUNCTIONS, ids=lambda function: function.__name__)
-def test_values_and_gradients(function, passes):
+def test_values_and_gradients(function, passes, request):
+    tells_checkpoints_apart = hasattr(torch._C._autograd, "_top_saved_tensors_default_hooks")
+    if function is closure_in_a_checkpoint and not tells_checkpoints_apart:
+        reason = "this torch does not say which of two nested checkpoints is running"
+        request.applymarker(pytest.mark.xfail(raises=CheckpointError, strict=True, reason=reason))
     x, lins, found = pairs(), linears(), []
     for run in function, fused(function):
         torch.manual_seed(0)
