@@ -322,9 +322,9 @@ def test_inference_frees_what_is_no_longer_named():
     assert fused(function, pairs(), linears()) is None
 
 
-def test_a_checkpoint_is_seen_by_the_test_that_an_older_torch_allows(monkeypatch):
+def test_a_checkpoint_is_seen_by_the_test_that_an_older_torch_allows(monkeypatch, request):
     monkeypatch.setattr(deferral, "_saved_tensor_hooks", deferral._has_saved_tensor_hooks)
-    test_values_and_gradients(checkpoints, shares_of(monkeypatch, rowwise_loop, "run"))
+    test_values_and_gradients(checkpoints, shares_of(monkeypatch, rowwise_loop, "run"), request)
 
 
 @needs_compiler
