@@ -133,7 +133,8 @@ def _check_reach(name: str, pairs: GraphTensor, inputs: SparseBatch) -> None:
     if kept is None:
         holds_all, needed = (held.lengths == inputs.graphs.sizes()[inputs.graphs.batch]).all(), ""
     else:
-        holds_all, needed = held.locate(kept.index)[1].all(), f" on its edges with hops={kept.hops}"
+        holds_all = held.locate(kept.index)[1].all()
+        needed = f" on its edges with hops={kept.hops} and max_degree={kept.max_degree}"
     require(
         holds_all,
         f"{name} is local, with hops={held.hops}, and lacks some pairs that the model keeps. Build "

@@ -10,7 +10,7 @@ from torch_geometric.typing import Adj
 
 from pyg_univgnn import _pair_arguments
 from pyg_univgnn._algebra.footprint import Footprint
-from pyg_univgnn._algebra.options import check_count
+from pyg_univgnn._algebra.options import check_count, check_max_degree
 from pyg_univgnn._batch.arguments import check_features, check_same_support
 from pyg_univgnn._batch.batch_scope import LEFT_OUT, BatchVector
 from pyg_univgnn._batch.graphs import Edges
@@ -62,6 +62,7 @@ class GraphInput:
         *,
         edge_weight: Tensor | None = None,
         hops: int | None = None,
+        max_degree: int | None = None,
         pair_attr: GraphTensor | None = None,
         pair_weight: GraphTensor | None = None,
         edge_label_index: Tensor | None = None,
@@ -69,14 +70,15 @@ class GraphInput:
     ) -> "GraphInput":
         """Check the arguments, which mean what they do in ``KroneckerGNN``.
 
-        The features are cast to ``dtype``, by default the widest among them.
+        The features are cast to ``dtype``, by default the widest among them. Unlike in the model,
+        ``max_degree`` is by default None, and no node is a hub.
         """
         hops = None if hops is None else check_count("hops", hops, 1)
 
         def check(*arguments: Any) -> SparseBatch:
             checked = check_pyg(cls, *arguments, dtype=dtype, dense=hops is None)
             if hops is not None:
-                return localise(checked, hops, channels=1)
+                return localise(checked, hops, check_max_degree(max_degree), channels=1)
             checked = checked.confirmed()
             return checked.on(admit_tensor(checked.graphs, 2, 1, checked.x, joined=False))
 
@@ -156,8 +158,10 @@ class GraphInput:
         return self._pairs(densify(self._batch))
 
     def with_hops(self, hops: int) -> "GraphInput":
-        """Return the same nodes and edges with the pairs within other ``hops``."""
-        batch = reading(localise)(self._batch, check_count("hops", hops, 1), channels=1)
+        """Return the same nodes and edges with the pairs within other ``hops``, and equal hubs."""
+        support, hops = self._batch.support, check_count("hops", hops, 1)
+        max_degree = None if support is None else support.max_degree
+        batch = reading(localise)(self._batch, hops, max_degree, channels=1)
         return GraphInput(batch, _is_admitted=self._is_admitted)
 
     def gcn_matrix(self) -> GraphTensor:

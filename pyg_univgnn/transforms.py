@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from copy import copy
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
@@ -10,7 +10,7 @@ from torch_geometric.data import Batch, Data
 from torch_geometric.transforms import BaseTransform
 from torch_geometric.utils import coalesce, is_undirected, negative_sampling, remove_self_loops
 
-from pyg_univgnn._algebra.options import check_count
+from pyg_univgnn._algebra.options import check_count, check_max_degree, resolve_max_degree
 from pyg_univgnn._batch.arguments import (
     check_graphs,
     check_index,
@@ -25,7 +25,7 @@ from pyg_univgnn._batch.reading import warn
 from pyg_univgnn._batch.tables import Mirror
 from pyg_univgnn._batch.transfer import download
 from pyg_univgnn._migrate.batches import allow_safe_loading
-from pyg_univgnn._ops.support import TABLES, search
+from pyg_univgnn._ops.support import prepare_support
 
 __all__ = ["HideLinks", "Prepare"]
 
@@ -42,6 +42,8 @@ class Prepare(BaseTransform):  # type: ignore[misc]
 
     Args:
         hops: Those of the local modules, whose pairs are then found here too.
+        max_degree: That of those modules. The default is ``KroneckerGNN``'s: 16, but None for a
+            batch with an ``edge_label_index``. Where no node is a hub, the pairs serve both.
         follow_batch: As in PyG's ``DataLoader``, when it collates a list of graphs.
         exclude_keys: The same.
 
@@ -50,15 +52,19 @@ class Prepare(BaseTransform):  # type: ignore[misc]
     DataBatch(edge_index=[2, 2], num_nodes=5, batch=[5], ptr=[3])
     """
 
+    max_degree: int | Literal["auto"] | None = None
+
     def __init__(
         self,
         hops: int | Sequence[int] | None = None,
         *,
+        max_degree: int | Literal["auto"] | None = "auto",
         follow_batch: list[str] | None = None,
         exclude_keys: list[str] | None = None,
     ) -> None:
         counts: Any = hops if isinstance(hops, list | tuple) else [] if hops is None else [hops]
         self.hops = tuple(check_count("hops", count, 1) for count in counts)
+        self.max_degree = "auto" if max_degree == "auto" else check_max_degree(max_degree)
         self.follow_batch, self.exclude_keys = follow_batch, exclude_keys
 
     def __call__(self, data: Data | Sequence[Data]) -> Data:
@@ -79,17 +85,17 @@ class Prepare(BaseTransform):  # type: ignore[misc]
         check_tuples("edge_index", data.edge_index, 2 if self.hops else None)
         count = None if batch is None else getattr(data, "num_graphs", None)
         batch, count = check_graphs("edge_index", edges.ids, batch, count, nodes)
-        # Graphs.number and the search for local pairs look for their tables under these keys.
-        if "batch" in mirrors:
+        if "batch" in mirrors:  # Graphs.number looks for its tables under this key.
             batch.found["graphs", count] = sort_graphs(batch.ids, count)
+        max_degree = resolve_max_degree(self.max_degree, "edge_label_index" in mirrors)
         for hops in self.hops:
-            found = search(edges, nodes := len(batch.ids), count, hops, "cpu", TABLES, "Prepare")
-            edges.found["support", nodes, hops] = found
+            prepare_support(edges, len(batch.ids), count, hops, max_degree)
         keep_mirrors(data, mirrors)
         return data
 
     def __repr__(self) -> str:
-        return f"Prepare(hops={list(self.hops)})" if self.hops else "Prepare()"
+        cap = "" if self.max_degree == "auto" else f", max_degree={self.max_degree}"
+        return f"Prepare(hops={list(self.hops)}{cap})" if self.hops else "Prepare()"
 
 
 def _new_mirror(name: str, ids: object) -> Mirror:

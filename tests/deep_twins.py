@@ -83,8 +83,8 @@ def edge_matrix(layer, data):
     return layer(adjacency(data.num_nodes, data.edge_index, features))
 
 
-def hop_counts(layer, data, hops):
-    counts = distances(data.edge_index, data.num_nodes).clamp(max=hops).long()
+def hop_counts(layer, data, hops, max_degree=None):
+    counts = distances(data.edge_index, data.num_nodes, max_degree).clamp(max=hops).long()
     return layer.tensor("weight").T[counts]
 
 
@@ -266,6 +266,7 @@ class KroneckerGNNTwin(StackTwin):
     order: int = 3
     act: object = "relu"
     hops: int | None = None
+    max_degree: object = "auto"
     node_channels: int | None = None
     product: str | None = None
     gated: bool = False
@@ -279,6 +280,8 @@ class KroneckerGNNTwin(StackTwin):
 
     def __post_init__(self):
         self.act = activation(self.act)
+        if self.max_degree == "auto":
+            self.max_degree = None if self.level == "link" else 16
         if self.node_channels is None:
             self.node_channels = max(2 * self.hidden_channels, 64) if self.hops else 0
         if self.product is None:
@@ -309,7 +312,7 @@ class KroneckerGNNTwin(StackTwin):
         return self.weights[PARTS[name]]
 
     def mask(self, data):
-        return within(data, self.hops) if self.hops else None
+        return within(data, self.hops, self.max_degree) if self.hops else None
 
     def blocks(self):
         names = "order", "act", "norm", "product", "gated", "state_order"
@@ -325,7 +328,7 @@ class KroneckerGNNTwin(StackTwin):
         diagonal = torch.eye(data.num_nodes)[..., None] * embedding["nodes"](with_one(data.x))
         pairs = along + against.transpose(0, 1) + diagonal
         if self.hops:
-            pairs = pairs + hop_counts(self.part("lin_hops"), data, self.hops)
+            pairs = pairs + hop_counts(self.part("lin_hops"), data, self.hops, self.max_degree)
         if self.pair_dim or steps:
             pairs = pairs + ends(features["ends"](with_one(data.x)))
         if self.pair_dim:

@@ -5,7 +5,8 @@ import pickle
 import pickled_subclasses
 import pytest
 import torch
-from helpers import call
+from helpers import call, forget_batches
+from local_twins import within
 from pickled_objects import FOLDER, HUB_DEGREE, PROGRAMS
 from saved_weights import construct, output
 from torch.testing import assert_close
@@ -14,6 +15,7 @@ from torch_geometric.utils import degree
 from traced import needs_compiler, quiet
 
 from pyg_univgnn import GraphTensor
+from pyg_univgnn._ops import support as support_op
 from pyg_univgnn.loader import BudgetBatchSampler
 from pyg_univgnn.nn import EquivariantLinear
 from pyg_univgnn.transforms import HideLinks, Prepare
@@ -88,6 +90,35 @@ def test_state_dicts_give_their_output_on_a_graph_with_a_hub():
         module = construct(case | {"module": case["class"]}).double()
         module.load_state_dict(case["state_dict"])
         assert_close(output(module, saved["inputs"]), case["output"], rtol=1e-10, atol=1e-10)
+
+
+def test_state_dicts_have_no_cap_even_if_filtered_and_a_stated_one_is_refused():
+    saved = load("modules-0.9.0")
+    case = next(case for case in saved["cases"] if case["options"].get("norm") == "layer")
+    weights = {key: value for key, value in case["state_dict"].items() if key != "_extra_state"}
+    case |= {"module": case["class"]}
+    module = construct(case).double()
+    module.load_state_dict(weights)
+    assert_close(output(module, saved["inputs"]), case["output"], rtol=1e-10, atol=1e-10)
+    module.max_degree = 16
+    assert not output(module, saved["inputs"]).allclose(case["output"])
+
+    capped = construct(case | {"options": case["options"] | {"max_degree": 16}})
+    with pytest.raises(RuntimeError, match="saved with max_degree=None"):
+        capped.load_state_dict(case["state_dict"])
+    capped.load_state_dict(weights)
+    assert capped.max_degree == 16
+
+
+def test_prepared_tables_serve_a_cap_only_if_it_makes_no_hub(monkeypatch):
+    small, large = load("prepared-graph-0.9.0"), load("0.9.0")["prepared"]
+    searches, search = [], support_op.search
+    forget_batches(monkeypatch)
+    monkeypatch.setattr(support_op, "search", lambda *a: searches.append(a[4]) or search(*a))
+    for data, cap in (small, 16), (large, None), (large, 100), (large, 16):
+        x = GraphTensor.from_pyg(data.x, data.edge_index, hops=2, max_degree=cap)
+        assert x.support()[0].equal(within(data, 2, cap)[..., 0].nonzero().T)
+    assert searches == [16]
 
 
 @pytest.mark.parametrize(("version", "count"), [("0.4.0", 8), ("0.9.0", 36)])

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any, Literal
 
-from pyg_univgnn._algebra.options import check_count
+from pyg_univgnn._algebra.options import MAX_DEGREE, check_count
 
 
 @dataclass(frozen=True)
@@ -124,6 +124,7 @@ class Reach(Census):
         degree: The largest degree of a node.
         exact: False while the search for the pairs goes on, and may find more.
         edge_triples: The walks of two steps whose first pair is at most a hop apart.
+        near: How many pairs are known to be at most a hop apart.
     """
 
     CHEAPER_LAYER = "lower the channels"
@@ -135,9 +136,10 @@ class Reach(Census):
         degree: int,
         exact: bool = True,
         edge_triples: int | None = None,
+        near: int = 0,
     ) -> None:
         super().__init__(groups)
-        self.hops, self.degree, self.exact, self._rows[0] = hops, degree, exact, 0
+        self.hops, self.degree, self.exact, self.near, self._rows[0] = hops, degree, exact, near, 0
         self.edge_triples = self.rows(3) if edge_triples is None else edge_triples
 
     def rows(self, order: int) -> int:
@@ -148,6 +150,8 @@ class Reach(Census):
     def ways_to_shrink(self) -> Iterator[str]:
         if self.hops > 1:
             yield "lower hops"
+        if self.degree > MAX_DEGREE and self.rows(2) > 2 * self.near:
+            yield "set or lower max_degree, above which a node keeps only its edges"
         yield "sample fewer neighbours with NeighborLoader, or remove edges of the largest hubs"
         yield "make smaller batches, with BudgetBatchSampler at order=1"
 

@@ -7,6 +7,9 @@ from typing import Any
 LAZY = -1
 """As in PyG, a number of channels that is taken from the first input or from saved weights."""
 
+MAX_DEGREE = 16
+"""By default, a node of a higher degree is a hub. Molecules and most meshes have none."""
+
 
 def check_count(name: str, value: Any, minimum: int = 0) -> int:
     """Return ``value`` as an ``int`` of at least ``minimum``."""
@@ -17,6 +20,21 @@ def check_count(name: str, value: Any, minimum: int = 0) -> int:
     if count < minimum:
         raise ValueError(f"{name} is {count}, expected at least {minimum}")
     return count
+
+
+def check_max_degree(value: Any) -> int | None:
+    """Return ``value`` as the degree above which a node is a hub, or as None if no node is."""
+    return None if value is None else check_count("max_degree", value, 1)
+
+
+def resolve_max_degree(value: Any, scores_links: bool) -> int | None:
+    """Return what :func:`check_max_degree` does, or for ``"auto"`` the default.
+
+    Links get no cap, since it would hide from a query the paths of three edges through a hub.
+    """
+    if isinstance(value, str) and value == "auto":
+        return None if scores_links else MAX_DEGREE
+    return check_max_degree(value)
 
 
 def check_number(name: str, value: Any) -> float:

@@ -160,7 +160,10 @@ def check_same_support(first: Support | None, other: Support | None) -> None:
         return
     if first.pairs is other.pairs:
         return
-    message = "the operands keep different local pairs or distances, expected equal edges and hops"
+    message = (
+        "the operands keep different local pairs or distances, expected equal edges, hops and "
+        "max_degree"
+    )
     if is_symbolic():
         torch._check(first.num_rows(2) == other.num_rows(2))
         torch._assert_async((first.pairs == other.pairs).all(), message)

@@ -14,7 +14,7 @@ from torch import Tensor
 from pyg_univgnn._algebra.cost import Census
 from pyg_univgnn._batch.layout import Layout
 from pyg_univgnn._batch.packing import Packing, extent
-from pyg_univgnn._batch.support import Support
+from pyg_univgnn._batch.support import Support, Supports
 from pyg_univgnn._batch.tables import (
     Mirror,
     Recent,
@@ -188,15 +188,13 @@ class Graphs(Packing):
 class Edges(TableOwner):
     """A checked ``[k, E]`` index and its graphs. Except in hypergraphs, k is 2.
 
-    ``supports`` holds the local pairs that have been found, by their hops.
+    ``supports`` holds the local pairs that have been found, by their hops and ``max_degree``.
     """
 
-    def __init__(
-        self, index: Tensor, graphs: Graphs, supports: dict[int, Support] | None = None
-    ) -> None:
+    def __init__(self, index: Tensor, graphs: Graphs, supports: Supports | None = None) -> None:
         super().__init__()
         self.index, self.graphs = index, graphs
-        self.supports = {} if supports is None else supports
+        self.supports = Supports() if supports is None else supports
 
     @property
     def order(self) -> int:

@@ -10,6 +10,7 @@ from torch import Tensor
 from pyg_univgnn._batch import arguments
 from pyg_univgnn._batch.batch_scope import fill_in_batch
 from pyg_univgnn._batch.graphs import Edges, Graphs, Numbering, numbering_like
+from pyg_univgnn._batch.support import Supports
 from pyg_univgnn._batch.tables import Recent, check_unchanged, ids_of, mirror_of
 from pyg_univgnn._batch.tracing import is_traced, refuse_capture, register
 from pyg_univgnn._batch.transfer import Ids
@@ -20,12 +21,8 @@ Counts = tuple[int | None, int | None]
 """``batch_size`` and ``num_nodes``."""
 
 
-class _Supports(dict[int, Any]):
-    """Local pairs by their hops. The cache needs a weak reference, which a plain dict refuses."""
-
-
 _recent_edges: Recent[Edges] = Recent()
-_recent_supports: Recent[_Supports] = Recent()
+_recent_supports: Recent[Supports] = Recent()
 
 
 def read_edges(
@@ -52,9 +49,9 @@ def read_edges(
     return Edges(index, Graphs(Numbering(*tables)))
 
 
-def supports_of(ids: Ids, num_nodes: int, device: torch.device) -> dict[int, Any]:
+def supports_of(ids: Ids, num_nodes: int, device: torch.device) -> Supports:
     """Return the local pairs that all cached edges with these ids share, whatever their batch."""
-    return _recent_supports.get([ids], (num_nodes, device), _Supports)
+    return _recent_supports.get([ids], (num_nodes, device), Supports)
 
 
 def _checked(

@@ -22,18 +22,25 @@ class Support(TableOwner):
 
     The tables are the rows of ``pairs [4, pairs]`` and ``nodes [4, nodes]``, so that an operator
     takes them as two arguments. The properties name those rows.
+
+    It holds every edge, and the pairs that a path of up to ``hops`` edges joins on which no node,
+    the ends included, is a *hub*: one with a degree above ``max_degree``.
     """
 
-    def __init__(self, pairs: Tensor, nodes: Tensor, hops: int = 0) -> None:
+    def __init__(
+        self, pairs: Tensor, nodes: Tensor, hops: int = 0, max_degree: int | None = None
+    ) -> None:
         super().__init__()
-        self.pairs, self.nodes, self.hops = pairs, nodes, hops
+        self.pairs, self.nodes, self.hops, self.max_degree = pairs, nodes, hops, max_degree
 
     @classmethod
-    def from_host(cls, pairs: Tensor, nodes: Tensor, hops: int, device: torch.device) -> "Support":
+    def from_host(
+        cls, pairs: Tensor, nodes: Tensor, hops: int, max_degree: int | None, device: torch.device
+    ) -> "Support":
         """Return an :attr:`original` on ``device``, from the host's tables, which never change."""
         # A loader may have made them in inference mode, and a backward pass could not save those.
         pairs, nodes = (ids.clone() if ids.is_inference() else ids for ids in (pairs, nodes))
-        support = cls(mirrored(pairs, device), mirrored(nodes, device), hops)
+        support = cls(mirrored(pairs, device), mirrored(nodes, device), hops, max_degree)
         vars(support)["_memory"] = memory = support.nodes.untyped_storage()  # Keeps its id.
         _originals[id(memory)] = support
         return support
@@ -104,7 +111,7 @@ class Support(TableOwner):
     def to(self, device: torch.device) -> "Support":
         with torch.inference_mode(False):
             pairs, nodes = (upload(ids_of(matrix), HOST) for matrix in (self.pairs, self.nodes))
-            return Support.from_host(pairs, nodes, self.hops, device)
+            return Support.from_host(pairs, nodes, self.hops, self.max_degree, device)
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Support) or self.pairs.device != other.pairs.device:
@@ -115,7 +122,11 @@ class Support(TableOwner):
         return 0  # Its sizes may be symbols.
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Support, (self.pairs, self.nodes, self.hops)
+        return Support, (self.pairs, self.nodes, self.hops, self.max_degree)
+
+
+class Supports(dict[tuple[int, int | None], Support]):
+    """Supports by ``hops`` and ``max_degree``. Unlike a plain dict, it can be weakly referenced."""
 
 
 @table
@@ -133,4 +144,5 @@ def count_reach(lengths: Ids, hops: int, degree: Ids, exact: bool = True) -> Rea
     """Return the summary of a support from which the size limit estimates its cost."""
     counts = enumerate(np.bincount(lengths).tolist())
     groups = [(length, count) for length, count in counts if count]
-    return Reach(groups, hops, int(degree.max(initial=0)), exact, int((degree + 1) @ lengths))
+    edge_triples, near = int((degree + 1) @ lengths), int(degree.sum()) + len(degree)
+    return Reach(groups, hops, int(degree.max(initial=0)), exact, edge_triples, near)

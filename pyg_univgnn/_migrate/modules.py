@@ -1,7 +1,8 @@
 """Turn the modules and the weights that versions 0.4 and 0.9 stored into today's.
 
 Their ``KroneckerGNN`` held the layers of its head itself, and one epsilon for all its blocks. The
-weights are in the same order today, so an optimiser's saved state still fits.
+weights are in the same order today, so an optimiser's saved state still fits. Neither version had
+``max_degree``: a pickled module finds None in its class, and weights bring None as their option.
 """
 
 from typing import Any
@@ -30,6 +31,10 @@ def upgrade_weights(model: Any, state_dict: dict[str, Any], prefix: str) -> None
         moved = f"{prefix}head.{key.removeprefix(prefix)}"
         if layer in HEAD_LAYERS and not hasattr(model, layer):  # A subclass may use the name.
             state_dict[moved] = state_dict.pop(key)
+            # The name gives away a file whose epsilon was filtered out. Dropping that is also how
+            # to differ on purpose, so a stated cap stays.
+            if model._unstated.get("max_degree", ...) == model.max_degree:
+                _lift_cap(model)
         elif layer == "act" and getattr(model.head, "act", None) is model.act:
             state_dict.setdefault(moved, state_dict[key])  # An activation can have weights too.
     _refuse_lost_head(model, state_dict, prefix)
@@ -57,7 +62,13 @@ def take_extra_state(model: Any, state: Any) -> bool:
     is_number = isinstance(state, float) or (isinstance(state, Tensor) and not state.dim())
     if is_number and isinstance(model, nn.KroneckerGNN) and not getattr(state, "is_meta", False):
         _set_eps(model, float(f"{float(state):.7g}"))  # A cast may have changed its last digits.
+    if is_number and isinstance(model, nn.KroneckerGNN):
+        _lift_cap(model)
     return is_number
+
+
+def _lift_cap(model: Any) -> None:
+    model._follow({"max_degree": None}, model._options)
 
 
 def upgrade_module(module: Any) -> None:

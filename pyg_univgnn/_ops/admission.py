@@ -144,7 +144,8 @@ def admit_local(request: Request, what: object, graphs: Graphs, support: Support
         request.check(what, support.reach.in_graphs(graphs.batch_size), graphs.device)
         return support
     tables = support.pairs, support.nodes, graphs.batch_size, support.hops
-    return Support(support.pairs, _admit_local(*tables, *request.as_arguments(what)), support.hops)
+    nodes = _admit_local(*tables, *request.as_arguments(what))
+    return Support(support.pairs, nodes, support.hops, support.max_degree)
 
 
 def _run(sizes: Tensor, batch: Tensor, batch_size: int, edges: Tensor | None, *rest: Any) -> Tensor:

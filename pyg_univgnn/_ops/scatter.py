@@ -41,14 +41,17 @@ def on_diagonal(inputs: SparseBatch, nodes: Tensor) -> tuple[Tensor, Tensor]:
     return inputs.graphs.select(1, (0,) * inputs.edges.order), inputs.graphs.pack(nodes, 1)
 
 
-def localise(inputs: SparseBatch, hops: int, channels: int | None = None) -> SparseBatch:
+def localise(
+    inputs: SparseBatch, hops: int, max_degree: int | None, channels: int | None = None
+) -> SparseBatch:
     """Return the batch with its local pairs, if ``channels`` on them are within the limits.
 
     By default those are the channels of all its features.
     """
     channels = channels or 1 + inputs.edge_attr.size(1) + inputs.x.size(1)
     request = _request(TABLES.footprint, 2, channels, inputs.x, joined=True)
-    return replace(inputs, support=find_support(request, "a local tensor", inputs.edges, hops))
+    support = find_support(request, "a local tensor", inputs.edges, hops, max_degree)
+    return replace(inputs, support=support)
 
 
 def admit_dense(inputs: SparseBatch) -> SparseBatch:

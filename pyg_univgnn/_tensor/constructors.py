@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch_geometric.typing import Adj
 
-from pyg_univgnn._algebra.options import check_count
+from pyg_univgnn._algebra.options import check_count, check_max_degree
 from pyg_univgnn._batch import arguments, hyperedges
 from pyg_univgnn._batch.batch_scope import LEFT_OUT, BatchVector
 from pyg_univgnn._batch.collated import confirm_one_graph
@@ -36,12 +36,14 @@ class Constructors(Entries):
         edge_weight: Tensor | None = None,
         num_nodes: int | None = None,
         hops: int | None = None,
+        max_degree: int | None = None,
     ) -> Built:
         """The order-2 tensor whose entry (i, j) is the edge i -> j. Parallel edges add.
 
         The channels are ``edge_weight`` (1 by default), then ``edge_attr``, then ``x`` on the
         diagonal. With ``hops``, the tensor is local: it keeps the pairs that are at most so many
-        edges apart, in either direction and of any weight.
+        edges apart, in either direction and of any weight. A node with more than ``max_degree``
+        neighbours is a hub: its edges are kept, but no longer path may pass it or end in it.
 
         Shapes:
             - **input:** ``x [N, F]``, ``edge_index [2, E]``, ``edge_attr [E, D]``, ``batch [N]``
@@ -54,7 +56,9 @@ class Constructors(Entries):
         inputs = reading(check_pyg)(cls, *passed, num_nodes=num_nodes, dense=hops is None)
         if hops is None:
             return cls(2, densify(admit_dense(inputs)), inputs.callers_graphs)
-        inputs = reading(localise)(inputs, check_count("hops", hops, 1))
+        inputs = reading(localise)(
+            inputs, check_count("hops", hops, 1), check_max_degree(max_degree)
+        )
         return cls(2, densify(inputs), inputs.callers_graphs, inputs.support)
 
     @classmethod

@@ -24,6 +24,7 @@ def pair_distances(
     *,
     edge_index: Adj | None = None,
     hops: int | None = None,
+    max_degree: int | None = None,
 ) -> GraphTensor:
     """The Euclidean distance between every two points of each graph, in one channel.
 
@@ -36,6 +37,7 @@ def pair_distances(
         batch_size: The number of graphs.
         edge_index: With ``hops``, the edges along which they are counted.
         hops: For a local tensor, as in ``GraphTensor.from_pyg``.
+        max_degree: Likewise.
 
     Shapes:
         - **input:** ``pos [N, dimensions]``, ``batch [N]``, ``edge_index [2, E]``
@@ -51,9 +53,8 @@ def pair_distances(
     if edge_index is None:
         points = GraphTensor(1, points.values, require_batch(points._graphs))
     else:
-        near = GraphTensor.from_pyg(
-            points.values.detach()[:, :0], edge_index, None, batch, batch_size, hops=hops
-        )
+        graph = points.values.detach()[:, :0], edge_index, None, batch, batch_size
+        near = GraphTensor.from_pyg(*graph, hops=hops, max_degree=max_degree)
         points = einsum("ii->i", near).with_values(points.values)
     wide = widen(points)
     return (einsum("i->ij", wide) - einsum("j->ij", wide)).apply(_length).to(points.dtype)
@@ -64,7 +65,8 @@ def walk_probabilities(adjacency: GraphTensor, steps: int) -> GraphTensor:
     """In channel t, the probability that a random walk from i is at j after t + 1 steps.
 
     A step follows an edge in proportion to the size of its weight, and a walk ends at a node with
-    no edge out. It fades where the weights out add up to less than 1e-12.
+    no edge out. It fades where the weights out add up to less than 1e-12. With a
+    ``max_degree``, the first two steps are exact, and later ones miss some walks through hubs.
 
     Args:
         adjacency: The edges in one channel, as from ``GraphTensor.from_pyg(None, edge_index)``.
@@ -104,6 +106,7 @@ def hop_counts(adjacency: GraphTensor, most: int) -> GraphTensor:
     Args:
         adjacency: As in :func:`walk_probabilities`. Each entry but zero is an edge.
         most: The last channel. Pairs that are further apart, or not connected, have only zeros.
+            With a ``max_degree``, a path of three or more edges through a hub may be missed.
 
     Shapes:
         - **input:** ``[n, n, 1]`` for each graph

@@ -25,6 +25,9 @@ from pyg_univgnn.nn._weights import reset_descendants
 KEY = "_extra_state"
 """Torch's name for the result of ``get_extra_state``."""
 
+_DEFAULTS = {"norm": None, "product": None, "max_degree": "auto"}
+"""The values that only ask for an option's default, and so do not state it."""
+
 
 class Part(Module):
     """A module that saves the options which its class lists. Those inside it save their own."""
@@ -156,8 +159,7 @@ def _noting_defaults(constructor: Callable[..., None]) -> Callable[..., None]:
         constructor(self, *args, **options)
         if vars(own_class(self)).get("__init__") is not construct:
             return  # This is a base class, and the module is not complete yet.
-        # For norm and product, None asks for the default.
-        stated = {k for k, v in options.items() if v is not None or k not in ("norm", "product")}
+        stated = {k for k, v in options.items() if k not in _DEFAULTS or v != _DEFAULTS[k]}
         stated |= {"level", "in_order", "out_order"}  # These say what a call takes and returns.
         for part in self.modules():
             if isinstance(part, Part):

@@ -54,6 +54,7 @@ class PyGModule(Part, MessagePassing):  # type: ignore[misc]
     num_layers: int
     out_channels: int
     hops: int | None = None
+    max_degree: int | None = None
     level = "node"
     pair_dim: int | None = None
     explain_message: Callable[..., Tensor]
@@ -72,6 +73,7 @@ class PyGModule(Part, MessagePassing):  # type: ignore[misc]
 
     # What a subclass needs besides public parts.
     _check_count = staticmethod(options.check_count)
+    _resolve_max_degree = staticmethod(options.resolve_max_degree)
     _check_choice = staticmethod(options.check_choice)
     _find_activation = staticmethod(find_activation)
     _pointwise_activation = staticmethod(resolve_activation)
@@ -167,7 +169,8 @@ class PyGModule(Part, MessagePassing):  # type: ignore[misc]
         if self.hops is None:
             return copy_for_signals(inputs.on(admit(request, self, inputs.graphs, inputs.edges)))
         inputs = copy_for_signals(inputs)
-        return replace(inputs, support=find_support(request, self, inputs.edges, self.hops))
+        support = find_support(request, self, inputs.edges, self.hops, self.max_degree)
+        return replace(inputs, support=support)
 
     def _output(
         self, graph: GraphInput, rows: Tensor, node_states: Callable[[], Tensor] | None = None
@@ -242,7 +245,7 @@ class PyGModule(Part, MessagePassing):  # type: ignore[misc]
             raise ValueError("edge_index is None, but the cost of local pairs depends on it")
         costs, footprints = [], {self.hops: request.footprint} | self._further_footprints()
         for hops, footprint in footprints.items():
-            reach = find_support(TABLES, "finding the pairs", edges, hops).reach
+            reach = find_support(TABLES, "finding the pairs", edges, hops, self.max_degree).reach
             pairs = reach.in_graphs(census.num_graphs if self._takes_batch else 1)
             costs.append(request._replace(footprint=footprint).cost(pairs, edges.index))
         return Cost(max(cost.memory for cost in costs), max(cost.work for cost in costs))

@@ -37,9 +37,11 @@ def by_messages(graph: Data) -> int:
     return _stable(_hash(x if x.numel() else x.new_zeros(nodes, 0)), refine)
 
 
-def by_products(graph: Data, order: int, state_order: int, hops: int | None) -> int:
+def by_products(
+    graph: Data, order: int, state_order: int, hops: int | None, max_degree: int | None
+) -> int:
     """Return a hash of all that a ``KroneckerGNN`` with these options can see."""
-    equations, pairs = products(order, state_order).values(), _pairs(graph, hops)
+    equations, pairs = products(order, state_order).values(), _pairs(graph, hops, max_degree)
     ones = pairs.apply(lambda rows: rows.new_ones(len(rows), 1))
     longest_row = int(einsum("ij->i", ones).values.numpy().max(initial=0))
     # Beside its features, a dense model sees whether a pair is diagonal, and a local one its hops.
@@ -76,14 +78,16 @@ def _arguments(graph: Data) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     return x, index.cpu(), attr, weight
 
 
-def _pairs(graph: Data, hops: int | None) -> GraphTensor:
+def _pairs(graph: Data, hops: int | None, max_degree: int | None = None) -> GraphTensor:
     x, index, attr, weight = _arguments(graph)
     if len(attr) == len(weight) == index.size(-1):  # Otherwise from_pyg names the fault.
         # Parallel edges are added up, and the rounding must not depend on their order.
         order = torch.from_numpy(_hash(torch.cat([weight, attr], dim=1)).argsort())
         index, attr, weight = index[..., order], attr[order], weight[order]
     batch = torch.zeros(len(x), dtype=torch.long)
-    return GraphTensor.from_pyg(x, index, attr, batch, 1, edge_weight=weight.flatten(), hops=hops)
+    return GraphTensor.from_pyg(
+        x, index, attr, batch, 1, edge_weight=weight.flatten(), hops=hops, max_degree=max_degree
+    )
 
 
 def _stable(colours: Colours, refine: Callable[[Colours], Colours]) -> int:

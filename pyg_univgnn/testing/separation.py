@@ -6,7 +6,7 @@ from typing import Any
 
 from torch_geometric.data import Batch, Data
 
-from pyg_univgnn._algebra.options import check_choice, check_count
+from pyg_univgnn._algebra.options import MAX_DEGREE, check_choice, check_count
 from pyg_univgnn.testing.colours import by_messages, by_products, has_blank_edge
 
 MODELS: dict[str, dict[str, Any]] = {
@@ -21,7 +21,13 @@ MODELS: dict[str, dict[str, Any]] = {
 
 
 def separable(
-    a: Data, b: Data, *, order: int = 3, state_order: int = 2, hops: int | None = None
+    a: Data,
+    b: Data,
+    *,
+    order: int = 3,
+    state_order: int = 2,
+    hops: int | None = None,
+    max_degree: int | None = MAX_DEGREE,
 ) -> bool:
     """Whether ``KroneckerGNN`` with these options can give two graphs different outputs.
 
@@ -35,7 +41,8 @@ def separable(
     >>> separable(hexagon, triangles, order=2), separable(hexagon, triangles, hops=1)
     (False, True)
     """
-    return _colour(a, order, state_order, hops) != _colour(b, order, state_order, hops)
+    options = order, state_order, hops, max_degree
+    return _colour(a, *options) != _colour(b, *options)
 
 
 def cheapest_model(a: Data, b: Data) -> str | None:
@@ -88,7 +95,13 @@ def count_confused(graphs: Iterable[Data], up_to: str | None = None) -> dict[str
     return counts
 
 
-def _colour(graph: Data, order: int = 3, state_order: int = 2, hops: int | None = None) -> int:
+def _colour(
+    graph: Data,
+    order: int = 3,
+    state_order: int = 2,
+    hops: int | None = None,
+    max_degree: int | None = MAX_DEGREE,
+) -> int:
     if not isinstance(graph, Data) or (isinstance(graph, Batch) and graph.num_graphs != 1):
         raise TypeError(
             f"a graph is a {type(graph).__name__}, expected a Data of one graph; "
@@ -101,4 +114,4 @@ def _colour(graph: Data, order: int = 3, state_order: int = 2, hops: int | None 
         raise ValueError(f"hops is {hops}, which needs order 3 or 4, and state_order=2")
     if (order, state_order) == (2, 2):
         return by_messages(graph)
-    return by_products(graph, order, state_order, hops and check_count("hops", hops, 1))
+    return by_products(graph, order, state_order, hops and check_count("hops", hops, 1), max_degree)

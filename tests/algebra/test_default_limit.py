@@ -182,11 +182,11 @@ def test_the_search_meets_the_hosts_limit_and_the_call_the_devices(cuda, machine
     star = Mirror(np.stack([np.zeros(10**4, np.int64), 1 + np.arange(10**4)]), {})
     request = Request(Footprint(2, held=16))
     with pytest.raises(ValueError, match=r"^this on .* of cuda:1"):
-        search(star, 10**4 + 1, 1, 2, "cuda:1", request, "this")
+        search(star, 10**4 + 1, 1, 2, None, "cuda:1", request, "this")
     machine.available, machine.time = 4 * GB, 1
     request.check("this", Reach([(10**4, 10**4)], 2, 0), torch.device("cuda:0"), None)
     with pytest.raises(ValueError, match=r"^the search for the pairs of this.*the machine's"):
-        search(star, 10**4 + 1, 1, 2, "cuda:0", request, "this")
+        search(star, 10**4 + 1, 1, 2, None, "cuda:0", request, "this")
 
 
 def test_pairs_that_are_stored_need_no_more_room(machine):
@@ -200,9 +200,9 @@ def test_pairs_that_are_stored_need_no_more_room(machine):
 def test_the_search_is_priced_for_the_back_end_that_runs_it():
     star = torch.stack([torch.zeros(1000).long(), 1 + torch.arange(1000)])
     with set_limits(memory=8e7):
-        Prepare(2)(Data(edge_index=star, num_nodes=1001))
+        Prepare(2, max_degree=None)(Data(edge_index=star, num_nodes=1001))
         with set_backend("torch"), pytest.raises(ValueError, match="the search"):
-            Prepare(2)(Data(edge_index=star, num_nodes=1001))
+            Prepare(2, max_degree=None)(Data(edge_index=star, num_nodes=1001))
 
 
 def test_a_layer_that_has_passed_is_not_refused_by_its_own_einsum(machine, monkeypatch):
@@ -246,7 +246,7 @@ resource.setrlimit(resource.RLIMIT_{name}, (cap, cap))
 attempt(lambda: train(KroneckerGNN(8, 32, 3, hops=2), 40_000, 140_000))
 attempt(lambda: train(conv, 40_000, 300_000))
 attempt(lambda: train(PPGN(8, 32, 3), 1200, 5000))
-attempt(lambda: Prepare(2)(Data(edge_index=star(9000), num_nodes=9001)))
+attempt(lambda: Prepare(2, max_degree=None)(Data(edge_index=star(9000), num_nodes=9001)))
 attempt(lambda: GraphTensor.from_pyg(None, star(9000), hops=2))
 for _ in range(3):
     attempt(lambda: train(conv, 40_000, 80_000))

@@ -256,7 +256,7 @@ def test_hops_are_positive_counts(hops):
 def test_the_size_limit_holds_in_the_search_and_in_the_model(model):
     star = torch.stack([torch.zeros(50_000).long(), 1 + torch.arange(50_000)])
     with pytest.raises(ValueError, match=r"^Prepare on 50001 nodes.*lower hops"):
-        Prepare(2)(Data(edge_index=star, num_nodes=50_001))
+        Prepare(2, max_degree=None)(Data(edge_index=star, num_nodes=50_001))
     data = Prepare(2)(random_batch(SIZES))
     with set_limits(memory=1000), pytest.raises(ValueError, match="limit on memory"):
         call(model, data)

@@ -121,9 +121,11 @@ def test_a_long_path_takes_linear_memory(kind):
 @local_kind
 def test_a_hub_is_refused_with_its_degree_and_the_ways_out(kind):
     star = torch.stack([torch.zeros(50_000).long(), 1 + torch.arange(50_000)])
-    message = r"50001 nodes.*degree of 50000.*lower hops.*NeighborLoader.*set_limits\("
+    message = r"50001 nodes.*degree of 50000.*lower hops.*max_degree.*NeighborLoader.*set_limits\("
+    module = construct(kind)
+    module.max_degree = None
     with OperationLog() as log, pytest.raises(ValueError, match=message):
-        construct(kind)(torch.ones(50_001, 3), star)
+        module(torch.ones(50_001, 3), star)
     assert log.largest <= 4 * 50_001
 
 

@@ -36,6 +36,7 @@ CASES = [
     (DENSE, "norm", "layer", "pair"),
     (LOCAL, "norm", "layer", "pair"),
     (LOCAL, "product", "edges", "pairs"),
+    (LOCAL, "max_degree", 2, None),
     (DENSE, "jk", "max", None),
     (LOCAL, "jk", "max", "last"),
     (GRAPH, "readout", ["sum", "mean"], ["mean", "sum"]),

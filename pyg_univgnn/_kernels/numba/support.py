@@ -21,8 +21,13 @@ REACHED, DISTANCE, SEEN_FROM = range(3)
 STEPS = 2**24
 """The edges that the search follows between two checks of the size."""
 
+HUB = 2**62
+"""A hub counts as seen from this source, which is after all others. So no search enters it."""
 
-def run(index: Tensor, num_nodes: int, hops: int, check: Check) -> tuple[Tensor, Tensor]:
+
+def run(
+    index: Tensor, num_nodes: int, hops: int, max_degree: int, check: Check
+) -> tuple[Tensor, Tensor]:
     nodes = index.new_zeros(4, num_nodes)
     _, lengths, _, degree = nodes
     graph = list_neighbours(index.contiguous().numpy(), degree.numpy())
@@ -30,10 +35,10 @@ def run(index: Tensor, num_nodes: int, hops: int, check: Check) -> tuple[Tensor,
     done, hops = 0, min(hops, num_nodes)
     while done < num_nodes:
         check(degree, lengths)
-        done = count(graph, hops, lengths.numpy(), done, STEPS)
+        done = count(graph, hops, max_degree, lengths.numpy(), done, STEPS)
     check(degree, lengths)
     pairs = index.new_empty(4, int(lengths.sum()))
-    fill(graph, hops, pairs.numpy(), nodes.numpy())
+    fill(graph, hops, max_degree, pairs.numpy(), nodes.numpy())
     return pairs, nodes
 
 
@@ -67,28 +72,50 @@ def list_neighbours(index: Integers, degree: Integers) -> Graph:
 
 
 @njit(inline="always")
+def _scratch(graph: Graph, max_degree: int) -> Integers:
+    starts = graph[0]
+    scratch = np.empty((3, len(starts)), np.int64)
+    for node in range(len(starts) - 1):
+        scratch[SEEN_FROM, node] = HUB if starts[node + 1] - starts[node] > max_degree else -1
+    return scratch
+
+
+@njit(inline="always")
 def _search(graph: Graph, hops: int, source: int, scratch: Integers) -> tuple[int, int]:
-    """Return how many nodes are within ``hops`` of the source, and how many edges were followed."""
+    """Return how many nodes the source is paired with, and how many edges were followed.
+
+    The sources must ascend from call to call.
+    """
     starts, listed = graph
-    scratch[REACHED, 0], scratch[DISTANCE, 0], scratch[SEEN_FROM, source] = source, 0, source
-    head, size, steps = 0, 1, 0
+    # The source and all its neighbours count, whether they are hubs or not.
+    size = steps = 1 + starts[source + 1] - starts[source]
+    for place in range(size):
+        node = listed[starts[source] + place - 1] if place else source
+        scratch[REACHED, place], scratch[DISTANCE, place] = node, min(place, 1)
+        scratch[SEEN_FROM, node] = max(scratch[SEEN_FROM, node], source)
+    head = size if scratch[SEEN_FROM, source] == HUB else 1
     while head < size and scratch[DISTANCE, head] < hops:
-        node = scratch[REACHED, head]
-        for place in range(starts[node], starts[node + 1]):
-            other = listed[place]
-            if scratch[SEEN_FROM, other] != source:
-                scratch[SEEN_FROM, other], scratch[REACHED, size] = source, other
-                scratch[DISTANCE, size] = scratch[DISTANCE, head] + 1
-                size += 1
-        head, steps = head + 1, steps + starts[node + 1] - starts[node]
+        node, distance = scratch[REACHED, head], scratch[DISTANCE, head] + 1
+        if scratch[SEEN_FROM, node] != HUB:
+            for place in range(starts[node], starts[node + 1]):
+                # Each node is written past the queue's end, which moves on only if it is new.
+                other = listed[place]
+                seen_from = scratch[SEEN_FROM, other]
+                scratch[REACHED, size], scratch[DISTANCE, size] = other, distance
+                scratch[SEEN_FROM, other] = max(seen_from, source)
+                size += 1 if seen_from < source else 0
+            steps += starts[node + 1] - starts[node]
+        head += 1
     return size, steps
 
 
 @cached
 @njit(nogil=True)
-def count(graph: Graph, hops: int, lengths: Integers, source: int, budget: int) -> int:
+def count(
+    graph: Graph, hops: int, max_degree: int, lengths: Integers, source: int, budget: int
+) -> int:
     """Return the next source, after writing ``lengths`` until ``budget`` edges were followed."""
-    scratch = np.full((3, len(lengths)), -1)
+    scratch = _scratch(graph, max_degree)
     while source < len(lengths) and budget > 0:
         lengths[source], steps = _search(graph, hops, source, scratch)
         source, budget = source + 1, budget - steps
@@ -97,9 +124,9 @@ def count(graph: Graph, hops: int, lengths: Integers, source: int, budget: int) 
 
 @cached
 @njit(nogil=True)
-def fill(graph: Graph, hops: int, pairs: Integers, nodes: Integers) -> None:
+def fill(graph: Graph, hops: int, max_degree: int, pairs: Integers, nodes: Integers) -> None:
     """Write the two matrices of a ``Support``, whose lengths and degrees are known."""
-    scratch = np.full((3, nodes.shape[1]), -1)
+    scratch = _scratch(graph, max_degree)
     for node in range(1, nodes.shape[1]):
         nodes[0, node] = nodes[0, node - 1] + nodes[1, node - 1]
     # Each source in turn joins the row of every node that it reaches, which leaves the rows sorted.

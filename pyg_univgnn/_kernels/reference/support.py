@@ -18,7 +18,9 @@ Check = Callable[[Tensor, Tensor], None]
 """Takes each node's degree and the pairs that it has at least, and raises if they are too many."""
 
 
-def run(index: Tensor, num_nodes: int, hops: int, check: Check) -> tuple[Tensor, Tensor]:
+def run(
+    index: Tensor, num_nodes: int, hops: int, max_degree: int, check: Check
+) -> tuple[Tensor, Tensor]:
     """Return the two matrices of a ``Support``, for edges ``index [2, E]`` on the host."""
     nodes, ends = index.new_zeros(4, num_nodes), np.hstack([index.numpy(), index.numpy()[::-1]])
     (starts, lengths, diagonal, degree), so_far = nodes.numpy(), (nodes[3], nodes[1])
@@ -26,18 +28,23 @@ def run(index: Tensor, num_nodes: int, hops: int, check: Check) -> tuple[Tensor,
     degree += np.bincount(near // num_nodes, minlength=num_nodes)
     lengths += degree + 1
     loops = np.arange(num_nodes, dtype=np.int64) * (num_nodes + 1)
-    rings, neighbours = [loops, near], near % num_nodes
+    # The search runs on the graph without its hubs, whose edges join the first ring afterwards.
+    is_hub = degree > max_degree
+    inner = near[~(is_hub[near // num_nodes] | is_hub[near % num_nodes])]
+    rings, neighbours = [loops, inner], inner % num_nodes
+    fanout = np.bincount(inner // num_nodes, minlength=num_nodes)
     check(*so_far)
     while len(rings) <= hops and len(rings[-1]):
         # Each pair of the last ring is extended by each edge of its second node.
         (first, middle), parts = np.divmod(rings[-1], num_nodes), [near[:0]]
-        for place, edge in _expand(_starts(degree)[middle], degree[middle], first):
+        for place, edge in _expand(_starts(fanout)[middle], fanout[middle], first):
             keys = _distinct(first[place] * num_nodes + neighbours[edge])
             # A step from one ring ends in the ring before it, in itself or in the next.
             parts.append(keys[~(_holds(rings[-2], keys) | _holds(rings[-1], keys))])
             lengths += np.bincount(parts[-1] // num_nodes, minlength=num_nodes)
             check(*so_far)
         rings.append(np.concatenate(parts))
+    rings[1] = near
     keys = np.concatenate(rings)
     order = keys.argsort(kind="stable")
     keys, pairs = keys[order], index.new_empty(4, len(keys))

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 from types import EllipsisType
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from torch import Tensor
 from torch.nn import Linear, Module, ModuleList
@@ -54,6 +54,7 @@ class _Choices(NamedTuple):
 
     is_local: bool
     """A local model also embeds hop counts, and its heads on pairs and links read more."""
+    max_degree: int | None
     node_channels: int
     norm: str
     product: str
@@ -91,6 +92,9 @@ class KroneckerGNN(PyGModule):
         act: A name that PyG resolves, ``"cos"``, or a callable.
         hops: Keep only the pairs that are at most so many edges apart. At a bounded degree, work
             and memory then grow as :math:`n`.
+        max_degree: With ``hops``, a node with more neighbours is a hub. Its edges are kept, but
+            the path that joins any other pair may not pass it or end in it. None makes no node a
+            hub. The default is 16, but None for links, which need the paths through hubs.
         node_channels: Channels of a wide path on which node features pass as messages, or 0 for
             none. By default a dense model has none, and a local one twice ``hidden_channels``, but
             at least 64.
@@ -137,8 +141,7 @@ class KroneckerGNN(PyGModule):
     """
 
     hidden_channels: int
-    # These options are saved with the weights. A new head may differ in the second kind.
-    _options, _whole_options = ("act", "rows"), ("level",)
+    _whole_options = ("level",)
     _reads_sparse_x = True
 
     def __init__(
@@ -154,6 +157,7 @@ class KroneckerGNN(PyGModule):
         dropout: float = 0.0,
         act: str | Callable[[Tensor], Tensor] = "relu",
         hops: int | None = None,
+        max_degree: int | Literal["auto"] | None = "auto",
         node_channels: int | None = None,
         product: str | None = None,
         gated: bool = False,
@@ -179,8 +183,9 @@ class KroneckerGNN(PyGModule):
         self.walk_length = self._check_count("walk_length", walk_length)
         self.state_order = self._check_count("state_order", state_order, 2)
         self.act, self.ckpt_grad = self._find_activation(act), bool(ckpt_grad)
-        choices = self._resolve(node_channels, norm, product, readout, jk)
+        choices = self._resolve(node_channels, norm, product, readout, jk, max_degree)
         self.node_channels, self.rows = choices.node_channels, choices.rows
+        self.max_degree = choices.max_degree
 
         features, width, wide = self.in_channels, self.hidden_channels, self.node_channels
         shared: dict[str, Any] = {"dropout": dropout, "act": self.act}
@@ -317,6 +322,7 @@ class KroneckerGNN(PyGModule):
         product: str | None = None,
         readout: Any = "sum",
         jk: str | None = None,
+        max_degree: Any = "auto",
     ) -> _Choices:
         """Return all that follows from the options, and refuse those that do not go together."""
         is_local, level = self.hops is not None, self.level
@@ -343,6 +349,7 @@ class KroneckerGNN(PyGModule):
             raise ValueError(f"jk is {jk!r}, but level='link' reads the last layer alone")
         return _Choices(
             is_local=is_local,
+            max_degree=self._resolve_max_degree(max_degree, level == "link") if is_local else None,
             node_channels=self._check_count("node_channels", node_channels),
             norm=norm,
             product=product,
@@ -367,7 +374,11 @@ class KroneckerGNN(PyGModule):
         weight = [] if graph.pair_weight is None else [graph.pair_weight.values]
         return [*self.blocks[place].parameters(), *wide, *weight]
 
-    # The base class calls the rest: for the size limit, repr and lazy widths.
+    # The base class calls the rest: for the size limit, saved options, repr and lazy widths.
+
+    @property
+    def _options(self) -> tuple[str, ...]:  # type: ignore[override]
+        return ("act", "rows") if self.hops is None else ("act", "rows", "max_degree")
 
     def footprint(self) -> Footprint:
         """Return the numbers that a call stores for each row. They are fitted to measured peaks."""
@@ -400,7 +411,7 @@ class KroneckerGNN(PyGModule):
 
     def _defaults(self) -> dict[str, Any]:
         choices = self._resolve()._asdict()
-        return {name: choices[name] for name in ("node_channels", "norm", "product")}
+        return {name: choices[name] for name in ("max_degree", "node_channels", "norm", "product")}
 
     def _readers(self) -> dict[str, tuple[int, tuple[str, ...]]]:
         of_x = "embedding.nodes", "wide_path.lin_in", "links.likeness.lin", "features.ends"
