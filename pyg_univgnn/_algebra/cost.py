@@ -117,13 +117,14 @@ class Census:
 class Reach(Census):
     """The census of local pairs. Its ``groups`` count the nodes at which n pairs begin.
 
-    So ``rows(3)`` counts the walks of two steps within the support. No connected pattern of k nodes
-    occurs more than ``rows(k)`` times (Sidorenko 1994).
+    No connected pattern of k nodes occurs more than ``rows(k)`` times (Sidorenko 1994). Of three
+    nodes, though, a product needs only the triangles, and ``rows(3)`` counts its *steps*: for each
+    pair, the length of the shorter of its two rows.
 
     Attributes:
         degree: The largest degree of a node.
         exact: False while the search for the pairs goes on, and may find more.
-        edge_triples: The walks of two steps whose first pair is at most a hop apart.
+        edge_triples: The steps of the pairs that are at most a hop apart.
         near: How many pairs are known to be at most a hop apart.
     """
 
@@ -135,12 +136,13 @@ class Reach(Census):
         hops: int,
         degree: int,
         exact: bool = True,
-        edge_triples: int | None = None,
         near: int = 0,
+        steps: tuple[int, int] | None = None,
     ) -> None:
+        """``steps`` are ``rows(3)`` and ``edge_triples``. By default each group is of cliques."""
         super().__init__(groups)
         self.hops, self.degree, self.exact, self.near, self._rows[0] = hops, degree, exact, near, 0
-        self.edge_triples = self.rows(3) if edge_triples is None else edge_triples
+        self._rows[3], self.edge_triples = steps or (self.rows(3), self.rows(3))
 
     def rows(self, order: int) -> int:
         if order not in self._rows:

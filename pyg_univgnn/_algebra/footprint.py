@@ -18,7 +18,8 @@ class Footprint:
 
     Args:
         per: The kind of row. An order counts graphs (0), nodes (1), pairs (2), triples (3) and so
-            on, and on a local tensor only the connected ones. ``"edges"`` counts the edges,
+            on, and on a local tensor only the connected ones, or at order 3 the steps of a product:
+            for each pair, the length of the shorter of its two rows. ``"edges"`` counts the edges,
             ``"3-walks"`` the walks of up to 3 edges, and ``"edge_triples"`` the triples that
             :func:`edge_product` visits.
         held: Numbers that stay until the call ends, such as its output.

@@ -104,8 +104,14 @@ class Support(TableOwner):
 
     @cached_property
     def reach(self) -> Reach:
-        _, lengths, _, degree = ids_of(self.original.nodes)
-        return count_reach(lengths, self.hops, degree)
+        original = self.original
+        pairs, nodes = ids_of(original.pairs), ids_of(original.nodes)
+        lengths = nodes[1].astype(np.int32)  # The size limit allows for little scratch memory.
+        steps = lengths.take(pairs[0])
+        np.minimum(steps, lengths.take(pairs[1]), out=steps)
+        total = int(steps.sum(dtype=np.int64))
+        steps *= pairs[3] <= 1
+        return count_reach(nodes[1], self.hops, nodes[3], (total, int(steps.sum(dtype=np.int64))))
 
     @uncompiled
     def to(self, device: torch.device) -> "Support":
@@ -140,9 +146,14 @@ def near_pairs(support: Support) -> tuple[Tensor, Tensor]:
     return upload(near, device), Mirror(pairs[:2].take(near, axis=1), {}).to(device)
 
 
-def count_reach(lengths: Ids, hops: int, degree: Ids, exact: bool = True) -> Reach:
-    """Return the summary of a support from which the size limit estimates its cost."""
+def count_reach(
+    lengths: Ids, hops: int, degree: Ids, steps: tuple[int, int] | None = None
+) -> Reach:
+    """Return the summary of a support from which the size limit estimates its cost.
+
+    A search that is still counting knows no ``steps``, but that each pair takes at least one.
+    """
     counts = enumerate(np.bincount(lengths).tolist())
     groups = [(length, count) for length, count in counts if count]
-    edge_triples, near = int((degree + 1) @ lengths), int(degree.sum()) + len(degree)
-    return Reach(groups, hops, int(degree.max(initial=0)), exact, edge_triples, near)
+    largest, near = int(degree.max(initial=0)), int(degree.sum()) + len(degree)
+    return Reach(groups, hops, largest, bool(steps), near, steps or (int(lengths.sum()), near))

@@ -17,12 +17,17 @@ from pyg_univgnn._batch.reading import supports_of
 from pyg_univgnn._batch.support import Support, Supports, count_reach
 from pyg_univgnn._batch.tables import Mirror, mirror_of
 from pyg_univgnn._batch.tracing import is_traced, register
-from pyg_univgnn._batch.transfer import HOST, upload
+from pyg_univgnn._batch.transfer import HOST, Ids, upload
 from pyg_univgnn._kernels import choose, faster
 from pyg_univgnn._ops.admission import Request, read_request
 
 TABLES = Request(Footprint(2, held=1))
 """The request of a call that only finds the pairs."""
+
+_IN_PLACE, _WITH_COPIES = (
+    Request(Footprint(2, scratch=n) + Footprint(1, scratch=16)) for n in (1, 16)
+)
+"""What a search needs. Its tables have 8 numbers a pair. Torch or a device make copies of them."""
 
 _ON_HOST = torch.empty(0, dtype=torch.float32, device="cpu")
 """The search reads no numbers, so this stands in for them when its kernel is chosen."""
@@ -82,26 +87,24 @@ def search(
     On a device, each hop would have to wait for the sizes of the one before.
     """
     device, index = torch.device(device), upload(edges.ids, HOST)
-    # The tables have 8 numbers a pair. Torch's operations, or sending them off, make copies.
-    is_lean = device.type == "cpu" and faster("support", _ON_HOST)
-    on_host = Request(Footprint(2, scratch=1 if is_lean else 16) + Footprint(1, scratch=16))
+    on_host = _IN_PLACE if device.type == "cpu" and faster("support", _ON_HOST) else _WITH_COPIES
 
     def check(reach: Reach) -> None:
         request.check(what, reach.in_graphs(graphs), device, index)
         name = f"the search for the pairs of {what}"
         check_cost(on_host.cost(reach), name, reach, "use a smaller graph")
 
-    def check_so_far(degree: Tensor, lengths: Tensor) -> None:
-        bound = Reach([(int(lengths.numpy().max(initial=0)), num_nodes)], hops, 0).in_graphs(graphs)
+    def check_so_far(degree: Ids, lengths: Ids) -> None:
+        bound = Reach([(int(lengths.max(initial=0)), num_nodes)], hops, 0).in_graphs(graphs)
         fits_device = is_far_below_limits(request.cost(bound, index), gauge_of(device))
         if fits_device and is_far_below_limits(on_host.cost(bound)):
             return
-        reach = count_reach(lengths.numpy(), hops, degree.numpy(), exact=False)
+        reach = count_reach(lengths, hops, degree)
         hub = reach.degree
         # Unless the cap parts them, a node and its neighbours are all within two hops.
         if hops > 1 and hub and not _binding(max_degree, hub):
             groups = [(1, num_nodes - hub - 1), (hub + 1, hub + 1)]
-            check(Reach(groups, hops, hub, exact=False, edge_triples=hub**2))
+            check(Reach(groups, hops, hub, exact=False, steps=(hub**3, hub**2)))
         check(reach)
 
     cap = num_nodes if max_degree is None else min(max_degree, num_nodes)

@@ -11,7 +11,7 @@ from torch.testing import assert_close
 
 from pyg_univgnn import GraphTensor, edit_distance, set_backend
 from pyg_univgnn._batch.support import Support
-from pyg_univgnn._kernels.numba import local_product, shares
+from pyg_univgnn._kernels.numba import local_terms, shares
 
 
 class Narrow(np.ndarray):
@@ -77,7 +77,8 @@ def narrow(monkeypatch):
 def test_the_threads_of_a_local_product_cover_every_node(threads, narrow):
     narrow()
     nodes = torch.full((4, 1600), 1000)  # The work fits in 32 bits, but twice the work does not.
-    cuts = local_product._cuts(Support(torch.empty(4, 0), nodes), threads)
+    pairs = torch.arange(1600).repeat_interleave(1000).expand(2, -1)
+    cuts = local_terms._cuts(Support(pairs, nodes), threads)
     assert cuts.tolist() == list(range(0, 1601, 1600 // threads))
     assert cuts.dtype == np.int64
 

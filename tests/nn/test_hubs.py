@@ -14,7 +14,7 @@ from torch.testing import assert_close
 from torch_geometric.data import Batch, Data
 from torch_geometric.utils import from_networkx
 
-from pyg_univgnn import GraphTensor, einsum, pair_distances, product_at, set_limits
+from pyg_univgnn import GraphTensor, edge_product, einsum, pair_distances, product_at, set_limits
 from pyg_univgnn import _kernels as backends
 from pyg_univgnn._kernels import numba, reference
 from pyg_univgnn._ops import support as support_op
@@ -161,8 +161,62 @@ def test_the_cap_is_no_advice_where_the_edges_alone_are_too_many():
     assert "max_degree" not in str(caught.value)
 
 
-def test_a_large_star_is_found_in_linear_time(backend):
-    assert len(GraphTensor.from_pyg(None, star(100_000), hops=3, max_degree=16).values) == 300_001
+def test_a_large_star_takes_linear_work(backend):
+    """Walking the hub's row from each leaf would take 1e10 steps in each product."""
+    d = 100_000
+    a = GraphTensor.from_pyg(None, star(d), hops=3, max_degree=16)
+    assert len(a.values) == 3 * d + 1
+    a = a.with_values(torch.ones_like(a.values).requires_grad_())
+    with set_limits(work=1e7):
+        results = (
+            (a @ a).values,
+            einsum("ij,ik,kj->i", a, a, a).values,
+            edge_product(a, a).values / 2,
+        )
+    for result in results:
+        assert result.sum() == 7 * d + 1
+        assert torch.autograd.grad(result.sum(), a.values)[0].sum() % (7 * d + 1) == 0
+
+
+def test_the_work_is_counted_along_the_shorter_rows():
+    graph = with_hubs(40)
+    far, reach = distances(graph.edge_index, 40, 4), local(graph, 2, 4)._support.reach
+    lengths = (far <= 2).sum(1)
+    steps = lengths.minimum(lengths[:, None])
+    assert (reach.rows(3), reach.edge_triples) == (steps[far <= 2].sum(), steps[far <= 1].sum())
+
+
+@pytest.mark.parametrize("kept", [0, 2**20])
+@pytest.mark.parametrize("equation", ["ij,ik,kj->i", "ik,kj->ij", "ki,jk->ij", "edges"])
+def test_products_at_hubs_equal_the_dense_ones_on_any_threads(backend, equation, kept, monkeypatch):
+    for name, value in {
+        "KEPT": kept,
+        "ENTRIES_PER_THREAD": 1,
+        "TILE_ENTRIES": 1,
+        "TILE_STEPS": 1,
+    }.items():
+        monkeypatch.setattr(numba.local_terms, name, value)
+    monkeypatch.setattr(reference.local_product, "KEPT", kept)
+    graph = with_hubs(60)
+    x, far = local(graph, 2, 5), distances(graph.edge_index, 60, 5)
+    leaves = [torch.randn(len(x.values), 20, requires_grad=True) for _ in equation.split(",")]
+    leaves += [torch.randn_like(leaves[0], requires_grad=True)] * (equation == "edges")
+    operands = list(map(x.with_values, leaves))
+    dense = [each.to_list()[0] for each in operands]
+    if equation == "edges":
+        (a, b), near = dense, (far <= 1).unsqueeze(2)
+        expected = sum(torch.einsum("ikc,kjc->ijc", *two) for two in [(a * near, b), (a, b * near)])
+    else:
+        expected = torch.einsum(equation.replace(",", "c,").replace("->", "c->") + "c", *dense)
+    expected, results = expected if expected.dim() == 2 else expected[far <= 2], []
+    for threads in 1, 2, 7:
+        monkeypatch.setattr(torch, "get_num_threads", lambda threads=threads: threads)
+        out = edge_product(*operands) if equation == "edges" else einsum(equation, *operands)
+        results.append(
+            [out.values, *torch.autograd.grad(out.values.sin().sum(), leaves, retain_graph=True)]
+        )
+        assert_close(results[-1], results[0], rtol=0, atol=0)
+    assert_same_values_and_gradients([out.values], [expected], leaves, 1e-4)
 
 
 def test_a_cap_that_is_too_high_is_refused_early(backend):

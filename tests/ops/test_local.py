@@ -43,7 +43,7 @@ def backend(request, monkeypatch):
     monkeypatch.setattr(reference.support, "CANDIDATES", 7)
     monkeypatch.setattr(reference.local_product, "ENTRIES", 2000)
     monkeypatch.setattr(numba.support, "STEPS", 7)
-    monkeypatch.setattr(numba.local_product, "ENTRIES_PER_THREAD", 1)
+    monkeypatch.setattr(numba.local_terms, "ENTRIES_PER_THREAD", 1)
 
 
 def sparse_graph(n):

@@ -21,7 +21,7 @@ def backend(request, monkeypatch):
     if request.param == "reference":
         monkeypatch.setattr(backends, "FASTER", [])
     monkeypatch.setattr(reference.local_product, "ENTRIES", 200)
-    monkeypatch.setattr(numba.local_product, "ENTRIES_PER_THREAD", 1)
+    monkeypatch.setattr(numba.local_terms, "ENTRIES_PER_THREAD", 1)
     threads = torch.get_num_threads()
     torch.set_num_threads(3)
     yield

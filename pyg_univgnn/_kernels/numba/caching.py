@@ -11,7 +11,7 @@ from numba import __version__
 from numba.core.caching import FunctionCache
 from numba.core.serialize import dumps
 
-_SHARED = "activations caching lanes loops matrices moments schedule threads"
+_SHARED = "activations caching lanes local_terms loops matrices moments schedule threads"
 """The modules that any loop may compile parts from."""
 
 

@@ -176,16 +176,6 @@ def at_most(builder: IRBuilder, value: Value, bound: Value) -> Value:
     return builder.select(builder.fcmp_ordered("<", bound, value), bound, value)
 
 
-@instruction(_LANES, types.boolean, _LANES, _LANES, _LANES)
-def add_if(builder: IRBuilder, condition: Value, total: Value, a: Value, b: Value) -> Value:
-    """Return ``total + a * b`` or ``total``, with no branch. A factor of zero would keep NaN."""
-    added = builder.fadd(total, builder.fmul(a, b, flags=CONTRACT), flags=CONTRACT)
-    # LLVM would turn a choice by one bit into a branch, so each lane gets a bit of its own.
-    count = spread(builder, builder.mul(builder.zext(condition, _INT32), _INT32(WIDTH)))
-    mask = builder.icmp_signed("<", _INTEGERS(list(range(WIDTH))), count)
-    return builder.select(mask, added, total)
-
-
 @instruction(_LANES, _LANES, _LANES, _LANES, _LANES)
 def add_product_of_doubles(builder: IRBuilder, total: Value, a: Value, b: Value, c: Value) -> Value:
     """Return ``total + a * b * c``, where each two lanes hold the bits of one float64."""

@@ -29,16 +29,15 @@ def run(
     index: Tensor, num_nodes: int, hops: int, max_degree: int, check: Check
 ) -> tuple[Tensor, Tensor]:
     nodes = index.new_zeros(4, num_nodes)
-    _, lengths, _, degree = nodes
-    graph = list_neighbours(index.contiguous().numpy(), degree.numpy())
+    _, lengths, _, degree = node_tables = nodes.numpy()
+    graph = list_neighbours(index.contiguous().numpy(), degree)
     lengths += degree + 1  # Until a node is searched, this is its lower bound.
     done, hops = 0, min(hops, num_nodes)
     while done < num_nodes:
+        done = count(graph, hops, max_degree, lengths, done, STEPS)
         check(degree, lengths)
-        done = count(graph, hops, max_degree, lengths.numpy(), done, STEPS)
-    check(degree, lengths)
     pairs = index.new_empty(4, int(lengths.sum()))
-    fill(graph, hops, max_degree, pairs.numpy(), nodes.numpy())
+    fill(graph, hops, max_degree, pairs.numpy(), node_tables)
     return pairs, nodes
 
 

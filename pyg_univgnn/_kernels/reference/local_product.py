@@ -5,6 +5,8 @@ output name, and it counts only if they all lie in the support. The *candidates*
 which a spanning tree of the arcs does. They are numbered, so that any range of them can be listed,
 and the host has a bound on their number. A CPU drops the candidates that fail. A device multiplies
 them all and masks the failures, since dropping those would make the host wait.
+
+The candidates of a matrix product are fewer: each pair, with each node of its shorter row.
 """
 
 from collections.abc import Iterator, Sequence
@@ -30,6 +32,9 @@ SLOWNESS = 16
 
 Arcs = tuple[tuple[int, int], ...]
 """Each arc as two places in the tuple. The places and the arcs both ascend."""
+
+TRIANGLE = (0, 1), (0, 2), (1, 2)
+"""The arcs of every step that has three letters."""
 
 
 def run(step: LocalStep, support: Support, operands: Sequence[Tensor]) -> Tensor:
@@ -82,6 +87,9 @@ def _list(support: Support, arcs: Arcs, is_cpu: bool, size: int) -> Iterator[Ten
 
     For a device, the failures are among them, and a last line is 0 for those.
     """
+    if arcs == TRIANGLE:
+        yield from list_bridges(support, support.index, support.reach.rows(3), is_cpu, size)
+        return
     if not support.num_rows(1):
         return
     tree, keys = _Tree(support, arcs, 0, {0}), support.keys(support.index)
@@ -97,8 +105,33 @@ def _list(support: Support, arcs: Arcs, is_cpu: bool, size: int) -> Iterator[Ten
             if (a, b) not in rows:
                 rows[a, b], inside = support.locate(torch.stack([nodes[a], nodes[b]]), keys)
                 holds &= inside
-        tuples = torch.stack([*(rows[arc] for arc in arcs), *([] if is_cpu else [holds])])
-        yield tuples.index_select(1, holds.nonzero().squeeze(1)) if is_cpu else tuples
+        yield _sifted([rows[arc] for arc in arcs], holds, is_cpu)
+
+
+def list_bridges(
+    support: Support, index: Tensor, total: int, is_cpu: bool, size: int
+) -> Iterator[Tensor]:
+    """Yield as :func:`_list` does the columns m = (i, j) of ``index``, and the rows ik and jk.
+
+    The candidates for k are the nodes in the shorter of rows i and j, and ``total`` counts them.
+    """
+    keys, lengths = support.keys(support.index), support.lengths[index]
+    j_is_shorter = lengths[1] < lengths[0]
+    short, long = index.flip(0).where(j_is_shorter, index)
+    before, starts = running(support.lengths[short]), support.starts[short]
+    for start in range(0, total, size):
+        m, steps = decode(before, torch.arange(start, min(start + size, total), device=keys.device))
+        walked, walks_j = starts[m] + steps, j_is_shorter[m]
+        found, holds = support.locate(torch.stack([long[m], support.index[1][walked]]), keys)
+        yield _sifted(
+            [m, found.where(walks_j, walked), walked.where(walks_j, found)], holds, is_cpu
+        )
+
+
+def _sifted(rows: list[Tensor], holds: Tensor, is_cpu: bool) -> Tensor:
+    if is_cpu:
+        return torch.stack(rows).index_select(1, holds.nonzero().squeeze(1))
+    return torch.stack([*rows, holds])
 
 
 class _Tree:

@@ -14,7 +14,7 @@ from pyg_univgnn._batch.transfer import Ids
 CANDIDATES = 2**22
 """About so many pairs are sorted at once."""
 
-Check = Callable[[Tensor, Tensor], None]
+Check = Callable[[Ids, Ids], None]
 """Takes each node's degree and the pairs that it has at least, and raises if they are too many."""
 
 
@@ -23,7 +23,7 @@ def run(
 ) -> tuple[Tensor, Tensor]:
     """Return the two matrices of a ``Support``, for edges ``index [2, E]`` on the host."""
     nodes, ends = index.new_zeros(4, num_nodes), np.hstack([index.numpy(), index.numpy()[::-1]])
-    (starts, lengths, diagonal, degree), so_far = nodes.numpy(), (nodes[3], nodes[1])
+    starts, lengths, diagonal, degree = nodes.numpy()
     near = _distinct((ends[0] * num_nodes + ends[1])[ends[0] != ends[1]])
     degree += np.bincount(near // num_nodes, minlength=num_nodes)
     lengths += degree + 1
@@ -33,7 +33,7 @@ def run(
     inner = near[~(is_hub[near // num_nodes] | is_hub[near % num_nodes])]
     rings, neighbours = [loops, inner], inner % num_nodes
     fanout = np.bincount(inner // num_nodes, minlength=num_nodes)
-    check(*so_far)
+    check(degree, lengths)
     while len(rings) <= hops and len(rings[-1]):
         # Each pair of the last ring is extended by each edge of its second node.
         (first, middle), parts = np.divmod(rings[-1], num_nodes), [near[:0]]
@@ -42,7 +42,7 @@ def run(
             # A step from one ring ends in the ring before it, in itself or in the next.
             parts.append(keys[~(_holds(rings[-2], keys) | _holds(rings[-1], keys))])
             lengths += np.bincount(parts[-1] // num_nodes, minlength=num_nodes)
-            check(*so_far)
+            check(degree, lengths)
         rings.append(np.concatenate(parts))
     rings[1] = near
     keys = np.concatenate(rings)
