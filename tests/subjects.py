@@ -29,8 +29,8 @@ def level_of(kind):
     return "node" if "conv" in kind else kind.split("-")[-1]
 
 
-def construct(kind, in_channels=3, out_channels=3, edge_dim=None, width=4):
-    options, (family, *_) = {"edge_dim": edge_dim, "act": "tanh"}, kind.split("-")
+def construct(kind, in_channels=3, out_channels=3, edge_dim=None, width=4, **more):
+    options, (family, *_) = {"edge_dim": edge_dim, "act": "tanh", **more}, kind.split("-")
     if kind == "local-conv":
         return ask_for(KroneckerConv, in_channels, out_channels, pair_channels=width, **options)
     if kind == "local-all-graph":

@@ -165,6 +165,16 @@ def test_local_product_of_long_and_short_rows(hubs):
     assert_einsum("ik,kj->ij", [Data(edge_index=edges, num_nodes=21)], 1, [2, 2])
 
 
+def test_local_product_under_a_cap():
+    spokes = torch.cartesian_prod(torch.tensor([0, 9]), torch.arange(12))
+    edges = torch.cat([spokes, torch.arange(1, 12).unfold(0, 2, 1)]).T.to(DEVICE)
+    pairs = GraphTensor.from_pyg(None, edges, batch=None, hops=2, max_degree=4)
+    a = pairs.with_values(torch.randn(len(pairs.values), 2, device=DEVICE))
+    (dense,) = a.to_list()
+    expected = torch.einsum("ikc,kjc->ijc", dense, dense)[tuple(a.support()[0])]
+    assert_close((a @ a).values, expected)
+
+
 @pytest.mark.parametrize("seed", range(6))
 def test_sums_over_triangles(seed, launches):
     rng = random.Random(seed)

@@ -13,6 +13,7 @@ from subjects import right_output, run
 from torch.testing import assert_close
 from torch_geometric.data import Batch, Data
 from torch_geometric.utils import from_networkx
+from traced import needs_compiler, quiet
 
 from pyg_univgnn import GraphTensor, edge_product, einsum, pair_distances, product_at, set_limits
 from pyg_univgnn import _kernels as backends
@@ -122,6 +123,15 @@ def test_other_hops_and_copies_keep_the_cap():
     assert len(near.values) == 16
     with pytest.raises(ValueError, match=r"lacks some pairs.*max_degree=None"):
         GraphInput.from_pyg(None, star(5), hops=2, pair_attr=near)
+
+
+@needs_compiler
+@quiet
+def test_an_exported_program_keeps_the_cap():
+    model, x = KroneckerGNN(1, 2, 1, hops=2, max_degree=4), torch.randn(6, 1)
+    path = torch.stack([torch.arange(5), torch.arange(1, 6)])
+    program = torch.export.export(model, (x, path)).module()
+    assert_close(program(x, star(5)), model(x, star(5)))
 
 
 def test_a_query_sees_the_paths_of_two_and_three_edges_through_hubs():

@@ -27,7 +27,8 @@ def test_parallel_edges_are_counted_in_single_precision(dtype):
 @torch.no_grad()
 def around_a_hub(kind, n):
     """A module, a star and the exact output, which takes far longer than a test of it."""
-    module = construct(kind).double()
+    uncapped = {"max_degree": None} if kind in ("local-3-node", "local-4-graph") else {}
+    module = construct(kind, **uncapped).double()
     star = torch.stack([torch.arange(n), torch.zeros(n, dtype=torch.long)])
     data = Data(torch.ones(n, 3).double(), torch.cat([star, star.flip(0)], dim=1))
     # A local product in float64 lists its tuples, and on a star is slower than the definition.

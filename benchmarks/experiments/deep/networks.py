@@ -109,6 +109,7 @@ def build(
         if frequency := getattr(args, "frequency", None):
             options["act"] = lambda x: torch.cos(frequency * x)
         options |= {"order": args.order, "hops": args.hops if kind == "local" else None}
+        options["max_degree"] = None  # Small dense graphs would lose all their far pairs to a cap.
     if kind == "kronecker":
         options["state_order"] = getattr(args, "state_order", 2)
     model = {"ign": IGN, "ppgn": PPGN}.get(kind, KroneckerGNN)(*counts, **options)
