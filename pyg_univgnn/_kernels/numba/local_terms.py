@@ -1,4 +1,4 @@
-"""List the terms of products on a support, for the loops of ``local_product``.
+"""List the terms of products on a support, for ``local_product`` and ``triangles``.
 
 The *terms* of two nodes i and j are the nodes k in both their rows. The node with the longer row is
 the *pivot*: its row is noted once in a table by node, and each shorter row is then walked and
@@ -99,17 +99,7 @@ def _count_steps(pairs: Integers, nodes: Integers) -> tuple[Integers, int]:
 def _empty_lists(support: Support, shares: int, pairs: int, terms: int) -> Lists:
     noted = np.full((shares, support.num_rows(1)), -1, np.int64)
     listed = np.empty((shares, pairs + 1, 2), np.int64)
-    return (
-        noted,
-        listed,
-        np.empty(
-            (
-                shares,
-                terms + pairs,
-            ),
-            np.int64,
-        ),
-    )
+    return noted, listed, np.empty((shares, terms + pairs), np.int64)
 
 
 @table
