@@ -92,6 +92,16 @@ class GraphInput:
         return self._batch.x
 
     @property
+    def edge_index(self) -> Tensor:
+        """``[2, E]``. The layers share it, so it must not be changed in place."""
+        return self._batch.edges.index
+
+    @property
+    def is_weighted(self) -> bool:
+        """Whether the edges came with weights."""
+        return self._batch.is_weighted
+
+    @property
     def edge_weight(self) -> Tensor:
         """``[E]``, all ones if it was None."""
         return self._batch.edge_weight

@@ -10,6 +10,8 @@ LAZY = -1
 MAX_DEGREE = 16
 """By default, a node of a higher degree is a hub. Molecules and most meshes have none."""
 
+NOT_BIPARTITE = "only WithPairs and KroneckerConv take a bipartite graph, with x=(sources, targets)"
+
 
 def check_count(name: str, value: Any, minimum: int = 0) -> int:
     """Return ``value`` as an ``int`` of at least ``minimum``."""
@@ -66,16 +68,21 @@ def check_channels(name: str, value: Any, minimum: int) -> int:
     return count if count == LAZY else check_count(name, count, minimum)
 
 
-def check_in_channels(value: Any) -> int:
+def check_in_channels(value: Any, takes_two_sides: bool = False) -> int:
     """Return the width of the node features, given it or PyG's pair for sources and targets."""
     if not isinstance(value, tuple | list) or len(value) != 2:
         return check_channels("in_channels", value, 0)
-    widths = {check_channels("in_channels", width, 0) for width in value}
-    if len(widths - {LAZY}) > 1:
-        raise ValueError(
-            f"in_channels is {value}, expected one width: bipartite graphs are not supported"
-        )
-    return max(widths)
+    sources, targets = (check_channels("in_channels", width, 0) for width in value)
+    if LAZY in (sources, targets):
+        return LAZY if takes_two_sides else max(sources, targets)
+    if sources != targets and not takes_two_sides:
+        raise ValueError(f"in_channels is {value}, expected one width: {NOT_BIPARTITE}")
+    return joint_width(sources, targets)
+
+
+def joint_width(sources: int, targets: int) -> int:
+    """Return the channels of a bipartite graph's nodes, whose sides share them if they can."""
+    return sources if sources == targets else sources + targets
 
 
 def check_known(**widths: int | None) -> None:

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from torch_geometric.typing import SparseTensor
 
+from pyg_univgnn._algebra.options import NOT_BIPARTITE
 from pyg_univgnn._batch.arguments import check_tuples
 
 
@@ -40,22 +41,29 @@ def _is_dense_adjacency(matrix: Tensor) -> bool:
     return any(a == b for a, b in pairwise(shape[:3]))
 
 
-def read_adjacency(adj_t: Any) -> tuple[Tensor, Tensor | None, int]:
-    """Return an ``edge_index`` in the order of the stored entries, their values, and the nodes.
+def shape_of(adj_t: Any) -> list[int]:
+    """Return the numbers of targets and of sources."""
+    is_torch = isinstance(adj_t, Tensor)
+    shape = list(
+        adj_t.shape[: adj_t.dim() - adj_t.dense_dim()] if is_torch else adj_t.sparse_sizes()
+    )
+    if len(shape) != 2:
+        raise ValueError(f"edge_index is a sparse tensor of shape {shape}, expected a matrix")
+    return shape
+
+
+def read_adjacency(adj_t: Any, is_square: bool = True) -> tuple[Tensor, Tensor | None, int]:
+    """Return an ``edge_index`` in the order of the stored entries, their values, and the targets.
 
     ``adj_t`` is the transpose, as everywhere in PyG: its entry (i, j) is the edge j -> i.
     """
-    if isinstance(adj_t, SparseTensor):
-        shape, (targets, sources, values) = list(adj_t.sparse_sizes()), adj_t.coo()
-    else:
-        shape = list(adj_t.shape[: adj_t.dim() - adj_t.dense_dim()])
-    if len(shape) != 2 or shape[0] != shape[1]:
+    shape = shape_of(adj_t)
+    if is_square and shape[0] != shape[1]:
         raise ValueError(
             f"edge_index is a sparse matrix of shape {shape}, expected [num_nodes, num_nodes]: "
-            f"bipartite graphs are not supported"
+            f"{NOT_BIPARTITE}"
         )
-    if isinstance(adj_t, Tensor):
-        targets, sources, values = _entries(adj_t)
+    targets, sources, values = _entries(adj_t) if isinstance(adj_t, Tensor) else adj_t.coo()
     # The values are copied, since the compiler cannot take a view of a sparse tensor.
     values = None if values is None else values.clone()
     return torch.stack([sources, targets]), values, shape[0]

@@ -8,18 +8,23 @@ from torch import Tensor
 
 from pyg_univgnn._algebra.cost import Cost
 from pyg_univgnn._algebra.limits import check_cost
+from pyg_univgnn._algebra.options import NOT_BIPARTITE
 from pyg_univgnn._batch.arguments import check_features
 from pyg_univgnn._batch.memory import gauge_of
 from pyg_univgnn._batch.tracing import is_traced
 
 
+def is_pair(x: Any) -> bool:
+    """Return whether ``x`` is PyG's pair of the sources' features and the targets'."""
+    return isinstance(x, tuple | list) and len(x) == 2 and any(isinstance(s, Tensor) for s in x)
+
+
 def one_side(x: Any) -> Any:
     """Return ``x``, or the one tensor in the pair ``(source, target)`` that PyG also takes."""
-    is_pair = isinstance(x, tuple | list) and len(x) == 2
-    if not is_pair or not any(isinstance(side, Tensor) for side in x):
+    if not is_pair(x):
         return x
     if x[0] is not x[1]:
-        raise TypeError("x holds two tensors, expected one: bipartite graphs are not supported")
+        raise TypeError(f"x holds two tensors, expected one: {NOT_BIPARTITE}")
     return x[0]
 
 
@@ -67,8 +72,7 @@ def nodes_of(size: tuple[int | None, int | None], x: Tensor | None) -> int | Non
     if any(n != counts[0] for n in counts):
         expected = "equally many" if x is None else f"x's {counts[-1]}"
         raise ValueError(
-            f"size is {size}, expected {expected} nodes at both "
-            f"ends of the edges: bipartite graphs are not supported"
+            f"size is {size}, expected {expected} nodes at both ends of the edges: {NOT_BIPARTITE}"
         )
     return counts[0] if counts else None
 

@@ -13,9 +13,10 @@ from pyg_univgnn._algebra.options import LAZY
 from pyg_univgnn._batch import arguments
 from pyg_univgnn._batch.adjacency import check_pairs, is_adjacency, read_adjacency
 from pyg_univgnn._batch.batch_scope import LEFT_OUT, BatchVector, fill_in_batch, is_block_known
+from pyg_univgnn._batch.bipartite import read_sides
 from pyg_univgnn._batch.collated import confirm_one_graph
 from pyg_univgnn._batch.graphs import Edges, Graphs
-from pyg_univgnn._batch.nodes import as_dense, check_nodes, nodes_of, one_side
+from pyg_univgnn._batch.nodes import as_dense, check_nodes, is_pair, nodes_of, one_side
 from pyg_univgnn._batch.reading import read_edges, without_seed_count
 from pyg_univgnn._batch.support import Support
 from pyg_univgnn._batch.tracing import is_traced
@@ -39,6 +40,8 @@ class SparseBatch:
     """Whether no ``batch`` gave the number of nodes. In traced code, it is false."""
     is_assumed: bool = False
     """Whether it is one graph only because ``batch`` was left out."""
+    num_targets: int | None = None
+    """For a bipartite graph, how many of the first nodes are its targets. Its edges come twice."""
 
     @property
     def graphs(self) -> Graphs:
@@ -96,6 +99,8 @@ def check_pyg(
     dense: bool = True,
     takes_batch: bool = True,
     sparse_x: bool = False,
+    two_sides: int | None = None,
+    is_reversed: bool = False,
 ) -> SparseBatch:
     """Return the checked arguments of the layer ``reader``.
 
@@ -108,9 +113,15 @@ def check_pyg(
         dense: Whether the reader stores all tuples of nodes.
         takes_batch: Whether the reader takes the batch of ``using_batch``.
         sparse_x: Whether a sparse ``x`` stays sparse.
+        two_sides: The reader's ``in_channels``, if it takes bipartite graphs.
+        is_reversed: Whether messages flow from the second row of ``edge_index`` to the first.
     """
     traced = is_traced()
     # First the nodes, and their number as far as x and size show it.
+    if is_reversed:
+        x, size = x[::-1] if is_pair(x) else x, size and size[::-1]
+    if sides := None if two_sides is None else read_sides(x, edge_index, size, two_sides):
+        x, size = sides.x, None
     if (x := one_side(x)) is not None:
         x = check_nodes(x, num_nodes, signals, sparse_x)
         num_nodes = x.size(-2)
@@ -124,7 +135,8 @@ def check_pyg(
         edge_weight, edge_attr = edge_attr, None
     index, values, adj_t = edge_index, None, edge_index if is_adjacency(edge_index) else None
     if adj_t is not None:
-        index, values, side = read_adjacency(adj_t)
+        index, values, side = read_adjacency(adj_t, is_square=not sides)
+    if adj_t is not None and not sides:
         if num_nodes not in (None, side):
             raise ValueError(
                 f"edge_index is a sparse matrix of shape [{side}, {side}], "
@@ -145,9 +157,12 @@ def check_pyg(
 
     # Now the ids can be read.
     index = arguments.check_tuples("edge_index", index, None) if hyperedges else check_pairs(index)
-    guess = takes_batch and not is_block_known()
+    num_edges, guess = index.size(1), takes_batch and not is_block_known()
+    owner = edge_index if adj_t is not None or sides or is_reversed else None
+    index = index.flip(0) if is_reversed else index
+    index = sides.join(index) if sides else index
     try:
-        edges = read_edges("edge_index", index, batch, batch_size, num_nodes, guess, dense, adj_t)
+        edges = read_edges("edge_index", index, batch, batch_size, num_nodes, guess, dense, owner)
     except ValueError as error:
         if x is None or x.dim() == 2:
             raise
@@ -169,7 +184,6 @@ def check_pyg(
             )
 
     # Last come the features of the edges, and one dtype for all.
-    num_edges = edges.index.size(1)
     edge_weight = _check_edge_weight(edge_weight, num_edges)
     leading = torch.Size() if x is None else x.shape[:-2]
     edge_attr = _check_edge_attr(edge_attr, num_edges, leading)
@@ -190,15 +204,18 @@ def check_pyg(
             return torch.ones(shape, dtype=dtype, device=edges.index.device)
         return features.to(dtype)
 
+    weight = tidy(edge_weight, num_edges)
+    attr = tidy(edge_attr, num_edges, edge_dim if edge_dim and not num_edges else 0)
     return SparseBatch(
         edges,
         tidy(x, edges.graphs.num_rows(1), 0),
-        tidy(edge_weight, num_edges),
-        tidy(edge_attr, num_edges, edge_dim if edge_dim and not num_edges else 0),
+        weight.repeat(2) if sides else weight,
+        torch.cat([attr, attr], dim=-2) if sides else attr,
         leading,
         is_weighted=edge_weight is not None,
         is_unbatched=batch is None and batch_size is None and not traced,
         is_assumed=is_assumed,
+        num_targets=sides.num_targets if sides else None,
     )
 
 

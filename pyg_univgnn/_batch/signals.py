@@ -24,6 +24,7 @@ def copy_for_signals(inputs: SparseBatch) -> SparseBatch:
         inputs.edge_attr.expand(*signals, -1, -1).flatten(end_dim=-2),
         signals,
         is_weighted=inputs.is_weighted,
+        num_targets=inputs.num_targets,
     )
 
 

@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.nn import Module
 
 from pyg_univgnn import nn
-from pyg_univgnn._migrate import HEAD_LAYERS
+from pyg_univgnn._migrate import HEAD_LAYERS, conv
 from pyg_univgnn._migrate.names import Discarded
 from pyg_univgnn.nn._part import share_memory
 
@@ -23,7 +23,9 @@ EPS = 0.02
 
 
 def upgrade_weights(model: Any, state_dict: dict[str, Any], prefix: str) -> None:
-    """Rename the weights of a ``KroneckerGNN``'s head, in place."""
+    """Rename the weights of a ``KroneckerConv``, or of a ``KroneckerGNN``'s head, in place."""
+    if isinstance(model, nn.KroneckerConv):
+        conv.upgrade_weights(model, state_dict, prefix)
     if not isinstance(model, nn.KroneckerGNN) or model.level == "link":
         return
     for key in [key for key in state_dict if key.startswith(prefix)]:
@@ -78,6 +80,8 @@ def upgrade_module(module: Any) -> None:
         del attributes[name]
     if isinstance(module, nn.KroneckerBlock):
         attributes.update(BLOCK_DEFAULTS | {"eps": EPS} | attributes)
+    if isinstance(module, nn.KroneckerConv) and "lin_hops" in module._modules:
+        conv.upgrade_pickled(module)
     if isinstance(module, nn.KroneckerGNN) and "_eps" in attributes:
         _upgrade_model(module)
 

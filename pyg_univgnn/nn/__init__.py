@@ -11,6 +11,7 @@ from pyg_univgnn.nn.parts.heads import GraphHead, NodeHead, PairHead
 from pyg_univgnn.nn.parts.lifted import pool_lifted
 from pyg_univgnn.nn.parts.linears import Affine, HopEmbedding, WithPresence
 from pyg_univgnn.nn.parts.link_head import LinkHead
+from pyg_univgnn.nn.parts.pair_branch import PairBranch
 from pyg_univgnn.nn.parts.pooling import pool_rows
 from pyg_univgnn.nn.parts.readout import Readout
 from pyg_univgnn.nn.parts.wide_path import NodeUpdate, WidePath
@@ -19,6 +20,7 @@ from pyg_univgnn.nn.parts.wide_path import NodeUpdate, WidePath
 # The convolutions and the models import the names above from here, as a user would.
 from pyg_univgnn.nn.conv.kronecker_conv import KroneckerConv
 from pyg_univgnn.nn.conv.universal_conv import UniversalConv
+from pyg_univgnn.nn.conv.with_pairs import WithPairs
 from pyg_univgnn.nn.models.ign import IGN
 from pyg_univgnn.nn.models.kronecker_gnn import KroneckerGNN, LayerState
 from pyg_univgnn.nn.models.ppgn import PPGN
@@ -40,6 +42,7 @@ __all__ = [
     "LinkHead",
     "NodeHead",
     "NodeUpdate",
+    "PairBranch",
     "PairEncoder",
     "PairFeatures",
     "PairHead",
@@ -49,6 +52,7 @@ __all__ = [
     "UniversalGNN",
     "UniversalLayer",
     "WidePath",
+    "WithPairs",
     "WithPresence",
     "pool_lifted",
     "pool_rows",

@@ -13,7 +13,7 @@ from torch.nn.parameter import is_lazy
 
 from pyg_univgnn._algebra.options import LAZY
 from pyg_univgnn._batch.tracing import uncompiled
-from pyg_univgnn.nn._weights import materialize
+from pyg_univgnn.nn._weights import Projection, materialize
 from pyg_univgnn.nn.layers.linear import EquivariantLinear
 
 Readers = dict[str, tuple[int, tuple[str, ...]]]
@@ -84,6 +84,8 @@ def _settle_reader(module: Any, name: str, extra: int, channels: int) -> None:
             f"x and edge_attr have {channels} channels, but the loaded weights are for "
             f"{layer.in_channels - extra} in all"
         )
+    if isinstance(layer, Projection):
+        return layer.resize(width, module._first_weight())
     if not width:
         setattr(module, name, None)  # It would have nothing to read.
         return

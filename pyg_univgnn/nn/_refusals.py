@@ -4,11 +4,14 @@ A module on PyG's arguments is a ``MessagePassing``, because PyG's explainers an
 layers by that class. But it never calls ``propagate``, so it must refuse whatever only acts there.
 """
 
+import inspect
 from typing import Any, NoReturn
 
+import torch
 from torch.fx import Proxy
 from torch.nn import Module
 from torch_geometric.nn import MessagePassing
+from torch_geometric.nn.models.basic_gnn import BasicGNN
 
 MESSAGE_STEPS = (
     "propagate",
@@ -20,6 +23,8 @@ MESSAGE_STEPS = (
 )
 
 _SETTINGS = {"flow": "source_to_target", "aggr": None, "aggr_module": None, "node_dim": -2}
+_BASIC_FORWARD = BasicGNN.forward.__code__
+_BASIC_INFERENCE = inspect.unwrap(BasicGNN.inference_per_layer).__code__
 
 
 def refuse_proxy(module: Module, argument: object) -> None:
@@ -29,6 +34,27 @@ def refuse_proxy(module: Module, argument: object) -> None:
             f"module that it is given. Give to_hetero a module of your own that calls this one, or "
             f"PyG's Sequential; give torch.fx a Tracer whose is_leaf_module is true of it"
         )
+
+
+def refuse_one_hop(module: Module) -> None:
+    """Raise an error if a ``BasicGNN`` is calling with only the last hop of the nodes' edges.
+
+    Nothing in the arguments tells such a graph from a whole one, so this looks at the caller.
+    """
+    if torch.compiler.is_dynamo_compiling():
+        return
+    frame = inspect.currentframe()
+    for _ in range(16):  # Enough for torch's own frames, and for a wrapper or two.
+        if frame is None or (frame := frame.f_back) is None:
+            return
+        is_trimmed = frame.f_code is _BASIC_FORWARD and frame.f_locals["num_sampled_nodes_per_hop"]
+        if is_trimmed or frame.f_code is _BASIC_INFERENCE:
+            raise NotImplementedError(
+                f"{'trim_to_layer' if is_trimmed else 'inference'} gives each layer only one hop "
+                f"of edges, but {type(module).__name__} reads the cycles beyond it, and would give "
+                f"another result. Call the model on whole samples, without "
+                f"num_sampled_nodes_per_hop, or on the whole graph"
+            )
 
 
 def refuse_script(module: Module) -> NoReturn:

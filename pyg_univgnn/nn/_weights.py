@@ -1,11 +1,14 @@
 """Small helpers that draw, shape and inspect the weights of modules."""
 
 from itertools import chain
+from math import sqrt
 from typing import Any, cast
+from zlib import crc32
 
 import torch
 from torch import Tensor
-from torch.nn.parameter import UninitializedParameter
+from torch.nn.parameter import UninitializedParameter, is_lazy
+from torch_geometric.nn import Linear
 
 from pyg_univgnn._algebra.options import check_choice
 
@@ -49,6 +52,40 @@ class GainLinear(torch.nn.Linear):
     def reset_parameters(self) -> None:
         super().reset_parameters()
         self.weight *= self.gain
+
+
+class Projection(Linear):  # type: ignore[misc]
+    """A linear map with no bias, which can be resized and leaves torch's random numbers alone.
+
+    Its weights have a deviation of ``gain / sqrt(in_channels)``. That width may be 0, or -1.
+    """
+
+    __deepcopy__ = None  # That of PyG 2.6 would return a plain Linear.
+
+    def __init__(self, in_channels: int, out_channels: int, gain: float) -> None:
+        self.gain = gain
+        super().__init__(in_channels or 1, out_channels, bias=False)  # PyG takes 0 for lazy.
+        if not in_channels:
+            self.resize(0, self.weight)
+
+    @torch.no_grad()
+    def reset_parameters(self) -> None:
+        if self.in_channels > 0:
+            # The seed follows from torch's state, and differs among the maps of one module.
+            seed = crc32(torch.get_rng_state().numpy().tobytes() + str(self.gain).encode())
+            generator = torch.Generator().manual_seed(seed)
+            normal = torch.randn(self.weight.shape, generator=generator, device="cpu")
+            self.weight.copy_(normal * self.gain / sqrt(self.in_channels))
+
+    @torch.inference_mode(False)
+    def resize(self, in_channels: int, like: Tensor) -> None:
+        """Draw weights of this width, into the parameter that an optimiser may already hold."""
+        self.in_channels, shape = in_channels, (self.out_channels, in_channels)
+        if is_lazy(self.weight):
+            materialize(self.weight, shape, like)
+        else:
+            self.weight.grad, self.weight.data = None, self.weight.new_empty(shape)
+        self.reset_parameters()
 
 
 def reset_descendants(module: torch.nn.Module) -> None:

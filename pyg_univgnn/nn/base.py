@@ -64,6 +64,10 @@ class PyGModule(Part, MessagePassing):  # type: ignore[misc]
     _is_conv = False
     """Whether it is called like ``GINEConv``, with ``edge_attr`` or a weight in third place."""
     _takes_batch = True
+    _takes_two_sides = False
+    """Whether the graph may be bipartite."""
+    _has_fixed_widths = True
+    """If not, ``in_channels`` is a guess, and features of edges are read only with ``edge_dim``."""
     _reads_sparse_x = False
     """Whether a sparse ``x`` can stay sparse."""
 
@@ -73,6 +77,7 @@ class PyGModule(Part, MessagePassing):  # type: ignore[misc]
 
     # What a subclass needs besides public parts.
     _check_count = staticmethod(options.check_count)
+    _check_max_degree = staticmethod(options.check_max_degree)
     _resolve_max_degree = staticmethod(options.resolve_max_degree)
     _check_choice = staticmethod(options.check_choice)
     _find_activation = staticmethod(find_activation)
@@ -87,7 +92,7 @@ class PyGModule(Part, MessagePassing):  # type: ignore[misc]
         for name in _refusals.MESSAGE_STEPS:
             _refusals.refuse_ignored(self, name, getattr(type(self), name))
         super().__init__(aggr=None)
-        self.in_channels = options.check_in_channels(in_channels)
+        self.in_channels = options.check_in_channels(in_channels, self._takes_two_sides)
         self.edge_dim = (
             None if edge_dim is None else options.check_channels("edge_dim", edge_dim, 0)
         )
@@ -108,6 +113,7 @@ class PyGModule(Part, MessagePassing):  # type: ignore[misc]
     ) -> GraphInput:
         """Return the checked input, with a copy of the graphs for each signal in ``x``."""
         _refusals.refuse_proxy(self, edge_index)
+        _refusals.refuse_one_hop(self)
         arguments = x, edge_index, edge_weight, edge_attr, batch, batch_size
         return reading(self._read_arguments)(arguments, **more)
 
@@ -119,6 +125,7 @@ class PyGModule(Part, MessagePassing):  # type: ignore[misc]
         pair_weight: GraphTensor | None = None,
         queries: Tensor | None = None,
         return_states: bool = False,
+        flow: str = "source_to_target",
     ) -> GraphInput:
         _pair_arguments.check_expected(self, pair_attr, pair_weight, queries)
         if self._is_conv:  # PyG's convolutions take size by position too.
@@ -128,7 +135,7 @@ class PyGModule(Part, MessagePassing):  # type: ignore[misc]
             arguments = x, edge_index, edge_weight, edge_attr, batch, batch_size
         on_pairs = [p.values for p in (pair_attr, pair_weight) if isinstance(p, GraphTensor)]
         kept_channels = self.num_layers * self.hidden_channels if return_states else 0
-        check = partial(self._check_batch, size, on_pairs, kept_channels)
+        check = partial(self._check_batch, size, flow, on_pairs, kept_channels)
         graph = GraphInput._read(check, self.hops, arguments, pair_attr, pair_weight, queries)
         if return_states and graph._batch.signals:
             refuse_signals("return_states")
@@ -138,7 +145,7 @@ class PyGModule(Part, MessagePassing):  # type: ignore[misc]
         return graph._without_gaps() if self.level == "graph" else graph
 
     def _check_batch(
-        self, size: Size, on_pairs: list[Tensor], kept_channels: int, *arguments: Any
+        self, size: Size, flow: str, on_pairs: list[Tensor], kept_channels: int, *arguments: Any
     ) -> SparseBatch:
         weight = self._first_weight()
         inputs = check_pyg(
@@ -152,18 +159,23 @@ class PyGModule(Part, MessagePassing):  # type: ignore[misc]
             takes_batch=self._takes_batch,
             sparse_x=self._reads_sparse_x,
             size=size,
+            two_sides=self.in_channels if self._takes_two_sides else None,
+            is_reversed=flow == "target_to_source",
         )
         if self.hops is None or self.level == "graph":  # Then graphs must not be taken for one.
             inputs = inputs.confirmed()
         if LAZY in (self.in_channels, self.edge_dim):
             _lazy.settle(self, in_channels=inputs.x.size(-1), edge_dim=inputs.edge_attr.size(-1))
-        check_widths(inputs, self.in_channels, self.edge_dim)
+        if self._has_fixed_widths:
+            check_widths(inputs, self.in_channels, self.edge_dim)
+        elif self.edge_dim:
+            check_widths(inputs, inputs.x.size(-1), self.edge_dim)
         if self.explain:
             inputs = self._mask_edges(inputs)
 
         # Last, the size limit. Local pairs are found on the copied graphs, and so count them.
         grad = self._records_graph(inputs.x, inputs.edge_weight, inputs.edge_attr, *on_pairs)
-        x_channels = stored_channels(inputs.x) if inputs.x.is_sparse else self.in_channels
+        x_channels = stored_channels(inputs.x) if inputs.x.is_sparse else inputs.x.size(-1)
         copies = inputs.signals.numel() if self.hops is None else 1
         request = self._request(inputs.x.dtype, grad, x_channels, copies, kept_channels)
         if self.hops is None:
@@ -185,7 +197,8 @@ class PyGModule(Part, MessagePassing):  # type: ignore[misc]
         if self.level != "pair":
             if graph._with_gaps is not None:
                 rows = graph._with_gaps.graphs.spread(rows, 0)
-            return split_signals(rows, graph._batch.signals)
+            rows, targets = split_signals(rows, graph._batch.signals), graph._batch.num_targets
+            return rows if targets is None else rows[..., :targets, :]
         if graph._batch.signals:
             refuse_signals("level='pair'", ", or build it with level='edge'")
         return self._for_caller(graph, rows)
@@ -317,6 +330,10 @@ class PyGModule(Part, MessagePassing):  # type: ignore[misc]
         """Return the defaults of the arguments that are None in the constructor's signature."""
         return {}
 
+    def _argument(self, name: str, default: Any) -> Any:
+        """Return the value that an argument of the constructor has now."""
+        return vars(self).get(name, default)
+
     def __repr__(self) -> str:
         """Return the call that builds it, with each option that is not a default."""
         parts = [part for part in self.modules() if isinstance(part, Part)]
@@ -325,7 +342,9 @@ class PyGModule(Part, MessagePassing):  # type: ignore[misc]
         for name, parameter in signature(own_class(self)).parameters.items():
             default = defaults.get(name, parameter.default)
             default = describe(find_activation(default)) if name == "act" else default
-            value = saved[name] if name in saved else vars(self).get(name, default)
+            value = saved[name] if name in saved else self._argument(name, default)
+            if parameter.kind is parameter.VAR_KEYWORD:
+                continue
             if default is parameter.empty or name == "out_channels":
                 arguments.append(shown(value))
             elif not same(value, default):
@@ -346,11 +365,11 @@ class PyGModule(Part, MessagePassing):  # type: ignore[misc]
         return handle
 
     def _mask_edges(self, inputs: SparseBatch) -> SparseBatch:
-        weight, attr = (
-            self.explain_message(features, inputs.x.size(-2)).to(features.dtype)
-            for features in (inputs.edge_weight.unsqueeze(1), inputs.edge_attr)
-        )
-        return replace(inputs, edge_weight=weight.squeeze(1), edge_attr=attr, is_weighted=True)
+        weight, copies = inputs.edge_weight, 1 if inputs.num_targets is None else 2
+        ones = weight.new_ones(weight.size(0) // copies, 1)
+        mask = self.explain_message(ones, inputs.x.size(-2)).to(weight.dtype).repeat(copies, 1)
+        weight, attr = weight * mask.squeeze(1), inputs.edge_attr * mask
+        return replace(inputs, edge_weight=weight, edge_attr=attr, is_weighted=True)
 
     @MessagePassing.explain.setter  # type: ignore[untyped-decorator]
     def explain(self, explain: bool | None) -> None:

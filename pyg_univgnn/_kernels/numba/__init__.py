@@ -11,7 +11,10 @@ from types import ModuleType
 
 from pyg_univgnn._batch.reading import warn
 
-KERNELS = "bridges cliques hidden local_product matmul product rowwise scores support triangles"
+KERNELS = (
+    "branch bridges cliques hidden local_product matmul paths product rowwise scores support "
+    "triangles"
+)
 
 
 def __getattr__(name: str) -> ModuleType:

@@ -9,6 +9,7 @@ from torch.nn import Linear, ModuleList
 from torch.nn.functional import dropout
 
 from pyg_univgnn._algebra.options import check_choice, check_dropout
+from pyg_univgnn._batch.precision import squared_lengths
 from pyg_univgnn._kernels.pointwise import Activation
 from pyg_univgnn.functional import einsum, fused
 from pyg_univgnn.graph_input import GraphInput
@@ -55,15 +56,8 @@ class NodeUpdate(Part):
     @staticmethod
     def bound(graph: GraphInput) -> GraphTensor:
         """Return the root mean square of each node's features, with a floor for few of them."""
-        x, precision = graph.x, torch.promote_types(graph.x.dtype, torch.float32)
-        if x.is_sparse:
-            # These are copies, since the compiler cannot take a view of a sparse tensor.
-            nodes, entries = x.indices()[0].clone(), x.values().clone().to(precision)
-            squares = entries.new_zeros(x.size(0)).index_add(0, nodes, entries.square())[:, None]
-        else:
-            squares = x.to(precision).square().sum(1, keepdim=True)
-        share = 1 / (1 + x.size(1))
-        return graph.on_nodes(((squares + share) * share).sqrt())
+        share = 1 / (1 + graph.x.size(1))
+        return graph.on_nodes(((squared_lengths(graph.x) + share) * share).sqrt())
 
 
 class Start(NamedTuple):

@@ -1,0 +1,107 @@
+"""All that ``PairBranch`` computes: in torch's operations, or on a CPU as one step for autograd.
+
+On small graphs, torch's forty operations would take longer than the convolution beside them.
+"""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple, cast
+
+import torch
+from torch import Tensor
+from torch.nn.functional import linear
+
+from pyg_univgnn._algebra.paths import LARGEST_SIZE, LEAST_BOUND
+from pyg_univgnn._batch.precision import squared_lengths, widen
+from pyg_univgnn._batch.pyg_arguments import SparseBatch
+from pyg_univgnn._batch.support import Support
+from pyg_univgnn._batch.tracing import is_traced
+from pyg_univgnn._kernels import faster
+from pyg_univgnn._kernels.pointwise import Activation, stock_name
+from pyg_univgnn._ops.library import eager_function, is_intact, is_plain, refuse_tangents
+from pyg_univgnn._ops.local import contract_local
+from pyg_univgnn._ops.paths import PathTable
+from pyg_univgnn._ops.twins import pull_back
+
+
+class Call(NamedTuple):
+    """The arguments that have no gradient in the kernel."""
+
+    batch: SparseBatch
+    paths: PathTable
+    act: Activation
+    bound: float
+    """The factor by which a node's squared size becomes the bound of its correction."""
+
+
+class Operands(NamedTuple):
+    """The arguments that may have one. Each weight has a row for each channel of the pairs."""
+
+    x: Tensor  # [nodes, in_channels]
+    of_nodes: Tensor  # [pair_channels, in_channels]
+    of_paths: Tensor  # [pair_channels, features]
+    of_output: Tensor  # [pair_channels, out_channels]
+    edge_attr: Tensor | None  # [edges, edge_dim]
+    of_edges: Tensor | None  # [pair_channels, edge_dim]
+    sizes: Tensor | None  # [nodes, 1]
+    """What is added to the mean square of each row of ``x``, to give the node's size."""
+
+
+def correct(call: Call, operands: Operands) -> Tensor:
+    """Return the correction of each node, as ``[nodes, out_channels]``."""
+    tensors = [tensor for tensor in (*operands, *call.paths) if tensor is not None]
+    if is_traced() or not (kernel := faster("branch", operands.x, operands.of_paths.size(0))):
+        return _in_torch(call, operands)
+    is_readable = all(x.dtype == torch.float32 and x.is_cpu and is_plain(x) for x in tensors)
+    is_usual = stock_name(call.act) == "relu" and not torch.is_autocast_enabled("cpu")
+    if not (is_readable and is_usual) or call.paths.features.requires_grad:
+        return _in_torch(call, operands)
+    return _in_kernel(kernel, call, *operands)
+
+
+def _in_torch(call: Call, operands: Operands) -> Tensor:
+    x, of_nodes, of_paths, of_output, edge_attr, of_edges, more_sizes = operands
+    batch, (features, scales) = call.batch, call.paths
+
+    # Each pair (i, j) turns its paths and its edge into a filter on what j sends to i.
+    filters = widen(linear(features.to(of_paths.dtype), of_paths))  # [pairs, pair_channels]
+    if edge_attr is not None and of_edges is not None:
+        filters = filters.index_add(0, batch.reverse_rows(), widen(linear(edge_attr, of_edges)))
+    factors = [widen(call.act(filters.to(of_paths.dtype))), 1 + widen(linear(x, of_nodes))]
+    sums = scales * contract_local("ij,j->i", batch.graphs, cast(Support, batch.support), factors)
+    correction = widen(sums.to(of_output.dtype) @ of_output)
+
+    # A correction that is long for the node's size is shrunk, and keeps its direction.
+    sizes = squared_lengths(x) / max(x.size(1), 1) + (0 if more_sizes is None else more_sizes)
+    bounds = call.bound * sizes.clamp(max=LARGEST_SIZE).square() + LEAST_BOUND
+    return correction * (1 + (correction / bounds).square().mean(1, keepdim=True)).rsqrt()
+
+
+def _forward(ctx: Any, kernel: Any, call: Call, *operands: Any) -> Tensor:
+    out, *kept = kernel.run(call, Operands(*operands))
+    ctx.save_for_backward(*operands, *kept)
+    ctx.kernel, ctx.call = kernel, call
+    ctx.shapes = [None if x is None else x.shape for x in (*operands, *kept)]
+    return out
+
+
+def _backward(ctx: Any, grad: Tensor) -> Sequence[Tensor | None]:
+    saved, count, needs = ctx.saved_tensors, len(Operands._fields), ctx.needs_input_grad[2:]
+    shapes = zip(saved, ctx.shapes, strict=True)
+    is_readable = is_plain(grad) and all(x is None or is_intact(x, shape) for x, shape in shapes)
+    if is_readable and not torch.is_grad_enabled():
+        refuse_tangents([grad])
+        operands = Operands(*saved[:count])
+        return None, None, *ctx.kernel.gradient(ctx.call, operands, needs, grad, *saved[count:])
+
+    # A second derivative may follow, or the kernel cannot read one of the tensors.
+    def twin(*present: Tensor) -> list[Tensor]:
+        return [_in_torch(ctx.call, Operands(*spread(present)))]
+
+    def spread(present: Sequence[Tensor]) -> list[Any]:
+        remaining = iter(present)
+        return [None if x is None else next(remaining) for x in saved[:count]]
+
+    return None, None, *spread(pull_back(twin, [x for x in saved[:count] if x is not None], [grad]))
+
+
+_in_kernel = eager_function("pair_branch", _backward, _forward)
