@@ -1,7 +1,6 @@
-"""The steps of ``_ops/branch.py`` for ReLU. The loops store nothing for a pair.
+"""The steps of ``_ops/branch.py`` for ReLU.
 
-Torch does the products of matrices, and the loops what lies between them. They are a small part of
-a layer on any large graph, and so take one thread.
+The loops are a small part of a layer on any large graph, and so take one thread.
 """
 
 from collections.abc import Sequence
@@ -12,34 +11,25 @@ import numpy as np
 import torch
 from numba import njit
 from torch import Tensor
-from torch.nn.functional import linear
 
 from pyg_univgnn._algebra.paths import LARGEST_SIZE, LEAST_BOUND
 from pyg_univgnn._kernels.memory import empty
 from pyg_univgnn._kernels.numba.caching import cached
 from pyg_univgnn._kernels.numba.lanes import (
-    Lanes,
     add_to,
     at_least,
     fill,
-    inner,
     load,
     store,
     where_at_most,
 )
 from pyg_univgnn._kernels.numba.local_terms import matrices_of
 from pyg_univgnn._kernels.numba.loops import WIDTH, Floats, Integers
+from pyg_univgnn._kernels.numba.matrices import across_channels
+from pyg_univgnn._kernels.numba.paths import with_constants
 
-Filters = tuple[Floats, Floats, Floats, Integers, Integers]
-"""The pairs' features and their weights; the edges' vectors; and each pair's first edge and each
-edge's next one on the same pair, or -1."""
-
-_SUMS_IN_ANY_ORDER: Any = {
-    "nogil": True,
-    "fastmath": {"reassoc", "contract"},
-    "error_model": "numpy",
-}
-_CONSTANTS = "pyg_univgnn._algebra.paths"
+SMALL_PRODUCT = 2**24
+"""The most multiplications in a product of matrices that one thread does."""
 
 
 def accepts(pair_channels: int) -> bool:
@@ -48,105 +38,110 @@ def accepts(pair_channels: int) -> bool:
 
 def run(call: Any, operands: Any) -> tuple[Tensor | None, ...]:
     """Return the result, and then what :func:`gradient` takes last."""
-    x, of_nodes, of_paths, of_output, edge_attr, of_edges, sizes = operands
-    sent, edges = linear(x, of_nodes), None if of_edges is None else linear(edge_attr, of_edges)
-    sums = empty(*sent.shape)
-    filter_sums(*_tables(call, of_paths, edges), _array(sent), sums.numpy())
-    out = sums @ of_output
+    x, of_nodes, of_paths, of_output, edge_attr, of_edges, sizes = map(_array, operands)
+    (features, scales), tables = map(Tensor.numpy, call.paths), matrices_of(call.batch.support)
+    sent, filters = _product(x, of_nodes.T), _product(features, of_paths.T)
+    if of_edges is not None:
+        add_rows(call.batch.reverse_rows().numpy(), _product(edge_attr, of_edges.T), filters)
+    sums = _empty(*sent.shape)
+    filter_sums(*tables, scales, filters, sent, sums)
+    out = _product(sums, of_output)
     # For each node: its size, the correction's mean square, and the factor that shrinks it.
-    measures = empty(x.size(0), 3)
-    measures[:, :1] = 0 if sizes is None else sizes
-    shrink(_array(x), call.bound, measures.numpy(), out.numpy())
-    return out, sent, edges, sums, measures
+    measures = np.zeros((len(x), 3), np.float32)
+    if sizes is not None:
+        measures[:, :1] = sizes
+    shrink(x, call.bound, measures, out)
+    return tuple(map(_tensor, (out, sent, filters, sums, measures)))
 
 
 def gradient(
     call: Any, operands: Any, needs: Sequence[bool], grad: Tensor, *kept: Any
 ) -> tuple[Tensor | None, ...]:
     """Return the gradients of the operands."""
-    (x, of_nodes, of_paths, of_output, edge_attr, of_edges, _) = operands
-    sent, edges, sums, measures = kept
-    grad_out, grad_sizes = sums @ of_output, empty(x.size(0), 1)
-    shrink_gradient(
-        _array(grad), call.bound, _array(measures), grad_out.numpy(), grad_sizes.numpy()
-    )
+    x, of_nodes, _, of_output, edge_attr, of_edges, _ = map(_array, operands)
+    (features, scales), tables = map(Tensor.numpy, call.paths), matrices_of(call.batch.support)
+    sent, filters, sums, measures = map(_array, kept)
+    grad_out, grad_sizes = _product(sums, of_output), _empty(len(x), 1)
+    shrink_gradient(_array(grad), call.bound, measures, grad_out, grad_sizes)
 
-    grad_sums, grad_sent = linear(grad_out, of_output), torch.zeros_like(sent)
-    grad_paths, grad_edges = np.zeros(of_paths.shape[::-1]), empty(*_edge_shape(edges, sent))
-    outs = grad_sent.numpy(), grad_paths, grad_edges.numpy()
-    filter_gradients(*_tables(call, of_paths, edges), _array(sent), grad_sums.numpy(), outs)
-
-    grad_x = (
-        (x * (grad_sizes * (2 / max(x.size(1), 1)))).addmm_(grad_sent, of_nodes)
-        if needs[0]
-        else None
-    )
-    return (
-        grad_x,
-        grad_sent.T @ x,
-        torch.from_numpy(grad_paths.T.astype(np.float32, order="C")),
-        sums.T @ grad_out,
-        grad_edges @ of_edges if needs[4] else None,
-        grad_edges.T @ edge_attr if needs[5] else None,
+    grad_sums = _product(grad_out, of_output.T)
+    grad_filters, grad_sent = _empty(*filters.shape), np.zeros_like(sent)
+    filter_gradients(*tables, scales, filters, sent, grad_sums, grad_filters, grad_sent)
+    if of_edges is not None:
+        grad_edges = grad_filters.take(call.batch.reverse_rows().numpy(), axis=0)
+    if needs[0]:
+        add_size_gradient(x, grad_sizes, grad_x := _product(grad_sent, of_nodes))
+    found = (
+        grad_x if needs[0] else None,
+        _product(x.T, grad_sent).T.copy(),
+        _product(features.T, grad_filters).T.copy(),
+        _product(sums.T, grad_out),
+        _product(grad_edges, of_edges) if needs[4] else None,
+        _product(edge_attr.T, grad_edges).T.copy() if needs[5] else None,
         grad_sizes if needs[6] else None,
     )
+    return tuple(map(_tensor, found))
 
 
-def _array(values: Tensor) -> Floats:
-    return values.contiguous().numpy(force=True)
+def _array(values: Tensor | None) -> Any:
+    return None if values is None else values.detach().contiguous().numpy()
 
 
-def _edge_shape(edges: Tensor | None, sent: Tensor) -> Sequence[int]:
-    return (0, sent.size(1)) if edges is None else edges.shape
+def _tensor(values: Floats | None) -> Tensor | None:
+    return None if values is None else torch.from_numpy(values)
 
 
-def _tables(call: Any, of_paths: Tensor, edges: Tensor | None) -> tuple[Any, ...]:
-    """Return the first four arguments of the two loops over the pairs."""
-    (pairs, nodes), (features, scales) = matrices_of(call.batch.support), call.paths
-    weights = _array(of_paths).T.copy()
-    if edges is None:
-        on_edges = weights[:0], nodes[0, :0], nodes[0, :0]
+def _empty(*shape: int) -> Floats:
+    return empty(*shape).numpy()
+
+
+def _product(left: Floats, right: Floats) -> Floats:
+    """Return ``left @ right``. BLAS is slow on such narrow matrices, but has threads for many rows."""
+    out = _empty(len(left), right.shape[1])
+    if right.shape[1] % WIDTH or not 0 < left.size * right.shape[1] <= SMALL_PRODUCT:
+        torch.mm(torch.from_numpy(left), torch.from_numpy(right), out=torch.from_numpy(out))
     else:
-        on_edges = _array(edges), *link_edges(call.batch.reverse_rows().numpy(), pairs.shape[1])
-    return pairs, nodes, scales.numpy(), (features.numpy(), weights, *on_edges)
+        multiply(left, np.ascontiguousarray(right), out)
+    return out
 
 
 @cached
 @njit(nogil=True)
-def link_edges(rows: Integers, num_pairs: int) -> tuple[Integers, Integers]:
-    """Return the last two ``Filters``, for edges that lie on these rows of the pairs."""
-    first, following = np.full(num_pairs, -1), np.empty(len(rows), np.int64)
-    for edge in range(len(rows)):
-        following[edge], first[rows[edge]] = first[rows[edge]], edge
-    return first, following
+def multiply(left: Floats, right: Floats, out: Floats) -> None:
+    """Set ``out = left @ right``. A long sum goes in parts, which stay in a cache and round less."""
+    (rows, count), width = left.shape, out.shape[1]
+    down, across = left.strides[0] // 4, left.strides[1] // 4
+    result = np.int64(out.ctypes.data), width, WIDTH
+    for first in range(0, count, 128):
+        a = np.int64(left.ctypes.data) + 4 * first * across, down, across
+        b = np.int64(right.ctypes.data) + 4 * first * width, WIDTH, width
+        plus = (result[0] if first else 0), width, WIDTH
+        across_channels(result, a, b, plus, rows, width // WIDTH, min(128, count - first))
 
 
-@inner
-def _filter(filters: Filters, ij: int, lane: int) -> Lanes:
-    """Return a pair's filter before the ReLU."""
-    features, weights, edges, first, following = filters
-    width, total = weights.shape[1], fill(0)
-    for feature in range(weights.shape[0]):
-        total = total + fill(features[ij, feature]) * load(weights, feature * width + lane)
-    edge = first[ij] if len(first) else -1
-    while edge >= 0:
-        total, edge = total + load(edges, edge * width + lane), following[edge]
-    return total
+@cached
+@njit(nogil=True)
+def add_rows(rows: Integers, values: Floats, out: Floats) -> None:
+    """Do ``out.index_add_(0, rows, values)``."""
+    width = out.shape[1]
+    for place in range(len(rows)):
+        for lane in range(0, width, WIDTH):
+            add_to(out, rows[place] * width + lane, load(values, place * width + lane))
 
 
 @cached
 @njit(nogil=True)
 def filter_sums(
-    pairs: Integers, nodes: Integers, scales: Floats, filters: Filters, sent: Floats, out: Floats
+    pairs: Integers, nodes: Integers, scales: Floats, filters: Floats, sent: Floats, out: Floats
 ) -> None:
-    """Set ``out_i = scales_i sum_j relu(filter_ij) (1 + sent_j)``."""
+    """Set ``out_i = scales_i sum_j relu(filters_ij) (1 + sent_j)``."""
     width = sent.shape[1]
     for i in range(nodes.shape[1]):
         for lane in range(0, width, WIDTH):
             total = fill(0)
-            for ij in range(np.uint64(nodes[0, i]), np.uint64(nodes[0, i] + nodes[1, i])):
-                message = fill(1) + load(sent, pairs[1, ij] * width + lane)
-                total = total + at_least(_filter(filters, ij, lane), fill(0)) * message
+            for ij in range(nodes[0, i], nodes[0, i] + nodes[1, i]):
+                message = fill(1) + load(sent, pairs[1, np.uint64(ij)] * width + lane)
+                total = total + at_least(load(filters, ij * width + lane), fill(0)) * message
             store(out, i * width + lane, fill(scales[i, 0]) * total)
 
 
@@ -156,30 +151,22 @@ def filter_gradients(
     pairs: Integers,
     nodes: Integers,
     scales: Floats,
-    filters: Filters,
+    filters: Floats,
     sent: Floats,
     grad: Floats,
-    outs: tuple[Floats, Any, Floats],
+    grad_filters: Floats,
+    grad_sent: Floats,
 ) -> None:
-    """Add to the gradients of ``sent`` and of the weights, and write that of the edges."""
-    (features, weights, _, first, following), (grad_sent, grad_weights, grad_edges) = filters, outs
-    width, recent = sent.shape[1], np.zeros_like(weights)
+    """Write ``grad_filters``, and add to ``grad_sent``."""
+    width = sent.shape[1]
     for i in range(nodes.shape[1]):
         for lane in range(0, width, WIDTH):
             weight = fill(scales[i, 0]) * load(grad, i * width + lane)
-            for ij in range(np.uint64(nodes[0, i]), np.uint64(nodes[0, i] + nodes[1, i])):
-                j, value = pairs[1, ij] * width + lane, _filter(filters, ij, lane)
+            for row in range(nodes[0, i], nodes[0, i] + nodes[1, i]):
+                ij, j = row * width + lane, pairs[1, np.uint64(row)] * width + lane
+                value, message = load(filters, ij), fill(1) + load(sent, j)
                 add_to(grad_sent, j, weight * at_least(value, fill(0)))
-                found = where_at_most(value, fill(0), fill(0), weight * (fill(1) + load(sent, j)))
-                for feature in range(weights.shape[0]):
-                    add_to(recent, feature * width + lane, fill(features[ij, feature]) * found)
-                edge = first[ij] if len(first) else -1
-                while edge >= 0:
-                    store(grad_edges, edge * width + lane, found)
-                    edge = following[edge]
-        if i % 64 == 63 or i == nodes.shape[1] - 1:  # A long sum would round too much in float32.
-            grad_weights += recent
-            recent[:] = 0
+                store(grad_filters, ij, where_at_most(value, fill(0), fill(0), weight * message))
 
 
 @njit(inline="always")
@@ -187,11 +174,7 @@ def _bound(factor: float, size: float) -> float:
     return factor * min(size, LARGEST_SIZE) ** 2 + LEAST_BOUND
 
 
-def _with_constants(loop: Any) -> Any:
-    return cached(njit(**_SUMS_IN_ANY_ORDER)(loop), _CONSTANTS)
-
-
-@_with_constants
+@with_constants
 def shrink(x: Floats, factor: float, measures: Floats, out: Floats) -> None:
     """Shrink each row of ``out`` below its bound, and complete the node's measures."""
     for i in range(len(out)):
@@ -208,7 +191,7 @@ def shrink(x: Floats, factor: float, measures: Floats, out: Floats) -> None:
             out[i, channel] *= share
 
 
-@_with_constants
+@with_constants
 def shrink_gradient(
     grad: Floats, factor: float, measures: Floats, rows: Floats, grad_sizes: Floats
 ) -> None:
@@ -223,3 +206,11 @@ def shrink_gradient(
         back = np.float32(pull / rows.shape[1])
         for channel in range(rows.shape[1]):
             rows[i, channel] = share * grad[i, channel] - back * rows[i, channel]
+
+
+@with_constants
+def add_size_gradient(x: Floats, grad_sizes: Floats, grad_x: Floats) -> None:
+    for i in range(len(x)):
+        factor = np.float32(2 * grad_sizes[i, 0] / x.shape[1])
+        for channel in range(x.shape[1]):
+            grad_x[i, channel] += factor * x[i, channel]

@@ -1,6 +1,7 @@
 """Build the table of ``_ops/paths.py`` in one call, where torch's operations would take dozens."""
 
 from math import asinh
+from typing import Any
 
 import numpy as np
 from numba import njit
@@ -10,7 +11,7 @@ from pyg_univgnn._algebra.paths import DAMPING, FIRST_PATH, GAIN, num_features
 from pyg_univgnn._batch.support import Support
 from pyg_univgnn._kernels.memory import empty
 from pyg_univgnn._kernels.numba.caching import cached
-from pyg_univgnn._kernels.numba.local_terms import matrices_of, note_row
+from pyg_univgnn._kernels.numba.local_terms import matrices_of
 from pyg_univgnn._kernels.numba.loops import Floats, Integers
 
 
@@ -31,53 +32,60 @@ def run(
     return features, scales
 
 
-def _cached(loop: object) -> object:
-    return cached(loop, "pyg_univgnn._algebra.paths")
+def with_constants(loop: Any) -> Any:
+    """Return a compiled loop that reads ``_algebra/paths.py``, and may sum in any order."""
+    compiled = njit(nogil=True, fastmath={"reassoc", "contract"}, error_model="numpy")(loop)
+    return cached(compiled, "pyg_univgnn._algebra.paths")
 
 
 @cached
 @njit(nogil=True)
 def count(pairs: Integers, nodes: Integers, hops: int, walks: Floats) -> None:
     """Given the edges in row 1 of ``walks``, write the paths of each greater length into its row."""
-    degree, noted = np.zeros(nodes.shape[1], np.float32), np.full(nodes.shape[1], -1)
+    degree, row = np.zeros((2, nodes.shape[1]), np.float32)
+    first, second, transposed = pairs[:3].view(np.uint64)  # Numba tests these for no sign.
     for ij in range(pairs.shape[1]):
-        degree[pairs[0, ij]] += walks[1, ij] * walks[1, pairs[2, ij]]
+        degree[first[ij]] += walks[1, ij] * walks[1, transposed[ij]]
     onward = np.maximum(degree - np.float32(1), np.float32(0))
     walks[0][nodes[2]] = 1
     for length in range(2, 2 * hops + 1):
         a, b, out = min(length - 1, hops), max(length - hops, 1), walks[length]
-        last, before = walks[b], walks[b - 1]
+        left, shorter_left, right, shorter_right = walks[a], walks[a - 1], walks[b], walks[b - 1]
         for i in range(nodes.shape[1]):
-            note_row(pairs, nodes, noted, i)
-            first, size = nodes[0, i], np.uint64(nodes[1, i])
-            for ik in range(first, first + nodes[1, i]):
-                k = pairs[1, ik]
-                left, turned = walks[a, ik], walks[a - 1, ik] * onward[k]
-                if left == 0 and turned == 0:  # So the row of a hub is never walked.
-                    continue
-                for kj in range(np.uint64(nodes[0, k]), np.uint64(nodes[0, k] + nodes[1, k])):
-                    ij = noted[np.uint64(pairs[1, kj])]
-                    if np.uint64(ij - first) < size:  # Otherwise another row has noted j.
-                        out[np.uint64(ij)] += left * last[kj] - turned * before[kj]
+            # Row i is summed by node. The terms of nodes outside it are never read.
+            start, stop = np.uint64(nodes[0, i]), np.uint64(nodes[0, i] + nodes[1, i])
+            for ij in range(start, stop):
+                row[second[ij]] = 0
+            for ik in range(start, stop):
+                k = second[ik]
+                straight, turned = left[ik], shorter_left[ik] * onward[k]
+                if straight != 0 or turned != 0:  # So the row of a hub is never walked.
+                    for kj in range(np.uint64(nodes[0, k]), np.uint64(nodes[0, k] + nodes[1, k])):
+                        row[second[kj]] += straight * right[kj] - turned * shorter_right[kj]
+            for ij in range(start, stop):
+                out[ij] = row[second[ij]]
     can_turn = degree - onward
     for length in range(2 * hops, 1, -1):
         for ij in range(pairs.shape[1]):
-            walks[length, ij] -= can_turn[pairs[0, ij]] * walks[length - 2, ij]
+            walks[length, ij] -= can_turn[first[ij]] * walks[length - 2, ij]
 
 
-@_cached
-@njit(nogil=True)
+@with_constants
 def tabulate(pairs: Integers, hops: int, paths: Floats, features: Floats, scales: Floats) -> None:
     """Write the features, and the scales, which start as zeros."""
-    features[:] = 0
+    totals = scales.reshape(-1)
+    features.reshape(-1)[:] = 0
     for ij in range(pairs.shape[1]):
-        distance = pairs[3, ij]
+        distance = np.uint64(pairs[3, ij])
         first = np.minimum(np.maximum(paths[distance, ij], np.float32(-1)), np.float32(1))
-        features[ij, distance], total = FIRST_PATH * first, FIRST_PATH * abs(first)
-        for length in range(2, 2 * hops + 1):
-            further = paths[length, ij] - (first if length == distance else np.float32(0))
-            if further != 0:
-                features[ij, hops - 1 + length] = value = asinh(further)
-                total += abs(value)
-        scales[pairs[0, ij], 0] += total
-    scales[:] = GAIN / (1 + DAMPING * scales)
+        paths[distance, ij] -= first
+        features[ij, distance] = np.float32(FIRST_PATH) * first
+        totals[np.uint64(pairs[0, ij])] += np.float32(FIRST_PATH) * abs(first)
+    for length in range(2, 2 * hops + 1):
+        further, column = paths[length], np.uint64(hops - 1 + length)
+        for ij in range(pairs.shape[1]):
+            if further[ij] != 0:
+                features[ij, column] = value = asinh(further[ij])
+                totals[np.uint64(pairs[0, ij])] += abs(value)
+    for i in range(len(totals)):
+        totals[i] = GAIN / (1 + DAMPING * totals[i])
