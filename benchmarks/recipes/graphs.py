@@ -8,7 +8,7 @@ import networkx as nx
 import torch
 from torch import Tensor
 from torch.nn import BatchNorm1d, Linear, Module, ModuleList
-from torch.nn.functional import cross_entropy, l1_loss, mse_loss, one_hot
+from torch.nn.functional import cross_entropy, l1_loss, mse_loss
 from torch.optim import Adam, AdamW
 from torch.optim.lr_scheduler import OneCycleLR
 from torch_geometric.data import Batch, Data
@@ -17,15 +17,7 @@ from torch_geometric.loader import DataLoader
 from torch_geometric.nn import MLP, GINConv, GINEConv, global_add_pool
 from torch_geometric.utils import from_networkx
 
-from benchmarks.experiments.deep.options import training_options
-from benchmarks.experiments.deep.training import (
-    Task,
-    evaluate,
-    make_optimizers,
-    mean_absolute_error,
-    train_epoch,
-)
-from benchmarks.experiments.zinc import ATOM_TYPES, BOND_TYPES, encode, loss
+from benchmarks.experiments.zinc import ATOM_TYPES, BOND_TYPES, encode
 from benchmarks.recipes.loop import Scores, Wrap, accuracy, best_epoch
 from benchmarks.recipes.nodes import TwoLayers
 
@@ -99,16 +91,21 @@ class ResidualGINE(Module):
 
 
 def gine(wrap: Wrap, splits: Sequence[Sequence[Data]], epochs: int = 30) -> Scores:
-    """Four residual ``GINEConv``s, in the loop of our ZINC experiment with plain AdamW."""
-    args = training_options("", epochs).parse_args(["--optimizer=adam", "--batch-size=64"])
-    args.seed, model = torch.initial_seed(), ResidualGINE(wrap)
-    task, optimizers = (
-        Task(*splits, "graph", loss, mean_absolute_error),
-        make_optimizers(model, args),
-    )
-    for epoch in range(epochs):
-        train_epoch(model, optimizers, task, epoch, args)
-    return tuple(evaluate(model, task, part, args).item() for part in splits[1:])
+    """Four residual ``GINEConv``s, with the L1 loss, AdamW and one cycle of the learning rate."""
+    model, loader = ResidualGINE(wrap), DataLoader(splits[0], batch_size=32, shuffle=True)
+    held_out = [Batch.from_data_list(split) for split in splits[1:]]
+    optimizer = AdamW(model.parameters(), fused=True)
+    schedule = OneCycleLR(optimizer, 0.002, epochs * len(loader))
+
+    def losses():
+        for data in loader:
+            yield l1_loss(model(data), data.y)
+            schedule.step()
+
+    def evaluate():
+        return tuple(l1_loss(model(data), data.y).item() for data in held_out)
+
+    return best_epoch(model, optimizer, epochs, losses, evaluate, min, every=3)
 
 
 @cache

@@ -69,7 +69,7 @@ def fit(model: torch.nn.Module, kind: str, task: Task, args: argparse.Namespace)
     """Train what the checkpoint still lacks, and leave the best weights in the model."""
     settings = argparse.Namespace(**vars(args), training_graphs=len(task.train))
     checkpoint = Checkpoint(kind, [*task.train, *task.val], settings)
-    optimizers = make_optimizers(model, args)
+    optimizers = _optimizers(model, args)
     state = checkpoint.load() or {"epoch": 0, "seconds": 0.0, "best_error": inf}
     if state["epoch"]:
         for part, saved in zip([model, *optimizers], state["parts"], strict=True):
@@ -78,7 +78,7 @@ def fit(model: torch.nn.Module, kind: str, task: Task, args: argparse.Namespace)
     progress = tqdm(epochs, NAMES[kind], args.epochs, initial=state["epoch"], unit="epoch")
     for epoch in progress:
         start = time.perf_counter()
-        loss = train_epoch(model, optimizers, task, epoch, args)
+        loss = _train_epoch(model, optimizers, task, epoch, args)
         error = evaluate(model, task, task.val, args).mean().nan_to_num(inf, inf).item()
         if error < state["best_error"] or "best" not in state:
             state.update(best_error=error, best=deepcopy(model.state_dict()))
@@ -99,7 +99,7 @@ def evaluate(
     return task.errors(torch.cat(outputs).cpu() * task.spread + task.centre, _truths(graphs))
 
 
-def make_optimizers(model: torch.nn.Module, args: argparse.Namespace) -> list[Optimizer]:
+def _optimizers(model: torch.nn.Module, args: argparse.Namespace) -> list[Optimizer]:
     """Muon takes the matrices whose sides are multiples of the width, and Adam the rest."""
     hidden, rest = [], []
     for weight in model.parameters():
@@ -109,7 +109,7 @@ def make_optimizers(model: torch.nn.Module, args: argparse.Namespace) -> list[Op
     return [adam, Muon(hidden, 5 * args.lr, args.weight_decay)] if hidden else [adam]
 
 
-def train_epoch(
+def _train_epoch(
     model: torch.nn.Module,
     optimizers: Sequence[Optimizer],
     task: Task,
