@@ -3,9 +3,14 @@
 A *path* here is a walk along the edges' direction that never turns straight back. A tree has one
 between two nodes, and each further one closes a cycle.
 
-With A the adjacency matrix and B the diagonal of the degrees less one, let U(0) = I, U(1) = A and
-U(a + b) = U(a) U(b) - U(a - 1) B U(b - 1). The paths of l edges are then U(l) - U(l - 2). While a
-and b are at most ``hops``, both factors lie wholly on the local pairs, so the product is exact.
+Let A be the adjacency matrix. A walk can turn back only on an edge that runs both ways. The
+diagonal matrix C marks the nodes that have such edges, and B + C counts them. K holds the one-way
+edges into those nodes, and is zero in an undirected graph. With U(0) = I and U(1) = A, let
+
+    U(a + b) = U(a) U(b) - (U(a - 1) B + U(a - 2) K) U(b - 1) - U(a - 1) K U(b - 2),
+
+where U of a negative length is zero. The paths of l edges are then U(l) - U(l - 2) C. While a and b
+are at most ``hops``, both factors of each term lie wholly on the local pairs, so it is exact.
 """
 
 FIRST_PATH = 0.6

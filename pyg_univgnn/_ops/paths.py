@@ -32,7 +32,10 @@ def path_table(batch: SparseBatch) -> PathTable:
     weight = batch.edge_weight if batch.is_weighted else None
     if is_traced() or not (weight is None or _is_comparable(weight)):
         return _build(batch, is_fixed=False)
-    last = _last_table(batch.edges, batch.support, batch.x.dtype, batch.is_weighted)
+    # Other hops or another cap may give an equal support, so both are in the key.
+    support = cast(Support, batch.support)
+    kind = support.hops, support.max_degree, batch.x.dtype, batch.is_weighted
+    last = _last_table(batch.edges, support, *kind)
     known_weight, found = last.get("entry", (None, None))
     if found is None or (weight is not None and not weight.equal(known_weight)):
         with torch.inference_mode(False), torch.no_grad():
@@ -82,16 +85,23 @@ def _count(batch: SparseBatch, edges: Tensor) -> list[Tensor]:
     """Return the paths of 2 to ``2 * hops`` edges, each as ``[pairs, 1]``."""
     support = cast(Support, batch.support)
     (first, second), hops = support.index, support.hops
-    # A walk can turn back only on an edge that runs both ways, so the degree counts those.
-    degree = scatter(support.num_rows(1), first, edges * edges.index_select(0, support.transposed))
+    returning = edges.index_select(0, support.transposed)
+    degree = scatter(support.num_rows(1), first, edges * returning)
     onward = (degree - 1).relu()
-    turns, can_turn = onward.index_select(0, second), (degree - onward).index_select(0, first)
-    walks = [(first == second)[:, None].to(edges.dtype), edges]  # U(0), U(1) and so on.
+    can_turn, turns = degree - onward, onward.index_select(0, second)
+    one_way = can_turn.index_select(0, first) * edges.square() * (edges - returning)
+    # By the length l from -1 on: U(l), and then U(l - 1) K, which has as many hops.
+    zeros = torch.zeros_like(edges)
+    walks = {-1: zeros, 0: (first == second)[:, None].to(edges.dtype), 1: edges}
+    entered = {0: zeros, 1: one_way}
     for length in range(2, 2 * hops + 1):
         a, b = min(length - 1, hops), max(length - hops, 1)
-        left, right = [walks[a], -walks[a - 1] * turns], [walks[b], walks[b - 1]]
-        walks.append(_multiply(batch, torch.cat(left, 1), torch.cat(right, 1)).sum(1, keepdim=True))
-    return [walk - can_turn * shorter for walk, shorter in zip(walks[2:], walks, strict=False)]
+        left = [walks[a], -walks[a - 1] * turns - entered[a - 1], -entered[a], walks[a]]
+        right = [walks[b], walks[b - 1], walks[b - 2], one_way]
+        terms = _multiply(batch, torch.cat(left, 1), torch.cat(right, 1))
+        walks[length], entered[length] = terms[:, :3].sum(1, keepdim=True), terms[:, 3:]
+    can_turn = can_turn.index_select(0, second)
+    return [walks[length] - walks[length - 2] * can_turn for length in range(2, 2 * hops + 1)]
 
 
 def _tabulate(support: Support, paths: Tensor) -> PathTable:
