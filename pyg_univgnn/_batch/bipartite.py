@@ -54,14 +54,15 @@ def read_sides(x: Any, edge_index: Any, size: Any, width: int) -> Sides | None:
     check_devices("x[0]", present[0], **{"x[1]": present[-1]})
     counts = [_count(place, sides, _stated_sizes(edge_index, size)) for place in range(2)]
     known = present[0].size(-1)
-    missing = width - known if width > known else known
+    missing = width - known if width > known > 0 else known
     sources, targets = (
         present[0].new_zeros(*present[0].shape[:-2], count, missing) if side is None else side
         for side, count in zip(sides, counts, strict=True)
     )
     total = joint_width(sources.size(-1), targets.size(-1))
     rows = pad(targets, (total - targets.size(-1), 0)), pad(sources, (0, total - sources.size(-1)))
-    return Sides(torch.cat(rows, dim=-2), *counts)
+    signals = torch.broadcast_shapes(sources.shape[:-2], targets.shape[:-2])
+    return Sides(torch.cat([side.expand(*signals, -1, -1) for side in rows], dim=-2), *counts)
 
 
 def _stated_sizes(edge_index: Any, size: Any) -> list[Any]:

@@ -19,7 +19,7 @@ from pyg_univgnn._batch.graphs import Edges, Graphs
 from pyg_univgnn._batch.nodes import as_dense, check_nodes, is_pair, nodes_of, one_side
 from pyg_univgnn._batch.reading import read_edges, without_seed_count
 from pyg_univgnn._batch.support import Support
-from pyg_univgnn._batch.tracing import is_traced
+from pyg_univgnn._batch.tracing import is_traced, refuse_onnx
 
 
 @dataclass(frozen=True)
@@ -99,6 +99,7 @@ def check_pyg(
     dense: bool = True,
     takes_batch: bool = True,
     sparse_x: bool = False,
+    takes_weights: bool = True,
     two_sides: int | None = None,
     is_reversed: bool = False,
 ) -> SparseBatch:
@@ -113,13 +114,17 @@ def check_pyg(
         dense: Whether the reader stores all tuples of nodes.
         takes_batch: Whether the reader takes the batch of ``using_batch``.
         sparse_x: Whether a sparse ``x`` stays sparse.
+        takes_weights: Whether the values of a sparse matrix may stand for ``edge_weight``.
         two_sides: The reader's ``in_channels``, if it takes bipartite graphs.
         is_reversed: Whether messages flow from the second row of ``edge_index`` to the first.
     """
-    traced = is_traced()
+    if traced := is_traced():
+        refuse_onnx()
     # First the nodes, and their number as far as x and size show it.
     if is_reversed:
         x, size = x[::-1] if is_pair(x) else x, size and size[::-1]
+        if isinstance(edge_index, EdgeIndex):
+            size = size or edge_index.sparse_size()[::-1]
     if sides := None if two_sides is None else read_sides(x, edge_index, size, two_sides):
         x, size = sides.x, None
     if (x := one_side(x)) is not None:
@@ -187,8 +192,10 @@ def check_pyg(
     edge_weight = _check_edge_weight(edge_weight, num_edges)
     leading = torch.Size() if x is None else x.shape[:-2]
     edge_attr = _check_edge_attr(edge_attr, num_edges, leading)
-    if values is not None:
+    if values is not None and takes_weights:
         edge_weight, edge_attr = _place_values(values, edge_weight, edge_attr, edge_dim)
+    elif edge_dim and edge_attr is None:
+        edge_attr = _check_edge_attr(values, num_edges, leading)
     if edge_dim == LAZY and edge_attr is None and not num_edges:
         raise ValueError(
             f"edge_dim is {LAZY}, but these graphs have no edges to take it from; "

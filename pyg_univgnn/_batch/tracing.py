@@ -35,9 +35,24 @@ def is_traced() -> bool:
 
 def refuse_jit_trace() -> None:
     if torch.jit.is_tracing():  # type: ignore[attr-defined]
+        refuse_onnx()  # Its older exporter traces.
         raise RuntimeError(
             "torch.jit.trace would fix the sizes and edges of this one batch in pyg_univgnn's "
             "layers. Use torch.export, which keeps them as inputs"
+        )
+
+
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def _exports_onnx() -> bool:
+    """The compiler would put False in the place of torch's own function."""
+    return torch.onnx.is_in_onnx_export()
+
+
+def refuse_onnx() -> None:
+    if _exports_onnx():
+        raise RuntimeError(
+            "pyg_univgnn's layers cannot be exported to ONNX, which has no operators that find the "
+            "pairs of a graph. Use torch.export, and run the program where pyg_univgnn is installed"
         )
 
 

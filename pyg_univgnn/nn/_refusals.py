@@ -36,12 +36,16 @@ def refuse_proxy(module: Module, argument: object) -> None:
         )
 
 
-def refuse_one_hop(module: Module) -> None:
+def refuse_one_hop(module: Module, edge_index: object) -> None:
     """Raise an error if a ``BasicGNN`` is calling with only the last hop of the nodes' edges.
 
-    Nothing in the arguments tells such a graph from a whole one, so this looks at the caller.
+    Nothing in the arguments tells such a graph from a whole one, so this looks at the caller. A
+    usual training step skips that: ``inference`` has no gradients, and trimming slices the edges.
     """
     if torch.compiler.is_dynamo_compiling():
+        return
+    is_list = type(edge_index) is torch.Tensor and edge_index.layout == torch.strided
+    if is_list and torch.is_grad_enabled() and edge_index.is_contiguous():  # type: ignore[attr-defined]
         return
     frame = inspect.currentframe()
     for _ in range(16):  # Enough for torch's own frames, and for a wrapper or two.

@@ -70,6 +70,8 @@ class PyGModule(Part, MessagePassing):  # type: ignore[misc]
     """If not, ``in_channels`` is a guess, and features of edges are read only with ``edge_dim``."""
     _reads_sparse_x = False
     """Whether a sparse ``x`` can stay sparse."""
+    _takes_weights = True
+    """If not, the values of a sparse ``adj_t`` are at most features of the edges."""
 
     _loaded_while_lazy: frozenset[str] = frozenset()
     _node_hooks: dict[int, Callable[..., Any]] | None = None
@@ -82,6 +84,8 @@ class PyGModule(Part, MessagePassing):  # type: ignore[misc]
     _check_choice = staticmethod(options.check_choice)
     _find_activation = staticmethod(find_activation)
     _pointwise_activation = staticmethod(resolve_activation)
+    _refuse_proxy = _refusals.refuse_proxy
+    _x_channels = property(lambda self: self.in_channels)
     _recomputed = staticmethod(recomputed)
     _call_block = staticmethod(call_block)
 
@@ -112,8 +116,8 @@ class PyGModule(Part, MessagePassing):  # type: ignore[misc]
         **more: Any,
     ) -> GraphInput:
         """Return the checked input, with a copy of the graphs for each signal in ``x``."""
-        _refusals.refuse_proxy(self, edge_index)
-        _refusals.refuse_one_hop(self)
+        self._refuse_proxy(edge_index)
+        _refusals.refuse_one_hop(self, edge_index)
         arguments = x, edge_index, edge_weight, edge_attr, batch, batch_size
         return reading(self._read_arguments)(arguments, **more)
 
@@ -159,7 +163,8 @@ class PyGModule(Part, MessagePassing):  # type: ignore[misc]
             takes_batch=self._takes_batch,
             sparse_x=self._reads_sparse_x,
             size=size,
-            two_sides=self.in_channels if self._takes_two_sides else None,
+            takes_weights=self._takes_weights,
+            two_sides=self._x_channels if self._takes_two_sides else None,
             is_reversed=flow == "target_to_source",
         )
         if self.hops is None or self.level == "graph":  # Then graphs must not be taken for one.
@@ -246,12 +251,12 @@ class PyGModule(Part, MessagePassing):  # type: ignore[misc]
             grad: Whether a backward pass can follow. By default it reaches the weights that are
                 not frozen, unless gradients are switched off here.
         """
-        options.check_known(in_channels=self.in_channels, edge_dim=self.edge_dim)
+        options.check_known(in_channels=self._x_channels, edge_dim=self.edge_dim)
         census = Census.of(sizes)
         edges = None if edge_index is None else check_edge_list(edge_index, census.rows(1))
         weight, grad = self._first_weight(), self._records_graph() if grad is None else grad
         dtype = torch.float32 if weight is None else weight.dtype
-        request = self._request(dtype, grad, self.in_channels)
+        request = self._request(dtype, grad, self._x_channels)
         if self.hops is None:
             return request.cost(census, None if edges is None else edges.index)
         if edges is None:

@@ -11,6 +11,7 @@ from torch import Tensor
 from torch_geometric.data import Batch, Data
 
 from pyg_univgnn._batch.adjacency import is_adjacency
+from pyg_univgnn.nn import WithPairs
 from pyg_univgnn.tensor import GraphTensor
 
 
@@ -147,6 +148,10 @@ def _call(function: Callable[..., Any], data: Batch) -> Any:
     known = dict.fromkeys(["x", "edge_attr", "edge_weight"]) | data.to_dict()
     known["batch_size"] = data.num_graphs
     uncompiled = getattr(function, "_orig_mod", function)
+    further = []
+    while isinstance(uncompiled, WithPairs):  # It takes the arguments of its convolution.
+        further += ["edge_attr"] if uncompiled.edge_dim else []
+        uncompiled = uncompiled.conv
     parameters = inspect.signature(getattr(uncompiled, "forward", uncompiled)).parameters.values()
     variadic = [p.kind for p in parameters if p.kind in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
     required = [p.name for p in parameters if p.default is p.empty and p.kind not in variadic]
@@ -161,4 +166,4 @@ def _call(function: Callable[..., Any], data: Batch) -> Any:
         )
     if inspect.Parameter.VAR_KEYWORD in variadic:
         names.append("batch")
-    return function(**{name: known[name] for name in names})
+    return function(**{name: known[name] for name in names + further})

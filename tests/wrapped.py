@@ -1,0 +1,41 @@
+"""What the tests of ``WithPairs`` share."""
+
+import torch
+
+from pyg_univgnn.nn import PairBranch, WithPairs
+
+SPARSE_WARNINGS = "ignore:Sparse (CS. tensor support|invariant checks)"
+
+
+def trained(module):
+    """The module, with each branch as if it had learned. An untrained one adds zero."""
+    for part in module.modules():
+        if isinstance(part, PairBranch):
+            torch.nn.init.normal_(part.lin_out.weight)
+    return module
+
+
+def wrap(conv, **options):
+    return trained(WithPairs(conv, **options))
+
+
+def some_edges(sources=9, targets=9, count=30):
+    """Distinct directed edges without loops, sorted by target, as a CSR ``adj_t`` holds them."""
+    pairs = torch.cartesian_prod(torch.arange(targets), torch.arange(sources))
+    pairs = pairs[pairs[:, 0] != pairs[:, 1]]
+    return pairs[torch.randperm(len(pairs))[:count].sort().values].flip(1).t().contiguous()
+
+
+def adjacency(edge_index, values=None, size=(9, 9), layout=torch.sparse_csr):
+    """The ``adj_t`` of these edges. ``size`` counts the sources and the targets."""
+    values = torch.ones(edge_index.size(1)) if values is None else values
+    shape = *size[::-1], *values.shape[1:]
+    matrix = torch.sparse_coo_tensor(edge_index.flip(0), values, shape, check_invariants=True)
+    if layout == torch.sparse_coo:
+        return matrix.coalesce()
+    return matrix.coalesce().to_sparse(layout=layout)
+
+
+def assert_differs(first, second):
+    assert first.shape == second.shape
+    assert (first - second).abs().max() > 1e-2
