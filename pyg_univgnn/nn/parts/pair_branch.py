@@ -57,6 +57,7 @@ class PairBranch(Part):
     """
 
     _options = ("act",)
+    _is_resized = False
 
     def __init__(
         self,
@@ -128,17 +129,18 @@ class PairBranch(Part):
 
     @uncompiled
     def _resize(self, *widths: int) -> None:
-        """Take the widths of this call, if the branch has not learned anything yet."""
+        """Take the widths of this call: once, and only if the branch has not learned anything."""
         for name, layer, width in zip(
             ("x", "edge_attr", "the output"), self._sized(), widths, strict=True
         ):
             if layer is None or layer.in_channels == width:
                 continue
-            if layer.in_channels != LAZY and self._is_trained():
+            if layer.in_channels != LAZY and (self._is_resized or self._is_trained()):
                 raise ValueError(
-                    f"{name} has {width} channels, but the pairs were trained on {layer.in_channels}"
+                    f"{name} has {width} channels, but the pairs are built for {layer.in_channels}"
                 )
             layer.resize(width, self.lin_paths.weight)
+        self._is_resized = True
 
 
 def _further_sizes(graph: GraphInput) -> Tensor | None:
