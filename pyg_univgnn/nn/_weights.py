@@ -77,6 +77,10 @@ class Projection(Linear):  # type: ignore[misc]
             normal = torch.randn(self.weight.shape, generator=generator, device="cpu")
             self.weight.copy_(normal * self.gain / sqrt(self.in_channels))
 
+    def forward(self, x: Tensor | None = None) -> Tensor:
+        """Without ``x``, return the weight. Pruning and the like compute that in a call's hooks."""
+        return self.weight if x is None else super().forward(x)
+
     @torch.inference_mode(False)
     def resize(self, in_channels: int, like: Tensor) -> None:
         """Draw weights of this width, into the parameter that an optimiser may already hold."""

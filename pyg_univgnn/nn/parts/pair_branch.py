@@ -93,8 +93,8 @@ class PairBranch(Part):
             self._resize(*widths)
         # A layer that narrows is usually a classifier, where the pairs would learn labels by heart.
         bound = BOUND * min(1, out.in_channels / max(nodes.in_channels, 1)) ** 4
-        on_edges = (batch.edge_attr, edges.weight) if edges else (None, None)
-        weights = nodes.weight, self.lin_paths.weight, out.weight
+        on_edges = (batch.edge_attr, edges()) if edges else (None, None)
+        weights = nodes(), self.lin_paths(), out()
         operands = Operands(x, *weights, *on_edges, _further_sizes(graph))
         return correct(Call(batch, path_table(batch), self.act, bound), operands)
 
