@@ -24,6 +24,6 @@ def take_extra_state(module: Any, state: Any) -> bool:
 
 def refuse_moved(model: Any, name: str) -> None:
     """Refuse to replace a layer under the name that it had before it moved into the head."""
-    head = vars(model).get("_modules", {}).get("head") if name in HEAD_LAYERS else None
-    if getattr(head, name, None) is not None:
+    head = vars(model).get("_modules", {}).get("head")
+    if name in HEAD_LAYERS and getattr(head, name, None) is not None:
         raise AttributeError(f"{name} is now part of the head; set model.head.{name}")

@@ -1,128 +1,173 @@
-"""Give a ``KroneckerConv`` the layer of version 0.9, whose weights fit no ``GCNConv``.
+"""Turn a ``KroneckerConv`` into the layer of version 0.9, whose weights fit no ``GCNConv``.
 
-The old layer, whole, takes the place of the branch, and the convolution beside it adds nothing.
+The module stays the same object, and changes its class. Its weights then have the names and the
+order that they had, so whatever it saves is recognised here again.
 """
 
 import gc
+from functools import cache
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import Linear, Module, Parameter
-from torch.nn.parameter import is_lazy
 from torch.optim import Optimizer
+from torch_geometric.typing import Adj, Size
 
 from pyg_univgnn import Footprint, einsum, nn, row_norm, widen
-from pyg_univgnn.nn._part import Part
-from pyg_univgnn.nn._weights import materialize
+from pyg_univgnn.nn import _lazy
+from pyg_univgnn.nn._part import KEY
 
-NAMES = "bias", "lin_nodes", "lin_edges", "lin_hops", "lin_factor", "node_update", "act"
-"""What the old layer held. Its weights were in this order."""
+TELLING_NAMES = "lin_nodes", "lin_edges", "lin_hops", "lin_factor", "node_update"
+"""The parts whose weights give an old file away. It also has ``bias``, and perhaps ``act``."""
 
 
-class OldLayer(Part):
+class OldConv(nn.KroneckerConv):
     """Message passing with a bias, plus a bounded MLP of the sums over each node's triangles."""
 
-    def __init__(self, parts: dict[str, Any]) -> None:
-        super().__init__()
-        for name, part in parts.items():
-            setattr(self, name, part)
+    _todays_class: type
+    _options = "act", "max_degree"
+    _takes_two_sides = False
 
-    def forward(self: Any, graph: nn.GraphInput) -> Tensor:
-        parts = self.lin_nodes(graph.x).split(self.lin_nodes.widths, 1)
-        own, ends, messages = map(graph.on_nodes, parts)
+    def reset_parameters(self) -> None:
+        super().reset_parameters()
+        torch.nn.init.zeros_(self.bias)
+
+    def forward(
+        self,
+        x: Any,
+        edge_index: Adj,
+        edge_attr: Tensor | None = None,
+        edge_weight: Tensor | None = None,
+        size: Size = None,
+    ) -> Tensor:
+        graph = self._read(x, edge_index, edge_weight, edge_attr, None, None, size=size)
+        own, ends, messages = map(graph.on_nodes, self.lin_nodes(graph.x).split(self._widths, 1))
         edges = self.lin_edges(graph.edge_features)
         pairs = graph.scatter(reverse=edges, onto=einsum("j->ij", ends))
         pairs = (pairs + graph.one_hot_hops().apply(self.lin_hops)).apply(self.act)
-        sums = einsum("ij,ik,kj->i", widen(pairs), widen(pairs), pairs.apply(self.lin_factor))
+        wide = widen(pairs)  # A hub's sums can pass the range of half precision.
+        sums = einsum("ij,ik,kj->i", wide, wide, pairs.apply(self.lin_factor))
         update = self.node_update(own, row_norm(sums, 16), nn.NodeUpdate.bound(graph))
         passed = einsum("ij,j->i", graph.gcn_matrix(), messages).values.to(messages.dtype)
-        return (passed + update.values + self.bias).to(messages.dtype)
+        return self._output(graph, (passed + update.values + self.bias).to(messages.dtype))
 
-    def footprint(self: Any) -> Footprint:
-        width, narrow, _ = self.lin_nodes.widths
+    def footprint(self) -> Footprint:
+        width, narrow, _ = self._widths
         pairs = Footprint(2, saved=3 * narrow, scratch=3 * narrow + 24, work=6 * narrow)
-        return pairs + Footprint(3, work=narrow) + Footprint(1, saved=4 * width, scratch=6 * width)
+        nodes = Footprint(1, saved=4 * width, scratch=6 * width)
+        return pairs + Footprint(3, work=narrow) + nodes + Footprint("edges", held=narrow)
+
+    def _argument(self, name: str, default: Any) -> Any:
+        return getattr(self, name) if name == "max_degree" else vars(self).get(name, default)
+
+    def _defaults(self) -> dict[str, Any]:
+        return {}
+
+    def _readers(self) -> _lazy.Readers:
+        return {"lin_nodes": (1, ("in_channels",)), "lin_edges": (1, ("edge_dim",))}
+
+    def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
+        """Pickle it under today's class, since no name leads to the one that is made for it."""
+        return object.__new__, (self._todays_class,), self.__getstate__()
 
 
-class NoConv(Module):
-    """Stands in for the ``GCNConv``."""
-
-    flow = "source_to_target"
-
-    def forward(self, x: Tensor, *edges: Any) -> Tensor:
-        return torch.zeros((), dtype=x.dtype, device=x.device)
+@cache
+def _old_class(cls: type) -> type:
+    """Return the class in which ``OldConv`` stands between a user's subclass and ours."""
+    bases = (OldConv,) if cls is nn.KroneckerConv else (cls, OldConv)
+    return type(cls.__name__, bases, {"__module__": cls.__module__, "_todays_class": cls})
 
 
 def upgrade_pickled(conv: Any) -> None:
-    """Move the parts that an unpickled layer holds itself into an :class:`OldLayer`."""
-    parts = {name: getattr(conv, name) for name in NAMES}
-    for name in NAMES:
-        delattr(conv, name)
-    _install(conv, parts)
+    """Give an unpickled layer the old class, if it holds the old parts."""
+    if "lin_hops" in conv._modules and not isinstance(conv._modules.get("pairs"), nn.PairBranch):
+        conv.__class__ = _old_class(type(conv))
 
 
 def upgrade_weights(conv: Any, state_dict: dict[str, Any], prefix: str) -> None:
-    """Rebuild a layer that is about to load old weights, and rename those in place."""
-    for key in [key for key in state_dict if key.startswith(prefix)]:
-        name = key.removeprefix(prefix)
-        if name.partition(".")[0] in NAMES and name.partition(".")[0] not in conv._modules:
-            state_dict[f"{prefix}pairs.{name}"] = state_dict.pop(key)
-    if f"{prefix}pairs.lin_hops.weight" not in state_dict or isinstance(conv.pairs, OldLayer):
+    """Rebuild a layer that is about to load old weights."""
+    names = {key.removeprefix(prefix).split(".")[0] for key in state_dict if key.startswith(prefix)}
+    # A subclass may use one of the names itself.
+    if isinstance(conv, OldConv) or all(hasattr(conv, n) for n in names & set(TELLING_NAMES)):
         return
-    conv._follow({"max_degree": None}, conv._options)
-    before, like = [*conv.conv.parameters(), *conv.pairs.parameters()], conv.pairs.lin_paths.weight
+    has_record = conv._is_record(state_dict.get(prefix + KEY))
+    _refuse_new_options(conv, has_record)
+    before = [*conv.conv.parameters(), *conv.pairs.parameters()]
     with torch.random.fork_rng([]), torch.inference_mode(False):
-        _install(conv, _build_parts(conv))
-        conv.pairs.to(like.device, like.dtype).requires_grad_(like.requires_grad)
-    for name, width in ("in_channels", "lin_nodes"), ("edge_dim", "lin_edges"):
-        saved, layer = (
-            state_dict.get(f"{prefix}pairs.{width}.weight"),
-            conv.pairs.get_submodule(width),
+        parts = _build_parts(conv)
+
+    # An activation that was left at its default may still follow a record.
+    parts.node_update._unstated = conv.pairs._unstated
+    conv._unstated = {**conv._unstated, **conv.pairs._unstated}
+    if "max_degree" in conv._unstated and conv.max_degree == conv._unstated["max_degree"]:
+        conv.max_degree = conv._unstated["max_degree"] = None
+
+    # The new parts come before any that a subclass has added, as they did.
+    del conv.conv, conv.pairs
+    conv.act, conv._widths = parts.act, parts.lin_nodes.widths
+    conv._modules = type(conv._modules)(parts._modules | conv._modules)
+    conv._parameters = type(conv._parameters)(parts._parameters | conv._parameters)
+    conv.__class__ = _old_class(type(conv))
+    _lazy.settle_from_weights(conv, state_dict, prefix)
+    _replace_in_optimizers(before, list(parts.parameters()))
+
+
+def _refuse_new_options(conv: Any, has_record: bool) -> None:
+    """Raise an error if the layer was given an option that the old one would ignore."""
+    gcn, default_cap = conv.conv, conv._unstated.get("max_degree")
+    is_set = {
+        "max_degree": not has_record and conv.max_degree not in (None, default_cap),
+        "improved": gcn.improved,
+        "normalize": not gcn.normalize,
+        "add_self_loops": not gcn.add_self_loops,
+        "bias": gcn.bias is None,
+        "flow": gcn.flow != "source_to_target",
+        "aggr": gcn.aggr not in ("add", "sum"),
+    }
+    if name := next(filter(is_set.get, is_set), None):
+        raise RuntimeError(
+            f"these weights are of version 0.9's KroneckerConv, which had no option {name}, and "
+            f"would compute something else with it. Build the layer without {name}"
         )
-        if is_lazy(layer.weight) and saved is not None and not is_lazy(saved):
-            materialize(layer.weight, saved.shape, like)
-            layer.in_channels = saved.size(1)
-            setattr(conv, name, saved.size(1) - 1)
-    _replace_in_optimizers(before, list(conv.pairs.parameters()))
 
 
-def _build_parts(conv: Any) -> dict[str, Any]:
-    narrow, out, act = conv.pair_channels, conv.out_channels, conv.pairs.act
-    widths = max(out, 2 * narrow), narrow, out
-    parts = (
-        Parameter(torch.zeros(out)),
-        nn.Affine(conv.in_channels, widths, gains=(1, 0.1, 1)),
-        nn.WithPresence(conv.edge_dim or 0, narrow, variance=0.25),
-        nn.HopEmbedding(conv.hops, narrow),
-        Linear(narrow, narrow),
-        nn.NodeUpdate(narrow, widths[0], out, act=act),
-        act,
-    )
-    return dict(zip(NAMES, parts, strict=True))
-
-
-def _install(conv: Any, parts: dict[str, Any]) -> None:
-    conv.conv, conv.pairs = NoConv(), OldLayer(parts).train(conv.training)
-    conv._modules = {"conv": conv.conv, "pairs": conv.pairs} | conv._modules  # As in the old order.
-    # A user's subclass may read the parts under their old names.
-    vars(conv).update(parts, max_degree=None)
+def _build_parts(conv: Any) -> Any:
+    """Return a module with the old parts, in the device, dtype and mode of those they replace."""
+    narrow, out, like = conv.pair_channels, conv.out_channels, conv.pairs.lin_paths.weight
+    widths, parts = (max(out, 2 * narrow), narrow, out), Module()
+    parts.bias, parts.act = Parameter(torch.zeros(out)), conv.pairs.act
+    parts.lin_nodes = nn.Affine(conv.in_channels, widths, gains=(1, 0.1, 1))
+    parts.lin_edges = nn.WithPresence(conv.edge_dim or 0, narrow, variance=0.25)
+    parts.lin_hops, parts.lin_factor = nn.HopEmbedding(conv.hops, narrow), Linear(narrow, narrow)
+    parts.node_update = nn.NodeUpdate(narrow, widths[0], out, act=conv.pairs.act)
+    for weight in parts.parameters():
+        weight.requires_grad = like.requires_grad
+    return parts.to(like.device, like.dtype).train(conv.training)
 
 
 def _replace_in_optimizers(old: list[Parameter], new: list[Parameter]) -> None:
     """Put the new weights into each optimiser that was built before the file was loaded.
 
-    It would otherwise train none of them, and its own saved state would not fit.
+    It would otherwise train none of them, and its own saved state would not fit. Where biases and
+    matrices are in separate groups, as for weight decay, each new weight joins its kind.
     """
     replaced = set(map(id, old))
     for optimizer in (each for each in gc.get_objects() if issubclass(type(each), Optimizer)):
-        missing = new
-        for group in getattr(optimizer, "param_groups", ()):
-            places = [k for k, weight in enumerate(group["params"]) if id(weight) in replaced]
-            if places:
-                kept = [weight for weight in group["params"] if id(weight) not in replaced]
-                group["params"][:] = kept[: places[0]] + missing + kept[places[0] :]
-                group.pop("param_names", None)
-                missing = []
-        for weight in old if not missing else ():
+        groups = vars(optimizer).get("param_groups", ())
+        held = [(g, w) for g in groups for w in g["params"] if id(w) in replaced]
+        if not held:
+            continue
+        homes = {_is_matrix(weight): group for group, weight in reversed(held)}
+        for group in {id(group): group for group, _ in held}.values():
+            weights = group["params"]
+            place = next(k for k, weight in enumerate(weights) if id(weight) in replaced)
+            joining = [w for w in new if homes.get(_is_matrix(w), held[0][0]) is group]
+            weights[place:] = joining + [w for w in weights[place:] if id(w) not in replaced]
+            group.pop("param_names", None)
+        for weight in old:
             optimizer.state.pop(weight, None)
+
+
+def _is_matrix(weight: Parameter) -> bool:
+    return torch.nn.parameter.is_lazy(weight) or weight.dim() > 1

@@ -23,7 +23,7 @@ EPS = 0.02
 
 
 def upgrade_weights(model: Any, state_dict: dict[str, Any], prefix: str) -> None:
-    """Rename the weights of a ``KroneckerConv``, or of a ``KroneckerGNN``'s head, in place."""
+    """Rebuild a ``KroneckerConv``, or rename the weights of a ``KroneckerGNN``'s head in place."""
     if isinstance(model, nn.KroneckerConv):
         conv.upgrade_weights(model, state_dict, prefix)
     if not isinstance(model, nn.KroneckerGNN) or model.level == "link":
@@ -80,7 +80,7 @@ def upgrade_module(module: Any) -> None:
         del attributes[name]
     if isinstance(module, nn.KroneckerBlock):
         attributes.update(BLOCK_DEFAULTS | {"eps": EPS} | attributes)
-    if isinstance(module, nn.KroneckerConv) and "lin_hops" in module._modules:
+    if isinstance(module, nn.KroneckerConv):
         conv.upgrade_pickled(module)
     if isinstance(module, nn.KroneckerGNN) and "_eps" in attributes:
         _upgrade_model(module)
