@@ -10,6 +10,7 @@ from dataclasses import KW_ONLY, dataclass
 
 import torch
 from local_twins import distances, within
+from path_twins import branch
 from torch.nn.functional import layer_norm, linear
 from torch_geometric.nn import MultiAggregation
 from twins import adjacency, apply_operators, bias_tensor, dense_input, extremes
@@ -224,27 +225,36 @@ class KroneckerBlockTwin:
         return state.index_put(diagonal, update, accumulate=True)
 
 
-@dataclass
-class KroneckerConvTwin:
-    weights: Weights
-    in_channels: int
-    out_channels: int
-    _: KW_ONLY
+@dataclass(kw_only=True)
+class WithBranchTwin:
+    """The options of the branch on pairs."""
+
     hops: int = 2
+    max_degree: int | None = 16
     edge_dim: int | None = None
     pair_channels: int = 16
     act: object = "relu"
 
+    def correction(self, weights, data):
+        return branch(weights["pairs"], data, self.hops, self.max_degree, activation(self.act))
+
+
+@dataclass
+class KroneckerConvTwin(WithBranchTwin):
+    weights: Weights
+    in_channels: int
+    out_channels: int
+
     def __call__(self, data):
-        weights, act, mask = self.weights, activation(self.act), within(data, self.hops)
-        hidden_channels = max(self.out_channels, 2 * self.pair_channels)
-        widths = hidden_channels, self.pair_channels, self.out_channels
-        from_nodes, nodes, messages = weights["lin_nodes"](with_one(data.x)).split(widths, dim=1)
-        z = nodes + hop_counts(weights["lin_hops"], data, self.hops)
-        z = act(z + edge_matrix(weights["lin_edges"], data).transpose(0, 1)) * mask
-        sums = torch.einsum("ijc,ikc,kjc->ic", z, z, weights["lin_factor"](z) * mask)
-        update = node_update(weights["node_update"], from_nodes, normalised(sums, 16), data.x, act)
-        return gcn_matrix(data) @ messages + update + weights.tensor("bias")
+        """A node has one loop. If it came with some that have weights, it has their sum."""
+        values = torch.stack([data.edge_weight, torch.ones_like(data.edge_weight)], dim=1)
+        sums, counts = adjacency(data.num_nodes, data.edge_index, values).permute(2, 1, 0)
+        loops = sums.where((counts > 0) & data.is_weighted, 1)
+        received = loops.where(torch.eye(data.num_nodes, dtype=torch.bool), sums)
+        scales = received.sum(1).abs().rsqrt()
+        conv, x = self.weights["conv"], data.x if data.x.size(1) else with_one(data.x)
+        passed = scales[:, None] * received * scales @ conv["lin"](x) + conv.tensor("bias")
+        return passed + self.correction(self.weights, data)
 
 
 @dataclass

@@ -9,10 +9,19 @@ from functools import partial
 
 import pytest
 import torch
-from helpers import call, random_batch
+from helpers import awake, call, random_batch
+from torch_geometric.nn import GINEConv
 
 from pyg_univgnn._kernels.reference import local_product, tiles, walks
-from pyg_univgnn.nn import IGN, PPGN, KroneckerConv, KroneckerGNN, UniversalConv, UniversalGNN
+from pyg_univgnn.nn import (
+    IGN,
+    PPGN,
+    KroneckerConv,
+    KroneckerGNN,
+    UniversalConv,
+    UniversalGNN,
+    WithPairs,
+)
 from pyg_univgnn.transforms import Prepare
 
 IS_REHEARSAL = os.environ.get("PYG_UNIVGNN_REHEARSAL") == "1"
@@ -22,6 +31,19 @@ needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a C
 needs_cuda_or_rehearsal = pytest.mark.skipif(
     not (IS_REHEARSAL or torch.cuda.is_available()), reason="needs a CUDA device"
 )
+
+
+class Wrapped(torch.nn.Module):
+    """A wrapped ``GINEConv``, on the arguments that all the other models take."""
+
+    def __init__(self):
+        super().__init__()
+        self.conv = WithPairs(GINEConv(torch.nn.Linear(3, 3), edge_dim=2), edge_dim=2)
+
+    def forward(self, x, edge_index, edge_attr, **others):
+        dtype = self.conv.nn.weight.dtype
+        return self.conv(x.to(dtype), edge_index, edge_attr.to(dtype))
+
 
 deep = partial(KroneckerGNN, 3, 4, 2, 2, edge_dim=2)
 BUILDERS = {
@@ -41,7 +63,8 @@ BUILDERS = {
     "KroneckerGNN-4": partial(deep, order=4),
     "KroneckerGNN-options": partial(deep, walk_length=3, node_channels=4, ckpt_grad=True),
     "KroneckerGNN-link": partial(deep, level="link"),
-    "KroneckerConv": partial(KroneckerConv, 3, 2, edge_dim=2),
+    "KroneckerConv": lambda: awake(KroneckerConv(3, 2, edge_dim=2)),
+    "WithPairs": lambda: awake(Wrapped()),
     "local-graph": partial(deep, hops=2, level="graph"),
     "local-4": partial(deep, hops=2, order=4, level="edge"),
     "local-options": partial(deep, hops=1, walk_length=4, gated=True, ckpt_grad=True),

@@ -17,7 +17,7 @@ from pyg_univgnn._batch.graphs import Graphs
 from pyg_univgnn._batch.layout import Layout
 from pyg_univgnn._batch.packing import Packing
 from pyg_univgnn._batch.tables import Recent
-from pyg_univgnn.nn import KroneckerConv
+from pyg_univgnn.nn import KroneckerConv, PairBranch
 
 
 def random_dense(sizes, order, channels, dtype=torch.float64):
@@ -64,6 +64,14 @@ def randomise(module, dtype=torch.float64):
     module.to(dtype)
     for parameter in module.parameters():
         torch.nn.init.normal_(parameter, std=0.3)
+    return module
+
+
+def awake(module):
+    """An untrained branch on pairs returns zeros, which would hide any fault in it."""
+    for part in module.modules():
+        if isinstance(part, PairBranch):
+            torch.nn.init.normal_(part.lin_out.weight, std=0.3)
     return module
 
 

@@ -11,7 +11,7 @@ from pyg_univgnn._algebra.paths import BOUND, DAMPING, FIRST_PATH, GAIN, LARGEST
 
 
 def listed_paths(edges, longest):
-    """Returns how many walks of 0 to ``longest`` edges never turn straight back, by listing them."""
+    """Returns how many walks of 0 to ``longest`` edges never turn straight back, from a list."""
     counts = edges.new_zeros(longest + 1, *edges.shape)
     onward = [column.nonzero().flatten().tolist() for column in edges.T]
     walks = [(node,) for node in range(len(edges))]

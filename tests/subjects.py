@@ -88,6 +88,7 @@ def _complete(graph):
         name: graph.get(name, torch.ones(shape, dtype=torch.float64))
         for name, shape in defaults.items()
     }
+    features["is_weighted"] = graph.edge_weight is not None
     features["pair_weight"] = graph.get("pair_weight", 1)
     return Data(edge_index=graph.edge_index, pair_attr=graph.get("pair_attr"), **features)
 

@@ -30,4 +30,6 @@ def test_saved_weights_give_the_saved_output(case, inputs, lazy, dtype, toleranc
 def test_every_public_module_has_saved_weights():
     public = {getattr(nn, name) for name in nn.__all__ if hasattr(getattr(nn, name), "state_dict")}
     models = [construct(case) for saved in RELEASES.values() for case in saved["cases"]]
+    if set(RELEASES) == {"0.4.0", "0.9.0"}:
+        public.remove(nn.WithPairs)  # The next release is the first to have it.
     assert public <= {type(part) for model in models for part in model.modules()}

@@ -4,7 +4,8 @@ from functools import partial
 
 import pytest
 import torch
-from helpers import random_batch
+from helpers import awake, random_batch
+from torch_geometric.nn import GINEConv
 
 from pyg_univgnn import GraphTensor, cat, einsum, graph_norm, max_readout, pair_distances
 from pyg_univgnn._batch.tracing import OLDEST_COMPILER
@@ -18,6 +19,7 @@ from pyg_univgnn.nn import (
     KroneckerLayer,
     UniversalConv,
     UniversalGNN,
+    WithPairs,
 )
 
 needs_compiler = pytest.mark.skipif(torch.__version__ < OLDEST_COMPILER, reason="needs a new torch")
@@ -49,14 +51,16 @@ class UsersOwn(torch.nn.Module):
 
 
 class UsersLocal(torch.nn.Module):
-    """The drop-in, and the public operators on local pairs."""
+    """The drop-ins, and the public operators on local pairs."""
 
     def __init__(self):
         super().__init__()
-        self.conv, self.block = KroneckerConv(3, 3, edge_dim=2), KroneckerBlock(6)
+        self.conv, self.block = awake(KroneckerConv(3, 3, edge_dim=2)), KroneckerBlock(6)
+        self.wrapped = awake(WithPairs(GINEConv(torch.nn.Linear(3, 3), edge_dim=2), edge_dim=2))
 
     def forward(self, x, edge_index, edge_attr, batch):
-        x = self.conv(x, edge_index, edge_attr)
+        x = self.conv(x, edge_index, edge_attr, edge_weight=edge_attr[:, 0].sigmoid())
+        x = self.wrapped(x, edge_index, edge_attr).tanh()
         pairs = self.block(GraphTensor.from_pyg(x, edge_index, edge_attr, batch, hops=2))
         pairs = pairs - einsum("ik,jk->ij", pairs, pairs, aggr="mean").apply(torch.sin)
         return torch.cat([pairs.at(edge_index).flatten(), einsum("ij->", pairs).values.flatten()])

@@ -2,6 +2,8 @@
 
 A module lists its *readers*, the first layers whose width depends on those two. Each is an
 ``EquivariantLinear`` or PyG's ``Linear``. To *settle* one is to give it its width and draw it.
+A reader of no channels is removed, unless it is a ``Projection``, or the module lists it among its
+``_constant_readers``, which then read a column of ones.
 """
 
 from collections.abc import Mapping
@@ -58,7 +60,8 @@ def settle_from_weights(module: Any, state_dict: Mapping[str, Any], prefix: str)
             found[unknown[0]] = max(weight.size(1) - extra - known, 0)
     # If all that is lacking are the readers of x alone, the saved module had no x.
     lacking = {name for name, _ in module.named_parameters()} - set(weights)
-    if lacking and lacking == {f"{name}.weight" for name in readers if not readers[name][0]}:
+    removable = [name for name in readers if not readers[name][0] and _is_removable(module, name)]
+    if lacking and lacking == {f"{name}.weight" for name in removable}:
         found["in_channels"] = 0
     settle(module, **found)
     # A module that was saved while lazy has biases that were never drawn, so those are not kept.
@@ -71,12 +74,22 @@ def _readers(module: Any) -> Readers:
     return {name: width for name, width in module._readers().items() if name in parts}
 
 
+def _reads_constant(module: Any, name: str) -> bool:
+    return name in getattr(type(module), "_constant_readers", ())
+
+
+def _is_removable(module: Any, name: str) -> bool:
+    return not (isinstance(module.get_submodule(name), Projection) or _reads_constant(module, name))
+
+
 def _widths(module: Any) -> dict[str, int]:
     return {"in_channels": module.in_channels, "edge_dim": module.edge_dim or 0}
 
 
 def _settle_reader(module: Any, name: str, extra: int, channels: int) -> None:
     layer, width = module.get_submodule(name), extra + channels
+    if _reads_constant(module, name):
+        width = max(width, 1)
     if layer.in_channels == width:
         return
     if layer.in_channels != LAZY:

@@ -206,7 +206,8 @@ def test_the_search_is_priced_for_the_back_end_that_runs_it():
 
 
 def test_a_layer_that_has_passed_is_not_refused_by_its_own_einsum(machine, monkeypatch):
-    conv, edges = KroneckerConv(16, 16).requires_grad_(False), torch.randint(3000, (2, 24_000))
+    conv = KroneckerConv(16, 16, max_degree=None, act="tanh").requires_grad_(False)
+    edges = torch.randint(3000, (2, 24_000))
     monkeypatch.setattr(memory, "LARGE", float("inf"))  # NumPy's blocks would go uncounted.
     machine.available = 1.02 * conv.estimate_cost(3000, edges).memory
     with LiveBytes() as allocated:
@@ -239,7 +240,7 @@ def attempt(call):
         print("refused" if "of RLIMIT_{name}" in str(error) else error)
 
 torch.set_num_threads(1)
-conv = KroneckerConv(8, 8)
+conv = KroneckerConv(8, 8, max_degree=None)
 train(conv, 10, 10)
 cap = psutil.Process().memory_info().{field} + 10**9
 resource.setrlimit(resource.RLIMIT_{name}, (cap, cap))

@@ -13,6 +13,7 @@ from torch.utils.checkpoint import checkpoint
 from pyg_univgnn import GraphTensor, set_backend
 from pyg_univgnn._batch import tables
 from pyg_univgnn._kernels.reference import tiles
+from pyg_univgnn._ops import paths
 from pyg_univgnn.nn import (
     KroneckerGNN,
     UniversalConv,
@@ -57,7 +58,8 @@ def waits():
 
 @pytest.fixture
 def as_accelerator(monkeypatch):
-    monkeypatch.setattr(tables, "free_to_read", lambda tensor: False)
+    for module in (tables, paths):
+        monkeypatch.setattr(module, "free_to_read", lambda tensor: False)
     forget_batches(monkeypatch)
     with set_backend("torch"):
         yield
@@ -74,7 +76,8 @@ def test_a_raw_batch_waits_once_for_each_tensor_of_ids(kind, parts, as_accelerat
         with waits() as seen:
             step(module, data)
         found.append(seen)
-    assert found == [["cpu"] * (1 if kind == "KroneckerConv" else 2 + ("link" in kind)), []]
+    takes_no_batch = kind in ("KroneckerConv", "WithPairs")
+    assert found == [["cpu"] * (1 if takes_no_batch else 2 + ("link" in kind)), []]
 
 
 @pytest.mark.parametrize("prepare", [lambda data: data, Prepare(hops=2)])
@@ -172,6 +175,7 @@ def test_the_calls_of_a_device_give_the_results_of_a_cpu(kind, parts, request, m
     [
         *("conv-2", "conv-3", "conv-4", "node-mean", "edge-max", "IGN-graph", "PPGN-graph"),
         *("KroneckerGNN-graph", "KroneckerGNN-4", "KroneckerConv", "local-graph", "local-4"),
+        "WithPairs",
     ],
 )
 def test_calls_do_not_grow_with_the_graphs_or_their_sizes(kind, as_accelerator):

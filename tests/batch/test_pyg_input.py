@@ -327,11 +327,13 @@ def test_pairs_have_no_axis_for_signals():
 @pytest.mark.parametrize("in_channels", [(-1, -1), (3, 3), [3, 3], (-1, 3)], ids=str)
 def test_a_pair_of_equal_widths_is_one_width(kind, in_channels):
     module, graph = construct(kind, in_channels).double(), plain_graph(4)
-    assert module.in_channels == max(in_channels)
+    takes_two_sides = kind == "local-conv"  # Then a lazy side may have another width.
+    assert module.in_channels == (min if takes_two_sides else max)(in_channels)
     out = module((graph.x, graph.x), graph.edge_index)
     assert_close(rows(out), right_output(module, [graph]))
-    with pytest.raises(ValueError, match=r"^in_channels is \(3, 4\).*bipartite"):
-        construct(kind, (3, 4))
+    if not takes_two_sides:
+        with pytest.raises(ValueError, match=r"^in_channels is \(3, 4\).*bipartite"):
+            construct(kind, (3, 4))
 
 
 @every_kind

@@ -5,7 +5,7 @@ import weakref
 
 import pytest
 import torch
-from helpers import call, forget_batches, random_batch
+from helpers import awake, call, forget_batches, random_batch
 from subjects import build
 from torch_geometric import EdgeIndex
 from torch_geometric.utils import to_torch_coo_tensor
@@ -56,7 +56,7 @@ def alive(references):
     [torch.clone, torch.Tensor.int, EdgeIndex, lambda index: to_torch_coo_tensor(index, size=9)],
 )
 def test_graphs_that_take_turns_are_searched_once(form, searches):
-    conv, x = KroneckerConv(3, 3), torch.randn(9, 3)
+    conv, x = awake(KroneckerConv(3, 3)), torch.randn(9, 3)
     graphs = [form(torch.randint(9, (2, 12))) for _ in range(3)]
     for edges in graphs * 3:
         conv(x, edges).sum().backward()
@@ -75,7 +75,7 @@ def test_callers_with_and_without_batch_share_a_search(searches):
 @quiet
 @pytest.mark.slow
 def test_compiled_code_searches_a_graph_once(searches):
-    conv = torch.compile(KroneckerConv(3, 3), fullgraph=True, backend="aot_eager")
+    conv = torch.compile(awake(KroneckerConv(3, 3)), fullgraph=True, backend="aot_eager")
     for edges in [torch.randint(9, (2, 12)) for _ in range(2)] * 3:
         conv(torch.randn(9, 3), edges).sum().backward()
     assert len(searches) == 2

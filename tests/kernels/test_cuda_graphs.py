@@ -31,7 +31,9 @@ pytestmark = [
 
 @needs_cuda
 @pytest.mark.parametrize("prepare", [False, True], ids=["raw", "prepared"])
-@pytest.mark.parametrize("kind", ["conv-3", "KroneckerGNN-graph", "KroneckerConv", "local-graph"])
+@pytest.mark.parametrize(
+    "kind", ["conv-3", "KroneckerGNN-graph", "KroneckerConv", "WithPairs", "local-graph"]
+)
 def test_capturing_a_layer_is_refused(kind, prepare):
     module, data = BUILDERS[kind]().cuda(), to_device(batch_of([5, 3], prepare))
     expected = call(module, data)  # With its tables built, nothing else would stop a capture.

@@ -57,6 +57,7 @@ KERNELS = {
     "PPGN-graph": "product",
     "KroneckerGNN-graph": "product",
     "KroneckerConv": "local_product",
+    "WithPairs": "local_product",
     "local-graph": "local_product",
 }
 """A Triton kernel that the model must reach, or its comparison would say nothing of Triton."""

@@ -13,7 +13,7 @@ from torch.testing import assert_close
 
 from pyg_univgnn import GraphTensor, fused, graph_norm, row_norm, set_backend
 from pyg_univgnn._kernels.numba import rowwise, rowwise_loop
-from pyg_univgnn.nn import KroneckerBlock, KroneckerConv, KroneckerGNN, UniversalLayer
+from pyg_univgnn.nn import KroneckerBlock, KroneckerGNN, UniversalLayer
 
 SIZES = [9, 0, 1, 12, 9, 2]
 ACTIVATIONS = torch.relu, torch.sigmoid, torch.tanh, torch.nn.functional.silu
@@ -124,16 +124,6 @@ def test_models(options, graph_entries, passes, monkeypatch):
         found.append(values_and_gradients(model.to(dtype), *given))
     assert_near(*found)
     assert len(passes) >= 8
-
-
-def test_the_convolution(passes):
-    conv, data, found = KroneckerConv(32, 48, edge_dim=2), random_batch([7, 1, 5], channels=32), []
-    for dtype in torch.float32, torch.float64:
-        x = data.x.to(dtype).requires_grad_()
-        out = conv.to(dtype)(x, data.edge_index, data.edge_attr.to(dtype))
-        found.append([out, *torch.autograd.grad(out.square().sum(), [x, *conv.parameters()])])
-    assert_near(*found)
-    assert len(passes) == 6
 
 
 def test_dropout_draws_as_it_does_unfused(passes):
@@ -247,10 +237,11 @@ def test_a_weight_that_was_cast_since_is_not_read_as_it_was():
 
 
 def test_a_linear_may_be_wrapped():
-    conv, given = KroneckerConv(16, 16), (torch.randn(3, 16), torch.tensor([[0, 1], [1, 2]]))
-    expected = conv(*given)
-    conv.node_update.lin_out = torch.nn.Sequential(conv.node_update.lin_out)
-    assert_close(conv(*given), expected)
+    model = KroneckerGNN(16, 16, 1, hops=2)
+    given = torch.randn(3, 16), torch.tensor([[0, 1], [1, 2]])
+    expected, (update,) = model(*given), model.wide_path.updates
+    update.lin_out = torch.nn.Sequential(update.lin_out)
+    assert_close(model(*given), expected)
 
 
 def test_a_returned_state_may_be_overwritten():

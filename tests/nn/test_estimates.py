@@ -9,6 +9,7 @@ from helpers import LiveBytes, forget_batches
 from benchmarks.estimates import CASES, HIGHEST, LOWEST, case, prepare
 from pyg_univgnn import set_limits
 from pyg_univgnn._kernels import memory
+from pyg_univgnn._kernels.numba import branch
 from pyg_univgnn._kernels.reference import tiles
 from pyg_univgnn._ops import equations
 from pyg_univgnn.nn import (
@@ -60,10 +61,17 @@ def peak_of(step):
 
 @pytest.mark.parametrize("grad", [False, True])
 @pytest.mark.parametrize("each", CASES + FURTHER_CASES, ids=lambda each: each.name)
-def test_the_estimate_covers_the_tensors_alive(each, grad):
-    n = each.nodes
-    step, estimate = prepare(each.build(), [n, n // 2, *[n] * 6], grad, each.degree)
-    assert LOWEST <= estimate / peak_of(step) <= HIGHEST
+def test_the_estimate_covers_the_tensors_alive(each, grad, monkeypatch):
+    def ratio():
+        n = each.nodes
+        step, estimate = prepare(each.build(), [n, n // 2, *[n] * 6], grad, each.degree)
+        return estimate / peak_of(step)
+
+    ratios = [ratio()]
+    if "KroneckerConv" in each.name:  # One formula covers its kernel, and torch's operations.
+        monkeypatch.setattr(branch, "accepts", lambda pair_channels: False)
+        ratios.append(ratio())
+    assert LOWEST <= min(ratios) <= HIGHEST
 
 
 @pytest.mark.parametrize("grad", [False, True])

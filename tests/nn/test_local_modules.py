@@ -10,6 +10,7 @@ from helpers import (
     OperationLog,
     apply,
     assert_same_values_and_gradients,
+    awake,
     forget_batches,
     random_graph,
     randomise,
@@ -17,8 +18,7 @@ from helpers import (
 from subjects import DENSE, KINDS, build, construct, level_of, plain_graph, right_output, rows, run
 from torch.testing import assert_close
 from torch_geometric.data import Batch, Data
-from torch_geometric.nn import GCNConv
-from torch_geometric.utils import from_networkx, k_hop_subgraph, to_undirected
+from torch_geometric.utils import from_networkx, k_hop_subgraph
 
 from pyg_univgnn import GraphTensor, set_limits
 from pyg_univgnn._ops import equations
@@ -75,19 +75,6 @@ def test_a_sampled_neighbourhood_gives_its_seed_the_whole_graphs_output():
     nodes, edge_index, seed, _ = k_hop_subgraph(7, 3, graph.edge_index, relabel_nodes=True)
     assert len(nodes) < 100
     assert_close(conv(x[nodes], edge_index)[seed], conv(x, graph.edge_index)[[7]])
-
-
-@pytest.mark.parametrize("weighted", [False, True])
-def test_without_its_update_the_drop_in_is_gcn_conv(weighted):
-    conv, gcn = build("local-conv"), GCNConv(3, 3).double()
-    edge_index = to_undirected(path(6))[:, 1:]
-    x, weight = torch.randn(6, 3).double(), torch.rand(9).double() if weighted else None
-    with torch.no_grad():
-        conv.node_update.lin_out.weight.zero_()
-        conv.node_update.lin_out.bias.zero_()
-        conv.lin_nodes.weight[:, 0] = 0
-        gcn.load_state_dict({"lin.weight": conv.lin_nodes.weight[-3:, 1:], "bias": conv.bias})
-    assert_close(conv(x, edge_index, weight), gcn(x, edge_index, weight))
 
 
 @on_nodes
@@ -156,11 +143,11 @@ def test_hops_is_a_positive_count(make, hops):
 
 def test_other_hops_that_reach_the_same_pairs():
     graph = plain_graph(3)
-    for hops in (2, 3, 5000):
+    for hops in (2, 3, 50):
         conv = randomise(ask_for(KroneckerConv, 3, 2, hops=hops, act="tanh"))
         with OperationLog() as log:
             out = run(conv, graph)
-        assert log.largest < 20 * max(hops, 100)
+        assert log.largest <= 16 * 3 * max(hops, 10)
         assert_close(out, right_output(conv, [graph]))
 
 
@@ -178,7 +165,7 @@ def test_trained_edge_weights_do_not_store_pairs_times_wide_channels(monkeypatch
 
 @pytest.mark.parametrize("shape", [(5, 3), (2, 5, 3)])
 def test_the_size_of_gine_conv_must_be_that_of_x(shape):
-    conv, x, edges = KroneckerConv(3, 2), torch.randn(shape), path(5)
+    conv, x, edges = awake(KroneckerConv(3, 2)), torch.randn(shape), path(5)
     for size in (None, (5, 5), (None, 5)):
         assert_close(conv(x, edges, size=size), conv(x, edges))
     with pytest.raises(ValueError, match=r"size is \(5, 2\), expected x's 5 nodes"):

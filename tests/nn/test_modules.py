@@ -7,7 +7,7 @@ from copy import deepcopy
 
 import pytest
 import torch
-from helpers import call, random_batch, randomise
+from helpers import awake, call, random_batch, randomise
 from torch.nn.utils import prune
 from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
 from torch.testing import assert_close
@@ -33,7 +33,7 @@ BUILDERS = {
     "conv": lambda: UniversalConv(3, 2, 4, order=3, edge_dim=2),
     "model": lambda: UniversalGNN(3, 4, 2, order=3, level="edge", edge_dim=2),
     "deep": lambda: KroneckerGNN(3, 16, 1, 2, order=4, level="graph", edge_dim=2),
-    "local-conv": lambda: KroneckerConv(3, 2, edge_dim=2),
+    "local-conv": lambda: awake(KroneckerConv(3, 2, edge_dim=2)),
     "ign": lambda: IGN(3, 4, 1, 2, edge_dim=2),
     "local": lambda: KroneckerGNN(3, 4, 1, 2, edge_dim=2, hops=2),
     "ppgn": lambda: PPGN(3, 4, 1, 2, level="edge", edge_dim=2),
@@ -94,13 +94,12 @@ SAVED_SHAPES = {
         **dense("lin_out", 32, 2),
     },
     "local-conv": {
-        "lin_nodes.weight": (50, 4),
-        "lin_edges.weight": (16, 3),
-        "lin_hops.weight": (16, 3),
-        **dense("lin_factor", 16, 16),
-        "node_update.lin_pairs.weight": (32, 16),
-        **dense("node_update.lin_out", 32, 2),
-        "bias": (2,),
+        "conv.lin.weight": (2, 3),
+        "conv.bias": (2,),
+        "pairs.lin_nodes.weight": (16, 3),
+        "pairs.lin_paths.weight": (16, 6),
+        "pairs.lin_edges.weight": (16, 2),
+        "pairs.lin_out.weight": (16, 2),
     },
     "local": {
         "embedding.nodes.weight": (4, 4),

@@ -5,7 +5,7 @@ from functools import cache
 
 import pytest
 import torch
-from helpers import assert_same_values_and_gradients, random_batch, random_graph
+from helpers import assert_same_values_and_gradients, awake, random_batch, random_graph
 from subjects import build, construct, every_kind, right_output, run
 from torch.testing import assert_close
 from torch_geometric.data import Data
@@ -27,8 +27,8 @@ def test_parallel_edges_are_counted_in_single_precision(dtype):
 @torch.no_grad()
 def around_a_hub(kind, n):
     """A module, a star and the exact output, which takes far longer than a test of it."""
-    uncapped = {"max_degree": None} if kind in ("local-3-node", "local-4-graph") else {}
-    module = construct(kind, **uncapped).double()
+    uncapped = {"max_degree": None} if kind.startswith("local") else {}
+    module = awake(construct(kind, **uncapped)).double()
     star = torch.stack([torch.arange(n), torch.zeros(n, dtype=torch.long)])
     data = Data(torch.ones(n, 3).double(), torch.cat([star, star.flip(0)], dim=1))
     # A local product in float64 lists its tuples, and on a star is slower than the definition.
@@ -96,7 +96,7 @@ def deterministic():
         lambda: UniversalGNN(3, 4, 2, order=3, level="graph", edge_dim=2, aggr="max"),
         lambda: KroneckerGNN(3, 16, 2, 2, order=4, level="graph", edge_dim=2),
         lambda: KroneckerGNN(3, 16, 2, 2, hops=2, level="graph", edge_dim=2),
-        lambda: KroneckerConv(3, 16, edge_dim=2),
+        lambda: awake(KroneckerConv(3, 16, edge_dim=2)),
         lambda: IGN(3, 4, 2, 2, edge_dim=2),
         lambda: PPGN(3, 16, 2, 2, edge_dim=2),
     ],

@@ -9,6 +9,7 @@ from helpers import apply, random_graph
 from subjects import (
     DENSE,
     KINDS,
+    NODE_LEVEL,
     build,
     construct,
     every_kind,
@@ -184,7 +185,7 @@ def test_to_hetero_adds_up_the_relations(kind, in_channels):
     assert not all(map(torch.equal, first, second))
 
 
-@node_level
+@pytest.mark.parametrize("kind", [kind for kind in NODE_LEVEL if kind != "local-conv"])
 def test_bipartite_relations_are_refused(kind):
     data = two_relations(3)
     data["ring"].x = torch.randn(1, 3)

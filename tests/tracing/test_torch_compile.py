@@ -8,7 +8,7 @@ from functools import partial
 import pytest
 import torch
 import traced
-from helpers import random_batch
+from helpers import awake, random_batch
 from torch._dynamo.testing import CompileCounterWithBackend
 from torch.autograd import forward_ad
 from torch.testing import assert_close
@@ -227,7 +227,7 @@ def test_compiled_code_refuses_pair_attr_with_too_few_hops():
 
 
 @pytest.mark.parametrize(
-    "make", [lambda: KroneckerConv(3, 4), lambda: KroneckerGNN(3, 4, 1, hops=1)]
+    "make", [lambda: awake(KroneckerConv(3, 4)), lambda: KroneckerGNN(3, 4, 1, hops=1)]
 )
 def test_sparse_features_cut_the_graph(make):
     module, data = make(), random_batch([6])

@@ -5,13 +5,17 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn import Module
+from torch.nn.functional import pad
 from torch_geometric.nn import GCNConv
 from torch_geometric.typing import Adj, Size
 
 from pyg_univgnn import Footprint
-from pyg_univgnn.nn import PairBranch
+from pyg_univgnn.nn import GraphInput, PairBranch
 from pyg_univgnn.nn.base import PyGModule
+
+_HOMES = dict.fromkeys(["improved", "cached", "add_self_loops", "normalize"], "conv")
+_HOMES["act"] = "pairs"
+"""The part that holds each option which may be set by hand."""
 
 
 class KroneckerConv(PyGModule):
@@ -19,6 +23,8 @@ class KroneckerConv(PyGModule):
 
     Features of edges reach the pairs alone. Without ``x``, the ``GCNConv`` reads a constant. A
     bipartite graph is read as one undirected graph, and the rows of its targets are returned.
+    Where ``GCNConv`` has no definite result, a negative degree counts by its size, and the weights
+    of a node's repeated self-loops add up.
 
     Args:
         in_channels: Channels of ``x``; 0 if there are none, -1 to take them from the first call. A
@@ -42,8 +48,10 @@ class KroneckerConv(PyGModule):
     """
 
     hops: int
-    _options = ("max_degree",)
+    _cached_edge_index: tuple[Tensor, Tensor] | None = None
+    _options: tuple[str, ...] = "max_degree", "improved", "add_self_loops", "normalize"
     _is_conv, _takes_batch, _takes_two_sides, _reads_sparse_x = True, False, True, True
+    _constant_readers = ("conv.lin",)
 
     def __init__(
         self,
@@ -77,6 +85,10 @@ class KroneckerConv(PyGModule):
             act=act,
         )
 
+    def reset_parameters(self) -> None:
+        super().reset_parameters()
+        self._cached_edge_index = None
+
     def forward(
         self,
         x: Tensor | tuple[Tensor | None, Tensor | None] | None,
@@ -88,30 +100,31 @@ class KroneckerConv(PyGModule):
         """With no ``edge_dim``, a floating ``[E]`` in third place is the weight, as for GCN."""
         arguments = x, edge_index, edge_weight, edge_attr, None, None
         graph = self._read(*arguments, size=size, flow=self.conv.flow)
-        features = graph.x if graph.x.size(1) else graph.x.new_ones(graph.x.size(0), 1)
-        edges = (
-            graph.edge_index if self.conv.flow == "source_to_target" else graph.edge_index.flip(0)
-        )
-        conv = self._unmasked_conv() if getattr(self.conv, "explain", False) else self.conv
-        out = conv(features, edges, graph.edge_weight if graph.is_weighted else None)
-        return self._output(graph, (out + self.pairs(graph)).to(out.dtype))
+        # The steps of GCNConv.forward follow, in shapes that no value decides. So they compile
+        # whole, and never make the host wait for a device.
+        x, conv = graph.x, self.conv
+        nodes = conv.lin(x if x.size(1) else x.new_ones(x.size(0), 1))
+        precision = torch.promote_types(nodes.dtype, torch.float32)
+        edges, weight = graph.edge_index, graph.edge_weight.to(precision)
+        if conv.normalize and self._cached_edge_index is not None and not self.explain:
+            edges, weight = self._cached_edge_index
+        elif conv.normalize:
+            if conv.add_self_loops:
+                is_matrix = not isinstance(edge_index, Tensor) or edge_index.layout != torch.strided
+                given = edge_weight, None if self.edge_dim else edge_attr
+                has_weights = is_matrix or any(isinstance(each, Tensor) for each in given)
+                edges, weight = _with_loops(graph, weight, has_weights, conv.improved)
+            weight = _normalized(edges, weight, x.size(0) + 1)
+            if conv.cached and not self.explain:
+                self._cached_edge_index = edges, weight
 
-    def _unmasked_conv(self) -> Module:
-        """Return the ``GCNConv`` without its cache and an explainer's mask, which is in the weights."""
-        conv = self.conv
-        with torch.random.fork_rng([]):
-            twin = GCNConv(
-                1,
-                1,
-                conv.improved,
-                False,
-                conv.add_self_loops,
-                conv.normalize,
-                aggr=conv.aggr_module,
-                flow=conv.flow,
-            )
-        twin.lin, twin.bias = conv.lin, conv.bias
-        return twin
+        if conv.explain:
+            conv.explain = False  # The explainer's mask is already in the weights.
+        edges = edges if conv.flow == "source_to_target" else edges.flip(0)
+        scales = weight if conv.normalize or graph.is_weighted else None
+        out = conv.propagate(edges, x=pad(nodes.to(precision), (0, 0, 0, 1)), edge_weight=scales)
+        out = out[:-1] if conv.bias is None else out[:-1] + conv.bias
+        return self._output(graph, (out + self.pairs(graph)).to(nodes.dtype))
 
     def footprint(self) -> Footprint:
         """Return the formula for what a call needs, besides the copies of its input."""
@@ -119,13 +132,57 @@ class KroneckerConv(PyGModule):
         messages = Footprint("edges", saved=width + 6, scratch=2 * width + 8)
         return messages + Footprint(1, saved=2 * width, scratch=4 * width) + self.pairs.footprint()
 
-    def _argument(self, name: str, default: Any) -> Any:
-        value = getattr(self.conv, name, default)
-        if name == "bias":
-            return value is not None
-        if name == "add_self_loops" and value == getattr(self.conv, "normalize", None):
-            return None
-        return vars(self).get(name, value)
-
     def _readers(self) -> dict[str, tuple[int, tuple[str, ...]]]:
-        return {"pairs.lin_nodes": (0, ("in_channels",)), "pairs.lin_edges": (0, ("edge_dim",))}
+        of_x = dict.fromkeys(["conv.lin", "pairs.lin_nodes"], (0, ("in_channels",)))
+        return {**of_x, "pairs.lin_edges": (0, ("edge_dim",))}
+
+    # The options of the two parts are the layer's own.
+
+    def __getattr__(self, name: str) -> Any:
+        # If to_hetero or HeteroConv found add_self_loops, they would refuse bipartite graphs.
+        if name in _HOMES and name != "add_self_loops" and _HOMES[name] in self._modules:
+            return getattr(self._modules[_HOMES[name]], name)
+        return super().__getattr__(name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in _HOMES and _HOMES[name] in self._modules:
+            setattr(self._modules[_HOMES[name]], name, value)
+        else:
+            super().__setattr__(name, value)
+
+    def _option(self, name: str) -> Any:
+        return self.conv.add_self_loops if name == "add_self_loops" else super()._option(name)
+
+    def _argument(self, name: str, default: Any) -> Any:
+        return self.conv.bias is not None if name == "bias" else getattr(self, name, default)
+
+    def _defaults(self) -> dict[str, Any]:
+        return {"add_self_loops": self.normalize}
+
+
+def _with_loops(
+    graph: GraphInput, weight: Tensor, has_weights: bool, improved: bool
+) -> tuple[Tensor, Tensor]:
+    """Return the edges and their weights, with one loop at each node.
+
+    The loops that were there hand over their weight, and move to a spare node after the last.
+    Unless the caller's graph ``has_weights``, any weights are an explainer's mask. ``GCNConv`` then
+    ignores ``improved``, and takes repeated loops for one.
+    """
+    edges, num_nodes = graph.edge_index, graph.x.size(0)
+    is_loop = edges[0] == edges[1]
+    loops = weight.new_full((num_nodes,), 2 if improved and has_weights else 1)
+    if graph.is_weighted:
+        own = torch.stack([is_loop.to(weight.dtype), weight.where(is_loop, 0)], dim=1)
+        counts, sums = own.new_zeros(num_nodes, 2).index_add(0, edges[0], own).unbind(1)
+        loops = loops.where(counts == 0, sums if has_weights else sums / counts.clamp(min=1))
+    nodes = torch.arange(num_nodes, device=edges.device).expand(2, -1)
+    return torch.cat([edges.where(~is_loop, num_nodes), nodes], dim=1), torch.cat([weight, loops])
+
+
+def _normalized(edges: Tensor, weight: Tensor, num_nodes: int) -> Tensor:
+    """Return each weight over the roots of the degrees at its ends, or 0 if one of those is 0."""
+    sources, targets = edges
+    degrees = weight.new_zeros(num_nodes).index_add(0, targets, weight).abs()
+    scales = degrees.masked_fill(degrees == 0, torch.inf).rsqrt()
+    return scales.index_select(0, sources) * weight * scales.index_select(0, targets)
