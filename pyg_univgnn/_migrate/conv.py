@@ -5,6 +5,7 @@ order that they had, so whatever it saves is recognised here again.
 """
 
 import gc
+from collections.abc import Mapping
 from functools import cache
 from typing import Any
 
@@ -28,6 +29,7 @@ class OldConv(nn.KroneckerConv):
     _todays_class: type
     _options = "act", "max_degree"
     _takes_two_sides = False
+    _homes: Mapping[str, str] = {}
 
     def reset_parameters(self) -> None:
         super().reset_parameters()
@@ -82,7 +84,7 @@ def _old_class(cls: type) -> type:
 def upgrade_pickled(conv: Any) -> None:
     """Give an unpickled layer the old class, if it holds the old parts."""
     if "lin_hops" in conv._modules and not isinstance(conv._modules.get("pairs"), nn.PairBranch):
-        conv.__class__ = _old_class(type(conv))
+        conv.__class__ = _old_class(conv.__class__)
 
 
 def upgrade_weights(conv: Any, state_dict: dict[str, Any], prefix: str) -> None:
@@ -91,10 +93,13 @@ def upgrade_weights(conv: Any, state_dict: dict[str, Any], prefix: str) -> None:
     # A subclass may use one of the names itself.
     if isinstance(conv, OldConv) or all(hasattr(conv, n) for n in names & set(TELLING_NAMES)):
         return
-    has_record = conv._is_record(state_dict.get(prefix + KEY))
-    _refuse_new_options(conv, has_record)
-    before = [*conv.conv.parameters(), *conv.pairs.parameters()]
-    with torch.random.fork_rng([]), torch.inference_mode(False):
+    replaced = ["pairs"] if "conv" in names else ["conv", "pairs"]  # That one is a subclass's.
+    if "conv" in replaced:
+        _refuse_new_options(conv, conv._is_record(state_dict.get(prefix + KEY)))
+    before = [weight for name in replaced for weight in getattr(conv, name).parameters()]
+    # A lazy weight cannot be moved to the meta device, only made there.
+    device = torch.device("meta" if conv.pairs.lin_paths.weight.is_meta else "cpu")
+    with torch.random.fork_rng([]), torch.inference_mode(False), device:
         parts = _build_parts(conv)
 
     # An activation that was left at its default may still follow a record.
@@ -104,13 +109,14 @@ def upgrade_weights(conv: Any, state_dict: dict[str, Any], prefix: str) -> None:
         conv.max_degree = conv._unstated["max_degree"] = None
 
     # The new parts come before any that a subclass has added, as they did.
-    del conv.conv, conv.pairs
+    conv.__class__ = _old_class(conv.__class__)
+    for name in replaced:
+        delattr(conv, name)
     conv.act, conv._widths = parts.act, parts.lin_nodes.widths
     conv._modules = type(conv._modules)(parts._modules | conv._modules)
     conv._parameters = type(conv._parameters)(parts._parameters | conv._parameters)
-    conv.__class__ = _old_class(type(conv))
     _lazy.settle_from_weights(conv, state_dict, prefix)
-    _replace_in_optimizers(before, list(parts.parameters()))
+    _replace_in_optimizers(before, list(parts.parameters()), list(conv.parameters()))
 
 
 def _refuse_new_options(conv: Any, has_record: bool) -> None:
@@ -146,26 +152,29 @@ def _build_parts(conv: Any) -> Any:
     return parts.to(like.device, like.dtype).train(conv.training)
 
 
-def _replace_in_optimizers(old: list[Parameter], new: list[Parameter]) -> None:
+def _replace_in_optimizers(
+    old: list[Parameter], new: list[Parameter], order: list[Parameter]
+) -> None:
     """Put the new weights into each optimiser that was built before the file was loaded.
 
     It would otherwise train none of them, and its own saved state would not fit. Where biases and
-    matrices are in separate groups, as for weight decay, each new weight joins its kind.
+    matrices are in separate groups, as for weight decay, each new weight joins its kind. The
+    layer's weights, a subclass's among them, end up in the given ``order``.
     """
-    replaced = set(map(id, old))
+    replaced, layer = set(map(id, old)), set(map(id, old + order))
     for optimizer in (each for each in gc.get_objects() if issubclass(type(each), Optimizer)):
         groups = vars(optimizer).get("param_groups", ())
         held = [(g, w) for g in groups for w in g["params"] if id(w) in replaced]
-        if not held:
-            continue
         homes = {_is_matrix(weight): group for group, weight in reversed(held)}
         for group in {id(group): group for group, _ in held}.values():
             weights = group["params"]
-            place = next(k for k, weight in enumerate(weights) if id(weight) in replaced)
             joining = [w for w in new if homes.get(_is_matrix(w), held[0][0]) is group]
-            weights[place:] = joining + [w for w in weights[place:] if id(w) not in replaced]
+            members = set(map(id, weights + joining))
+            place = next(k for k, weight in enumerate(weights) if id(weight) in layer)
+            others = [weight for weight in weights[place:] if id(weight) not in layer]
+            weights[place:] = [weight for weight in order if id(weight) in members] + others
             group.pop("param_names", None)
-        for weight in old:
+        for _, weight in held:
             optimizer.state.pop(weight, None)
 
 

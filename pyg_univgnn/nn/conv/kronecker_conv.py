@@ -1,6 +1,6 @@
 """A ``GCNConv`` with a branch on local pairs."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
@@ -12,10 +12,6 @@ from torch_geometric.typing import Adj, Size
 from pyg_univgnn import Footprint
 from pyg_univgnn.nn import GraphInput, PairBranch
 from pyg_univgnn.nn.base import PyGModule
-
-_HOMES = dict.fromkeys(["improved", "cached", "add_self_loops", "normalize"], "conv")
-_HOMES["act"] = "pairs"
-"""The part that holds each option which may be set by hand."""
 
 
 class KroneckerConv(PyGModule):
@@ -52,6 +48,11 @@ class KroneckerConv(PyGModule):
     _options: tuple[str, ...] = "max_degree", "improved", "add_self_loops", "normalize"
     _is_conv, _takes_batch, _takes_two_sides, _reads_sparse_x = True, False, True, True
     _constant_readers = ("conv.lin",)
+    _homes: Mapping[str, str] = {
+        **dict.fromkeys(["improved", "cached", "add_self_loops", "normalize"], "conv"),
+        "act": "pairs",
+    }
+    """The part that holds each option which may be set by hand."""
 
     def __init__(
         self,
@@ -140,13 +141,13 @@ class KroneckerConv(PyGModule):
 
     def __getattr__(self, name: str) -> Any:
         # If to_hetero or HeteroConv found add_self_loops, they would refuse bipartite graphs.
-        if name in _HOMES and name != "add_self_loops" and _HOMES[name] in self._modules:
-            return getattr(self._modules[_HOMES[name]], name)
+        if name in self._homes and name != "add_self_loops":
+            return getattr(getattr(self, self._homes[name]), name)
         return super().__getattr__(name)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name in _HOMES and _HOMES[name] in self._modules:
-            setattr(self._modules[_HOMES[name]], name, value)
+        if name in self._homes:
+            setattr(getattr(self, self._homes[name]), name, value)
         else:
             super().__setattr__(name, value)
 
