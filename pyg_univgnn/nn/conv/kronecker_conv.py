@@ -146,6 +146,8 @@ class KroneckerConv(PyGModule):
         return super().__getattr__(name)
 
     def __setattr__(self, name: str, value: Any) -> None:
+        if name == "decomposed_layers" and "conv" in self._modules:
+            self.conv.decomposed_layers = value
         if name in self._homes:
             setattr(getattr(self, self._homes[name]), name, value)
         else:
