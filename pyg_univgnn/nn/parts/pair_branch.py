@@ -4,6 +4,7 @@ from math import sqrt
 from typing import Any
 
 from torch import Tensor
+from torch.nn.parallel import DistributedDataParallel
 from torch.nn.parameter import is_lazy
 from torch_geometric.utils import scatter
 
@@ -138,6 +139,12 @@ class PairBranch(Part):
             if layer.in_channels != LAZY and (self._is_resized or self._is_trained()):
                 raise ValueError(
                     f"{name} has {width} channels, but the pairs are built for {layer.in_channels}"
+                )
+            # No public function tells whether a DistributedDataParallel holds the old shapes.
+            if getattr(DistributedDataParallel, "_active_ddp_module", None) is not None:
+                raise RuntimeError(
+                    f"{name} has {width} channels, but the pairs expected {layer.in_channels}. "
+                    f"Call the model once before DistributedDataParallel, as for a lazy module"
                 )
             layer.resize(width, self.lin_paths.weight)
         self._is_resized = True
