@@ -1,10 +1,11 @@
 """What the tests of ``WithPairs`` share."""
 
 import torch
+from torch.testing import assert_close
 
 from pyg_univgnn.nn import PairBranch, WithPairs
 
-SPARSE_WARNINGS = "ignore:Sparse (CS. tensor support|invariant checks)"
+SPARSE_WARNINGS = "ignore:(Sparse CS. tensor support|Sparse invariant checks|Converting sparse)"
 
 
 def trained(module):
@@ -39,3 +40,21 @@ def adjacency(edge_index, values=None, size=(9, 9), layout=torch.sparse_csr):
 def assert_differs(first, second):
     assert first.shape == second.shape
     assert (first - second).abs().max() > 1e-2
+
+
+def correction(module, *args, **kwargs):
+    """What the branch adds, which must not be nothing."""
+    out, bare = module(*args, **kwargs), module.conv(*args, **kwargs)
+    assert_differs(out, bare)
+    return out - bare
+
+
+def same(first, second):
+    assert_close(first, second, rtol=2e-5, atol=2e-5)
+
+
+def beside(module, conv):
+    """Another convolution, with the module's own branch."""
+    other = WithPairs(conv)
+    other.pairs = module.pairs
+    return other

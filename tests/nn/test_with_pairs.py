@@ -1,16 +1,29 @@
 """``WithPairs`` takes any convolution, and leaves the meaning of its calls and attributes alone."""
 
 import pickle
+import sys
 from collections import namedtuple
 from copy import deepcopy
 
 import pytest
 import torch
-from torch.nn import Linear, Module
+from torch import distributed
+from torch.nn import Linear, Module, Sequential, ZeroPad1d
+from torch.nn.parallel import DistributedDataParallel
 from torch.testing import assert_close
 from torch_geometric import EdgeIndex, nn
 from torch_geometric.data import Data
-from wrapped import SPARSE_WARNINGS, adjacency, assert_differs, some_edges, trained, wrap
+from wrapped import (
+    SPARSE_WARNINGS,
+    adjacency,
+    assert_differs,
+    beside,
+    correction,
+    same,
+    some_edges,
+    trained,
+    wrap,
+)
 
 from pyg_univgnn.nn import KroneckerConv, WithPairs
 from pyg_univgnn.testing import assert_batch_independent, assert_equivariant
@@ -56,24 +69,6 @@ def arguments(kind):
         "edge_type": torch.arange(30) % 3,
     }
     return [values[name] for name in CONVS[kind][1].split()]
-
-
-def correction(module, *args, **kwargs):
-    """What the branch adds, which must not be nothing."""
-    out, bare = module(*args, **kwargs), module.conv(*args, **kwargs)
-    assert_differs(out, bare)
-    return out - bare
-
-
-def same(first, second):
-    assert_close(first, second, rtol=1e-4, atol=1e-4)
-
-
-def beside(module, conv):
-    """Another convolution, with the module's own branch."""
-    other = WithPairs(conv)
-    other.pairs = module.pairs
-    return other
 
 
 class Custom(Module):
@@ -135,6 +130,22 @@ def test_the_weights_have_their_shapes_at_once_and_each_gets_a_gradient(kind):
         module.zero_grad()
         module(*given).sum().backward()
         assert [weight.grad.shape for weight in module.parameters()] == shapes
+
+
+@pytest.mark.skipif(not distributed.is_available(), reason="needs torch.distributed")
+def test_a_wrong_guess_of_the_widths_is_corrected_only_before_distribution(monkeypatch, tmp_path):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo")
+    module, args = WithPairs(Custom(Sequential(ZeroPad1d(2), Linear(8, 4)))), arguments("appnp")
+    distributed.init_process_group("gloo", (tmp_path / "store").as_uri(), world_size=1, rank=0)
+    try:
+        with pytest.raises(RuntimeError, match="Call the model once before"):
+            DistributedDataParallel(module)(*args)
+        module(*args)
+        parallel = DistributedDataParallel(module)
+        for _ in range(2):  # The second step would report an unused weight.
+            parallel(*args).sum().backward()
+    finally:
+        distributed.destroy_process_group()
 
 
 def test_lazy_widths_survive_copies():
@@ -226,6 +237,14 @@ def test_edge_attr_reaches_the_pairs_only_with_edge_dim():
     for conv in nn.SAGEConv(4, 8), nn.GPSConv(4, nn.GINEConv(Linear(4, 4), edge_dim=3)), inner:
         module = wrap(conv, edge_dim=3)
         assert_differs(*(module(x, edge_index, edge_attr=a) for a in (edge_attr, -edge_attr)))
+
+
+def test_edge_attr_may_follow_the_arguments_of_the_convolution():
+    """``Sequential`` passes everything by position."""
+    x, edge_index, edge_attr = arguments("gat")
+    for conv, weights in (nn.SAGEConv(4, 8), []), (nn.GCNConv(4, 8), [torch.rand(30)]):
+        module, args = wrap(conv, edge_dim=3), (x, edge_index, *weights)
+        assert module(*args, edge_attr).equal(module(*args, edge_attr=edge_attr))
 
 
 def test_only_the_first_item_of_a_tuple_is_corrected():

@@ -40,7 +40,8 @@ class WithPairs(PyGModule):
         max_degree: A node with more neighbours is a hub. Its edges and triangles count, but
             longer paths avoid it. None makes no node a hub.
         edge_dim: If given, the pairs read an ``edge_attr`` of so many channels; -1 takes them from
-            the first call. If ``conv`` has no such argument, pass it by keyword.
+            the first call. If ``conv`` has no such argument, pass it by keyword, in the place of
+            ``size``, or after all the others.
         pair_channels: Channels of each pair.
 
     Shapes:
@@ -89,7 +90,9 @@ class WithPairs(PyGModule):
         self._names = tuple(p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD)
         self._edges_name = next(name for name in _EDGES if name in names)
         self._takes_weights = "edge_weight" in names
-        is_open = "edge_attr" in names or parameters[-1].kind is Parameter.VAR_KEYWORD
+        is_open = "edge_attr" in names or any(
+            p.kind in (p.VAR_POSITIONAL, p.VAR_KEYWORD) for p in parameters
+        )
         self._keeps_edge_attr = bool(edge_dim) and not is_open
 
         # The branch joins a trained convolution in its mode, on its device, and in its precision.
@@ -107,6 +110,9 @@ class WithPairs(PyGModule):
         given, conv = dict(zip(self._names, args, strict=False)) | kwargs, _child(self, "conv")
         if self._keeps_edge_attr:
             kwargs.pop("edge_attr", None)
+            is_spare = self._names[len(args) - 1 : len(args)] in ((), ("size",))
+            if args and is_spare and isinstance(args[-1], Tensor):
+                args, given = args[:-1], given | {"edge_attr": args[-1], "size": None}
         # The convolution goes first, so that what it refuses is refused in its own words.
         result = conv(*args, **kwargs)
         out = result[0] if isinstance(result, tuple) else result
@@ -154,7 +160,9 @@ class WithPairs(PyGModule):
         try:
             return super().__getattr__(name)
         except AttributeError:
-            if name.startswith("__") or (conv := _child(self, "conv")) is None:
+            # Torch would not make an explainer's mask a parameter if it found the convolution's.
+            is_own = name.startswith("__") or name == "_edge_mask"
+            if is_own or (conv := _child(self, "conv")) is None:
                 raise
         return getattr(conv, name)
 
