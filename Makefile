@@ -4,13 +4,15 @@ CONSTRAINTS ?= constraints-dev.txt
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 SCATTER := $(VENV)-scatter
+# It installs an extra that compiles against torch. Debug symbols would only slow that down.
+BUILD := CFLAGS=-g0 CXXFLAGS=-g0 $(SCATTER)/bin/pip install --no-build-isolation -c $(CONSTRAINTS) -e
 TRITON := $(VENV)/triton
 PARALLEL := --numprocesses 2 --dist worksteal
 
-.PHONY: demo figure3 test test-quick test-triton test-scatter test-package test-oldest gpu-check bench docs pictures lint install
+.PHONY: demo figure3 test test-quick test-triton test-scatter test-sampling test-package test-oldest gpu-check bench docs pictures lint install
 
 # Idle OpenMP threads spin by default, which stalls small steps when another process holds a core.
-demo test test-quick test-scatter: export OMP_WAIT_POLICY ?= PASSIVE
+demo test test-quick test-scatter test-sampling: export OMP_WAIT_POLICY ?= PASSIVE
 
 demo: $(INSTALLED)
 	$(BIN)/python examples/triangle_counting.py
@@ -35,6 +37,10 @@ test-triton: $(TRITON)/.installed
 test-scatter: $(SCATTER)/.scatter
 	$(SCATTER)/bin/python -c "import torch_scatter"
 	$(SCATTER)/bin/python -m pytest tests/ops/test_extremes.py
+
+test-sampling: $(SCATTER)/.sampling
+	$(SCATTER)/bin/python -c "import torch_geometric.typing as t; assert t.WITH_TORCH_SPARSE"
+	OMP_NUM_THREADS=1 $(SCATTER)/bin/python -m pytest tests/test_sampling.py tests/nn/test_pyg_behaviours.py
 
 test-package: $(INSTALLED)
 	.ci/package $(BIN)/python
@@ -84,5 +90,10 @@ $(TRITON)/.installed: $(INSTALLED)
 $(SCATTER)/.scatter: setup.cfg $(CONSTRAINTS)
 	$(MAKE) install VENV=$(SCATTER)
 	$(SCATTER)/bin/pip install --upgrade setuptools wheel -c $(CONSTRAINTS) torch
-	$(SCATTER)/bin/pip install --no-build-isolation -c $(CONSTRAINTS) -e ".[scatter]"
+	$(BUILD) ".[scatter]"
+	touch $@
+
+# torch-sparse needs torch-scatter, so it joins that environment.
+$(SCATTER)/.sampling: $(SCATTER)/.scatter
+	$(BUILD) ".[sampling]"
 	touch $@
