@@ -68,7 +68,10 @@ def test_trained_it_is_a_wrapped_gcn_conv(options):
 def test_the_cache_lasts_until_a_reset():
     conv, (x, edges, _) = KroneckerConv(3, 4).double(), graph()
     conv.cached = True
-    assert_close(conv(x, edges), conv(x, edges.flip(0)))
+    with torch.inference_mode():
+        first = conv(x, edges)
+    assert_close(out := conv(x, edges.flip(0)), first)
+    out.sum().backward()
     conv.reset_parameters()
     assert_close(conv(x, edges.flip(0)), conv.conv(x, edges.flip(0)))
 

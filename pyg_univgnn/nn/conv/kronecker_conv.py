@@ -117,7 +117,8 @@ class KroneckerConv(PyGModule):
                 edges, weight = _with_loops(graph, weight, has_weights, conv.improved)
             weight = _normalized(edges, weight, x.size(0) + 1)
             if conv.cached and not self.explain:
-                self._cached_edge_index = edges, weight
+                with torch.inference_mode(False):  # Training may follow an evaluation.
+                    self._cached_edge_index = edges.clone(), weight.clone()
 
         if conv.explain:
             conv.explain = False  # The explainer's mask is already in the weights.
