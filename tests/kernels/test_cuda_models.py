@@ -25,7 +25,7 @@ from helpers import randomise
 from torch.testing import assert_close
 
 from pyg_univgnn import set_backend
-from pyg_univgnn._kernels import triton
+from pyg_univgnn._kernels import numba, triton
 
 pytestmark = [
     needs_cuda_or_rehearsal,
@@ -75,6 +75,7 @@ def launched(backend, monkeypatch):
     if backend == "triton":
         pytest.importorskip("triton", triton.OLDEST)
         repair_interpreter(monkeypatch)
+        monkeypatch.setattr(numba, "paths", None)  # In a rehearsal, it would count the paths.
     for module in triton.product, triton.local_product, triton.hidden:
         monkeypatch.setattr(module, "launch", launch)
     return names

@@ -335,6 +335,7 @@ def test_whole_models(kind, launches):
     build, kernel = MODELS[kind]
     model, graphs = randomise(build(edge_dim=2)), [sparse_graph(n) for n in (4, 0, 1)]
     ours, data = deepcopy(model).to(DEVICE, torch.float32), Batch.from_data_list(graphs).to(DEVICE)
+    data.edge_weight.requires_grad_()  # Otherwise Numba counts the paths, on a CPU.
     leaves = [list(each.parameters()) for each in (ours, model)]
     assert_twins([run(ours, data)], [right_output(model, graphs)], leaves, 1e-4)
     assert set(launches) == {kernel}
@@ -343,6 +344,7 @@ def test_whole_models(kind, launches):
 @pytest.mark.parametrize("kind", ["node", "dense", "local", "local-conv"])
 def test_autocast_reaches_no_kernel(kind, launches):
     model, data = MODELS[kind][0](edge_dim=2).to(DEVICE), sparse_graph(3).to(DEVICE)
+    data.edge_weight.requires_grad_()  # As above.
     with torch.autocast(DEVICE.type, torch.bfloat16):
         with set_backend("torch"):
             expected = run(model, data)
