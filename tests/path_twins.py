@@ -7,7 +7,15 @@ import torch
 from local_twins import distances
 from twins import adjacency
 
-from pyg_univgnn._algebra.paths import BOUND, DAMPING, FIRST_PATH, GAIN, LARGEST_SIZE, LEAST_BOUND
+from pyg_univgnn._algebra.paths import (
+    BOUND,
+    DAMPING,
+    FIRST_PATH,
+    GAIN,
+    GROWTH,
+    LARGEST_SIZE,
+    LEAST_BOUND,
+)
 
 
 def listed_paths(edges, longest):
@@ -34,7 +42,7 @@ def weighted_paths(edges, longest):
 
 
 def path_table(data, hops, max_degree, count=weighted_paths):
-    """Returns the features ``[n, n, 3 * hops]``, the scales, and the mask of the local pairs."""
+    """Returns the features ``[n, n, 4 * hops - 1]``, the scales, and which pairs are local."""
     n, far = data.num_nodes, distances(data.edge_index, data.num_nodes, max_degree)
     edges = adjacency(n, data.edge_index, data.edge_weight[:, None])[..., 0].T
     edges = edges.clamp(-1, 1) * (1 - torch.eye(n))
@@ -42,7 +50,9 @@ def path_table(data, hops, max_degree, count=weighted_paths):
     without_hubs = edges * is_light * is_light[:, None]
     paths = torch.cat([count(edges, 2), count(without_hubs, 2 * hops)[3:]]).permute(1, 2, 0)
     first = paths.clamp(-1, 1) * (far[..., None] == torch.arange(2 * hops + 1))
-    features = torch.cat([FIRST_PATH * first[..., : hops + 1], (paths - first)[..., 2:].asinh()], 2)
+    further, closed = (paths - first).asinh(), far[..., None] + torch.arange(2 * hops + 1)
+    cycles = [(further * (closed == size))[..., 2:].sum(2) for size in range(3, 3 * hops + 1)]
+    features = torch.cat([FIRST_PATH * first[..., : hops + 1], torch.stack(cycles, 2)], 2)
     mask = (far <= hops)[..., None]
     return features * mask, GAIN / (1 + DAMPING * (features * mask).abs().sum((1, 2))), mask
 
@@ -55,6 +65,7 @@ def branch(weights, data, hops, max_degree, act):
         on_edges = adjacency(len(x), data.edge_index, weights["lin_edges"](data.edge_attr))
         filters = filters + on_edges.transpose(0, 1)
     sums = (mask * act(filters) * (1 + weights["lin_nodes"](x))).sum(1)
+    sums = sums * (1 + GROWTH * weights.tensor("gates"))
     return bounded(scales[:, None] * sums @ weights["lin_out"].tensor("weight"), x)
 
 

@@ -57,7 +57,10 @@ def main() -> None:
 
     torch.set_flush_denormal(True)
     part, rows = 0 if args.validation else 1, find_rows(args.root)
-    lines = ["| recipe | score | bare | wrapped | difference |", "| --- | --- | ---: | ---: | ---: |"]
+    lines = [
+        "| recipe | score | bare | wrapped | difference |",
+        "| --- | --- | ---: | ---: | ---: |",
+    ]
     for name in args.rows:
         scores = [
             [run(name, rows[name], wrap, seed, args)[part] for wrap in WRAPS]

@@ -1,6 +1,6 @@
 """Recipes for sets of small graphs."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cache
 from pathlib import Path
 
@@ -59,10 +59,10 @@ def gin(wrap: Wrap, graphs: Sequence[Data], epochs: int = 100) -> Scores:
     loader = DataLoader(graphs[2 * fifth :], batch_size=128, shuffle=True)
     model = GraphClassifier(wrap, graphs[0].num_features, max(int(g.y) for g in graphs) + 1)
 
-    def losses():
+    def losses() -> Iterator[Tensor]:
         return (cross_entropy(model(data), data.y) for data in loader)
 
-    def evaluate():
+    def evaluate() -> Scores:
         return tuple(accuracy(model(data), data.y) for data in held_out)
 
     return best_epoch(model, Adam(model.parameters(), 0.01), epochs, losses, evaluate, every=2)
@@ -97,12 +97,12 @@ def gine(wrap: Wrap, splits: Sequence[Sequence[Data]], epochs: int = 30) -> Scor
     optimizer = AdamW(model.parameters(), fused=True)
     schedule = OneCycleLR(optimizer, 0.002, epochs * len(loader))
 
-    def losses():
+    def losses() -> Iterator[Tensor]:
         for data in loader:
             yield l1_loss(model(data), data.y)
             schedule.step()
 
-    def evaluate():
+    def evaluate() -> Scores:
         return tuple(l1_loss(model(data), data.y).item() for data in held_out)
 
     return best_epoch(model, optimizer, epochs, losses, evaluate, min, every=3)
@@ -129,7 +129,7 @@ def triangles(wrap: Wrap, graphs: Sequence[Data], epochs: int = 50) -> Scores:
     def error(data: Batch) -> Tensor:
         return mse_loss(head(body(data.x, data.edge_index).relu()), data.y)
 
-    def evaluate():
+    def evaluate() -> Scores:
         return tuple((error(data) / data.y.var()).item() for data in held_out)
 
     optimizer = Adam(model.parameters(), 0.003)

@@ -1,5 +1,6 @@
 """Recipes that predict links. As in PyG's scripts, the training links are in the input."""
 
+from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
 
@@ -40,11 +41,11 @@ def _inner_products(wrap: Wrap, data: Data, hidden: int, out: int, epochs: int) 
         z = model(graph.x, graph.edge_index)
         return (z.index_select(0, pairs[0]) * z.index_select(0, pairs[1])).sum(1)
 
-    def losses():
+    def losses() -> Iterator[Tensor]:
         others = negative_sampling(train.edge_index, train.num_nodes, links.size(1))
         yield _link_loss(score(train, torch.cat([links, others], dim=1)), links.size(1))
 
-    def evaluate():
+    def evaluate() -> Scores:
         return tuple(auc(score(part, part.edge_label_index), part.edge_label) for part in held_out)
 
     return best_epoch(model, Adam(model.parameters(), 0.01), epochs, losses, evaluate, every=5)
@@ -98,7 +99,7 @@ def bipartite(wrap: Wrap, data: HeteroData, epochs: int = 300) -> Scores:
     train, *held_out = RandomLinkSplit(0.1, 0.1, add_negative_train_samples=False, **kinds)(data)
     model, links = Recommender(wrap, data), train[PLAYS].edge_label_index
 
-    def losses():
+    def losses() -> Iterator[Tensor]:
         others = torch.stack(
             [torch.randint_like(ids, n) for ids, n in zip(links, sizes, strict=True)]
         )

@@ -1,5 +1,6 @@
 """Recipes that classify the nodes of one graph."""
 
+from collections.abc import Callable, Iterator
 from functools import cache
 from pathlib import Path
 
@@ -22,7 +23,9 @@ def citations(root: Path, name: str = "Cora") -> Data:
 
 
 class TwoLayers(Module):
-    def __init__(self, first: Module, second: Module, act=torch.relu, rate: float = 0.0) -> None:
+    def __init__(
+        self, first: Module, second: Module, act: Callable = torch.relu, rate: float = 0.0
+    ) -> None:
         super().__init__()
         self.first, self.second, self.act, self.rate = first, second, act, rate
 
@@ -35,12 +38,12 @@ def classify(model: Module, optimizer: Optimizer, data: Data, rate: float, epoch
     """Train on the whole graph, with dropout of this ``rate`` on the features."""
     words, x = data.x.nonzero(as_tuple=True), data.x.clone()
 
-    def losses():
+    def losses() -> Iterator[Tensor]:
         # Dropout on the few entries that are not zero draws a hundredth of the random numbers.
         out = model(x.index_put_(words, dropout(data.x[words], rate)), data.edge_index)
         yield cross_entropy(out[data.train_mask], data.y[data.train_mask])
 
-    def evaluate():
+    def evaluate() -> Scores:
         out = model(data.x, data.edge_index)
         return tuple(accuracy(out[mask], data.y[mask]) for mask in (data.val_mask, data.test_mask))
 
@@ -99,11 +102,11 @@ def residual_sage(wrap: Wrap, data: Data, epochs: int = 100) -> Scores:
     model, split = ResidualSAGE(wrap, data.num_features), torch.initial_seed() % 10
     train, *held_out = (mask[:, split] for mask in (data.train_mask, data.val_mask, data.test_mask))
 
-    def losses():
+    def losses() -> Iterator[Tensor]:
         out = model(data.x, data.edge_index)
         yield binary_cross_entropy_with_logits(out[train], data.y[train].float())
 
-    def evaluate():
+    def evaluate() -> Scores:
         out = model(data.x, data.edge_index)
         return tuple(auc(out[mask], data.y[mask]) for mask in held_out)
 

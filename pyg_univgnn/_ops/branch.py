@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import linear
 
-from pyg_univgnn._algebra.paths import LARGEST_SIZE, LEAST_BOUND
+from pyg_univgnn._algebra.paths import GROWTH, LARGEST_SIZE, LEAST_BOUND
 from pyg_univgnn._batch.precision import squared_lengths, widen
 from pyg_univgnn._batch.pyg_arguments import SparseBatch
 from pyg_univgnn._batch.support import Support
@@ -40,6 +40,7 @@ class Operands(NamedTuple):
     of_nodes: Tensor  # [pair_channels, in_channels]
     of_paths: Tensor  # [pair_channels, features]
     of_output: Tensor  # [pair_channels, out_channels]
+    gates: Tensor  # [pair_channels]
     edge_attr: Tensor | None  # [edges, edge_dim]
     of_edges: Tensor | None  # [pair_channels, edge_dim]
     sizes: Tensor | None  # [nodes, 1]
@@ -59,7 +60,7 @@ def correct(call: Call, operands: Operands) -> Tensor:
 
 
 def _in_torch(call: Call, operands: Operands) -> Tensor:
-    x, of_nodes, of_paths, of_output, edge_attr, of_edges, more_sizes = operands
+    x, of_nodes, of_paths, of_output, gates, edge_attr, of_edges, more_sizes = operands
     batch, (features, scales) = call.batch, call.paths
 
     # Each pair (i, j) turns its paths and its edge into a filter on what j sends to i.
@@ -68,7 +69,7 @@ def _in_torch(call: Call, operands: Operands) -> Tensor:
         filters = filters.index_add(0, batch.reverse_rows(), widen(linear(edge_attr, of_edges)))
     factors = [widen(call.act(filters.to(of_paths.dtype))), 1 + widen(linear(x, of_nodes))]
     sums = scales * contract_local("ij,j->i", batch.graphs, cast(Support, batch.support), factors)
-    correction = widen(sums.to(of_output.dtype) @ of_output)
+    correction = widen((sums * (1 + GROWTH * widen(gates))).to(of_output.dtype) @ of_output)
 
     # A correction that is long for the node's size is shrunk, and keeps its direction.
     sizes = squared_lengths(x) / max(x.size(1), 1) + (0 if more_sizes is None else more_sizes)

@@ -4,6 +4,7 @@ from typing import Any, NamedTuple, cast
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from pyg_univgnn._algebra.paths import DAMPING, FIRST_PATH, GAIN
 from pyg_univgnn._batch.graphs import Edges
@@ -21,8 +22,8 @@ from pyg_univgnn._ops.scatter import scatter
 class PathTable(NamedTuple):
     """For each pair (i, j), the paths from j to i. ``_algebra/paths.py`` defines them."""
 
-    features: Tensor  # [pairs, 3 * hops]
-    """By their length, the first shortest path, and then the ``asinh`` of the further ones."""
+    features: Tensor  # [pairs, 4 * hops - 1]
+    """The first shortest path by its length, and the ``asinh`` of the others by their cycle's."""
     scales: Tensor  # [nodes, 1]
     """The factor of each node's sum over its pairs."""
 
@@ -108,7 +109,9 @@ def _tabulate(support: Support, paths: Tensor) -> PathTable:
     """Return the table of ``paths [pairs, 2 * hops + 1]``, whose first column is ones."""
     is_shortest = support.distance[:, None] == torch.arange(paths.size(1), device=paths.device)
     first = paths.clamp(-1, 1) * is_shortest
-    further = (paths - first)[:, 2:].asinh()
-    features = torch.cat([FIRST_PATH * first[:, : support.hops + 1], further], dim=1)
+    # The pairs at distance d close cycles of d + 2 edges and more, and no cycle has 2.
+    further, hops = (paths - first)[:, 2:].asinh(), support.hops
+    cycles = sum(pad(further * is_shortest[:, d, None], (d, hops - d)) for d in range(hops + 1))
+    features = torch.cat([FIRST_PATH * first[:, : hops + 1], cast(Tensor, cycles)[:, 1:]], dim=1)
     totals = scatter(support.num_rows(1), support.index[0], features.abs().sum(1, keepdim=True))
     return PathTable(features, GAIN / (1 + DAMPING * totals))

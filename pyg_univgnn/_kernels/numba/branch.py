@@ -12,7 +12,7 @@ import torch
 from numba import njit
 from torch import Tensor
 
-from pyg_univgnn._algebra.paths import LARGEST_SIZE, LEAST_BOUND
+from pyg_univgnn._algebra.paths import GROWTH, LARGEST_SIZE, LEAST_BOUND
 from pyg_univgnn._kernels.memory import empty
 from pyg_univgnn._kernels.numba.caching import cached
 from pyg_univgnn._kernels.numba.lanes import (
@@ -38,14 +38,14 @@ def accepts(pair_channels: int) -> bool:
 
 def run(call: Any, operands: Any) -> tuple[Tensor | None, ...]:
     """Return the result, and then what :func:`gradient` takes last."""
-    x, of_nodes, of_paths, of_output, edge_attr, of_edges, sizes = map(_array, operands)
+    x, of_nodes, of_paths, of_output, gates, edge_attr, of_edges, sizes = map(_array, operands)
     (features, scales), tables = map(Tensor.numpy, call.paths), matrices_of(call.batch.support)
     sent, filters = _product(x, of_nodes.T), _product(features, of_paths.T)
     if of_edges is not None:
         add_rows(call.batch.reverse_rows().numpy(), _product(edge_attr, of_edges.T), filters)
     sums = _empty(*sent.shape)
     filter_sums(*tables, scales, filters, sent, sums)
-    out = _product(sums, of_output)
+    out = _product(sums, of_output * (1 + GROWTH * gates[:, None]))
     # For each node: its size, the correction's mean square, and the factor that shrinks it.
     measures = np.zeros((len(x), 3), np.float32)
     if sizes is not None:
@@ -58,13 +58,14 @@ def gradient(
     call: Any, operands: Any, needs: Sequence[bool], grad: Tensor, *kept: Any
 ) -> tuple[Tensor | None, ...]:
     """Return the gradients of the operands."""
-    x, of_nodes, _, of_output, edge_attr, of_edges, _ = map(_array, operands)
+    x, of_nodes, _, of_output, gates, edge_attr, of_edges, _ = map(_array, operands)
     (features, scales), tables = map(Tensor.numpy, call.paths), matrices_of(call.batch.support)
     sent, filters, sums, measures = map(_array, kept)
-    grad_out, grad_sizes = _product(sums, of_output), _empty(len(x), 1)
+    gated = of_output * (gains := 1 + GROWTH * gates[:, None])
+    grad_out, grad_sizes = _product(sums, gated), _empty(len(x), 1)
     shrink_gradient(_array(grad), call.bound, measures, grad_out, grad_sizes)
 
-    grad_sums = _product(grad_out, of_output.T)
+    grad_sums, grad_gated = _product(grad_out, gated.T), _product(sums.T, grad_out)
     grad_filters, grad_sent = _empty(*filters.shape), np.zeros_like(sent)
     filter_gradients(*tables, scales, filters, sent, grad_sums, grad_filters, grad_sent)
     if of_edges is not None:
@@ -75,10 +76,11 @@ def gradient(
         grad_x if needs[0] else None,
         _product(x.T, grad_sent).T.copy(),
         _product(features.T, grad_filters).T.copy(),
-        _product(sums.T, grad_out),
-        _product(grad_edges, of_edges) if needs[4] else None,
-        _product(edge_attr.T, grad_edges).T.copy() if needs[5] else None,
-        grad_sizes if needs[6] else None,
+        grad_gated * gains,
+        GROWTH * (grad_gated * of_output).sum(1),
+        _product(grad_edges, of_edges) if needs[5] else None,
+        _product(edge_attr.T, grad_edges).T.copy() if needs[6] else None,
+        grad_sizes if needs[7] else None,
     )
     return tuple(map(_tensor, found))
 
@@ -96,7 +98,7 @@ def _empty(*shape: int) -> Floats:
 
 
 def _product(left: Floats, right: Floats) -> Floats:
-    """Return ``left @ right``. BLAS is slow on such narrow matrices, but has threads for many rows."""
+    """Return ``left @ right``. BLAS is slow on narrow matrices, but has threads for many rows."""
     out = _empty(len(left), right.shape[1])
     if right.shape[1] % WIDTH or not 0 < left.size * right.shape[1] <= SMALL_PRODUCT:
         torch.mm(torch.from_numpy(left), torch.from_numpy(right), out=torch.from_numpy(out))
@@ -108,7 +110,7 @@ def _product(left: Floats, right: Floats) -> Floats:
 @cached
 @njit(nogil=True)
 def multiply(left: Floats, right: Floats, out: Floats) -> None:
-    """Set ``out = left @ right``. A long sum goes in parts, which stay in a cache and round less."""
+    """Set ``out = left @ right``. Long sums go in parts, which stay cached and round less."""
     (rows, count), width = left.shape, out.shape[1]
     down, across = left.strides[0] // 4, left.strides[1] // 4
     result = np.int64(out.ctypes.data), width, WIDTH

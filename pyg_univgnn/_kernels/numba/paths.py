@@ -102,10 +102,11 @@ def tabulate(pairs: Integers, hops: int, paths: Floats, features: Floats, scales
         features[ij, distance] = np.float32(FIRST_PATH) * first
         totals[np.uint64(pairs[0, ij])] += np.float32(FIRST_PATH) * abs(first)
     for length in range(2, 2 * hops + 1):
-        further, column = paths[length], np.uint64(hops - 1 + length)
+        further = paths[length]
         for ij in range(pairs.shape[1]):
-            if further[ij] != 0:
-                features[ij, column] = value = asinh(further[ij])
+            cycle = length + pairs[3, ij]
+            if further[ij] != 0 and cycle > 2:
+                features[ij, np.uint64(hops - 2 + cycle)] = value = asinh(further[ij])
                 totals[np.uint64(pairs[0, ij])] += abs(value)
     for i in range(len(totals)):
         totals[i] = GAIN / (1 + DAMPING * totals[i])

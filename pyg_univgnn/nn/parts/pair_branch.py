@@ -3,7 +3,9 @@
 from math import sqrt
 from typing import Any
 
+import torch
 from torch import Tensor
+from torch.nn import Parameter
 from torch.nn.parallel import DistributedDataParallel
 from torch.nn.parameter import is_lazy
 from torch_geometric.utils import scatter
@@ -27,9 +29,10 @@ class PairBranch(Part):
     which knows the paths between its two nodes. It starts at zero.
 
     .. math::
-        g_i = W s_i \sum_j \rho(T p_{ij} + E e_{j \to i}) \odot (1 + V x_j)
+        g_i = W \Big( s_i (1 + 50 \gamma) \odot
+        \sum_j \rho(T p_{ij} + E e_{j \to i}) \odot (1 + V x_j) \Big)
 
-    :math:`p_{ij}` counts the paths from :math:`j` to :math:`i` of up to ``2 * hops`` edges, and
+    :math:`p_{ij}` counts the paths from :math:`j` to :math:`i` by the cycles that they close, and
     :math:`s_i` falls as a node has more of them. The result is :math:`g_i`, shrunk below a bound
     that grows with :math:`x_i`. The manual's page on ``WithPairs`` has the whole definition.
 
@@ -50,6 +53,7 @@ class PairBranch(Part):
         lin_paths: :math:`T`.
         lin_edges: :math:`E`.
         lin_out: The transpose of :math:`W`.
+        gates: :math:`\gamma`, which starts at zero.
 
     >>> import torch
     >>> graph = GraphInput.from_pyg(torch.randn(3, 4), torch.tensor([[0, 1], [1, 2]]), hops=2)
@@ -79,6 +83,11 @@ class PairBranch(Part):
         self.lin_paths = Projection(features, width, sqrt(features))
         self.lin_edges = Projection(edge_dim, width, 1.5) if edge_dim else None
         self.lin_out = Projection(check_channels("out_channels", out_channels, 1), width, 0)
+        self.gates = Parameter(torch.zeros(width))
+
+    def reset_parameters(self) -> None:
+        super().reset_parameters()
+        torch.nn.init.zeros_(self.gates)
 
     def forward(self, graph: GraphInput, out_channels: int | None = None) -> Tensor:
         """Return the correction. ``out_channels`` is needed only if it was built with -1."""
@@ -86,17 +95,14 @@ class PairBranch(Part):
         if graph.hops != self.hops:
             raise ValueError(f"the input has hops={graph.hops}, expected hops={self.hops}")
         widths = x.size(1), batch.edge_attr.size(1), out_channels or out.in_channels
-        if widths != (
-            nodes.in_channels,
-            edges.in_channels if edges else widths[1],
-            out.in_channels,
-        ):
+        edge_dim = edges.in_channels if edges else widths[1]
+        if widths != (nodes.in_channels, edge_dim, out.in_channels):
             self._resize(*widths)
         # A layer that narrows is usually a classifier, where the pairs would learn labels by heart.
         bound = BOUND * min(1, out.in_channels / max(nodes.in_channels, 1)) ** 4
-        on_edges = (batch.edge_attr, edges()) if edges else (None, None)
-        weights = nodes(), self.lin_paths(), out()
-        operands = Operands(x, *weights, *on_edges, _further_sizes(graph))
+        edge_attr, of_edges = (batch.edge_attr, edges()) if edges else (None, None)
+        weights = nodes(), self.lin_paths(), out(), self.gates
+        operands = Operands(x, *weights, edge_attr, of_edges, _further_sizes(graph))
         return correct(Call(batch, path_table(batch), self.act, bound), operands)
 
     def footprint(self) -> Footprint:
@@ -111,14 +117,10 @@ class PairBranch(Part):
         """Take the widths of the saved weights, if the branch has not learned anything yet."""
         for name in "lin_nodes", "lin_edges", "lin_out":
             layer, saved = getattr(self, name), state_dict.get(f"{prefix}{name}.weight")
-            if (
-                layer is None
-                or saved is None
-                or is_lazy(saved)
-                or saved.size(-1) == layer.in_channels
-            ):
+            if layer is None or saved is None or is_lazy(saved):
                 continue
-            if layer.in_channels == LAZY or not self._is_trained():
+            differs = saved.size(-1) != layer.in_channels
+            if differs and (layer.in_channels == LAZY or not self._is_trained()):
                 layer.resize(saved.size(-1), self.lin_paths.weight)
         super()._load_from_state_dict(state_dict, prefix, *args)
 
