@@ -6,25 +6,33 @@ from functools import partial
 from math import isqrt
 from pathlib import Path
 
+import networkx as nx
 import torch
 from torch_geometric.data import Batch, Data
-from torch_geometric.datasets import ZINC, Planetoid
+from torch_geometric.datasets import ZINC, HeterophilousGraphDataset, Planetoid
 from torch_geometric.utils import from_smiles, to_undirected
 
 from benchmarks.command import choose, options, run
 from benchmarks.contenders import Convs, from_scratch, named, with_floor
-from benchmarks.experiments.deep.convs import make_conv
+from benchmarks.experiments.deep.convs import gin_conv
 from benchmarks.measure import Contenders
+from benchmarks.recipes.loop import Wrap, bare
 from benchmarks.targets import Case, at_most, faster, ratio, under
-from pyg_univgnn.nn import KroneckerGNN
+from pyg_univgnn.nn import KroneckerGNN, WithPairs
 
 WIDTH, EDGE_DIM, LAYERS = 64, 3, 4
 
 Source = Callable[[], Sequence[Data]]
 
 
-def convs(hops: int | None) -> Convs:
-    return Convs(make_conv(WIDTH, EDGE_DIM, hops) for _ in range(LAYERS))
+def convs(wrap: Wrap) -> Convs:
+    return Convs(wrap(gin_conv(WIDTH, EDGE_DIM), edge_dim=EDGE_DIM) for _ in range(LAYERS))
+
+
+def power_law(nodes: int) -> list[Data]:
+    """Each new node joins five earlier ones, by preferential attachment."""
+    edges = torch.tensor(list(nx.barabasi_albert_graph(nodes, 5, seed=0).edges), device="cpu")
+    return [Data(edge_index=to_undirected(edges.T), num_nodes=nodes)]
 
 
 def mesh(nodes: int) -> list[Data]:
@@ -61,10 +69,10 @@ def deep(hops: int | None, width: int = 32) -> KroneckerGNN:
 
 def beside_gine(source: Source, size: int = 1, trains: bool = True, tag: str = "") -> Contenders:
     batches, found = batches_of(source, size), {}
-    models = {f"ours{tag}": convs(2), f"KroneckerGNN{tag}": deep(2, 16)}
+    models = {f"ours{tag}": convs(WithPairs), f"KroneckerGNN{tag}": deep(2, 16)}
     for name, model in models.items():
         found |= named(name, with_floor(model, batches, trains))
-    peer = from_scratch(convs(None), batches, trains)._replace(role="peer", of=tuple(models))
+    peer = from_scratch(convs(bare), batches, trains)._replace(role="peer", of=tuple(models))
     return found | {f"GINEConv{tag}": peer}
 
 
@@ -87,23 +95,37 @@ def cases(args: argparse.Namespace) -> dict[str, Case]:
             raise SystemExit("the cases on peptides need --peptides")
         return read_smiles(args.peptides)
 
-    cheap = [at_most(2.5, "GINEConv")]
+    with_hubs = {
+        "cora": ("Cora", partial(Planetoid, args.root / "Planetoid", "Cora")),
+        "tolokers": (
+            "Tolokers",
+            partial(HeterophilousGraphDataset, args.root / "Heterophilous", "Tolokers"),
+        ),
+        "power-law": ("a power-law graph of 20,000 nodes", partial(power_law, 20_000)),
+    }
     return {
         **{
             f"zinc-{size}": Case(
-                f"ZINC, 4 batches of {size}", partial(beside_gine, zinc, size), cheap
+                f"ZINC, 4 batches of {size}",
+                partial(beside_gine, zinc, size),
+                [at_most(bound, "GINEConv")],
             )
-            for size in (32, 128)
+            for size, bound in ((32, 1.8), (128, 1.5))
         },
-        "peptides": Case("peptides, 4 batches of 32", partial(beside_gine, peptides, 32), cheap),
+        "peptides": Case(
+            "peptides, 4 batches of 32",
+            partial(beside_gine, peptides, 32),
+            [at_most(1.5, "GINEConv")],
+        ),
         "peptides-dense": Case(
             "KroneckerGNN with 3 hops, peptides, 4 batches of 8",
             partial(beside_dense, peptides, 8),
             [faster(15, "dense"), ratio("dense", "ours", "memory", "at least", 10)],
         ),
-        "cora": Case(
-            "Cora", partial(beside_gine, partial(Planetoid, args.root / "Planetoid", "Cora"))
-        ),
+        **{
+            name: Case(title, partial(beside_gine, source), [at_most(4, "GINEConv")])
+            for name, (title, source) in with_hubs.items()
+        },
         "mesh-tenfold": Case(
             "meshes of 10,000 and 100,000 nodes",
             partial(tenfold, 10_000),
@@ -116,14 +138,14 @@ def cases(args: argparse.Namespace) -> dict[str, Case]:
         "mesh-million": Case(
             "a mesh of a million nodes, inference",
             partial(beside_gine, partial(mesh, 10**6), trains=False),
-            [under(8000), under(8000, "KroneckerGNN")],
+            [under(5900), under(8000, "KroneckerGNN")],
         ),
     }
 
 
 def main() -> None:
     parser = options("python -m benchmarks.local", __doc__, cases(argparse.Namespace(root=Path())))
-    parser.add_argument("--root", type=Path, default="data", help="of ZINC/ and Planetoid/")
+    parser.add_argument("--root", type=Path, default="data", help="of the data sets")
     parser.add_argument("--peptides", type=Path, help="a text file with a SMILES on each line")
     args = parser.parse_args()
     chosen = choose(parser, args, cases(args))

@@ -12,7 +12,7 @@ from torch_geometric.data import Batch, Data
 from torch_geometric.datasets import ZINC
 
 from benchmarks.contenders import Convs, deep_contenders, fresh_batches, on_edges
-from benchmarks.experiments.deep.convs import make_conv
+from benchmarks.experiments.deep.convs import gin_conv
 from benchmarks.measure import Contenders
 from benchmarks.padded_kronecker import kronecker_gnn
 from benchmarks.targets import Case, at_most, faster, ratio
@@ -71,10 +71,10 @@ def prepared(source: Source, hops: int | None) -> Contenders:
 
 def convs(batches: Callable[[], Sequence[Batch]], width: int = 64) -> Contenders:
     def make(nn: ModuleType) -> Module:
-        return Convs(nn.KroneckerConv(width, width, hops=2, edge_dim=BONDS) for _ in range(4))
+        return Convs(nn.WithPairs(gin_conv(width, BONDS), edge_dim=BONDS) for _ in range(4))
 
     wide = [each.update({"x": torch.randn(each.num_nodes, width)}) for each in batches()]
-    gine = Convs(make_conv(width, BONDS, None) for _ in range(4))
+    gine = Convs(gin_conv(width, BONDS) for _ in range(4))
     peer = fresh_batches(gine, wide, partial(on_edges, gine))
     return deep_contenders(make, wide) | {"GINEConv": peer._replace(comparable=None, role="peer")}
 
@@ -89,7 +89,10 @@ def zinc_cases(root: Path) -> dict[str, Case]:
     """Every step has at least two batches, so that none finds its tables built."""
     name, source = find_molecules(root)
     cases = {}
-    for size, count, width, local_bound in (32, 4, 32, 3.5), (128, 2, 64, 2.5):
+    for size, count, width, local_bound, wrapped_bound in (
+        (32, 4, 32, 3.5, 1.8),
+        (128, 2, 64, 2.5, 1.5),
+    ):
         batches, work = (
             partial(batches_of, source, size, count),
             f"{name}, {count} batches of {size}",
@@ -103,7 +106,9 @@ def zinc_cases(root: Path) -> dict[str, Case]:
             [at_most(local_bound, "matrix products")],
         )
         cases[f"zinc-convs-{size}"] = Case(
-            f"four KroneckerConvs, {work}", partial(convs, batches), [at_most(2, "GINEConv")]
+            f"four wrapped GINEConvs, {work}",
+            partial(convs, batches),
+            [at_most(wrapped_bound, "GINEConv")],
         )
     for kind, hops in ("dense", None), ("local", 3):
         cases[f"zinc-prepared-{kind}"] = Case(

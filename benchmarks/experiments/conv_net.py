@@ -4,13 +4,13 @@ import torch
 from torch.nn import BatchNorm1d, Linear, ModuleList, ReLU, Sequential
 from torch_geometric.nn import GINConv, global_add_pool
 
-from pyg_univgnn.nn import KroneckerConv, UniversalConv
+from pyg_univgnn.nn import UniversalConv
 
 
 class ConvNet(torch.nn.Module):
     """Three blocks of conv, BatchNorm and ReLU.
 
-    ``hops`` selects KroneckerConv, ``order`` UniversalConv, and neither GINConv, the baseline.
+    An ``order`` selects UniversalConv, and None GINConv, the baseline.
     """
 
     def __init__(
@@ -21,15 +21,12 @@ class ConvNet(torch.nn.Module):
         order: int | None,
         level: str,
         eps: float = 1e-5,
-        hops: int | None = None,
     ) -> None:
         super().__init__()
         self.level = level
         self.convs, self.norms = ModuleList(), ModuleList()
         for channels in (in_channels, width, width):
-            if hops is not None:
-                conv = KroneckerConv(channels, width, hops=hops)
-            elif order is None:
+            if order is None:
                 conv = GINConv(Sequential(Linear(channels, width), ReLU(), Linear(width, width)))
             else:
                 conv = UniversalConv(channels, width, order=order)

@@ -46,7 +46,7 @@ def main() -> None:
     parser = training_options(__doc__, epochs=40)
     parser.add_argument("--graphs", type=count, default=5000, help="to draw")
     parser.add_argument("--regular", action="store_true", help="20 nodes of degree 4, all alike")
-    parser.set_defaults(models=["gin", "kronecker-conv", "local"])
+    parser.set_defaults(models=["gin", "wrapped-conv", "local"])
     args = parser.parse_args()
     if args.regular and args.models == parser.get_default("models"):
         args.models = args.models[1:]  # GIN's BatchNorm would have only rounding errors to scale.

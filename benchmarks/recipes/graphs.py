@@ -7,16 +7,18 @@ from pathlib import Path
 import networkx as nx
 import torch
 from torch import Tensor
-from torch.nn import BatchNorm1d, Linear, Module, ModuleList
+from torch.nn import Linear, Module, ModuleList
 from torch.nn.functional import cross_entropy, l1_loss, mse_loss
 from torch.optim import Adam, AdamW
 from torch.optim.lr_scheduler import OneCycleLR
 from torch_geometric.data import Batch, Data
 from torch_geometric.datasets import ZINC, MoleculeNet, TUDataset
 from torch_geometric.loader import DataLoader
-from torch_geometric.nn import MLP, GINConv, GINEConv, global_add_pool
+from torch_geometric.nn import MLP, GINConv, global_add_pool
 from torch_geometric.utils import from_networkx
 
+from benchmarks.experiments.deep.convs import gin_conv
+from benchmarks.experiments.deep.networks import Residual
 from benchmarks.experiments.zinc import ATOM_TYPES, BOND_TYPES, encode
 from benchmarks.recipes.loop import Scores, Wrap, accuracy, best_epoch
 from benchmarks.recipes.nodes import TwoLayers
@@ -75,24 +77,12 @@ def zinc(root: Path, molecules: int | None = None) -> list[list[Data]]:
     return [list(map(encode, split[:molecules])) for split in splits]
 
 
-class ResidualGINE(Module):
-    def __init__(self, wrap: Wrap, width: int = 64) -> None:
-        super().__init__()
-        self.embedding, self.head = Linear(ATOM_TYPES, width), MLP([width, width, 1], norm=None)
-        convs = (GINEConv(MLP([width] * 3, norm=None), edge_dim=BOND_TYPES) for _ in range(4))
-        self.convs = ModuleList(wrap(conv, edge_dim=BOND_TYPES) for conv in convs)
-        self.norms = ModuleList(BatchNorm1d(width) for _ in range(4))
-
-    def forward(self, data: Batch) -> Tensor:
-        x = self.embedding(data.x)
-        for conv, norm in zip(self.convs, self.norms, strict=True):
-            x = x + norm(conv(x, data.edge_index, data.edge_attr)).relu()
-        return self.head(global_add_pool(x, data.batch, data.num_graphs))
-
-
 def gine(wrap: Wrap, splits: Sequence[Sequence[Data]], epochs: int = 30) -> Scores:
     """Four residual ``GINEConv``s, with the L1 loss, AdamW and one cycle of the learning rate."""
-    model, loader = ResidualGINE(wrap), DataLoader(splits[0], batch_size=32, shuffle=True)
+    model = Residual(
+        ATOM_TYPES, 64, 4, 1, "graph", lambda: wrap(gin_conv(64, BOND_TYPES), edge_dim=BOND_TYPES)
+    )
+    loader = DataLoader(splits[0], batch_size=32, shuffle=True)
     held_out = [Batch.from_data_list(split) for split in splits[1:]]
     optimizer = AdamW(model.parameters(), fused=True)
     schedule = OneCycleLR(optimizer, 0.002, epochs * len(loader))

@@ -123,7 +123,7 @@ def measure_costs() -> dict[str, tuple[float, float]]:
     ]
     test, found = Batch.from_data_list(graphs[800:]), {}
     models = [
-        (kind, NAMES[kind], 3) for kind in ("gin", "ign", "ppgn", "kronecker-conv", "kronecker")
+        (kind, NAMES[kind], 3) for kind in ("gin", "ign", "ppgn", "wrapped-conv", "kronecker")
     ]
     models += [("local", "KroneckerGNN(hops=2)", 3), ("kronecker", "KroneckerGNN(order=4)", 4)]
     for kind, name, order in models:

@@ -44,7 +44,9 @@ def run(monkeypatch, capsys, tmp_path):
         monkeypatch.setattr(sys, "argv", ["script", *map(str, arguments)])
         script.main()
         rows = re.findall(
-            r"^(\S*(?:G\w*N|Conv)(?:, local)?) +([\d., ]+)", capsys.readouterr().out, re.MULTILINE
+            r"^(\S*(?:G\w*N|Conv|Pairs)(?:, local)?) +([\d., ]+)",
+            capsys.readouterr().out,
+            re.MULTILINE,
         )
         return {name: [float(each.replace(",", "")) for each in row.split()] for name, row in rows}
 
@@ -70,7 +72,7 @@ def test_triangles_are_counted(run):
 
 def test_local_pairs_count_cycles(run):
     rows = run(cycle_counting, "--graphs 400 --width 16 --layers 2 --epochs 8 --batch-size 10")
-    assert max(rows["KroneckerConv"][0], rows["KroneckerGNN, local"][0]) < rows["GIN"][0] / 2
+    assert max(rows["WithPairs"][0], rows["KroneckerGNN, local"][0]) < rows["GIN"][0] / 2
 
 
 def test_cycles_equal_those_of_a_complete_graph():

@@ -16,7 +16,7 @@ _READERS = {
     "order": ("kronecker", "local"),
     "frequency": ("kronecker", "local"),
     "state_order": ("kronecker",),
-    "hops": ("local", "kronecker-conv"),
+    "hops": ("local", "wrapped-conv", "kronecker-conv"),
 }
 """The options that only some models read."""
 

@@ -1,6 +1,8 @@
 """The deep models and their message-passing baselines, by name."""
 
 import argparse
+from collections.abc import Callable
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -8,9 +10,9 @@ from torch.nn import BatchNorm1d, Linear, ModuleList
 from torch_geometric.data import Batch, Data
 from torch_geometric.nn import GIN, MLP, GINEConv, global_add_pool
 
-from benchmarks.experiments.deep.convs import make_conv
+from benchmarks.experiments.deep.convs import gin_conv
 from pyg_univgnn import GraphTensor
-from pyg_univgnn.nn import IGN, PPGN, KroneckerGNN
+from pyg_univgnn.nn import IGN, PPGN, KroneckerConv, KroneckerGNN, WithPairs
 
 NAMES = {
     "gin": "GIN",
@@ -19,6 +21,7 @@ NAMES = {
     "kronecker": "KroneckerGNN",
     "local": "KroneckerGNN, local",
     "gin-conv": "GIN(E)Conv",
+    "wrapped-conv": "WithPairs",
     "kronecker-conv": "KroneckerConv",
 }
 
@@ -55,7 +58,7 @@ class Baseline(torch.nn.Module):
 
 
 class Residual(torch.nn.Module):
-    """Blocks of conv, BatchNorm and ReLU. With ``hops``, one line changes to KroneckerConv."""
+    """Blocks of a convolution, BatchNorm and ReLU."""
 
     def __init__(
         self,
@@ -64,12 +67,11 @@ class Residual(torch.nn.Module):
         num_layers: int,
         out_channels: int,
         level: str,
-        edge_dim: int | None,
-        hops: int | None,
+        make_conv: Callable[[], torch.nn.Module],
     ) -> None:
         super().__init__()
         self.level, self.embedding = level, Linear(in_channels, width)
-        self.convs = ModuleList(make_conv(width, edge_dim, hops) for _ in range(num_layers))
+        self.convs = ModuleList(make_conv() for _ in range(num_layers))
         self.norms = ModuleList(BatchNorm1d(width) for _ in range(num_layers))
         self.head = MLP([2 * width if level == "pair" else width, width, out_channels], norm=None)
 
@@ -103,8 +105,8 @@ def build(
     if kind == "gin":
         return Baseline(*counts, **options).to(args.device)
     if kind.endswith("conv"):
-        hops = args.hops if kind == "kronecker-conv" else None
-        return Residual(*counts, **options, hops=hops).to(args.device)
+        make_conv = partial(_conv, kind, width, options["edge_dim"], args.hops)
+        return Residual(*counts, level, make_conv).to(args.device)
     if kind in ("kronecker", "local"):
         if frequency := getattr(args, "frequency", None):
             options["act"] = lambda x: torch.cos(frequency * x)
@@ -114,6 +116,14 @@ def build(
         options["state_order"] = getattr(args, "state_order", 2)
     model = {"ign": IGN, "ppgn": PPGN}.get(kind, KroneckerGNN)(*counts, **options)
     return Deep(model).to(args.device)
+
+
+def _conv(kind: str, width: int, edge_dim: int | None, hops: int) -> torch.nn.Module:
+    options = {"hops": hops, "max_degree": None, "edge_dim": edge_dim}
+    if kind == "kronecker-conv":
+        return KroneckerConv(width, width, **options)
+    conv = gin_conv(width, edge_dim)
+    return WithPairs(conv, **options) if kind == "wrapped-conv" else conv
 
 
 def _at_level(x: Tensor, data: Batch, level: str) -> Tensor:

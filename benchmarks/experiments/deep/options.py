@@ -20,7 +20,7 @@ def model_options(description: str) -> argparse.ArgumentParser:
     option("--models", nargs="+", choices=NAMES, default=["gin", "kronecker"], help="to compare")
     option("--order", type=int, choices=[3, 4], default=3, help="of KroneckerGNN")
     option("--state-order", type=int, choices=[2, 3], default=2, help="3 needs --order 4")
-    option("--hops", type=count, default=2, help="of the local KroneckerGNN and of KroneckerConv")
+    option("--hops", type=count, default=2, help="of the local KroneckerGNN and our convolutions")
     option("--width", type=count, default=32, help="channels of pairs; nodes get twice as many")
     option("--layers", type=count, default=4, help="of each model")
     option("--seed", type=int, default=0, help="for all that is random")
