@@ -62,6 +62,8 @@ def _build(batch: SparseBatch, is_fixed: bool) -> PathTable:
     support = cast(Support, batch.support)
     # A weight counts as a share of an edge, parallel edges as one, and a loop as none.
     edges = scatter(batch.num_rows(), batch.reverse_rows(), widen(batch.edge_weight)[:, None])
+    if is_fixed and (kernel := faster("paths", edges)):
+        return PathTable(*kernel.run(support, edges.clamp_(-1, 1)))
     light = edges = edges.clamp(-1, 1).index_fill(0, support.diagonal, 0)
 
     # Paths of two edges pass through hubs too, so that every triangle counts. Longer ones do not.
@@ -71,8 +73,6 @@ def _build(batch: SparseBatch, is_fixed: bool) -> PathTable:
     if support.max_degree is not None or support.hops == 1:
         two_edges = _multiply(batch, edges, edges).index_fill(0, support.diagonal, 0)
 
-    if is_fixed and (kernel := faster("paths", edges)):
-        return PathTable(*kernel.run(support, edges, light, two_edges))
     paths = _count(batch, light) if support.hops > 1 else []
     paths = [edges, paths[0] if two_edges is None else two_edges, *paths[1:]]
     return _tabulate(support, torch.cat([torch.ones_like(edges), *paths], dim=1))

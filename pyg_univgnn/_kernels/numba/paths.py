@@ -1,4 +1,7 @@
-"""Build the table of ``_ops/paths.py`` in one call, where torch's operations would take dozens."""
+"""Build the table of ``_ops/paths.py`` from lists of neighbours, without products on the pairs.
+
+Indices are unsigned, which spares Numba's test for a negative one.
+"""
 
 from math import asinh
 from typing import Any
@@ -14,21 +17,27 @@ from pyg_univgnn._kernels.numba.caching import cached
 from pyg_univgnn._kernels.numba.local_terms import matrices_of
 from pyg_univgnn._kernels.numba.loops import Floats, Integers
 
+Neighbours = tuple[Integers, Integers, Floats]
+"""For each node, where its neighbours start, where the hubs among them start, and where they end;
+all neighbours in one list; and the weights of the edges from and to each of those."""
 
-def run(
-    support: Support, edges: Tensor, light: Tensor, two_edges: Tensor | None
-) -> tuple[Tensor, Tensor]:
-    """Return the features and the scales. ``light`` is ``edges`` without those of the hubs."""
-    (pairs, nodes), hops = matrices_of(support), support.hops
-    paths = np.zeros((2 * hops + 1, support.num_rows(2)), np.float32)
+START, HUBS, END = range(3)
+FROM, TO = range(2)
+
+
+def run(support: Support, edges: Tensor) -> tuple[Tensor, Tensor]:
+    """Return the features and the scales, from the adjacency matrix ``edges [pairs, 1]``."""
+    pairs, nodes = (matrix.view(np.uint64) for matrix in matrices_of(support))
+    hops, weights = support.hops, edges.numpy()[:, 0]
+    cap = support.num_rows(1) if support.max_degree is None else support.max_degree
+    features, scales = empty(len(edges), num_features(hops)), empty(support.num_rows(1), 1)
+    # Until it is tabulated, a pair's row has the count of the paths of l edges in column l.
+    (paths := features.numpy()).fill(0)
+    neighbours = list_neighbours(pairs, nodes, cap, weights, paths)
+    count_two_edges(pairs, nodes, neighbours, paths)
     if hops > 1:
-        paths[1] = light.numpy()[:, 0]
-        count(pairs, nodes, hops, paths)
-    paths[0], paths[1] = 1, edges.numpy()[:, 0]
-    if two_edges is not None:
-        paths[2] = two_edges.numpy()[:, 0]
-    features, scales = empty(support.num_rows(2), num_features(hops)), empty(support.num_rows(1), 1)
-    tabulate(pairs, hops, paths, features.numpy(), scales.zero_().numpy())
+        count_longer(pairs, nodes, cap, 2 * hops, neighbours, paths)
+    tabulate(pairs, nodes, hops, paths, scales.numpy())
     return features, scales
 
 
@@ -38,75 +47,127 @@ def with_constants(loop: Any) -> Any:
     return cached(compiled, "pyg_univgnn._algebra.paths")
 
 
-@njit(inline="always")
-def _add_product(
-    pairs: Integers, nodes: Integers, left: Any, right: Any, row: Floats, out: Floats
-) -> None:
-    """Add ``left[0] @ right[0] + left[1] @ right[1]`` to ``out``. ``row`` is scratch."""
-    second, (left_0, left_1), (right_0, right_1) = pairs[1].view(np.uint64), left, right
+@cached
+@njit(nogil=True)
+def list_neighbours(
+    pairs: Integers, nodes: Integers, cap: int, edges: Floats, paths: Floats
+) -> Neighbours:
+    """Return the lists, and write the paths of no edge and of one."""
+    size, end = nodes[3].sum(), np.uint64(0)
+    bounds, listed = np.empty((nodes.shape[1], 3), np.uint64), np.empty(size, np.uint64)
+    weights = np.empty((size, 2), np.float32)
     for i in range(nodes.shape[1]):
-        # Row i is summed by node. The terms of nodes outside it are never read.
-        start, stop = np.uint64(nodes[0, i]), np.uint64(nodes[0, i] + nodes[1, i])
-        for ij in range(start, stop):
-            row[second[ij]] = 0
-        for ik in range(start, stop):
-            k, factor_0, factor_1 = second[ik], left_0[ik], left_1[ik]
-            if factor_0 != 0 or factor_1 != 0:  # So the row of a hub is never walked.
-                for kj in range(np.uint64(nodes[0, k]), np.uint64(nodes[0, k] + nodes[1, k])):
-                    row[second[kj]] += factor_0 * right_0[kj] + factor_1 * right_1[kj]
-        for ij in range(start, stop):
-            out[ij] += row[second[ij]]
+        bounds[i, START], low, high = end, end, end + nodes[3, i]
+        paths[nodes[2, i], 0], end = 1, high
+        for ij in range(nodes[0, i], nodes[0, i] + nodes[1, i]):
+            if pairs[3, ij] == 1:
+                # Hubs fill the node's list from its end, and the others from its start.
+                if nodes[3, pairs[1, ij]] > cap:
+                    place = high = high - np.uint64(1)
+                else:
+                    place, low = low, low + np.uint64(1)
+                listed[place], paths[ij, 1] = pairs[1, ij], edges[ij]
+                weights[place, FROM], weights[place, TO] = edges[ij], edges[pairs[2, ij]]
+        bounds[i, HUBS], bounds[i, END] = low, end
+    return bounds, listed, weights
 
 
 @cached
 @njit(nogil=True)
-def count(pairs: Integers, nodes: Integers, hops: int, walks: Floats) -> None:
-    """Given zeros with the edges in row 1, write the paths of each greater length into its row."""
-    degree, row = np.zeros((2, nodes.shape[1]), np.float32)
-    first, second, transposed = pairs[:3].view(np.uint64)  # Numba tests these for no sign.
-    edges = walks[1]
-    for ij in range(pairs.shape[1]):
-        degree[first[ij]] += edges[ij] * edges[transposed[ij]]
-    onward = np.maximum(degree - np.float32(1), np.float32(0))
-    can_turn = degree - onward
-    # Row l of these is U(l - 1) K.
-    entered, scratch = np.zeros((hops + 1, len(edges)), np.float32), np.empty_like(edges)
-    for ij in range(pairs.shape[1]):
-        entered[1, ij] = can_turn[first[ij]] * edges[ij] ** 2 * (edges[ij] - edges[transposed[ij]])
-    zeros, has_one_way = entered[0], entered[1].any()
+def count_two_edges(pairs: Integers, nodes: Integers, graph: Neighbours, paths: Floats) -> None:
+    """Write the paths of two edges. Of a pair's two lists, the shorter is walked."""
+    bounds, listed, weights = graph
+    noted = np.zeros((nodes.shape[1], 2), np.float32)
+    for i in range(nodes.shape[1]):
+        for ik in range(bounds[i, START], bounds[i, END]):
+            noted[listed[ik], FROM], noted[listed[ik], TO] = weights[ik, FROM], weights[ik, TO]
+        for ij in range(nodes[0, i], nodes[0, i] + nodes[1, i]):
+            j = pairs[1, ij]
+            if nodes[3, j] + np.uint64(ij >= nodes[2, i]) <= nodes[3, i]:  # Ids break ties.
+                inward = outward = np.float32(0)
+                for jk in range(bounds[j, START], bounds[j, END]):
+                    inward += noted[listed[jk], FROM] * weights[jk, TO]
+                    outward += noted[listed[jk], TO] * weights[jk, FROM]
+                paths[ij, 2], paths[pairs[2, ij], 2] = inward, outward
+        for ik in range(bounds[i, START], bounds[i, END]):
+            noted[listed[ik], FROM] = noted[listed[ik], TO] = 0
 
-    walks[0][nodes[2]] = 1
-    for length in range(2, 2 * hops + 1):
-        a, b, out = min(length - 1, hops), max(length - hops, 1), walks[length]
-        for ij in range(pairs.shape[1]):
-            scratch[ij] = -walks[a - 1, ij] * onward[second[ij]] - entered[a - 1, ij]
-        _add_product(pairs, nodes, (walks[a], scratch), (walks[b], walks[b - 1]), row, out)
-        if has_one_way and length <= hops:
-            _add_product(pairs, nodes, (walks[a], zeros), (entered[1], zeros), row, entered[length])
-        if has_one_way and b > 1:
-            _add_product(pairs, nodes, (-entered[a], zeros), (walks[b - 2], zeros), row, out)
-    for length in range(2 * hops, 1, -1):
-        for ij in range(pairs.shape[1]):
-            walks[length, ij] -= walks[length - 2, ij] * can_turn[second[ij]]
+
+@cached
+@njit(nogil=True)
+def count_longer(
+    pairs: Integers, nodes: Integers, cap: int, longest: int, graph: Neighbours, paths: Floats
+) -> None:
+    """Write the paths of three edges and more, which spread from each node that is no hub.
+
+    In the terms of ``_algebra/paths.py``, those of l edges are P(l) = A P(l - 1) - B P(l - 2) -
+    K P(l - 3), except that P(2) takes B + C for B.
+    """
+    (bounds, listed, weights), size = graph, nodes.shape[1]
+    onward, can_turn = np.zeros((2, size), np.float32)  # B and C.
+    for i in range(size):
+        degree = np.float32(0)
+        for ik in range(bounds[i, START], bounds[i, HUBS]):
+            degree += weights[ik, FROM] * weights[ik, TO]
+        can_turn[i] = min(degree, np.float32(1))
+        onward[i] = degree - can_turn[i]
+    counts, reached = np.zeros((size, longest), np.float32), np.empty(size + 1, np.uint64)
+    last_source = np.full(size, -1)
+
+    for source in range(size):
+        if nodes[3, source] > cap:
+            continue
+        # Each node that has been reached hands its counts on to its neighbours.
+        reached[0], last_source[source], counts[source, 0], found = source, source, 1, 1
+        for length in range(1, longest):
+            for k in reached[:found]:
+                last, older = counts[k, length - 1], counts[k, length - 3] * (length > 2)
+                for ki in range(bounds[k, START], bounds[k, HUBS]):
+                    i, there, back = listed[ki], weights[ki, TO], weights[ki, FROM]
+                    counts[i, length] += there * (
+                        last - can_turn[i] * there * (there - back) * older
+                    )
+                    reached[np.uint64(found)] = i
+                    found += last_source[i] != source
+                    last_source[i] = source
+                if length > 1:
+                    turns = onward[k] + can_turn[k] if length == 2 else onward[k]
+                    counts[k, length] -= turns * counts[k, length - 2]
+        # The last step is needed only at the source's pairs, which fetch it themselves.
+        for row in range(nodes[0, source], nodes[0, source] + nodes[1, source]):
+            i, ij = pairs[1, row], pairs[2, row]
+            if last_source[i] == source:
+                total = -onward[i] * counts[i, longest - 2]
+                for ik in range(bounds[i, START], bounds[i, HUBS]):
+                    k, there, back = listed[ik], weights[ik, FROM], weights[ik, TO]
+                    last, older = counts[k, longest - 1], counts[k, longest - 3]
+                    total += there * (last - can_turn[i] * there * (there - back) * older)
+                for length in range(3, longest):
+                    paths[ij, length] = counts[i, length]
+                paths[ij, longest] = total
+        for length in range(longest):
+            for k in reached[:found]:
+                counts[k, length] = 0
 
 
 @with_constants
-def tabulate(pairs: Integers, hops: int, paths: Floats, features: Floats, scales: Floats) -> None:
-    """Write the features, and the scales, which start as zeros."""
-    totals = scales.reshape(-1)
-    features.reshape(-1)[:] = 0
-    for ij in range(pairs.shape[1]):
-        distance = np.uint64(pairs[3, ij])
-        first = np.minimum(np.maximum(paths[distance, ij], np.float32(-1)), np.float32(1))
-        paths[distance, ij] -= first
-        features[ij, distance] = np.float32(FIRST_PATH) * first
-        totals[np.uint64(pairs[0, ij])] += np.float32(FIRST_PATH) * abs(first)
-    for length in range(2, 2 * hops + 1):
-        further = paths[length]
-        for ij in range(pairs.shape[1]):
-            cycle = length + pairs[3, ij]
-            if further[ij] != 0 and cycle > 2:
-                features[ij, np.uint64(hops - 2 + cycle)] = value = asinh(further[ij])
-                totals[np.uint64(pairs[0, ij])] += abs(value)
-    for i in range(len(totals)):
-        totals[i] = GAIN / (1 + DAMPING * totals[i])
+def tabulate(pairs: Integers, nodes: Integers, hops: int, rows: Floats, scales: Floats) -> None:
+    """Turn each row's counts into its features, and write the scales."""
+    of_integers = np.arcsinh(np.arange(64)).astype(np.float32)
+    for i in range(nodes.shape[1]):
+        total = np.float32(0)
+        for ij in range(nodes[0, i], nodes[0, i] + nodes[1, i]):
+            distance = np.int64(pairs[3, ij])
+            first = min(max(rows[ij, distance], np.float32(-1)), np.float32(1))
+            rows[ij, distance] -= first
+            # No count moves to the left, so the longest goes first.
+            for length in range(2 * hops, 1, -1):
+                count, rows[ij, length] = rows[ij, length], 0
+                if length + distance > 2:
+                    is_listed = 0 <= count < len(of_integers) and count == np.uint64(count)
+                    value = of_integers[np.uint64(count)] if is_listed else np.float32(asinh(count))
+                    rows[ij, np.uint64(hops - 2 + length + distance)] = value
+                    total += abs(value)
+            rows[ij, distance] = np.float32(FIRST_PATH) * first
+            total += abs(rows[ij, distance])
+        scales[i, 0] = GAIN / (1 + DAMPING * total)
