@@ -203,7 +203,9 @@ class Edges(TableOwner):
     @table
     def rows(self, support: Support | None) -> Tensor:
         """Return each edge's row among these local pairs, or else in a dense tensor of order k."""
-        return self.graphs.rows(self.index) if support is None else support.locate(self.index)[0]
+        if support is None:
+            return self.graphs.rows(self.index)
+        return torch.searchsorted(support.keys(support.index), support.keys(self.index))
 
     @table
     def reverse_rows(self, support: Support | None) -> Tensor:
@@ -222,6 +224,9 @@ class Edges(TableOwner):
 
 def sort_graphs(batch: Ids, batch_size: int, merge: bool = True) -> tuple[Any, ...]:
     """Return the ids for ``Graphs.merged`` or None, the key, and a Numbering's last four fields."""
+    if batch_size == 1:  # This is the case of every convolution, which takes no batch.
+        nodes, graphs = np.arange(len(batch)), np.arange(1)
+        return None, np.array([len(batch)]), graphs, nodes, graphs.copy(), nodes.copy()
     sizes, used = np.bincount(batch, minlength=batch_size), None
     if merge and batch_size > np.count_nonzero(sizes) + 1:
         used = sizes.nonzero()[0]

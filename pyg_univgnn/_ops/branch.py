@@ -78,21 +78,21 @@ def _in_torch(call: Call, operands: Operands) -> Tensor:
 
 
 def _forward(ctx: Any, kernel: Any, call: Call, *operands: Any) -> Tensor:
-    out, *kept = kernel.run(call, Operands(*operands))
-    ctx.save_for_backward(*operands, *kept)
+    out, kept, ctx.plan = kernel.run(call, Operands(*operands))
+    ctx.save_for_backward(*operands, kept)
     ctx.kernel, ctx.call = kernel, call
-    ctx.shapes = [None if x is None else x.shape for x in (*operands, *kept)]
+    ctx.shapes = [None if x is None else x.shape for x in (*operands, kept)]
     return out
 
 
 def _backward(ctx: Any, grad: Tensor) -> Sequence[Tensor | None]:
-    saved, count, needs = ctx.saved_tensors, len(Operands._fields), ctx.needs_input_grad[2:]
+    *operands, kept = saved = ctx.saved_tensors
     shapes = zip(saved, ctx.shapes, strict=True)
     is_readable = is_plain(grad) and all(x is None or is_intact(x, shape) for x, shape in shapes)
     if is_readable and not torch.is_grad_enabled():
         refuse_tangents([grad])
-        operands = Operands(*saved[:count])
-        return None, None, *ctx.kernel.gradient(ctx.call, operands, needs, grad, *saved[count:])
+        known = Operands(*operands), Operands(*ctx.needs_input_grad[2:]), grad, kept, ctx.plan
+        return None, None, *ctx.kernel.gradient(ctx.call, *known)
 
     # A second derivative may follow, or the kernel cannot read one of the tensors.
     def twin(*present: Tensor) -> list[Tensor]:
@@ -100,9 +100,9 @@ def _backward(ctx: Any, grad: Tensor) -> Sequence[Tensor | None]:
 
     def spread(present: Sequence[Tensor]) -> list[Any]:
         remaining = iter(present)
-        return [None if x is None else next(remaining) for x in saved[:count]]
+        return [None if x is None else next(remaining) for x in operands]
 
-    return None, None, *spread(pull_back(twin, [x for x in saved[:count] if x is not None], [grad]))
+    return None, None, *spread(pull_back(twin, [x for x in operands if x is not None], [grad]))
 
 
 _in_kernel = eager_function("pair_branch", _backward, _forward)

@@ -77,9 +77,12 @@ class Projection(Linear):  # type: ignore[misc]
             normal = torch.randn(self.weight.shape, generator=generator, device="cpu")
             self.weight.copy_(normal * self.gain / sqrt(self.in_channels))
 
-    def forward(self, x: Tensor | None = None) -> Tensor:
-        """Without ``x``, return the weight. Pruning and the like compute that in a call's hooks."""
-        return self.weight if x is None else super().forward(x)
+    def matrix(self) -> Tensor:
+        """Return the weight. Pruning computes it in a hook, which an empty call runs."""
+        if isinstance(weight := self.weight, torch.nn.Parameter):
+            return weight
+        self(weight.new_empty(0, self.in_channels))
+        return self.weight
 
     @torch.inference_mode(False)
     def resize(self, in_channels: int, like: Tensor) -> None:

@@ -9,7 +9,7 @@ from helpers import assert_same_values_and_gradients, awake, random_graph
 from path_twins import branch as twin
 from torch.nn.utils import parametrizations
 from torch.testing import assert_close
-from torch_geometric.data import Batch
+from torch_geometric.data import Batch, Data
 
 from pyg_univgnn import set_backend
 from pyg_univgnn._kernels.numba import branch as kernel
@@ -92,6 +92,21 @@ def test_float32_equals_the_twin(in_channels, out_channels, nodes, options, back
     with set_backend(backend):
         assert_near(run(branch, graph, 4), right(branch, graph, 4), leaves)
     assert kernel_calls == (["run", "gradient"] if backend == "auto" else [])
+
+
+@pytest.mark.parametrize("threads", [1, 3, 8])
+def test_threads_and_blocks_may_cut_anywhere(threads, monkeypatch, kernel_calls):
+    """A hub's pairs span several blocks and shares, and some of its edges are parallel."""
+    monkeypatch.setattr(kernel, "ENTRIES_PER_THREAD", 1)
+    monkeypatch.setattr(torch, "get_num_threads", lambda: threads)
+    spokes = torch.stack([torch.arange(300), torch.full((300,), 70)])
+    edge_index = torch.cat([spokes, spokes[:, :9], torch.randint(300, (2, 400))], dim=1)
+    x, edge_attr = (torch.randn(shape, dtype=torch.float64) for shape in [(300, 19), (709, 2)])
+    graph = Data(x, edge_index, edge_attr, edge_weight=torch.ones(709, dtype=torch.float64))
+    branch = build(19, 21, torch.float32, pair_channels=32)
+    leaves = leaves_of(branch, graph)
+    assert_near(run(branch, graph, 16), right(branch, graph, 16), leaves)
+    assert kernel_calls == ["run", "gradient"]
 
 
 @pytest.mark.parametrize("backend", ["auto", "torch"])

@@ -56,12 +56,15 @@ def _parallel_for() -> int:
     return 0
 
 
-def threaded(loop: Any) -> Loop:
-    """Return what ``run_shares`` calls, for a compiled loop whose first argument is its share."""
+def threaded(loop: Any, *modules: str) -> Loop:
+    """Return what ``run_shares`` calls, for a compiled loop whose first argument is its share.
+
+    ``modules`` are as in :func:`cached`.
+    """
     # Each loop gets a copy of `_entry` that finds it as a global: Numba would cache no closure.
     entry = FunctionType(_entry.__code__, globals() | {"_loop": loop})
     entry.__qualname__ = loop.__name__
-    return cached(njit(nogil=True)(entry), loop.py_func.__module__)
+    return cached(njit(nogil=True)(entry), loop.py_func.__module__, *modules)
 
 
 @njit(inline="always")

@@ -100,8 +100,8 @@ class PairBranch(Part):
             self._resize(*widths)
         # A layer that narrows is usually a classifier, where the pairs would learn labels by heart.
         bound = BOUND * min(1, out.in_channels / max(nodes.in_channels, 1)) ** 4
-        edge_attr, of_edges = (batch.edge_attr, edges()) if edges else (None, None)
-        weights = nodes(), self.lin_paths(), out(), self.gates
+        edge_attr, of_edges = (batch.edge_attr, edges.matrix()) if edges else (None, None)
+        weights = nodes.matrix(), self.lin_paths.matrix(), out.matrix(), self.gates
         operands = Operands(x, *weights, edge_attr, of_edges, _further_sizes(graph))
         return correct(Call(batch, path_table(batch), self.act, bound), operands)
 
