@@ -41,7 +41,7 @@ def summary(name: str, row: Row, runs: np.ndarray, part: int) -> str:
     spread = f" ± {sem(change):.{digits}f}" if len(change) > 1 else ""
     cells = name, row.score, f"{before.mean():.{digits}f}", f"{after.mean():.{digits}f}"
     slowdown = np.median(seconds[:, 1] / seconds[:, 0])
-    return f"| {' | '.join(cells)} | {change.mean():+.{digits}f}{spread} | {slowdown:.1f} × |"
+    return f"| {' | '.join(cells)} | {change.mean():+.{digits}f}{spread} | {slowdown:.1f}x |"
 
 
 def main() -> None:
