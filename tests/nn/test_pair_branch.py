@@ -105,7 +105,9 @@ def test_threads_and_blocks_may_cut_anywhere(threads, monkeypatch, kernel_calls)
     graph = Data(x, edge_index, edge_attr, edge_weight=torch.ones(709, dtype=torch.float64))
     branch = build(19, 21, torch.float32, pair_channels=32)
     leaves = leaves_of(branch, graph)
-    assert_near(run(branch, graph, 16), right(branch, graph, 16), leaves)
+    with set_backend("torch"):  # The dense twin would take a minute here.
+        expected = run(branch, graph, 16)
+    assert_near(run(branch, graph, 16), expected, leaves)
     assert kernel_calls == ["run", "gradient"]
 
 
