@@ -16,7 +16,7 @@ from torch_geometric.nn import GINConv
 from torch_geometric.utils import from_networkx
 from tqdm import trange
 
-from pyg_univgnn.nn import KroneckerConv, UniversalConv
+from pyg_univgnn.nn import UniversalConv, WithPairs
 
 
 class ConvNet(Module):
@@ -82,7 +82,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter
     )
-    parser.add_argument("--hops", type=int, default=2, help="of KroneckerConv")
+    parser.add_argument("--hops", type=int, default=2, help="of WithPairs")
     parser.add_argument("--orders", type=int, nargs="*", default=[2, 3], help="of UniversalConv")
     parser.add_argument("--degree", type=int, default=4, help="of every node")
     parser.add_argument("--sizes", type=int, nargs="+", default=[16], help="nodes in a graph")
@@ -108,7 +108,10 @@ def main() -> None:
     counts = torch.cat([graph.y for graph in test_graphs])
     print(f"Counting triangles in {args.degree}-regular graphs, where all nodes look alike to GIN.")
 
-    layers = {"KroneckerConv": partial(KroneckerConv, hops=args.hops), "GINConv": gin_conv}
+    def wrapped(in_channels: int, width: int) -> WithPairs:
+        return WithPairs(gin_conv(in_channels, width), hops=args.hops)
+
+    layers = {"WithPairs(GINConv)": wrapped, "GINConv": gin_conv}
     layers |= {f"UniversalConv(order={k})": partial(UniversalConv, order=k) for k in args.orders}
     predictions = {}
     for name, make_conv in layers.items():

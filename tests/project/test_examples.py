@@ -99,7 +99,7 @@ def test_order_3_counts_triangles_and_message_passing_guesses(run):
     assert 0.99 < score(report, "GINConv") < 1.1
     assert 0.99 < score(report, "UniversalConv(order=2)") < 1.1
     assert score(report, "UniversalConv(order=3)") < 0.1
-    assert score(report, "KroneckerConv") < 0.1
+    assert score(report, "WithPairs(GINConv)") < 0.1
 
 
 def test_node_classification_learns_planted_classes(monkeypatch, capsys):
