@@ -63,6 +63,9 @@ def main() -> None:
     part, rows = 0 if args.validation else 1, find_rows(args.root)
     lines = ["| recipe | score | bare | wrapped | difference | time |", "| --- " * 6 + "|"]
     for name in args.rows:
+        if rows[name].file is not None and not rows[name].file.exists():
+            lines.append(f"| {name} | not run: {rows[name].file} is missing | | | | |")
+            continue
         runs = [
             [run(name, rows[name], wrap, seed, args) for wrap in WRAPS]
             for seed in tqdm(args.seeds, name, unit="seed")

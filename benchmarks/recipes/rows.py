@@ -14,10 +14,13 @@ class Row(NamedTuple):
     """Takes ``wrap``, the data, and optionally ``epochs``."""
     load: Callable[[], Any]
     score: str
+    file: Path | None = None
+    """What the user must bring, since PyG cannot download it."""
 
 
 def find_rows(root: Path) -> dict[str, Row]:
     cora, regular = partial(nodes.citations, root), graphs.regular_graphs
+    plays = root / "lastfm" / "train.txt.gz"
     rows = {
         "gcn-cora": Row(nodes.gcn, cora, "accuracy"),
         "gat-cora": Row(nodes.gat, cora, "accuracy"),
@@ -26,9 +29,7 @@ def find_rows(root: Path) -> dict[str, Row]:
         "autoencoder-cora": Row(links.autoencoder, cora, "AUC"),
         "gin-proteins": Row(graphs.gin, partial(graphs.tu_set, root, "PROTEINS"), "accuracy"),
         "gin-bbbp": Row(graphs.gin, partial(graphs.bbbp, root), "accuracy"),
-        "hetero-lastfm": Row(
-            links.bipartite, partial(links.listeners, root / "lastfm/train.txt.gz"), "AUC"
-        ),
+        "hetero-lastfm": Row(links.bipartite, partial(links.listeners, plays), "AUC", plays),
         "gine-zinc-4000": Row(
             partial(graphs.gine, epochs=12), partial(graphs.zinc, root, 4000), "MAE"
         ),
