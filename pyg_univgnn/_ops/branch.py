@@ -4,15 +4,15 @@ On small graphs, torch's forty operations would take longer than the convolution
 """
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn.functional import linear
 
 from pyg_univgnn._algebra.paths import GROWTH, LARGEST_SIZE, LEAST_BOUND
+from pyg_univgnn._batch.graphs import Edges
 from pyg_univgnn._batch.precision import squared_lengths, widen
-from pyg_univgnn._batch.pyg_arguments import SparseBatch
 from pyg_univgnn._batch.support import Support
 from pyg_univgnn._batch.tracing import is_traced
 from pyg_univgnn._kernels import faster
@@ -24,9 +24,13 @@ from pyg_univgnn._ops.twins import pull_back
 
 
 class Call(NamedTuple):
-    """The arguments that have no gradient in the kernel."""
+    """The arguments that have no gradient in the kernel.
 
-    batch: SparseBatch
+    Autograd cannot free what is kept here, so it must hold no features of nodes or edges.
+    """
+
+    edges: Edges
+    support: Support
     paths: PathTable
     act: Activation
     bound: float
@@ -56,19 +60,34 @@ def correct(call: Call, operands: Operands) -> Tensor:
     is_usual = stock_name(call.act) == "relu" and not torch.is_autocast_enabled("cpu")
     if not (is_readable and is_usual) or call.paths.features.requires_grad:
         return _in_torch(call, operands)
+    if not _shapes_fit(call, operands):
+        return _in_torch(call, operands)  # It says what is wrong.
     return _in_kernel(kernel, call, *operands)
+
+
+def _shapes_fit(call: Call, operands: Operands) -> bool:
+    """The kernel checks no address, and a caller may have replaced a weight by any tensor."""
+    x, of_nodes, of_paths, of_output, gates, edge_attr, of_edges, _ = operands
+    width = of_paths.size(0)
+    return (
+        of_nodes.shape == (width, x.size(1))
+        and of_paths.shape == (width, call.paths.features.size(1))
+        and of_output.shape[:-1] == gates.shape == (width,)
+        and (edge_attr is None or of_edges is None or of_edges.shape == (width, edge_attr.size(1)))
+    )
 
 
 def _in_torch(call: Call, operands: Operands) -> Tensor:
     x, of_nodes, of_paths, of_output, gates, edge_attr, of_edges, more_sizes = operands
-    batch, (features, scales) = call.batch, call.paths
+    edges, support, (features, scales) = call.edges, call.support, call.paths
 
     # Each pair (i, j) turns its paths and its edge into a filter on what j sends to i.
     filters = widen(linear(features.to(of_paths.dtype), of_paths))  # [pairs, pair_channels]
     if edge_attr is not None and of_edges is not None:
-        filters = filters.index_add(0, batch.reverse_rows(), widen(linear(edge_attr, of_edges)))
+        rows = edges.reverse_rows(support)
+        filters = filters.index_add(0, rows, widen(linear(edge_attr, of_edges)))
     factors = [widen(call.act(filters.to(of_paths.dtype))), 1 + widen(linear(x, of_nodes))]
-    sums = scales * contract_local("ij,j->i", batch.graphs, cast(Support, batch.support), factors)
+    sums = scales * contract_local("ij,j->i", edges.graphs, support, factors)
     correction = widen((sums * (1 + GROWTH * widen(gates))).to(of_output.dtype) @ of_output)
 
     # A correction that is long for the node's size is shrunk, and keeps its direction.

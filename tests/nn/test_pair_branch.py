@@ -1,5 +1,6 @@
 """The branch on pairs equals its dense twin, from Numba's kernel and from torch's operations."""
 
+import weakref
 from copy import deepcopy
 
 import pytest
@@ -198,6 +199,35 @@ def test_it_takes_none_of_torchs_random_numbers_and_follows_their_seed(in_channe
     graph = random_graph(5)
     assert_close(weights(1), weights(1))
     assert not any(map(torch.allclose, weights(1), weights(2)))
+
+
+@pytest.mark.parametrize(
+    ("name", "shape"),
+    [
+        ("lin_nodes.weight", (16, 9)),
+        ("lin_nodes.weight", (32, 3)),
+        ("lin_paths.weight", (16, 9)),
+        ("lin_paths.weight", (32, 7)),
+        ("lin_edges.weight", (16, 1)),
+        ("lin_out.weight", (1, 4)),
+    ],
+    ids=str,
+)
+def test_a_weight_of_another_shape_never_reaches_the_kernel(name, shape, kernel_calls):
+    branch = build(dtype=torch.float32)
+    branch.get_parameter(name).data = torch.randn(shape)
+    with pytest.raises((RuntimeError, ValueError)):
+        run(branch, random_graph(8))
+    assert not kernel_calls
+
+
+def test_a_kept_loss_holds_no_features_after_the_backward_pass():
+    branch, graph = build(dtype=torch.float32), random_graph(8)
+    graph.x, graph.edge_attr = graph.x.float(), graph.edge_attr.float()
+    features = [weakref.ref(graph[name].untyped_storage()) for name in ("x", "edge_attr")]
+    (loss := run(branch, graph).sum()).backward()
+    del graph.x, graph.edge_attr
+    assert loss.grad_fn is not None and [each() is None for each in features] == [True, True]
 
 
 def test_a_map_may_be_parametrised():

@@ -27,9 +27,9 @@ class Plan(NamedTuple):
     tables: tuple[Any, ...]
     """The fields of a ``Graph`` after its first two."""
     weights: loops.Weights
-    of_nodes: Floats
-    of_output: Floats
-    gains: Floats
+    of_nodes: Floats  # [pair_channels, in_channels, padded to whole vectors]
+    of_output: Floats  # [pair_channels, out_channels], without the gates
+    gains: Floats  # [pair_channels, 1], what the gates multiply it by
     shares: int
 
 
@@ -38,6 +38,7 @@ def run(call: Any, operands: Any) -> tuple[Tensor, Tensor, Plan]:
     plan, (size, width) = _plan(call, operands), (len(operands.x), len(operands.gates))
     graph, shares = _graph(operands, plan), plan.shares
     out = empty(size, plan.of_output.shape[1])
+    # `_state` cuts this into its parts.
     kept = empty((2 * size + len(graph.edge_rows) + 1) * width + 3 * size)
     state = _state(kept, size, width)
     state.measures[:, :1] = 0 if operands.sizes is None else _array(operands.sizes)
@@ -53,12 +54,10 @@ def gradient(
 ) -> tuple[Tensor | None, ...]:
     """Return the gradients of the operands. ``needs`` says of each whether it is wanted."""
     graph, shares, size, width = _graph(operands, plan), plan.shares, len(grad), len(plan.gains)
-    grads = loops.Gradients(
-        *[np.zeros((shares, *weight.shape), np.float32) for weight in plan.weights[:4]],
-        empty(shares, size, width).numpy(),
-        empty(len(graph.edge_rows) + shares, width).numpy(),
-        np.empty((size, 1), np.float32),
-    )
+    of_weights = [np.zeros((shares, *weight.shape), np.float32) for weight in plan.weights[:4]]
+    of_rows = empty(shares, size, width), empty(len(graph.edge_rows) + shares, width)
+    sizes = np.empty((size, 1), np.float32)
+    grads = loops.Gradients._make([*of_weights, *map(Tensor.numpy, of_rows), sizes])
     grad_x = empty(size if needs.x else 0, graph.x.shape[1])
     known = shares, *map(tuple, (graph, plan.weights, _state(kept, size, width), grads))
     run_shares(loops.gather_gradient, shares, *known, call.bound, _array(grad))
@@ -83,17 +82,17 @@ def gradient(
 
 def _plan(call: Any, operands: Any) -> Plan:
     of_nodes, of_paths, of_output, gates = map(_array, operands[1:5])
-    (pairs, nodes), gains = matrices_of(call.batch.support), 1 + GROWTH * gates[:, None]
+    (pairs, nodes), gains = matrices_of(call.support), 1 + GROWTH * gates[:, None]
     gated, of_edges, rows, slots = of_output * gains, gains[:, :0], _NO_EDGES, _NO_EDGES
     if operands.of_edges is not None:
-        of_edges, rows = _array(operands.of_edges), call.batch.reverse_rows().numpy()
+        of_edges, rows = _array(operands.of_edges), call.edges.reverse_rows(call.support).numpy()
         slots = loops.find_slots(rows, pairs.shape[1])
     transposes = [weight.T.copy() for weight in (of_nodes, of_paths, of_edges, gated)]
     work = nodes.shape[1] * (of_nodes.size + gated.size)
     work += pairs.shape[1] * of_paths.size + len(rows) * of_edges.size
     shares = max(min(torch.get_num_threads(), THREADS_PER_GRAPH, work // ENTRIES_PER_THREAD), 1)
     tables = pairs, nodes, rows, slots, *map(Tensor.numpy, call.paths)
-    weights = loops.Weights(*transposes, _padded(gated))
+    weights = loops.Weights._make([*transposes, _padded(gated)])
     return Plan(tables, weights, _padded(of_nodes), of_output.copy(), gains, shares)
 
 

@@ -1,7 +1,8 @@
 """The loops of ``PairBranch``. Each share takes a range of nodes, a block at a time.
 
 A pair's filter is computed where it is needed, in both passes, so no channels of pairs are stored.
-The loops take the records below as plain tuples, which Numba recognises faster.
+The loops take the records below as plain tuples, which Numba recognises faster. The docstring of
+``paths.py`` names the rows of ``pairs`` and ``nodes``.
 """
 
 from math import sqrt
@@ -190,6 +191,7 @@ def _sum_pairs(
                     state.on_edges, _slot(graph, ij, len(graph.edge_rows)) * width + lane
                 )
                 message = fill(graph.scales[i, 0]) * (fill(1) + load(state.sent, j * width + lane))
+                # The total starts again from zero at each node's first pair, without a jump.
                 earlier = first_lanes(total, WIDTH * (ij != graph.nodes[0, np.uint64(i)]))
                 total = earlier + at_least(value, fill(0)) * message
                 store(state.sums, i * width + lane, total)

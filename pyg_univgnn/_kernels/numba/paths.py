@@ -1,5 +1,10 @@
 """Build the table of ``_ops/paths.py`` from lists of neighbours, without products on the pairs.
 
+``pairs`` and ``nodes`` are the matrices of a ``Support``. Their rows are:
+
+    pairs: 0 the first node, 1 the second, 2 the place of the reverse pair, 3 the distance
+    nodes: 0 the place of the first pair, 1 the number of pairs, 2 the place of (i, i), 3 the degree
+
 Indices are unsigned, which spares Numba's test for a negative one.
 """
 
@@ -8,6 +13,7 @@ from typing import Any
 
 import numpy as np
 from numba import njit
+from numpy.typing import NDArray
 from torch import Tensor
 
 from pyg_univgnn._algebra.paths import DAMPING, FIRST_PATH, GAIN, num_features
@@ -17,7 +23,7 @@ from pyg_univgnn._kernels.numba.caching import cached
 from pyg_univgnn._kernels.numba.local_terms import matrices_of
 from pyg_univgnn._kernels.numba.loops import Floats, Integers
 
-Neighbours = tuple[Integers, Integers, Floats]
+Neighbours = tuple[NDArray[np.uint64], NDArray[np.uint64], Floats]
 """For each node, where its neighbours start, where the hubs among them start, and where they end;
 all neighbours in one list; and the weights of the edges from and to each of those."""
 
@@ -83,7 +89,8 @@ def count_two_edges(pairs: Integers, nodes: Integers, graph: Neighbours, paths: 
             noted[listed[ik], FROM], noted[listed[ik], TO] = weights[ik, FROM], weights[ik, TO]
         for ij in range(nodes[0, i], nodes[0, i] + nodes[1, i]):
             j = pairs[1, ij]
-            if nodes[3, j] + np.uint64(ij >= nodes[2, i]) <= nodes[3, i]:  # Ids break ties.
+            # The end of higher degree, or else of higher id, does the pair in both directions.
+            if nodes[3, j] + np.uint64(ij >= nodes[2, i]) <= nodes[3, i]:
                 inward = outward = np.float32(0)
                 for jk in range(bounds[j, START], bounds[j, END]):
                     inward += noted[listed[jk], FROM] * weights[jk, TO]
@@ -127,7 +134,7 @@ def count_longer(
                     counts[i, length] += there * (
                         last - can_turn[i] * there * (there - back) * older
                     )
-                    reached[np.uint64(found)] = i
+                    reached[np.uint64(found)] = i  # It stays in the list only if it is new.
                     found += last_source[i] != source
                     last_source[i] = source
                 if length > 1:
@@ -160,7 +167,7 @@ def tabulate(pairs: Integers, nodes: Integers, hops: int, rows: Floats, scales: 
             distance = np.int64(pairs[3, ij])
             first = min(max(rows[ij, distance], np.float32(-1)), np.float32(1))
             rows[ij, distance] -= first
-            # No count moves to the left, so the longest goes first.
+            # Each count moves right, to the column of its cycle, so the longest goes first.
             for length in range(2 * hops, 1, -1):
                 count, rows[ij, length] = rows[ij, length], 0
                 if length + distance > 2:

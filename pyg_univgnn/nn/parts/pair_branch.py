@@ -1,7 +1,7 @@
 """The correction that local pairs add to a convolution's output."""
 
 from math import sqrt
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -14,6 +14,7 @@ from pyg_univgnn._algebra.footprint import Footprint
 from pyg_univgnn._algebra.options import LAZY, check_channels, check_count
 from pyg_univgnn._algebra.paths import BOUND, num_features
 from pyg_univgnn._batch.precision import squared_lengths
+from pyg_univgnn._batch.support import Support
 from pyg_univgnn._batch.tracing import uncompiled
 from pyg_univgnn._kernels.pointwise import Activation
 from pyg_univgnn._ops.branch import Call, Operands, correct
@@ -103,7 +104,8 @@ class PairBranch(Part):
         edge_attr, of_edges = (batch.edge_attr, edges.matrix()) if edges else (None, None)
         weights = nodes.matrix(), self.lin_paths.matrix(), out.matrix(), self.gates
         operands = Operands(x, *weights, edge_attr, of_edges, _further_sizes(graph))
-        return correct(Call(batch, path_table(batch), self.act, bound), operands)
+        call = Call(batch.edges, cast(Support, batch.support), path_table(batch), self.act, bound)
+        return correct(call, operands)
 
     def footprint(self) -> Footprint:
         """Return the formula for what a call needs, besides the copies of its input."""
@@ -128,6 +130,7 @@ class PairBranch(Part):
         return not is_lazy(self.lin_out.weight) and bool(self.lin_out.weight.any())
 
     def _sized(self) -> tuple[Any, ...]:
+        """Return the maps whose widths follow ``x``, ``edge_attr`` and the output."""
         return self.lin_nodes, self.lin_edges, self.lin_out
 
     @uncompiled
@@ -153,7 +156,10 @@ class PairBranch(Part):
 
 
 def _further_sizes(graph: GraphInput) -> Tensor | None:
-    """Return what bounds the correction of nodes that may have no features of their own."""
+    """Return ``Operands.sizes``, so that a node without features may still be corrected.
+
+    It is 1 if there is no ``x``, and in a bipartite graph the mean size of the node's neighbours.
+    """
     x = graph.x
     if not x.size(1):
         return x.new_ones(x.size(0), 1)
