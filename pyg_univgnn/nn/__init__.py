@@ -8,6 +8,7 @@ from pyg_univgnn.nn.layers.linear import EquivariantLinear
 from pyg_univgnn.nn.layers.universal_layer import UniversalLayer
 from pyg_univgnn.nn.parts.encoders import PairEncoder, PairFeatures, TupleEncoder
 from pyg_univgnn.nn.parts.heads import GraphHead, NodeHead, PairHead
+from pyg_univgnn.nn.parts.layer_state import LayerState
 from pyg_univgnn.nn.parts.lifted import pool_lifted
 from pyg_univgnn.nn.parts.linears import Affine, HopEmbedding, WithPresence
 from pyg_univgnn.nn.parts.link_head import LinkHead
@@ -22,7 +23,7 @@ from pyg_univgnn.nn.conv.kronecker_conv import KroneckerConv
 from pyg_univgnn.nn.conv.universal_conv import UniversalConv
 from pyg_univgnn.nn.conv.with_pairs import WithPairs
 from pyg_univgnn.nn.models.ign import IGN
-from pyg_univgnn.nn.models.kronecker_gnn import KroneckerGNN, LayerState
+from pyg_univgnn.nn.models.kronecker_gnn import KroneckerGNN
 from pyg_univgnn.nn.models.ppgn import PPGN
 from pyg_univgnn.nn.models.universal_gnn import UniversalGNN
 

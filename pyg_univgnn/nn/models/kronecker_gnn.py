@@ -16,6 +16,7 @@ from pyg_univgnn.nn import (
     GraphInput,
     HopEmbedding,
     KroneckerBlock,
+    LayerState,
     LinkHead,
     NodeHead,
     PairEncoder,
@@ -29,24 +30,6 @@ from pyg_univgnn.nn.base import PyGModule
 
 State = tuple[GraphTensor, ...]
 """What passes from layer to layer: the pairs or longer tuples, and any nodes of the wide path."""
-
-
-class LayerState(NamedTuple):
-    """What :class:`KroneckerGNN` holds after one layer.
-
-    Attributes:
-        nodes: ``[N, 2 * hidden_channels + node_channels]``: each node's diagonal entry, the pooled
-            entries of its row, and its channels of the wide path.
-        pairs: ``[n, n, hidden_channels]`` for each graph.
-
-    >>> model = KroneckerGNN(0, 16, 2)
-    >>> _, states = model(None, torch.tensor([[0, 1], [1, 2]]), return_states=True)
-    >>> states[-1].nodes.shape, states[-1].pairs
-    (torch.Size([3, 32]), GraphTensor(order=2, graphs=1, nodes=3, channels=16))
-    """
-
-    nodes: Tensor
-    pairs: GraphTensor
 
 
 class _Choices(NamedTuple):
@@ -190,13 +173,9 @@ class KroneckerGNN(PyGModule):
         features, width, wide = self.in_channels, self.hidden_channels, self.node_channels
         shared: dict[str, Any] = {"dropout": dropout, "act": self.act}
         self.embedding = PairEncoder(features, self.edge_dim, width)
-        block: dict[str, Any] = {
-            "order": order,
-            "state_order": state_order,
-            "gated": gated,
-        } | shared
+        block: dict[str, Any] = {"order": order, "state_order": state_order, "gated": gated}
         self.blocks = ModuleList(
-            KroneckerBlock(width, norm=choices.norm, product=choices.product, **block)
+            KroneckerBlock(width, norm=choices.norm, product=choices.product, **block | shared)
             for _ in range(num_layers)
         )
         if state_order > 2:
