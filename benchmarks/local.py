@@ -18,7 +18,7 @@ from benchmarks.experiments.deep.convs import gin_conv
 from benchmarks.measure import Contenders
 from benchmarks.recipes.loop import Wrap, bare
 from benchmarks.targets import Case, at_most, faster, ratio, under
-from pyg_univgnn.nn import KroneckerGNN, WithPairs
+from pyg_univgnn.nn import KroneckerConv, KroneckerGNN, WithPairs
 
 WIDTH, EDGE_DIM, LAYERS = 64, 3, 4
 
@@ -69,7 +69,12 @@ def deep(hops: int | None, width: int = 32) -> KroneckerGNN:
 
 def beside_gine(source: Source, size: int = 1, trains: bool = True, tag: str = "") -> Contenders:
     batches, found = batches_of(source, size), {}
-    models = {f"ours{tag}": convs(WithPairs), f"KroneckerGNN{tag}": deep(2, 16)}
+    gcns = Convs(KroneckerConv(WIDTH, WIDTH, edge_dim=EDGE_DIM) for _ in range(LAYERS))
+    models = {
+        f"ours{tag}": convs(WithPairs),
+        f"KroneckerConv{tag}": gcns,
+        f"KroneckerGNN{tag}": deep(2, 16),
+    }
     for name, model in models.items():
         found |= named(name, with_floor(model, batches, trains))
     peer = from_scratch(convs(bare), batches, trains)._replace(role="peer", of=tuple(models))
@@ -138,7 +143,11 @@ def cases(args: argparse.Namespace) -> dict[str, Case]:
         "mesh-million": Case(
             "a mesh of a million nodes, inference",
             partial(beside_gine, partial(mesh, 10**6), trains=False),
-            [under(5900), under(8000, "KroneckerGNN")],
+            [
+                ratio("ours", "GINEConv", "memory", "at most", 1.05),
+                under(5900, "KroneckerConv"),
+                under(8000, "KroneckerGNN"),
+            ],
         ),
     }
 

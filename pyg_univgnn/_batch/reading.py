@@ -17,6 +17,10 @@ from pyg_univgnn._batch.transfer import Ids
 
 _LIBRARIES = "pyg_univgnn", "torch", "torch_geometric"
 
+MOST_KEPT_EDGES = 2**22
+"""In inference on a CPU, the tables of more edges last for one call. They take about a gigabyte,
+which would otherwise add to the peak of whatever runs next, such as a wrapped convolution."""
+
 Counts = tuple[int | None, int | None]
 """``batch_size`` and ``num_nodes``."""
 
@@ -69,7 +73,8 @@ def _checked(
         return Edges(ids, graphs, supports_of(tuples.ids, graphs.num_rows(1), index.device))
 
     arrays = [tuples.ids] if graph_ids is None else [tuples.ids, graph_ids.ids]
-    edges = _recent_edges.get(arrays, (index.device, counts), build, owner)
+    is_passing = index.is_cpu and index.size(1) > MOST_KEPT_EDGES and not torch.is_grad_enabled()
+    edges = _recent_edges.get(arrays, (index.device, counts), build, None if is_passing else owner)
     check_unchanged(index, edges.index)
     if batch is not None:
         check_unchanged(batch, edges.graphs.batch)

@@ -12,7 +12,7 @@ from torch_geometric.utils import to_torch_coo_tensor
 from traced import needs_compiler, quiet
 
 from pyg_univgnn import GraphTensor, pair_distances
-from pyg_univgnn._batch import layout
+from pyg_univgnn._batch import layout, reading
 from pyg_univgnn._batch.tables import RECENT_BATCHES, TableOwner
 from pyg_univgnn._ops import support as support_op
 from pyg_univgnn.nn import KroneckerConv, KroneckerGNN, using_batch
@@ -48,6 +48,15 @@ def searches(monkeypatch):
 
 def alive(references):
     return [type(each()).__name__ for each in references if each() is not None]
+
+
+@pytest.mark.parametrize(("edges", "trains"), [(12, False), (13, False), (13, True)])
+def test_inference_keeps_no_tables_of_a_huge_graph(edges, trains, owners, monkeypatch):
+    monkeypatch.setattr(reading, "MOST_KEPT_EDGES", 12)
+    x, edge_index = torch.randn(9, 3), torch.randint(9, (2, edges))
+    with torch.set_grad_enabled(trains):
+        KroneckerConv(3, 3)(x, edge_index)
+    assert bool(alive(owners)) == (trains or edges == 12)
 
 
 @pytest.mark.filterwarnings("ignore:Sparse invariant checks")

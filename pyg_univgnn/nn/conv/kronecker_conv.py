@@ -105,7 +105,8 @@ class KroneckerConv(PyGModule):
         # whole, and never make the host wait for a device.
         x, conv = graph.x, self.conv
         nodes = conv.lin(x if x.size(1) else x.new_ones(x.size(0), 1))
-        precision = torch.promote_types(nodes.dtype, torch.float32)
+        dtype, precision = nodes.dtype, torch.promote_types(nodes.dtype, torch.float32)
+        nodes = pad(nodes.to(precision), (0, 0, 0, 1))  # With the spare node of `_with_loops`.
         edges, weight = graph.edge_index, graph.edge_weight.to(precision)
         if conv.normalize and self._cached_edge_index is not None and not self.explain:
             edges, weight = self._cached_edge_index
@@ -124,9 +125,9 @@ class KroneckerConv(PyGModule):
             conv.explain = False  # The explainer's mask is already in the weights.
         edges = edges if conv.flow == "source_to_target" else edges.flip(0)
         scales = weight if conv.normalize or graph.is_weighted else None
-        out = conv.propagate(edges, x=pad(nodes.to(precision), (0, 0, 0, 1)), edge_weight=scales)
+        out = conv.propagate(edges, x=nodes, edge_weight=scales)
         out = out[:-1] if conv.bias is None else out[:-1] + conv.bias
-        return self._output(graph, (out + self.pairs(graph)).to(nodes.dtype))
+        return self._output(graph, (out + self.pairs(graph)).to(dtype))
 
     def footprint(self) -> Footprint:
         """Return the formula for what a call needs, besides the copies of its input."""
