@@ -28,7 +28,7 @@ class OldConv(nn.KroneckerConv):
 
     _todays_class: type
     _options = "act", "max_degree"
-    _takes_two_sides = False
+    _takes_two_sides = _wraps_conv = False
     _homes: Mapping[str, str] = {}
 
     def reset_parameters(self) -> None:

@@ -20,7 +20,7 @@ from pyg_univgnn._batch.tracing import traceable
 from pyg_univgnn.nn._activation import resolve_name
 from pyg_univgnn.nn._option_record import decode, describe, encode, rebuild, same, shown
 from pyg_univgnn.nn._refusals import refuse_script
-from pyg_univgnn.nn._weights import reset_descendants
+from pyg_univgnn.nn._weights import move_bare_weights, reset_descendants
 
 KEY = "_extra_state"
 """Torch's name for the result of ``get_extra_state``."""
@@ -43,6 +43,9 @@ class Part(Module):
 
     _ruled_out: Mapping[str, str] = {}
     """For some options, a value that the model around this part cannot run."""
+
+    _wraps_conv = False
+    """Whether a script had ``self.conv`` in this module's place, and may load weights for that."""
 
     __prepare_scriptable__ = refuse_script
 
@@ -116,6 +119,8 @@ class Part(Module):
 
     def _load_from_state_dict(self, state_dict: Any, prefix: str, *args: Any) -> None:
         _migrate.upgrade_weights(self, state_dict, prefix)
+        if self._wraps_conv:
+            move_bare_weights(self, state_dict, prefix)
         super()._load_from_state_dict(state_dict, prefix, *args)
         key, missing_keys = prefix + KEY, args[2]
         if key in missing_keys and self._saves_record():

@@ -104,6 +104,19 @@ def reset_descendants(module: torch.nn.Module) -> None:
             reset_descendants(child)
 
 
+def move_bare_weights(wrapper: Any, state_dict: dict[str, Any], prefix: str) -> None:
+    """Rename weights that were saved without the wrapper, so that ``wrapper.conv`` loads them.
+
+    Such a dict lacks the branch, and needs ``strict=False``, which would drop them without a word.
+    """
+    if f"{prefix}pairs.lin_out.weight" in state_dict:
+        return
+    names = {name for name in wrapper.conv.state_dict() if prefix + name in state_dict}
+    if names - wrapper.state_dict().keys():  # A name that both have shows nothing.
+        for name in names:
+            state_dict.setdefault(f"{prefix}conv.{name}", state_dict.pop(prefix + name))
+
+
 def records_graph(module: torch.nn.Module, *inputs: Tensor) -> bool:
     """Return whether autograd would keep anything of a call."""
     tensors = chain(inputs, module.parameters())

@@ -90,6 +90,16 @@ def test_an_explainers_mask_of_ones_changes_nothing_and_leaves_nothing(weighted,
         assert not masked.allclose(without_edges)
 
 
+def test_explainers_see_its_flow():
+    conv = KroneckerConv(2, 1, flow="target_to_source")
+    assert conv.flow == "target_to_source"
+
+
+def test_an_axis_of_nodes_that_it_would_not_follow_is_refused():
+    with pytest.raises(ValueError, match="node_dim is 1"):
+        KroneckerConv(2, 1, node_dim=1)
+
+
 def test_it_is_one_layer_for_pygs_embeddings():
     conv, given = awake(KroneckerConv(3, 4)).double(), graph()
     assert_close(get_embeddings(conv, *given), [conv(*given)])

@@ -148,6 +148,19 @@ def test_a_wrong_guess_of_the_widths_is_corrected_only_before_distribution(monke
         distributed.destroy_process_group()
 
 
+@pytest.mark.parametrize("kind", ["gine", "gps", "lazy-sage", "kronecker", "lazy-kronecker"])
+def test_weights_saved_without_the_wrapper_reach_the_convolution(kind):
+    if "kronecker" in kind:
+        new, kind = KroneckerConv(-1 if "lazy" in kind else 4, 8), "gcn"
+    else:
+        new = WithPairs(build(kind))
+    bare, given = build(kind).eval(), arguments(kind)
+    expected = bare(*given)
+    result = Sequential(new).load_state_dict(Sequential(bare).state_dict(), strict=False)
+    assert not result.unexpected_keys and not any(".conv." in key for key in result.missing_keys)
+    same(new.eval()(*given), expected)
+
+
 def test_lazy_widths_survive_copies():
     module = WithPairs(nn.SAGEConv(-1, 8), edge_dim=-1)
     x, edge_index, edge_attr = arguments("gat")

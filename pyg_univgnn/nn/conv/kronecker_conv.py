@@ -47,7 +47,7 @@ class KroneckerConv(PyGModule):
     _cached_edge_index: tuple[Tensor, Tensor] | None = None
     _options: tuple[str, ...] = "max_degree", "improved", "add_self_loops", "normalize"
     _is_conv, _takes_batch, _takes_two_sides, _reads_sparse_x = True, False, True, True
-    _constant_readers = ("conv.lin",)
+    _wraps_conv, _constant_readers = True, ("conv.lin",)
     _homes: Mapping[str, str] = {
         **dict.fromkeys(["improved", "cached", "add_self_loops", "normalize"], "conv"),
         "act": "pairs",
@@ -77,6 +77,9 @@ class KroneckerConv(PyGModule):
         self.max_degree = self._check_max_degree(max_degree)
         options = improved, cached, add_self_loops, normalize, bias
         self.conv = GCNConv(self.in_channels or 1, self.out_channels, *options, **kwargs)
+        self.__dict__["flow"] = self.conv.flow  # Explainers ask the outermost module for it.
+        if self.conv.node_dim not in (-2, 0):
+            raise ValueError(f"node_dim is {self.conv.node_dim}, but x is read as [..., N, C]")
         self.pairs = PairBranch(
             self.in_channels,
             self.out_channels,

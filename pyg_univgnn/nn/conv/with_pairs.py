@@ -29,6 +29,7 @@ class WithPairs(PyGModule):
     It is called as ``conv`` is, returns the same shape, and has its attributes. The branch, a
     :class:`PairBranch`, starts at zero and takes none of torch's random numbers. So a script
     begins exactly as it did without the wrapper, and a trained convolution can be fine-tuned.
+    Weights that were saved without the wrapper load with ``strict=False``.
 
     The branch reads a floating ``x``, and an ``edge_weight`` of one number for each edge. Integers
     in ``x`` are taken for ids, and not read. The values of a sparse ``adj_t`` are weights if
@@ -62,7 +63,7 @@ class WithPairs(PyGModule):
     hops: int
     _options = ("max_degree",)
     _is_conv, _takes_batch, _takes_two_sides, _reads_sparse_x = True, False, True, True
-    _has_fixed_widths = False
+    _wraps_conv, _has_fixed_widths = True, False
 
     def __init__(
         self,
@@ -90,10 +91,10 @@ class WithPairs(PyGModule):
         self._names = tuple(p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD)
         self._edges_name = next(name for name in _EDGES if name in names)
         self._takes_weights = "edge_weight" in names
-        is_open = "edge_attr" in names or any(
+        may_take_edge_attr = "edge_attr" in names or any(
             p.kind in (p.VAR_POSITIONAL, p.VAR_KEYWORD) for p in parameters
         )
-        self._keeps_edge_attr = bool(edge_dim) and not is_open
+        self._keeps_edge_attr = bool(edge_dim) and not may_take_edge_attr
 
         # The branch joins a trained convolution in its mode, on its device, and in its precision.
         self.train(conv.training)
@@ -109,6 +110,7 @@ class WithPairs(PyGModule):
             self._refuse_proxy(args)
         given, conv = dict(zip(self._names, args, strict=False)) | kwargs, _child(self, "conv")
         if self._keeps_edge_attr:
+            # It is for the pairs alone: a keyword, or a last tensor that is spare or in `size`.
             kwargs.pop("edge_attr", None)
             is_spare = self._names[len(args) - 1 : len(args)] in ((), ("size",))
             if args and is_spare and isinstance(args[-1], Tensor):
@@ -284,7 +286,8 @@ def _read_nodes(
 
     if _has_two_sides(x):
         sources, targets = map(read, x)
-        # Against the flow, PyG's generated code still has the sources first, and its own has not.
+        # With target_to_source, some of PyG's layers swap the two sides and others do not. The
+        # rows of the output show which side held the targets.
         fits = sources is not None and (targets is None or targets.size(-2) == num_targets)
         sources, targets = (sources, targets) if fits else (sources, targets)[order]
     else:
