@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.nn import Module
 
 from benchmarks.measure import Contender
+from pyg_univgnn.nn import GraphInput, PairBranch
 
 IN_CACHE_ENTRIES = 2**20
 """The fastest for each entry, of the powers of two up to it, and so the hardest floor."""
@@ -51,7 +52,21 @@ def record_products(model: Module, run: Callable[[], object]) -> list[Product]:
         shape = x.shape[:-1].numel(), x.size(-1), out.size(-1)
         products.append(Product(*shape, x.requires_grad, out.requires_grad))
 
+    def record_branch(branch: PairBranch, inputs: tuple[GraphInput, ...], out: Tensor) -> None:
+        """The branch reads the weights of its maps, and never calls them."""
+        graph = inputs[0]
+        rows = {branch.lin_nodes: len(out), branch.lin_edges: graph.edge_index.size(1)}
+        rows |= {branch.lin_paths: int(graph.row_lengths().sum()), branch.lin_out: len(out)}
+        input_grads = {branch.lin_nodes: graph.x.requires_grad, branch.lin_out: out.requires_grad}
+        for linear in branch.children():
+            if linear in linears:
+                unseen.pop(linear, None)
+                shape = rows[linear], linear.in_channels, linear.out_channels
+                products.append(Product(*shape, input_grads.get(linear, False), out.requires_grad))
+
+    branches = [each for each in model.modules() if isinstance(each, PairBranch)]
     hooks = [linear.register_forward_hook(record) for linear in linears]
+    hooks += [branch.register_forward_hook(record_branch) for branch in branches]
     try:
         run()
     finally:
