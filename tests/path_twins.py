@@ -65,7 +65,7 @@ def branch(weights, data, hops, max_degree, act):
         on_edges = adjacency(len(x), data.edge_index, weights["lin_edges"](data.edge_attr))
         filters = filters + on_edges.transpose(0, 1)
     sums = (mask * act(filters) * (1 + weights["lin_nodes"](x))).sum(1)
-    sums = sums * (1 + GROWTH * weights.tensor("gates"))
+    sums = sums * (1 + GROWTH * weights.tensor("gate_bias"))
     return bounded(scales[:, None] * sums @ weights["lin_out"].tensor("weight"), x)
 
 

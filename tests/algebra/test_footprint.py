@@ -81,7 +81,7 @@ def test_a_program_of_an_earlier_release_refuses_a_huge_graph(name):
 @pytest.mark.slow
 @pytest.mark.parametrize("trace", ["compile", "export"])
 @pytest.mark.parametrize(
-    "module", [KroneckerGNN(2, 16, 1), UniversalConv(2, 4), KroneckerConv(2, 4)]
+    "module", [KroneckerGNN(2, 16, 1), UniversalConv(2, 4), KroneckerConv(2, 4, max_degree=None)]
 )
 def test_traced_code_refuses_a_huge_graph(module, trace):
     small, huge = ({"x": torch.ones(n, 2), "edge_index": star(n)} for n in (7, 100_000))

@@ -98,7 +98,7 @@ SAVED_SHAPES = {
         "conv.bias": (2,),
         "pairs.lin_nodes.weight": (16, 3),
         "pairs.lin_paths.weight": (16, 7),
-        "pairs.gates": (16,),
+        "pairs.gate_bias": (16,),
         "pairs.lin_edges.weight": (16, 2),
         "pairs.lin_out.weight": (16, 2),
     },

@@ -54,7 +54,7 @@ class PairBranch(Part):
         lin_paths: :math:`T`.
         lin_edges: :math:`E`.
         lin_out: The transpose of :math:`W`.
-        gates: :math:`\gamma`, which starts at zero.
+        gate_bias: :math:`\gamma`, which starts at zero.
 
     >>> import torch
     >>> graph = GraphInput.from_pyg(torch.randn(3, 4), torch.tensor([[0, 1], [1, 2]]), hops=2)
@@ -84,11 +84,11 @@ class PairBranch(Part):
         self.lin_paths = Projection(features, width, sqrt(features))
         self.lin_edges = Projection(edge_dim, width, 1.5) if edge_dim else None
         self.lin_out = Projection(check_channels("out_channels", out_channels, 1), width, 0)
-        self.gates = Parameter(torch.zeros(width))
+        self.gate_bias = Parameter(torch.zeros(width))
 
     def reset_parameters(self) -> None:
         super().reset_parameters()
-        torch.nn.init.zeros_(self.gates)
+        torch.nn.init.zeros_(self.gate_bias)
 
     def forward(self, graph: GraphInput, out_channels: int | None = None) -> Tensor:
         """Return the correction. ``out_channels`` is needed only if it was built with -1."""
@@ -102,7 +102,7 @@ class PairBranch(Part):
         # A layer that narrows is usually a classifier, where the pairs would learn labels by heart.
         bound = BOUND * min(1, out.in_channels / max(nodes.in_channels, 1)) ** 4
         edge_attr, of_edges = (batch.edge_attr, edges.matrix()) if edges else (None, None)
-        weights = nodes.matrix(), self.lin_paths.matrix(), out.matrix(), self.gates
+        weights = nodes.matrix(), self.lin_paths.matrix(), out.matrix(), self.gate_bias
         operands = Operands(x, *weights, edge_attr, of_edges, _further_sizes(graph))
         call = Call(batch.edges, cast(Support, batch.support), path_table(batch), self.act, bound)
         return correct(call, operands)
