@@ -26,7 +26,7 @@ A branch that is strong at once upsets a short run at a high learning rate, and 
 gains little on molecules. With the gates it starts weak, and grows where the gradient keeps asking.
 """
 
-BOUND, LEAST_BOUND = 3.0, 1e-6
+BOUND, LEAST_BOUND = 30.0, 1e-6
 """The correction's root mean square stays below ``BOUND`` times the squared mean square of x."""
 
 LARGEST_SIZE = 1e6
