@@ -139,7 +139,7 @@ def measure_costs() -> dict[str, tuple[float, float]]:
 def cost() -> Figure:
     axes = (figure := Figure((8, 4.2), layout="constrained")).subplots()
     for name, point in measure_costs().items():
-        axes.scatter(*point, color=BLUE if "Kronecker" in name else ORANGE)
+        axes.scatter(*point, color=ORANGE if name in ("GIN", "IGN", "PPGN") else BLUE)
         axes.annotate(name, point, (0, 7), textcoords="offset points", ha="center", size=9)
     axes.set(xlabel="ms for a training step on 32 graphs", title="Counting cycles of 3 to 6 nodes")
     axes.set(yscale="log", ylabel="test MSE / variance")
