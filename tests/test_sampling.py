@@ -6,7 +6,7 @@ import sys
 import pytest
 import sampled_graph
 import torch
-from torch.nn import Module, ModuleList
+from torch.nn import ModuleList
 from torch.testing import assert_close
 from torch_geometric.data import Data, HeteroData
 from torch_geometric.loader import NeighborLoader
@@ -14,7 +14,7 @@ from torch_geometric.nn import GCNConv, GraphSAGE, PANConv, RGCNConv, SAGEConv, 
 from torch_geometric.transforms import ToSparseTensor, ToUndirected
 from torch_geometric.typing import WITH_TORCH_SPARSE, SparseTensor
 from torch_geometric.utils import to_undirected
-from wrapped import SPARSE_WARNINGS, assert_differs, some_edges, trained, wrap
+from wrapped import SPARSE_WARNINGS, Stack, assert_differs, some_edges, trained, wrap
 
 from pyg_univgnn.nn import KroneckerConv, WithPairs
 
@@ -22,17 +22,6 @@ pytestmark = pytest.mark.filterwarnings(
     SPARSE_WARNINGS, "ignore:Using 'NeighborSampler' without a 'pyg-lib'"
 )
 needs_sampler = pytest.mark.skipif(not WITH_TORCH_SPARSE, reason="needs torch-sparse")
-
-
-class Stack(Module):
-    def __init__(self, convs):
-        super().__init__()
-        self.convs = ModuleList(convs)
-
-    def forward(self, x, edge_index):
-        for conv in self.convs:
-            x = conv(x, edge_index).tanh()
-        return x
 
 
 def honeycomb(side=16):
@@ -66,7 +55,7 @@ def outputs_of_seeds(model, graph, hops, seeds, **options):
 def test_enough_hops_give_the_seeds_their_outputs_on_the_whole_graph(hops, num_layers, kind):
     graph, seeds = honeycomb(), torch.arange(0, 256, 4)
     convs = [wrap(SAGEConv(4, 4), hops=hops, max_degree=3) for _ in range(num_layers)]
-    model, depth = Stack(convs).double(), enough_hops(hops, num_layers)
+    model, depth = Stack(*convs).double(), enough_hops(hops, num_layers)
     whole = model(graph.x, graph.edge_index)[seeds]
     assert_close(outputs_of_seeds(model, graph, depth, seeds, subgraph_type=kind), whole)
     if kind == "bidirectional":
@@ -78,7 +67,7 @@ def test_enough_hops_give_the_seeds_their_outputs_on_the_whole_graph(hops, num_l
 @pytest.mark.parametrize("form", ["edge_index", "adj_t"])
 def test_directed_samples_of_an_undirected_graph_need_no_more_hops(form):
     graph, seeds = honeycomb(), torch.arange(0, 256, 4)
-    model = Stack([trained(KroneckerConv(4, 4, max_degree=3)), wrap(SAGEConv(4, 4))]).double()
+    model = Stack(trained(KroneckerConv(4, 4, max_degree=3)), wrap(SAGEConv(4, 4))).double()
     whole = model(graph.x, graph.edge_index)[seeds]
     graph = ToSparseTensor()(graph) if form == "adj_t" else graph
     assert_close(outputs_of_seeds(model, graph, enough_hops(2, 2), seeds), whole)
@@ -90,7 +79,7 @@ def test_each_kind_of_sample_trains_the_pairs(kind):
     """The features are constant, so only the pairs can tell the classes apart."""
     graph = sampled_graph.rings_and_hubs(480)
     graph.x = graph.x.expand(-1, 8)
-    model = Stack([WithPairs(SAGEConv(8, 8)), SAGEConv(8, 1)])
+    model = Stack(WithPairs(SAGEConv(8, 8)), SAGEConv(8, 1))
     loader = NeighborLoader(graph, [4, 4, 4], batch_size=16, shuffle=True, subgraph_type=kind)
     optimizer, losses = torch.optim.Adam(model.parameters(), 0.02), []
     for sample in (sample for _ in range(4) for sample in loader):
@@ -111,7 +100,9 @@ def test_samples_of_a_heterogeneous_graph(form):
     graph["user", "rates", "item"].edge_index = torch.stack([users.repeat(3), items])
     graph["user", "knows", "user"].edge_index = torch.stack([users, users.roll(1)])
     graph = ToUndirected()(graph)
-    model = to_hetero(Stack([WithPairs(SAGEConv((-1, -1), 8)) for _ in range(2)]), graph.metadata())
+    model = to_hetero(
+        Stack(*(WithPairs(SAGEConv((-1, -1), 8)) for _ in range(2))), graph.metadata()
+    )
     model(graph.x_dict, graph.edge_index_dict)
     whole = trained(model)(graph.x_dict, graph.edge_index_dict)["user"]
 

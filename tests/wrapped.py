@@ -1,11 +1,23 @@
 """What the tests of ``WithPairs`` share."""
 
 import torch
+from torch.nn import Module, ModuleList
 from torch.testing import assert_close
 
 from pyg_univgnn.nn import PairBranch, WithPairs
 
 SPARSE_WARNINGS = "ignore:(Sparse CS. tensor support|Sparse invariant checks|Converting sparse)"
+
+
+class Stack(Module):
+    def __init__(self, *convs):
+        super().__init__()
+        self.convs = ModuleList(convs)
+
+    def forward(self, x, edge_index):
+        for conv in self.convs:
+            x = conv(x, edge_index).tanh()
+        return x
 
 
 def trained(module):

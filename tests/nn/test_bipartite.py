@@ -13,6 +13,7 @@ from torch_geometric.nn.models.basic_gnn import BasicGNN
 from torch_geometric.utils import get_embeddings
 from wrapped import (
     SPARSE_WARNINGS,
+    Stack,
     adjacency,
     assert_differs,
     beside,
@@ -38,17 +39,6 @@ both = pytest.mark.parametrize("kind", LAYERS)
 
 def build(kind, *args, **options):
     return trained(LAYERS[kind](*args, **options))
-
-
-class Stack(Module):
-    def __init__(self, *convs):
-        super().__init__()
-        self.convs = ModuleList(convs)
-
-    def forward(self, x, edge_index):
-        for conv in self.convs:
-            x = conv(x, edge_index).tanh()
-        return x
 
 
 class Zero(Module):

@@ -28,7 +28,8 @@ class KroneckerConv(PyGModule):
         out_channels: Channels of the output.
         hops, max_degree, edge_dim, pair_channels: As in :class:`WithPairs`.
         act: As in :class:`PairBranch`.
-        improved, cached, add_self_loops, normalize, bias, **kwargs: As in ``GCNConv``.
+        improved, cached, add_self_loops, normalize, bias: As in ``GCNConv``.
+        **kwargs: For ``GCNConv``, such as ``flow``.
 
     Shapes:
         - **input:** ``x [..., N, in_channels]`` or a pair of them, ``edge_index [2, E]``,
