@@ -21,7 +21,6 @@ from torch_geometric.data import Batch, Data
 from torch_geometric.utils import from_networkx, k_hop_subgraph
 
 from pyg_univgnn import GraphTensor, set_limits
-from pyg_univgnn._algebra.paths import num_features
 from pyg_univgnn._ops import equations
 from pyg_univgnn._ops import support as support_op
 from pyg_univgnn.nn import KroneckerConv, KroneckerGNN
@@ -148,7 +147,7 @@ def test_other_hops_that_reach_the_same_pairs():
         conv = randomise(ask_for(KroneckerConv, 3, 2, hops=hops, act="tanh"))
         with OperationLog() as log:
             out = run(conv, graph)
-        assert log.largest <= 16 * num_features(max(hops, 10))  # The table of paths.
+        assert log.largest <= 16 * max(30, 4 * hops - 1)  # A pair has 4 * hops - 1 counts of paths.
         assert_close(out, right_output(conv, [graph]))
 
 
