@@ -106,8 +106,8 @@ CASES = {
     ),
     "deep-single": Case("four blocks, one graph of 100", partial(lineups.deep_models, [[100]])),
     "recomputed-molecules": Case(
-        "eight gated blocks, recomputed, 3 hops, 256 molecules",
-        partial(lineups.recomputed, molecules(256), hops=3, gated=True, node_channels=0),
+        "eight blocks, recomputed, 3 hops, 256 molecules",
+        partial(lineups.recomputed, molecules(256), hops=3, node_channels=0),
         RECOMPUTED,
     ),
     "recomputed-single": Case(

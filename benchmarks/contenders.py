@@ -178,6 +178,8 @@ def deep_contenders(
             other = make(earlier)
         except (AttributeError, TypeError):  # That version lacks the model or an option.
             return None
+        if len({sum(map(torch.numel, each.parameters())) for each in (model, other)}) > 1:
+            return None  # It has other defaults, and so computes another function.
         # Weights travel forwards, since only today's version knows the names of both.
         missing, unknown = model.load_state_dict(dict(other.named_parameters()), strict=False)
         assert not unknown and all(name.endswith("_extra_state") for name in missing)

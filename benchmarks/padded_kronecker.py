@@ -1,7 +1,7 @@
 """``KroneckerGNN`` as one would write it for cuBLAS: padded tensors, masks and batched products.
 
-It borrows the model's weights, and has the options that the cases use: graph outputs, the default
-norm and product, and walks only beside ``hops``. A local model is a dense one with a finer mask.
+It borrows the model's weights, and has the options that the cases use: graph outputs, and the
+defaults for all but ``hops`` and ``order``. A local model is a dense one with a finer mask.
 """
 
 import torch
@@ -21,26 +21,22 @@ def kronecker_gnn(model: KroneckerGNN, data: Batch) -> Tensor:
     sizes, graph = present.sum(1, keepdim=True), data.batch[data.edge_index[0]]
     edges = graph, *(data.edge_index - data.ptr[graph])
     pairs = _embed(model, data, x, edges)
+    adjacency = x.new_zeros(pairs.shape[:3]).index_put_(edges, x.new_ones(()), accumulate=True)
     if is_local:
-        adjacency = x.new_zeros(pairs.shape[:3]).index_put_(edges, x.new_ones(()), accumulate=True)
         counts = _hop_counts(adjacency, present, model.hops)
         pairs, mask = pairs + model.lin_hops(counts), counts.sum(3, keepdim=True)
     else:
+        pairs = pairs + model.features.hops(_hop_counts(adjacency, present, model.walk_length))
         mask = present.unsqueeze(1) * present.unsqueeze(2)
-    if model.walk_length:
-        sources, targets = model.features.ends(x.flatten(0, 1)).view(*x.shape[:2], -1).chunk(2, 2)
-        walks = model.features.walks(_walks(adjacency, model.walk_length))
-        pairs = pairs + sources.unsqueeze(2) + targets.unsqueeze(1) + walks
+    sources, targets = model.features.ends(x.flatten(0, 1)).view(*x.shape[:2], -1).chunk(2, 2)
+    walks = model.features.walks(_walks(adjacency, model.walk_length))
+    pairs = pairs + sources.unsqueeze(2) + targets.unsqueeze(1) + walks
 
-    if model.node_channels:
-        rows = _with_wide_path(model, x, adjacency, pairs, mask, sizes)
-    else:
-        for block in model.blocks:
-            pairs = _block(block, pairs, mask, sizes)
-        rows = _read_rows(pairs, mask, is_local)
-    pooled = (model.act(model.head.lin_nodes(rows)) * present).sum(1)
-    if model.head.readout is not None:  # A sum and a mean.
-        pooled = torch.cat([pooled / 4, 4 * pooled / sizes.squeeze(1)], dim=1)
+    for block in model.blocks:
+        pairs = _block(block, pairs, mask, sizes)
+    nodes = model.act(model.head.lin_nodes(_read_rows(pairs, mask, is_local)))
+    sums, maxima = (nodes * present).sum(1), nodes.where(present > 0, -torch.inf).amax(1)
+    pooled = torch.cat([sums / 4, sums / sizes.squeeze(1), maxima], dim=1)
     return model.lin_out(model.act(model.head.lin_hidden(pooled)))
 
 
@@ -60,14 +56,13 @@ def _block(block: KroneckerBlock, pairs: Tensor, mask: Tensor, sizes: Tensor) ->
     by_graph, terms = block.norm == "graph", []
     z = _scores(pairs * mask, mask, sizes, EPS) if by_graph else _normalise(pairs, EPS)
     for k, linears in block.factors.items():
-        factors = [(lin(z) if block.gated else block.act(lin(z))) * mask for lin in linears]
+        factors = [lin(z) * mask for lin in linears]
         product = _product(*(each.permute(0, 3, 1, 2).contiguous() for each in factors))
         product = product.permute(0, 2, 3, 1).contiguous()
         if by_graph:
             product = _scores(product, mask, sizes, EPS * sizes.unsqueeze(3) ** (int(k) - 2))
         terms.append(block.lin_products[k](product))
-    own, products = block.lin_pair(z), sum(terms[1:], terms[0])
-    hidden = block.act(own) * products if block.gated else block.act(own + products)
+    hidden = block.act(block.lin_pair(z)) * sum(terms[1:], terms[0])
     pairs = pairs + block.lin_out(hidden)
     nodes = _normalise(_diagonal(pairs))
     return _add_to_diagonal(pairs, block.node_out(block.act(block.node_in(nodes))))
@@ -92,23 +87,6 @@ def _read_rows(pairs: Tensor, mask: Tensor, is_local: bool) -> Tensor:
     sums, lengths = (pairs * mask).sum(2), mask.sum(2).clamp(min=1)
     rows = torch.cat([_diagonal(pairs), sums / (lengths.sqrt() if is_local else lengths)], dim=2)
     return _normalise(rows) if is_local else rows
-
-
-def _with_wide_path(
-    model: KroneckerGNN, x: Tensor, adjacency: Tensor, pairs: Tensor, mask: Tensor, sizes: Tensor
-) -> Tensor:
-    path, share = model.wide_path, 1 / (1 + x.size(2))
-    received = adjacency.mT + torch.eye(x.size(1), device=x.device)
-    scales = received.sum(2, keepdim=True).rsqrt()
-    messages = 0.9 * scales * received * scales.mT
-    bound = ((x.square().sum(2, keepdim=True) + share) * share).sqrt()
-    first = nodes = model.act(path.lin_in(x.flatten(0, 1))).view(*x.shape[:2], -1)
-    for place, block in enumerate(model.blocks):
-        pairs = _block(block, pairs + path.lin_ends[place](nodes).unsqueeze(1), mask, sizes)
-        rows, mlp = _read_rows(pairs, mask, is_local=True), path.updates[place]
-        update = mlp.lin_out(model.act(path.lin_own[place](nodes) + mlp.lin_pairs(rows)))
-        nodes = messages @ nodes + 0.1 * first + update.tanh() * bound
-    return torch.cat([rows, nodes], dim=2)
 
 
 def _hop_counts(adjacency: Tensor, present: Tensor, hops: int) -> Tensor:

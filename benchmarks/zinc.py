@@ -13,18 +13,15 @@ from torch_geometric.datasets import ZINC
 
 from benchmarks.contenders import Convs, deep_contenders, fresh_batches, on_edges
 from benchmarks.experiments.deep.convs import gin_conv
+from benchmarks.experiments.zinc import ATOM_TYPES as ATOMS
+from benchmarks.experiments.zinc import BOND_TYPES as BONDS
 from benchmarks.measure import Contenders
 from benchmarks.padded_kronecker import kronecker_gnn
 from benchmarks.targets import Case, at_most, faster, ratio
 from benchmarks.workloads import molecules, synthetic_molecules
-from examples.molecules.zinc import ATOMS, BONDS
 from pyg_univgnn.transforms import Prepare
 
 Source = Callable[[], Sequence[Data]]
-
-RECOMMENDED = {"hops": 3, "node_channels": 0, "walk_length": 8, "gated": True, "act": "silu"}
-RECOMMENDED |= {"readout": ["sum", "mean"]}
-"""Those of docs/molecules.md for a large set with bonds."""
 
 
 def find_molecules(root: Path) -> tuple[str, Source]:
@@ -118,7 +115,7 @@ def zinc_cases(root: Path) -> dict[str, Case]:
         )
     cases["zinc-recommended"] = Case(
         f"KroneckerGNN as recommended for molecules, {name}, 2 batches of 64",
-        partial(kronecker, partial(batches_of, source, 64, 2), 32, 6, **RECOMMENDED),
+        partial(kronecker, partial(batches_of, source, 64, 2), 32, 6, hops=3),
     )
     equal = partial(batches_of, partial(synthetic_molecules, [25] * 64), 32, 2)
     cases["order-4"] = Case(

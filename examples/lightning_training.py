@@ -33,7 +33,7 @@ class Counter(lightning.LightningModule):
     def __init__(self, width: int, layers: int, lr: float, graphs: int, seed: int) -> None:
         super().__init__()
         self.save_hyperparameters()
-        self.model = KroneckerGNN(1, width, layers, 1, hops=HOPS, node_channels=0, gated=True)
+        self.model = KroneckerGNN(1, width, layers, 1, hops=HOPS, node_channels=0)
 
     def forward(self, data: Batch) -> Tensor:
         return self.model(data.x, data.edge_index, batch=data.batch, batch_size=data.num_graphs)

@@ -11,7 +11,7 @@ from pyg_univgnn._algebra.footprint import Footprint
 from pyg_univgnn._algebra.limits import set_limits
 from pyg_univgnn._migrate import names
 
-__version__ = "0.12.0"
+__version__ = "0.13.0"
 __all__ = [
     "Basis",
     "Cost",

@@ -63,7 +63,9 @@ class Weights:
 
 
 def activation(act):
-    return getattr(torch, act) if isinstance(act, str) else act
+    if not isinstance(act, str):
+        return act
+    return getattr(torch, act, None) or getattr(torch.nn.functional, act)
 
 
 def standard_scores(pairs, eps=0.02, mask=None):
@@ -108,15 +110,24 @@ def gcn_matrix(data):
 
 
 def node_update(weights, from_nodes, rows, x, act):
-    update = weights["lin_out"](act(from_nodes + weights["lin_pairs"](rows))).tanh()
+    update = weights["lin_out"](act(from_nodes + weights["lin_pairs"](rows)))
     width = 1 + x.size(1)
-    return update * (x.square().sum(1, keepdim=True) / width + width**-2).sqrt()
+    squares = x.square().sum(1, keepdim=True) / width + width**-2
+    return 0.2 * squares.sqrt() * update.tanh() + 0.8 * update / (1 + (0.06 / squares) ** 4)
 
 
-def walks(data, steps):
+def walks(data, steps, mask=None):
+    """With a ``mask``, a walk counts if the ends of each half, quarter and so on are in it."""
     sizes = adjacency(data.num_nodes, data.edge_index, data.edge_weight[:, None])[..., 0].abs()
     step = sizes / (sizes.sum(1, keepdim=True) + (sizes == 0).all(1, keepdim=True))
-    return torch.stack([step.matrix_power(t + 1) for t in range(steps)], dim=2)
+
+    def power(t, of):
+        if t == 1 or mask is None:
+            return step.matrix_power(t)
+        half = -(-of // 2)
+        return power(t, half) if t <= half else power(t - half, half) @ power(half, half) * mask
+
+    return torch.stack([power(t + 1, steps) for t in range(steps)], dim=2)
 
 
 def lstm(weights, direction, sequence):
@@ -274,17 +285,17 @@ class StackTwin:
 @dataclass(kw_only=True)
 class KroneckerGNNTwin(StackTwin):
     order: int = 3
-    act: object = "relu"
+    act: object = "silu"
     hops: int | None = None
     max_degree: object = "auto"
     node_channels: int | None = None
     product: str | None = None
-    gated: bool = False
+    gated: bool = True
     norm: str | None = None
     pair_dim: int | None = None
-    walk_length: int = 0
+    walk_length: int | None = None
     jk: str | None = None
-    readout: object = "sum"
+    readout: object = None
     ckpt_grad: bool = False
     state_order: int = 2
 
@@ -293,7 +304,13 @@ class KroneckerGNNTwin(StackTwin):
         if self.max_degree == "auto":
             self.max_degree = None if self.level == "link" else 16
         if self.node_channels is None:
-            self.node_channels = max(2 * self.hidden_channels, 64) if self.hops else 0
+            is_wide = self.hops and self.level != "graph"
+            self.node_channels = max(2 * self.hidden_channels, 64) if is_wide else 0
+        if self.walk_length is None:
+            steps = min(2 * self.hops, 8) if self.hops else 8
+            self.walk_length = 0 if self.level == "link" or self.pair_dim else steps
+        if self.pair_dim and self.readout is None:
+            self.readout = "sum"
         if self.product is None:
             is_for_links = self.hops and self.level == "link" and self.order == 3
             self.product = "edges" if is_for_links else "pairs"
@@ -344,7 +361,9 @@ class KroneckerGNNTwin(StackTwin):
         if self.pair_dim:
             pairs = pairs + features["given"](data.pair_attr)
         if steps:
-            pairs = pairs + features["walks"](walks(data, steps))
+            is_capped, reach = self.hops and self.max_degree, max(self.hops or 0, -(-steps // 2))
+            mask = within(data, reach, self.max_degree)[..., 0] if is_capped else None
+            pairs = pairs + features["walks"](walks(data, steps, mask))
         if steps and not self.hops:
             hops = distances(data.edge_index, data.num_nodes)[..., None]
             pairs = pairs + features["hops"]((hops == torch.arange(steps + 1)).double())
@@ -361,7 +380,7 @@ class KroneckerGNNTwin(StackTwin):
             assert nodes.size(1) == self.node_channels
         for layer, block in enumerate(self.blocks()):
             if self.node_channels:
-                pairs = pairs + path["lin_ends"][layer](nodes)
+                pairs = pairs + path["lin_ends"][layer](nodes).tanh() / 2
             if data.num_nodes:
                 pairs = block(pairs, self.mask(data), near, data.get("pair_weight", 1))
             if self.node_channels:
@@ -411,6 +430,9 @@ class KroneckerGNNTwin(StackTwin):
     def pool(self, nodes):
         if self.readout in ("sum", "add"):
             return nodes.sum(0)
+        if self.readout is None:
+            others = (nodes.mean(0), nodes.amax(0)) if len(nodes) else (nodes.sum(0),) * 2
+            return torch.cat([nodes.sum(0) / 4, *others])
         pooled = {
             "sum": nodes.sum(0) / 4,
             "mean": 4 * nodes.sum(0) / max(len(nodes), 1),

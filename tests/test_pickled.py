@@ -78,8 +78,8 @@ def test_modules_cost_what_new_ones_cost(version):
     cases = load(f"modules-{version}")["cases"]
     for case, arguments in zip(cases, constructor_calls(version), strict=True):
         old, new = case["module"], construct(arguments).double()
-        if arguments["module"] == "KroneckerConv":  # Old weights bring the old layer with them.
-            new.load_state_dict(case["state_dict"])
+        if arguments["module"].startswith("Kronecker"):  # Old weights bring their parts with them.
+            new.load_state_dict(case.get("state_dict") or old.state_dict())
         is_local = arguments["module"] == "KroneckerConv" or arguments["options"].get("hops")
         graphs = ([5, 3], torch.tensor([[0], [1]])) if is_local else ([5, 3],)
         assert old.estimate_cost(*graphs) == new.estimate_cost(*graphs)

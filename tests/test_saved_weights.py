@@ -31,5 +31,6 @@ def test_every_public_module_has_saved_weights():
     public = {getattr(nn, name) for name in nn.__all__ if hasattr(getattr(nn, name), "state_dict")}
     models = [construct(case) for saved in RELEASES.values() for case in saved["cases"]]
     if set(RELEASES) == {"0.4.0", "0.9.0"}:
-        public.remove(nn.WithPairs)  # The next release is the first to have it.
+        # The next release is the first to have these.
+        public -= {nn.WithPairs, nn.Categories, nn.SumMeanMax, nn.Symmetric}
     assert public <= {type(part) for model in models for part in model.modules()}

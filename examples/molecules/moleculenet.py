@@ -2,7 +2,6 @@
 
 import argparse
 from collections import defaultdict
-from functools import partial
 from statistics import fmean
 
 import torch
@@ -10,39 +9,36 @@ from rdkit.Chem import CanonSmiles
 from rdkit.Chem.Scaffolds.MurckoScaffold import MurckoScaffoldSmiles
 from torch import Tensor
 from torch.nn import BatchNorm1d, Linear, Module, ModuleList
-from torch.nn.functional import binary_cross_entropy_with_logits, mse_loss, one_hot
-from torch.optim import Optimizer
+from torch.nn.functional import binary_cross_entropy_with_logits, mse_loss
 from torch_geometric.data import Data
 from torch_geometric.datasets import MoleculeNet
 from torch_geometric.loader import DataLoader
 from torch_geometric.nn import MLP, GINEConv, global_add_pool, global_mean_pool
-from torch_geometric.utils.smiles import e_map, from_smiles, x_map
+from torch_geometric.utils.smiles import from_smiles
 
-from pyg_univgnn.nn import KroneckerGNN
+from pyg_univgnn.nn import Categories, KroneckerGNN
 
-ATOMS, BONDS = (sum(map(len, each.values())) for each in (x_map, e_map))
+ATOMS, BONDS = Categories.of_atoms(), Categories.of_bonds()
 SPLITS = "validation", "test"
 
 
-def kronecker(width: int, layers: int, targets: int, norm: str) -> Module:
-    pairs = {"hops": 2, "walk_length": 4, "gated": True, "act": "silu", "norm": norm}
-    graphs = {"level": "graph", "readout": ["sum", "mean"]}
-    return KroneckerGNN(ATOMS, width, layers, targets, edge_dim=BONDS, **pairs, **graphs)
+def kronecker(width: int, layers: int, targets: int) -> Module:
+    return KroneckerGNN(ATOMS, width, layers, targets, edge_dim=BONDS, hops=2, level="graph")
 
 
 class GINE(Module):
-    """The baseline, with the same two readouts."""
+    """The baseline."""
 
     def __init__(self, width: int, layers: int, targets: int) -> None:
         super().__init__()
-        self.embedding = Linear(ATOMS, width)
+        self.embedding = Linear(ATOMS.out_channels, width)
         mlps = (MLP([width] * 3, norm=None) for _ in range(layers))
-        self.convs = ModuleList(GINEConv(mlp, edge_dim=BONDS) for mlp in mlps)
+        self.convs = ModuleList(GINEConv(mlp, edge_dim=BONDS.out_channels) for mlp in mlps)
         self.norms = ModuleList(BatchNorm1d(width) for _ in range(layers))
         self.head = MLP([2 * width, width, targets], norm=None)
 
     def forward(self, x: Tensor, edge_index: Tensor, edge_attr: Tensor, batch: Tensor) -> Tensor:
-        x = self.embedding(x)
+        x, edge_attr = self.embedding(ATOMS(x)), BONDS(edge_attr)
         for conv, norm in zip(self.convs, self.norms, strict=True):
             x = x + norm(conv(x, edge_index, edge_attr)).relu()
         return self.head(torch.cat([global_add_pool(x, batch) / 16, global_mean_pool(x, batch)], 1))
@@ -53,13 +49,8 @@ def predict(model: Module, data: Data) -> Tensor:
 
 
 def encode(smiles: str, y: Tensor) -> Data:
-    """PyG's ``from_smiles`` gives categories, which must not be read as numbers."""
-    data = from_smiles(CanonSmiles(smiles))  # Its chirality follows the order of the atoms.
-    atoms, bonds = (
-        torch.cat([one_hot(c, len(k)) for c, k in zip(ids.T, kinds.values(), strict=True)], 1)
-        for ids, kinds in ((data.x, x_map), (data.edge_attr, e_map))
-    )
-    return Data(atoms.float(), data.edge_index, bonds.float(), y)
+    """PyG marks chirality by the order of the atoms, so each molecule needs one spelling."""
+    return from_smiles(CanonSmiles(smiles)).update({"y": y})
 
 
 def split_by_scaffold(molecules: MoleculeNet) -> list[list[Data]]:
@@ -74,32 +65,20 @@ def split_by_scaffold(molecules: MoleculeNet) -> list[list[Data]]:
     return [train, val, test]
 
 
-def make_optimizers(model: Module, steps: int, args: argparse.Namespace) -> list[Optimizer]:
-    weights, fitting = list(model.parameters()), min(0.5, 6 / (args.lr * steps))
-    decay = {"weight_decay": fitting if args.weight_decay is None else args.weight_decay}
-    if args.optimizer == "adamw":
-        return [torch.optim.AdamW(weights, args.lr, fused=True, **decay)]
-    return [
-        torch.optim.Muon([each for each in weights if each.dim() == 2], args.lr, **decay),
-        torch.optim.AdamW([each for each in weights if each.dim() != 2], args.lr / 3, **decay),
-    ]
-
-
 def fit(model: Module, train: list[Data], is_binary: bool, args: argparse.Namespace) -> Module:
     """A missing label is NaN."""
     loader = DataLoader(train, min(args.batch_size, len(train)), shuffle=True, drop_last=True)
-    optimizers = make_optimizers(model, steps := args.epochs * len(loader), args)
+    optimizer = torch.optim.AdamW(model.parameters(), args.lr, weight_decay=args.weight_decay)
+    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, args.epochs * len(loader))
     loss = binary_cross_entropy_with_logits if is_binary else mse_loss
-    for step, data in enumerate(data for _ in range(args.epochs) for data in loader):
+    for data in (data for _ in range(args.epochs) for data in loader):
         if data.y.isnan().all():
             continue
-        out, done = predict(model, data.to(args.device)), (step + 0.5) / steps
-        model.zero_grad()
+        out = predict(model, data.to(args.device))
+        optimizer.zero_grad()
         loss(out[data.y.isfinite()], data.y[data.y.isfinite()]).backward()
-        torch.nn.utils.clip_grad_norm_(model.parameters(), 1)
-        for each in optimizers:
-            each.param_groups[0]["lr"] = each.defaults["lr"] * min(20 * done, 1 - done)
-            each.step()
+        optimizer.step()
+        schedule.step()
     return model.eval()
 
 
@@ -142,13 +121,11 @@ def main() -> None:
     option("--root", default="data/MoleculeNet", help="where it is, or is downloaded to")
     option("--model", choices=["kronecker", "gine"], default="kronecker", help="to train")
     option("--width", type=int, default=32, help="channels")
-    option("--layers", type=int, default=3, help="of the model")
-    option("--norm", choices=["pair", "layer"], default="pair", help="of KroneckerGNN")
-    option("--epochs", type=int, default=30, help="for each seed")
+    option("--layers", type=int, default=4, help="of the model")
+    option("--epochs", type=int, default=60, help="for each seed")
     option("--batch-size", type=int, default=32, help="molecules in a step")
-    option("--optimizer", choices=["muon", "adamw"], default="muon", help="Muon needs torch 2.9")
-    option("--lr", type=float, default=1e-2, help="the peak learning rate")
-    option("--weight-decay", type=float, help="as in AdamW; None gives less to more steps")
+    option("--lr", type=float, default=3e-3, help="AdamW's first learning rate")
+    option("--weight-decay", type=float, default=0.01, help="AdamW's")
     option("--seeds", type=int, nargs="+", default=[0, 1, 2], help="a run for each")
     option("--device", default="cpu", help="such as cpu or cuda")
     args = parser.parse_args()
@@ -160,7 +137,7 @@ def main() -> None:
     scaled, centre, unit = (y, 0, 1) if is_binary else standardise(y)
     train = [each.update({"y": row[None]}) for each, row in zip(train, scaled, strict=True)]
     metric, scores = roc_auc if is_binary else rmse, defaultdict(list)
-    build = partial(kronecker, norm=args.norm) if args.model == "kronecker" else GINE
+    build = kronecker if args.model == "kronecker" else GINE
     for seed in args.seeds:
         torch.manual_seed(seed)
         model = build(args.width, args.layers, y.size(1)).to(args.device)

@@ -40,8 +40,7 @@ class Kronecker(Module):
 
     def __init__(self, width: int, layers: int) -> None:
         super().__init__()
-        options = {"pair_dim": BELLS, "gated": True, "norm": "layer", "act": "silu"}
-        self.gnn = KroneckerGNN(ELEMENTS, width, layers, 1, **options)
+        self.gnn = KroneckerGNN(ELEMENTS, width, layers, 1, pair_dim=BELLS, norm="layer")
 
     def forward(self, z: Tensor, pos: Tensor, batch: Tensor) -> Tensor:
         x, distances = one_hot(z - 1, ELEMENTS), pair_distances(pos, batch)

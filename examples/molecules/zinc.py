@@ -8,7 +8,7 @@ from math import inf
 import torch
 from torch import Tensor
 from torch.nn import BatchNorm1d, Linear, Module, ModuleList
-from torch.nn.functional import l1_loss, one_hot, smooth_l1_loss
+from torch.nn.functional import l1_loss, smooth_l1_loss
 from torch.optim import Optimizer
 from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
 from torch_geometric.data import Data
@@ -16,29 +16,28 @@ from torch_geometric.datasets import ZINC
 from torch_geometric.loader import DataLoader
 from torch_geometric.nn import MLP, GINEConv, global_add_pool, global_mean_pool
 
-from pyg_univgnn.nn import KroneckerGNN
+from pyg_univgnn.nn import Categories, KroneckerGNN
 
-ATOMS, BONDS = 28, 3
+ATOMS, BONDS = Categories(28), Categories(4)  # The bonds are numbered from 1.
 
 
 def kronecker(width: int, layers: int) -> Module:
-    pairs = {"hops": 3, "walk_length": 8, "node_channels": 0, "gated": True, "act": "silu"}
-    graphs = {"level": "graph", "readout": ["sum", "mean"]}
-    return KroneckerGNN(ATOMS, width, layers, 1, edge_dim=BONDS, **pairs, **graphs)
+    return KroneckerGNN(ATOMS, width, layers, 1, edge_dim=BONDS, hops=3, level="graph")
 
 
 class GINE(Module):
-    """The baseline, with the same two readouts."""
+    """The baseline."""
 
     def __init__(self, width: int, layers: int) -> None:
         super().__init__()
-        self.embedding, self.head = Linear(ATOMS, width), MLP([2 * width, width, 1], norm=None)
+        self.embedding = Linear(ATOMS.out_channels, width)
+        self.head = MLP([2 * width, width, 1], norm=None)
         mlps = (MLP([width] * 3, norm=None) for _ in range(layers))
-        self.convs = ModuleList(GINEConv(mlp, edge_dim=BONDS) for mlp in mlps)
+        self.convs = ModuleList(GINEConv(mlp, edge_dim=BONDS.out_channels) for mlp in mlps)
         self.norms = ModuleList(BatchNorm1d(width) for _ in range(layers))
 
     def forward(self, x: Tensor, edge_index: Tensor, edge_attr: Tensor, batch: Tensor) -> Tensor:
-        x = self.embedding(x)
+        x, edge_attr = self.embedding(ATOMS(x)), BONDS(edge_attr)
         for conv, norm in zip(self.convs, self.norms, strict=True):
             x = x + norm(conv(x, edge_index, edge_attr)).relu()
         return self.head(torch.cat([global_add_pool(x, batch) / 16, global_mean_pool(x, batch)], 1))
@@ -54,9 +53,8 @@ def load(root: str) -> list[list[Data]]:
     unit, centre = torch.std_mean(torch.cat([each.y for each in splits[0]]))
 
     def encode(data: Data) -> Data:
-        atoms, bonds = one_hot(data.x[:, 0], ATOMS), one_hot(data.edge_attr - 1, BONDS)
         y = (data.y.view(1, 1) - centre) / unit
-        return Data(atoms.float(), data.edge_index, bonds.float(), y, unit=unit)
+        return Data(data.x, data.edge_index, data.edge_attr, y, unit=unit)
 
     return [list(map(encode, split)) for split in splits]
 

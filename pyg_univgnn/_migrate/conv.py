@@ -4,7 +4,6 @@ The module stays the same object, and changes its class. Its weights then have t
 order that they had, so whatever it saves is recognised here again.
 """
 
-import gc
 from collections.abc import Mapping
 from functools import cache
 from typing import Any
@@ -12,10 +11,10 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.nn import Linear, Module, Parameter
-from torch.optim import Optimizer
 from torch_geometric.typing import Adj, Size
 
 from pyg_univgnn import Footprint, einsum, nn, row_norm, widen
+from pyg_univgnn._migrate.parts import replace_in_optimizers
 from pyg_univgnn.nn import _lazy
 from pyg_univgnn.nn._part import KEY
 
@@ -116,7 +115,7 @@ def upgrade_weights(conv: Any, state_dict: dict[str, Any], prefix: str) -> None:
     conv._modules = type(conv._modules)(parts._modules | conv._modules)
     conv._parameters = type(conv._parameters)(parts._parameters | conv._parameters)
     _lazy.settle_from_weights(conv, state_dict, prefix)
-    _replace_in_optimizers(before, list(parts.parameters()), list(conv.parameters()))
+    replace_in_optimizers(before, list(parts.parameters()), list(conv.parameters()))
 
 
 def _refuse_new_options(conv: Any, has_record: bool) -> None:
@@ -150,33 +149,3 @@ def _build_parts(conv: Any) -> Any:
     for weight in parts.parameters():
         weight.requires_grad = like.requires_grad
     return parts.to(like.device, like.dtype).train(conv.training)
-
-
-def _replace_in_optimizers(
-    old: list[Parameter], new: list[Parameter], order: list[Parameter]
-) -> None:
-    """Put the new weights into each optimiser that was built before the file was loaded.
-
-    It would otherwise train none of them, and its own saved state would not fit. Where biases and
-    matrices are in separate groups, as for weight decay, each new weight joins its kind. The
-    layer's weights, a subclass's among them, end up in the given ``order``.
-    """
-    replaced, layer = set(map(id, old)), set(map(id, old + order))
-    for optimizer in (each for each in gc.get_objects() if issubclass(type(each), Optimizer)):
-        groups = vars(optimizer).get("param_groups", ())
-        held = [(g, w) for g in groups for w in g["params"] if id(w) in replaced]
-        homes = {_is_matrix(weight): group for group, weight in reversed(held)}
-        for group in {id(group): group for group, _ in held}.values():
-            weights = group["params"]
-            joining = [w for w in new if homes.get(_is_matrix(w), held[0][0]) is group]
-            members = set(map(id, weights + joining))
-            place = next(k for k, weight in enumerate(weights) if id(weight) in layer)
-            others = [weight for weight in weights[place:] if id(weight) not in layer]
-            weights[place:] = [weight for weight in order if id(weight) in members] + others
-            group.pop("param_names", None)
-        for _, weight in held:
-            optimizer.state.pop(weight, None)
-
-
-def _is_matrix(weight: Parameter) -> bool:
-    return torch.nn.parameter.is_lazy(weight) or weight.dim() > 1

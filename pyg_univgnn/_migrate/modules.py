@@ -5,15 +5,16 @@ weights are in the same order today, so an optimiser's saved state still fits. N
 ``max_degree``: a pickled module finds None in its class, and weights bring None as their option.
 """
 
+from collections import defaultdict
 from typing import Any
 
 from torch import Tensor
 from torch.nn import Module
 
 from pyg_univgnn import nn
-from pyg_univgnn._migrate import HEAD_LAYERS, conv
+from pyg_univgnn._migrate import HEAD_LAYERS, conv, defaults
 from pyg_univgnn._migrate.names import Discarded
-from pyg_univgnn.nn._part import share_memory
+from pyg_univgnn.nn._part import KEY, share_memory
 
 BLOCK_DEFAULTS = {"norm": "graph", "product": "pairs", "gated": False, "state_order": 2}
 MODEL_DEFAULTS = {"node_channels": 0, "walk_length": 0, "state_order": 2, "ckpt_grad": False}
@@ -23,54 +24,72 @@ EPS = 0.02
 
 
 def upgrade_weights(model: Any, state_dict: dict[str, Any], prefix: str) -> None:
-    """Rebuild a ``KroneckerConv``, or rename the weights of a ``KroneckerGNN``'s head in place."""
+    """Rebuild a module that is about to load old weights, and rename those in place."""
     if isinstance(model, nn.KroneckerConv):
         conv.upgrade_weights(model, state_dict, prefix)
-    if not isinstance(model, nn.KroneckerGNN) or model.level == "link":
+    if not isinstance(model, nn.KroneckerGNN):
         return
+    # The names of the head give away a file whose epsilon was filtered out.
+    has_old_head = model.level != "link" and _rename_head(model, state_dict, prefix)
+    extra_state = state_dict.get(prefix + KEY)
+    if has_old_head or _is_eps(extra_state):
+        defaults.restore_parts(model)
+        defaults.restore_options(model, loads_head=has_old_head)
+    elif defaults.is_marked(model, extra_state):
+        defaults.restore_parts(model)
+    _refuse_filtered(model, state_dict, prefix)
+
+
+def _rename_head(model: Any, state_dict: dict[str, Any], prefix: str) -> bool:
+    """Move the weights that a model held itself into its head. Return whether it held any."""
+    has_moved = False
     for key in [key for key in state_dict if key.startswith(prefix)]:
         layer = key.removeprefix(prefix).partition(".")[0]
         moved = f"{prefix}head.{key.removeprefix(prefix)}"
         if layer in HEAD_LAYERS and not hasattr(model, layer):  # A subclass may use the name.
-            state_dict[moved] = state_dict.pop(key)
-            # The name gives away a file whose epsilon was filtered out. Dropping that is also how
-            # to differ on purpose, so a stated cap stays.
-            if model._unstated.get("max_degree", ...) == model.max_degree:
-                _lift_cap(model)
+            state_dict[moved], has_moved = state_dict.pop(key), True
         elif layer == "act" and getattr(model.head, "act", None) is model.act:
             state_dict.setdefault(moved, state_dict[key])  # An activation can have weights too.
-    _refuse_lost_head(model, state_dict, prefix)
+    return has_moved
 
 
-def _refuse_lost_head(model: Any, state_dict: dict[str, Any], prefix: str) -> None:
-    """A filter that keeps the keys of ``model.state_dict()`` drops those that have moved."""
-    is_loaded: dict[str, list[bool]] = {"blocks": [], "head": [], "lin_out": []}
+def _refuse_filtered(model: Any, state_dict: dict[str, Any], prefix: str) -> None:
+    """A filter that keeps what fits ``model.state_dict()`` drops all that shows a file's age."""
+    is_loaded: dict[str, list[bool]] = defaultdict(list)
     for name, weight in model.named_parameters():
         saved = state_dict.get(prefix + name)
-        flags = is_loaded.get(name.partition(".")[0], [])
-        flags.append(saved is not None and not share_memory(weight, saved))
-    blocks, head, last = is_loaded.values()
-    is_ours = isinstance(model.head, nn.NodeHead | nn.GraphHead | nn.PairHead)
+        is_foreign = saved is not None and not share_memory(weight, saved)
+        is_loaded[name.partition(".")[0]].append(is_foreign)
+    blocks, head, last = (is_loaded[name] for name in ("blocks", "head", "lin_out"))
+    is_ours = isinstance(getattr(model, "head", None), nn.NodeHead | nn.GraphHead | nn.PairHead)
     if is_ours and head and last and all(blocks + last) and not any(head):
         raise RuntimeError(
             "these weights have lin_out, but nothing of the head before it. Versions 0.4 and 0.9 "
             "saved that under other names, which a filter by today's names drops. Load the file "
             "whole, or drop only the keys that do not fit. For a new head, drop lin_out too"
         )
+    is_stated = model._stated is None or "walk_length" in model._stated
+    has_body = all(blocks) and any(is_loaded["embedding"])
+    if model.walk_length and not is_stated and has_body and not any(is_loaded["features"]):
+        raise RuntimeError(
+            "these weights have nothing for the walks that this model has by default. If they are "
+            "of version 0.4 or 0.9, keep their _extra_state, by which the model takes the defaults "
+            "of those versions. Otherwise build it with the walk_length that trained them"
+        )
+
+
+def _is_eps(state: Any) -> bool:
+    return isinstance(state, float) or (isinstance(state, Tensor) and not state.dim())
 
 
 def take_extra_state(model: Any, state: Any) -> bool:
     """Return whether the state is one number, which was the epsilon of all the blocks."""
-    is_number = isinstance(state, float) or (isinstance(state, Tensor) and not state.dim())
+    is_number = _is_eps(state)
     if is_number and isinstance(model, nn.KroneckerGNN) and not getattr(state, "is_meta", False):
         _set_eps(model, float(f"{float(state):.7g}"))  # A cast may have changed its last digits.
     if is_number and isinstance(model, nn.KroneckerGNN):
-        _lift_cap(model)
+        model._follow({"max_degree": None}, model._options)  # A stated cap is refused.
     return is_number
-
-
-def _lift_cap(model: Any) -> None:
-    model._follow({"max_degree": None}, model._options)
 
 
 def upgrade_module(module: Any) -> None:
@@ -80,6 +99,8 @@ def upgrade_module(module: Any) -> None:
         del attributes[name]
     if isinstance(module, nn.KroneckerBlock):
         attributes.update(BLOCK_DEFAULTS | {"eps": EPS} | attributes)
+    if isinstance(module, nn.WidePath):
+        attributes.setdefault("adapts", False)
     if isinstance(module, nn.KroneckerConv):
         conv.upgrade_pickled(module)
     if isinstance(module, nn.KroneckerGNN) and "_eps" in attributes:
@@ -90,6 +111,7 @@ def _upgrade_model(model: Any) -> None:
     attributes = vars(model)
     attributes.update(MODEL_DEFAULTS | attributes)
     _set_eps(model, attributes.pop("_eps"))
+    defaults.mark(model)
     is_local = model.hops is not None
     model.rows = "sum" if attributes.pop("_sums_rows", False) else "scaled" if is_local else "mean"
     if model.node_channels:

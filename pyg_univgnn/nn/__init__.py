@@ -6,15 +6,16 @@ from pyg_univgnn.nn.layers.kronecker_block import KroneckerBlock
 from pyg_univgnn.nn.layers.kronecker_layer import KroneckerLayer
 from pyg_univgnn.nn.layers.linear import EquivariantLinear
 from pyg_univgnn.nn.layers.universal_layer import UniversalLayer
+from pyg_univgnn.nn.parts.categories import Categories
 from pyg_univgnn.nn.parts.encoders import PairEncoder, PairFeatures, TupleEncoder
-from pyg_univgnn.nn.parts.heads import GraphHead, NodeHead, PairHead
+from pyg_univgnn.nn.parts.heads import GraphHead, NodeHead, PairHead, Symmetric
 from pyg_univgnn.nn.parts.layer_state import LayerState
 from pyg_univgnn.nn.parts.lifted import pool_lifted
 from pyg_univgnn.nn.parts.linears import Affine, HopEmbedding, WithPresence
 from pyg_univgnn.nn.parts.link_head import LinkHead
 from pyg_univgnn.nn.parts.pair_branch import PairBranch
 from pyg_univgnn.nn.parts.pooling import pool_rows
-from pyg_univgnn.nn.parts.readout import Readout
+from pyg_univgnn.nn.parts.readout import Readout, SumMeanMax
 from pyg_univgnn.nn.parts.wide_path import NodeUpdate, WidePath
 
 # isort: split
@@ -31,6 +32,7 @@ __all__ = [
     "IGN",
     "PPGN",
     "Affine",
+    "Categories",
     "EquivariantLinear",
     "GraphHead",
     "GraphInput",
@@ -48,6 +50,8 @@ __all__ = [
     "PairFeatures",
     "PairHead",
     "Readout",
+    "SumMeanMax",
+    "Symmetric",
     "TupleEncoder",
     "UniversalConv",
     "UniversalGNN",

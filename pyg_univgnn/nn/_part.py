@@ -6,7 +6,7 @@ Torch would load such weights without a word, so each module puts a *record* of 
 caller *stated* must agree with it.
 """
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Set
 from functools import wraps
 from typing import Any
 
@@ -25,7 +25,8 @@ from pyg_univgnn.nn._weights import move_bare_weights, reset_descendants
 KEY = "_extra_state"
 """Torch's name for the result of ``get_extra_state``."""
 
-_DEFAULTS = {"norm": None, "product": None, "max_degree": "auto"}
+_DEFAULTS = dict.fromkeys(["node_channels", "norm", "product", "readout", "walk_length"])
+_DEFAULTS |= {"max_degree": "auto"}
 """The values that only ask for an option's default, and so do not state it."""
 
 
@@ -40,6 +41,9 @@ class Part(Module):
 
     _unstated: Mapping[str, Any] = {}
     """The values of the options that may follow. If one has another value, it was set by hand."""
+
+    _stated: Set[str] | None = None
+    """The names of the options that the constructor was given, where they are known."""
 
     _ruled_out: Mapping[str, str] = {}
     """For some options, a value that the model around this part cannot run."""
@@ -160,12 +164,13 @@ def _noting_defaults(constructor: Callable[..., None]) -> Callable[..., None]:
     """Return an ``__init__`` after which the options that its caller left out can follow."""
 
     @wraps(constructor)
-    def construct(self: Module, *args: Any, **options: Any) -> None:
+    def construct(self: Part, *args: Any, **options: Any) -> None:
         constructor(self, *args, **options)
         if vars(own_class(self)).get("__init__") is not construct:
             return  # This is a base class, and the module is not complete yet.
         stated = {k for k, v in options.items() if k not in _DEFAULTS or v != _DEFAULTS[k]}
         stated |= {"level", "in_order", "out_order"}  # These say what a call takes and returns.
+        self._stated = stated
         for part in self.modules():
             if isinstance(part, Part):
                 part._unstated = {k: v for k, v in part._saved_options().items() if k not in stated}

@@ -16,6 +16,7 @@ from typing import Any, Final
 
 import torch
 from torch import Tensor
+from torch.nn import Module
 from torch.nn.parameter import UninitializedParameter
 from torch.utils.hooks import RemovableHandle
 from torch_geometric.nn import Linear, MessagePassing
@@ -28,6 +29,7 @@ from pyg_univgnn._algebra.cost import Census, Cost
 from pyg_univgnn._algebra.footprint import Footprint
 from pyg_univgnn._algebra.options import LAZY
 from pyg_univgnn._batch.batch_scope import LEFT_OUT, BatchVector
+from pyg_univgnn._batch.graph_attr import append_graph_attr
 from pyg_univgnn._batch.links import warn_of_leak
 from pyg_univgnn._batch.nodes import stored_channels, take_size
 from pyg_univgnn._batch.pyg_arguments import SparseBatch, check_edge_list, check_pyg, check_widths
@@ -37,7 +39,7 @@ from pyg_univgnn._ops.admission import Request, admit
 from pyg_univgnn._ops.support import TABLES, find_support
 from pyg_univgnn._recompute import call_block, recomputed
 from pyg_univgnn.graph_input import GraphInput
-from pyg_univgnn.nn import _lazy, _refusals
+from pyg_univgnn.nn import _encoders, _lazy, _refusals
 from pyg_univgnn.nn._activation import find_activation, resolve_activation
 from pyg_univgnn.nn._option_record import describe, same, shown
 from pyg_univgnn.nn._part import Part, own_class
@@ -57,6 +59,7 @@ class PyGModule(Part, MessagePassing):  # type: ignore[misc]
     max_degree: int | None = None
     level = "node"
     pair_dim: int | None = None
+    graph_dim = 0
     explain_message: Callable[..., Tensor]
     supports_edge_weight: Final[bool] = True
     supports_edge_attr: Final[bool] = True
@@ -90,12 +93,22 @@ class PyGModule(Part, MessagePassing):  # type: ignore[misc]
     _call_block = staticmethod(call_block)
 
     def __init__(
-        self, in_channels: int | tuple[int, int], edge_dim: int | None, **counts: int
+        self,
+        in_channels: int | tuple[int, int] | Module,
+        edge_dim: int | Module | None,
+        graph_dim: int | Module | None = None,
+        **counts: int,
     ) -> None:
         """Each of the ``counts``, such as ``out_channels``, is checked and becomes an attribute."""
         for name in _refusals.MESSAGE_STEPS:
             _refusals.refuse_ignored(self, name, getattr(type(self), name))
         super().__init__(aggr=None)
+        if not self._is_conv:
+            in_channels = _encoders.take_encoder(self, "in_channels", in_channels)
+            edge_dim = _encoders.take_encoder(self, "edge_dim", edge_dim)
+        if graph_dim is not None:
+            width = _encoders.take_encoder(self, "graph_dim", graph_dim)
+            self.graph_dim = options.check_count("graph_dim", width)
         self.in_channels = options.check_in_channels(in_channels, self._takes_two_sides)
         self.edge_dim = (
             None if edge_dim is None else options.check_channels("edge_dim", edge_dim, 0)
@@ -113,17 +126,24 @@ class PyGModule(Part, MessagePassing):  # type: ignore[misc]
         edge_attr: Any,
         batch: BatchVector,
         batch_size: int | None,
+        graph_attr: Any = None,
         **more: Any,
     ) -> GraphInput:
         """Return the checked input, with a copy of the graphs for each signal in ``x``."""
         self._refuse_proxy(edge_index)
         _refusals.refuse_one_hop(self, edge_index)
+        if isinstance(graph_attr, int | float):  # A single Data holds a number as it was given.
+            graph_attr = torch.tensor([graph_attr], device=next(self.parameters()).device)
+        x = _encoders.encode(self, "in_channels", x)
+        edge_attr = _encoders.encode(self, "edge_dim", edge_attr)
+        graph_attr = _encoders.encode(self, "graph_dim", graph_attr)
         arguments = x, edge_index, edge_weight, edge_attr, batch, batch_size
-        return reading(self._read_arguments)(arguments, **more)
+        return reading(self._read_arguments)(arguments, graph_attr, **more)
 
     def _read_arguments(
         self,
         arguments: tuple[Any, ...],
+        graph_attr: Any,
         size: Size = None,
         pair_attr: GraphTensor | None = None,
         pair_weight: GraphTensor | None = None,
@@ -141,6 +161,9 @@ class PyGModule(Part, MessagePassing):  # type: ignore[misc]
         kept_channels = self.num_layers * self.hidden_channels if return_states else 0
         check = partial(self._check_batch, size, flow, on_pairs, kept_channels)
         graph = GraphInput._read(check, self.hops, arguments, pair_attr, pair_weight, queries)
+        if self.graph_dim or graph_attr is not None:
+            inputs = append_graph_attr(graph._batch, graph_attr, self.graph_dim)
+            graph = replace(graph, _batch=inputs)
         if return_states and graph._batch.signals:
             refuse_signals("return_states")
         may_leak = graph.edge_label_index if self.training and not self._warned_of_leak else None
@@ -337,7 +360,8 @@ class PyGModule(Part, MessagePassing):  # type: ignore[misc]
 
     def _argument(self, name: str, default: Any) -> Any:
         """Return the value that an argument of the constructor has now."""
-        return vars(self).get(name, default)
+        encoder = _encoders.encoder_of(self, name)
+        return vars(self).get(name, default) if encoder is None else encoder
 
     def __repr__(self) -> str:
         """Return the call that builds it, with each option that is not a default."""

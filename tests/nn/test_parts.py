@@ -215,9 +215,11 @@ def test_a_part_of_a_users_model_saves_its_options():
     [
         "KroneckerGNN(4, 16, 2, 16)",
         "KroneckerGNN(-1, 16, 2, 3, hops=2)",
-        "KroneckerGNN(4, 16, 2, 3, order=4, edge_dim=2, dropout=0.5, act=SiLU(), state_order=3)",
+        "KroneckerGNN(4, 16, 2, 3, order=4, edge_dim=2, dropout=0.5, act=ReLU(), state_order=3)",
         "KroneckerGNN(4, 16, 2, 3, hops=2, node_channels=0, product='edges', norm='layer')",
-        "KroneckerGNN(4, 8, 2, 3, gated=True, pair_dim=2, walk_length=4, jk='cat', ckpt_grad=True)",
+        "KroneckerGNN(4, 8, 2, 3, gated=False, pair_dim=2, walk_length=4, jk='cat')",
+        "KroneckerGNN(4, 8, 2, 3, level='graph', walk_length=0, readout='sum', ckpt_grad=True)",
+        "KroneckerGNN(Categories([3, 2]), 8, 2, 3, edge_dim=Categories([4]), graph_dim=2)",
         "KroneckerGNN(4, 16, 2, 3, level='graph', readout=[SoftmaxAggregation(t=2.0)])",
         "KroneckerGNN(4, 16, 2, 3, level='edge')",
         "KroneckerConv(4, 8)",
@@ -229,11 +231,12 @@ def test_a_part_of_a_users_model_saves_its_options():
     ],
 )
 def test_repr_is_the_call_that_builds_the_module(text):
-    names = vars(nn) | {"SiLU": torch.nn.SiLU, "SoftmaxAggregation": SoftmaxAggregation}
+    names = vars(nn) | {"SiLU": torch.nn.SiLU, "ReLU": torch.nn.ReLU}
+    names |= {"SoftmaxAggregation": SoftmaxAggregation}
     assert repr(eval(text, names)) == text
 
 
 def test_repr_shows_what_loaded_weights_changed():
     model = KroneckerGNN(4, 16, 2)
-    model.load_state_dict(KroneckerGNN(4, 16, 2, gated=True, norm="pair").state_dict())
-    assert repr(model) == "KroneckerGNN(4, 16, 2, 16, gated=True, norm='pair')"
+    model.load_state_dict(KroneckerGNN(4, 16, 2, gated=False, norm="pair").state_dict())
+    assert repr(model) == "KroneckerGNN(4, 16, 2, 16, gated=False, norm='pair')"

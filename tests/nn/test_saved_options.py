@@ -26,12 +26,12 @@ LAYER, UNIVERSAL = (
 
 # A constructor, an option, the value that is saved, and another value.
 CASES = [
-    (DENSE, "act", "silu", "tanh"),
+    (DENSE, "act", "relu", "tanh"),
     (DENSE, "act", torch.nn.LeakyReLU(0.3), torch.nn.LeakyReLU(0.2)),
     (DENSE, "act", "cos", "relu"),
     (LOCAL, "act", functional.elu, "relu"),
     (partial(LOCAL, level="link"), "act", "gelu", torch.nn.GELU("tanh")),
-    (DENSE, "gated", True, False),
+    (DENSE, "gated", False, True),
     (DENSE, "norm", "pair", "graph"),
     (DENSE, "norm", "layer", "pair"),
     (LOCAL, "norm", "layer", "pair"),
@@ -41,6 +41,7 @@ CASES = [
     (LOCAL, "jk", "max", "last"),
     (GRAPH, "readout", ["sum", "mean"], ["mean", "sum"]),
     (GRAPH, "readout", ["sum"], "sum"),
+    (GRAPH, "readout", "sum", ["sum", "mean", "max"]),
     (GRAPH, "readout", SoftmaxAggregation(t=3.0), SoftmaxAggregation(t=2.0)),
     (partial(GRAPH, jk="lstm", hops=1), "readout", "max", "mean"),
     (CONV, "act", "swish", "relu"),
@@ -126,7 +127,7 @@ def moving_average(weights):
     ],
 )
 def test_options_survive(store, inputs):
-    options = {"act": "silu", "gated": True, "norm": "layer", "readout": "mean"}
+    options = {"act": "relu", "gated": False, "norm": "layer", "readout": ["mean", "min", "max"]}
     weights = store(source_of(GRAPH, inputs, **options).state_dict())
     stated, target = GRAPH(**options).double(), GRAPH().double()
     for module in stated, target:
@@ -189,7 +190,8 @@ def test_an_option_that_was_set_by_hand_counts_as_stated():
 
 @pytest.mark.parametrize("model", [nn.KroneckerGNN, nn.IGN, nn.PPGN])
 def test_the_level_binds_only_whole_weights(model, inputs):
-    weights = model(3, 4, 1, level="graph").state_dict()
+    options = {"readout": "sum"} if model is nn.KroneckerGNN else {}  # Both heads have one shape.
+    weights = model(3, 4, 1, level="graph", **options).state_dict()
     with pytest.raises(RuntimeError, match="saved with level='graph'"):
         model(3, 4, 1).load_state_dict(weights)
     weights.popitem()
@@ -198,30 +200,30 @@ def test_the_level_binds_only_whole_weights(model, inputs):
 
 
 def test_a_new_head_is_free_and_the_blocks_are_not(inputs):
-    source = source_of(GRAPH, inputs, readout=["sum", "mean"], jk="cat", gated=True)
+    source = source_of(GRAPH, inputs, readout=["sum", "mean"], jk="cat", gated=False)
     body = {k: v for k, v in source.state_dict().items() if not k.startswith(("head.", "lin_out."))}
     target = GRAPH(readout="max", jk="max").double()
     target.load_state_dict(body, strict=False)
     states = (module(**inputs, return_states=True)[1][-1].nodes for module in (source, target))
     assert_close(*states)
-    with pytest.raises(RuntimeError, match="saved with gated=True"):
-        DENSE(gated=False).blocks.load_state_dict(source.blocks.state_dict())
+    with pytest.raises(RuntimeError, match="saved with gated=False"):
+        DENSE(gated=True).blocks.load_state_dict(source.blocks.state_dict())
 
 
 def test_fine_tuning_with_whichever_weights_fit():
     file, target = (
-        DENSE(act="silu").state_dict(),
-        nn.KroneckerGNN(3, 4, 2, 7, edge_dim=2, level="graph"),
+        DENSE(act="relu").state_dict(),
+        nn.KroneckerGNN(3, 4, 2, 7, edge_dim=2, level="graph", readout="sum"),
     )
     own = target.state_dict()
     own.update({name: each for name, each in file.items() if each.shape == own[name].shape})
     target.load_state_dict(own)
-    assert isinstance(target.act, torch.nn.SiLU)
+    assert isinstance(target.act, torch.nn.ReLU)
     assert_close(target.head.lin_hidden.weight, file["head.lin_hidden.weight"])
 
 
 def test_weights_that_were_read_into_a_modules_own_state_dict(inputs):
-    source, target = source_of(GRAPH, inputs, readout="max"), GRAPH().double()
+    source, target = source_of(GRAPH, inputs, readout=["max", "min", "sum"]), GRAPH().double()
     own = target.state_dict()
     for name, each in source.state_dict().items():
         own[name].copy_(each)
@@ -240,12 +242,12 @@ def test_a_layer_that_cannot_be_resized_names_the_option(alter):
 
 
 def test_functional_call_checks_the_options_and_changes_none(inputs):
-    source, target = source_of(DENSE, inputs, gated=True), DENSE().double()
+    source, target = source_of(DENSE, inputs, gated=False), DENSE().double()
     before, weights = output(target, inputs), source.state_dict()
-    with pytest.raises(RuntimeError, match="saved with gated=True"):
+    with pytest.raises(RuntimeError, match="saved with gated=False"):
         torch.func.functional_call(target, weights, (), inputs)
     assert_close(output(target, inputs), before)
-    found = torch.func.functional_call(DENSE(gated=True), weights, (), inputs)
+    found = torch.func.functional_call(DENSE(gated=False), weights, (), inputs)
     assert_close(found, output(source, inputs))
 
 

@@ -135,7 +135,7 @@ def test_the_papers_method_runs_only_where_its_tensors_fit():
     assert "paper" not in lineups.hidden([30])
 
 
-@pytest.mark.parametrize("options", [{}, {"order": 4}, {"hops": 3}, zinc.RECOMMENDED], ids=str)
+@pytest.mark.parametrize("options", [{}, {"order": 4}, {"hops": 3}], ids=str)
 def test_the_padded_model_computes_our_function(options):
     def make(nn):
         model = nn.KroneckerGNN(28, 8, 2, 2, edge_dim=3, level="graph", **options)
@@ -148,9 +148,14 @@ def test_the_padded_model_computes_our_function(options):
     torch.testing.assert_close(contenders["padded"].step(), contenders["ours"].step())
 
 
-def test_the_recommended_case_is_the_examples_model():
-    ours = zinc.kronecker(molecules, 8, 2, **zinc.RECOMMENDED)["ours"]
-    theirs = ours.rebuild(SimpleNamespace(KroneckerGNN=lambda *_, **__: example.kronecker(8, 2)))
+def test_the_recommended_case_is_the_examples_model(monkeypatch):
+    def the_examples(*_, **__):
+        return example.kronecker(8, 2)
+
+    monkeypatch.setattr(example, "ATOMS", zinc.ATOMS)  # The case's features are already one-hot.
+    monkeypatch.setattr(example, "BONDS", zinc.BONDS)
+    ours = zinc.kronecker(molecules, 8, 2, hops=3)["ours"]
+    theirs = ours.rebuild(SimpleNamespace(KroneckerGNN=the_examples))
     torch.testing.assert_close(theirs.step(), ours.step())
 
 

@@ -18,7 +18,7 @@ from torch_geometric.utils import from_smiles
 
 pytestmark = pytest.mark.slow
 SMALL = "--width 8 --layers 2 --batch-size 8 --lr 0.02 --weight-decay 0"
-SMALL += "" if hasattr(torch.optim, "Muon") else " --optimizer adamw"
+TIMED = SMALL if hasattr(torch.optim, "Muon") else f"{SMALL} --optimizer adamw"
 RINGS = "C1CC1", "C1CCC1", "C1CCCC1", "C1CCCCC1", "c1ccccc1", "c1ccncc1", "C1CCOC1", "C1CCNC1"
 
 
@@ -61,11 +61,11 @@ def chains(monkeypatch):
 
 @pytest.mark.parametrize("model", ["kronecker", "gine"])
 def test_zinc_learns(model, run, chains):
-    assert figure(run(zinc, f"{SMALL} --model {model} --minutes 5"), "test MAE") < chains / 2
+    assert figure(run(zinc, f"{TIMED} --model {model} --minutes 5"), "test MAE") < chains / 2
 
 
 def test_zinc_stops_on_time_and_keeps_the_weights_that_validate_best(run, chains):
-    report = run(zinc, f"{SMALL} --minutes 0.5")
+    report = run(zinc, f"{TIMED} --minutes 0.5")
     minutes, errors = zip(*re.findall(r"([\d.]+) minutes: ([\d.]+)", report), strict=True)
     assert minutes[-1] == "0.5"
     assert figure(report, "validation MAE") == min(map(float, errors))
@@ -81,7 +81,7 @@ def diatomics(folder, lengths, **changes):
 
 @pytest.mark.parametrize("model", ["kronecker", "schnet"])
 def test_qm7_learns_from_distances(model, run, tmp_path):
-    lengths, options = 1 + torch.rand(60), f"{SMALL} --model {model} --training 40 --minutes 5"
+    lengths, options = 1 + torch.rand(60), f"{TIMED} --model {model} --training 40 --minutes 5"
     assert figure(run(qm7, options, diatomics(tmp_path, lengths)), "test MAE") < lengths.std() / 2
 
 
@@ -232,11 +232,11 @@ def test_a_prediction_of_nan_is_not_taken_for_a_missing_label(moleculenet):
 
 
 def test_a_batch_without_labels_leaves_the_weights_alone(moleculenet):
-    model = moleculenet.kronecker(4, 1, 1, "pair")
+    model = moleculenet.kronecker(4, 1, 1)
     before = [weight.clone() for weight in model.parameters()]
     options = {"batch_size": 1, "epochs": 1, "lr": 0.1, "weight_decay": 0.5, "device": "cpu"}
     graphs = [moleculenet.encode("CCO", torch.tensor([[torch.nan]]))]
-    moleculenet.fit(model, graphs, False, SimpleNamespace(optimizer="adamw", **options))
+    moleculenet.fit(model, graphs, False, SimpleNamespace(**options))
     assert_close(list(model.parameters()), before, rtol=0, atol=0)
 
 

@@ -117,7 +117,7 @@ class KroneckerBlock(TensorLayer):
         }
         # With no norm of its own, a product of torch's small factors would start too faint.
         factor: Callable[..., Linear]
-        factor = Linear if self.norm == "graph" or gated else partial(GainLinear, gain=2)
+        factor = Linear if self.norm == "graph" else partial(GainLinear, gain=2)
         mixer: Callable[..., Linear] = Linear
         out: Callable[..., Linear] = Linear
         if self.state_order > 2 and self.norm == "graph" and not gated:
@@ -132,7 +132,9 @@ class KroneckerBlock(TensorLayer):
             {str(k): mixer(width, channels, bias=False) for k, width in widths.items()}
         )
         self.lin_pair, self.lin_out = Linear(channels, channels), out(channels, channels)
-        self.node_in, self.node_out = Linear(channels, 2 * channels), Linear(2 * channels, channels)
+        # At full size, the random updates of the diagonal would blur the nodes' features.
+        self.node_in = Linear(channels, 2 * channels)
+        self.node_out = GainLinear(2 * channels, channels, 0.3)
 
     @property
     def in_channels(self) -> int:

@@ -6,7 +6,7 @@ from types import EllipsisType
 
 import torch
 from torch import Tensor
-from torch.nn import ModuleList, ReLU, Sequential
+from torch.nn import Module, ModuleList, ReLU, Sequential
 from torch_geometric.nn import Linear
 from torch_geometric.typing import Adj
 
@@ -25,11 +25,12 @@ class IGN(PyGModule):
 
     Args:
         in_channels: Channels of ``x``; 0 if there are none, -1 to take them from the first call.
+            Or a module with ``out_channels``, such as :class:`Categories`, to apply to ``x`` first.
         hidden_channels: Channels of every layer.
         num_layers: How many equivariant layers.
         out_channels: Channels of the output; by default ``hidden_channels``.
         level: As in :class:`UniversalGNN`.
-        edge_dim: Channels of ``edge_attr``, if there is one; -1 as above.
+        edge_dim: Channels of ``edge_attr``, if there is one; -1 or a module as above.
         mlp_channels: The MLP's hidden widths; by default those of the paper's code.
 
     Shapes:
@@ -51,13 +52,13 @@ class IGN(PyGModule):
 
     def __init__(
         self,
-        in_channels: int | tuple[int, int],
+        in_channels: int | tuple[int, int] | Module,
         hidden_channels: int,
         num_layers: int,
         out_channels: int | None = None,
         *,
         level: str = "node",
-        edge_dim: int | None = None,
+        edge_dim: int | Module | None = None,
         mlp_channels: Sequence[int] = (512, 256),
     ) -> None:
         super().__init__(

@@ -43,10 +43,8 @@ class _Choices(NamedTuple):
     product: str
     rows: str
     """How a node pools its row: see ``pool_rows``."""
+    walk_length: int
     readout: Any
-    """None for the plain sum. All else goes to ``Readout``, which divides a sum by 4."""
-    graph_gain: float
-    """Scales the initial weights of the layer after the readout, whose input can be large."""
 
 
 class KroneckerGNN(PyGModule):
@@ -55,13 +53,14 @@ class KroneckerGNN(PyGModule):
 
     It writes the edges and nodes into a state on pairs, and updates that with a
     :class:`KroneckerBlock` in each layer. A head then reads a node from its diagonal entry and its
-    pooled row, or from the wide path if there is one, and a graph from the sum of its nodes.
+    pooled row, or from the wide path if there is one, and a graph from its pooled nodes.
 
     With ``hops`` the model is local: it keeps only nearby pairs, uses no statistic of a whole
     graph, and needs ``batch`` only for graph-level outputs.
 
     Args:
         in_channels: Channels of ``x``; 0 if there are none, -1 to take them from the first call.
+            Or a module with ``out_channels``, such as :class:`Categories`, to apply to ``x`` first.
         hidden_channels: Channels of the state. Multiples of 16 are fastest on a CPU.
         num_layers: How many blocks.
         out_channels: Channels of the output; by default ``hidden_channels``.
@@ -69,7 +68,7 @@ class KroneckerGNN(PyGModule):
             more. Work grows as :math:`n^{order}` and memory as :math:`n^2`.
         level: ``"graph"``, ``"node"``, ``"edge"`` or ``"pair"``; or ``"link"`` for a row for each
             column of ``edge_label_index``, whether its nodes are near or far, joined or not.
-        edge_dim: Channels of ``edge_attr``, if there is one; -1 as above.
+        edge_dim: Channels of ``edge_attr``, if there is one; -1 or a module as above.
         dropout: The probability of dropping an entry of a residual update, or of the last
             layer's input.
         act: A name that PyG resolves, ``"cos"``, or a callable.
@@ -79,8 +78,8 @@ class KroneckerGNN(PyGModule):
             the path that joins any other pair may not pass it or end in it. None makes no node a
             hub. The default is 16, but None for links, which need the paths through hubs.
         node_channels: Channels of a wide path on which node features pass as messages, or 0 for
-            none. By default a dense model has none, and a local one twice ``hidden_channels``, but
-            at least 64.
+            none. By default a local model has twice ``hidden_channels``, but at least 64. A dense
+            one has none, and nor has one with ``level="graph"``.
         product: That of :class:`KroneckerBlock`. By default ``"edges"`` for a local model of links
             at order 3, and otherwise ``"pairs"``.
         gated: Whether each :class:`KroneckerBlock` multiplies its products by a gate.
@@ -89,14 +88,17 @@ class KroneckerGNN(PyGModule):
         pair_dim: Channels of ``pair_attr``, if there is one.
         walk_length: Give each pair its :func:`walk_probabilities` of up to so many steps, and its
             :func:`hop_counts`. For those, a local model looks ``walk_length / 2`` hops far.
+            The default is twice ``hops``, but at most 8; and 0 for links and with ``pair_dim``.
         jk: As in PyG: ``"cat"``, ``"max"`` or ``"lstm"`` joins what the readout takes from each
             layer. ``"last"`` is the same as ``None``.
         readout: How ``level="graph"`` pools the nodes: one of PyG's aggregations for twice
-            ``hidden_channels``, its name, or a list of them.
+            ``hidden_channels``, its name, or a list of them. The default is :class:`SumMeanMax`,
+            but ``"sum"`` with ``pair_dim``, since a maximum would make forces jump.
         ckpt_grad: Save memory by running the layers again in the backward pass.
         state_order: With 3 and ``order=4``, the blocks keep a state on triples, in memory
             :math:`n^3`, and have the power of the 4-WL test. Any higher one goes with
             ``order=state_order + 1``. The pairs are read from that state.
+        graph_dim: Channels of ``graph_attr``, if there is one, or a module as for ``in_channels``.
 
     Shapes:
         - **input:** ``x [..., N, in_channels]``, ``edge_index [2, E]``, ``edge_weight [E]``,
@@ -129,32 +131,34 @@ class KroneckerGNN(PyGModule):
 
     def __init__(
         self,
-        in_channels: int | tuple[int, int],
+        in_channels: int | tuple[int, int] | Module,
         hidden_channels: int,
         num_layers: int,
         out_channels: int | None = None,
         *,
         order: int = 3,
         level: str = "node",
-        edge_dim: int | None = None,
+        edge_dim: int | Module | None = None,
         dropout: float = 0.0,
-        act: str | Callable[[Tensor], Tensor] = "relu",
+        act: str | Callable[[Tensor], Tensor] = "silu",
         hops: int | None = None,
         max_degree: int | Literal["auto"] | None = "auto",
         node_channels: int | None = None,
         product: str | None = None,
-        gated: bool = False,
+        gated: bool = True,
         norm: str | None = None,
         pair_dim: int | None = None,
-        walk_length: int = 0,
+        walk_length: int | None = None,
         jk: str | None = None,
-        readout: str | Aggregation | Sequence[str | Aggregation] = "sum",
+        readout: str | Aggregation | Sequence[str | Aggregation] | None = None,
         ckpt_grad: bool = False,
         state_order: int = 2,
+        graph_dim: int | Module | None = None,
     ) -> None:
         super().__init__(
             in_channels,
             edge_dim,
+            graph_dim,
             hidden_channels=hidden_channels,
             num_layers=num_layers,
             out_channels=hidden_channels if out_channels is None else out_channels,
@@ -163,14 +167,14 @@ class KroneckerGNN(PyGModule):
         self.order, self.dropout = self._check_count("order", order), dropout
         self.hops = None if hops is None else self._check_count("hops", hops, 1)
         self.pair_dim = None if pair_dim is None else self._check_count("pair_dim", pair_dim)
-        self.walk_length = self._check_count("walk_length", walk_length)
         self.state_order = self._check_count("state_order", state_order, 2)
         self.act, self.ckpt_grad = self._find_activation(act), bool(ckpt_grad)
-        choices = self._resolve(node_channels, norm, product, readout, jk, max_degree)
+        choices = self._resolve(node_channels, norm, product, readout, jk, max_degree, walk_length)
         self.node_channels, self.rows = choices.node_channels, choices.rows
-        self.max_degree = choices.max_degree
+        self.max_degree, self.walk_length = choices.max_degree, choices.walk_length
 
-        features, width, wide = self.in_channels, self.hidden_channels, self.node_channels
+        features = -1 if self.in_channels == -1 else self.in_channels + self.graph_dim
+        width, wide = self.hidden_channels, self.node_channels
         shared: dict[str, Any] = {"dropout": dropout, "act": self.act}
         self.embedding = PairEncoder(features, self.edge_dim, width)
         block: dict[str, Any] = {"order": order, "state_order": state_order, "gated": gated}
@@ -182,12 +186,12 @@ class KroneckerGNN(PyGModule):
             self.tuples = TupleEncoder(width, state_order)
         if hops is not None:
             self.lin_hops = HopEmbedding(hops, width)
-        if pair_dim or walk_length:
+        if pair_dim or self.walk_length:
             self.features = PairFeatures(
                 features,
                 width,
                 pair_dim=pair_dim or 0,
-                walk_length=walk_length,
+                walk_length=self.walk_length,
                 counts_hops=not choices.is_local,  # A local model has lin_hops for that.
             )
         if wide:
@@ -218,8 +222,9 @@ class KroneckerGNN(PyGModule):
         pair_attr: GraphTensor | None = None,
         return_states: bool = False,
         pair_weight: GraphTensor | None = None,
+        graph_attr: Tensor | float | None = None,
     ) -> Any:
-        """Take PyG's arguments, and four more. The last three need an ``x`` with two axes.
+        """Take PyG's arguments, and five more. The three about pairs need an ``x`` with two axes.
 
         Args:
             batch: Each node's graph, or None for one graph. If it is left out, edges that look like
@@ -231,9 +236,11 @@ class KroneckerGNN(PyGModule):
             return_states: Return ``(output, states)``, with a :class:`LayerState` for each layer.
             pair_weight: Of order 2 and one channel. It scales each pair, the diagonal too, in the
                 factors of the products and in the sums of rows. It needs ``norm="layer"``.
+            graph_attr: ``[B, graph_dim]``, such as a time step. Each node reads the ``asinh`` of
+                its graph's row as further features, so large values do no harm.
         """
         graph = self._read(
-            *(x, edge_index, edge_weight, edge_attr, batch, batch_size),
+            *(x, edge_index, edge_weight, edge_attr, batch, batch_size, graph_attr),
             queries=edge_label_index,
             pair_attr=pair_attr,
             pair_weight=pair_weight,
@@ -299,19 +306,26 @@ class KroneckerGNN(PyGModule):
         node_channels: int | None = None,
         norm: str | None = None,
         product: str | None = None,
-        readout: Any = "sum",
+        readout: Any = None,
         jk: str | None = None,
         max_degree: Any = "auto",
+        walk_length: int | None = None,
     ) -> _Choices:
         """Return all that follows from the options, and refuse those that do not go together."""
         is_local, level = self.hops is not None, self.level
         if node_channels is None:
-            node_channels = max(2 * self.hidden_channels, 64) if is_local else 0
+            node_channels = (
+                max(2 * self.hidden_channels, 64) if is_local and level != "graph" else 0
+            )
         if norm is None:
             norm = "pair" if is_local else "graph"
         if product is None:
             product = "edges" if is_local and level == "link" and self.order == 3 else "pairs"
-        is_plain_sum = readout in ("sum", "add")
+        # Walks would cost a link model d³ at each hub, and pair_attr may stand in for all edges.
+        if walk_length is None:
+            walk_length = 0 if level == "link" or self.pair_dim else 2 * min(self.hops or 4, 4)
+        if readout is None and self.pair_dim:
+            readout = "sum"
 
         if self.state_order > 2 and (is_local or node_channels):
             raise ValueError(
@@ -322,7 +336,7 @@ class KroneckerGNN(PyGModule):
             raise ValueError(f"norm is {norm!r}, but a local model has only 'pair' and 'layer'")
         if product == "edges" and not is_local:
             raise ValueError("product is 'edges', which needs a local model; pass hops")
-        if level != "graph" and not is_plain_sum:
+        if level != "graph" and readout not in (None, "sum", "add"):
             raise ValueError(f"level is {level!r}, but only 'graph' has a readout")
         if level == "link" and jk not in (None, "last"):
             raise ValueError(f"jk is {jk!r}, but level='link' reads the last layer alone")
@@ -333,8 +347,8 @@ class KroneckerGNN(PyGModule):
             norm=norm,
             product=product,
             rows="sum" if norm == "layer" else "scaled" if is_local else "mean",
-            readout=None if is_plain_sum else [readout],
-            graph_gain=1.0 if is_plain_sum and not is_local else 0.2,
+            walk_length=self._check_count("walk_length", walk_length),
+            readout=readout,
         )
 
     def _build_head(
@@ -344,8 +358,7 @@ class KroneckerGNN(PyGModule):
         if self.level == "node":
             return NodeHead(width, wide, reads_pairs=not wide, rows=self.rows, **shared)
         if self.level == "graph":
-            pooling = {"readout": choices.readout, "gain": choices.graph_gain, "rows": self.rows}
-            return GraphHead(width, wide, **pooling | shared)
+            return GraphHead(width, wide, readout=choices.readout, rows=self.rows, **shared)
         return PairHead(width, at_edges=self.level == "edge", normalises=is_local, **shared)
 
     def _read_by_layer(self, graph: GraphInput, place: int) -> list[Tensor]:
@@ -389,10 +402,9 @@ class KroneckerGNN(PyGModule):
         return {hops: walks} if self.hops and hops > self.hops else {}
 
     def _defaults(self) -> dict[str, Any]:
-        choices = self._resolve()._asdict()
-        return {name: choices[name] for name in ("max_degree", "node_channels", "norm", "product")}
+        return self._resolve()._asdict()
 
     def _readers(self) -> dict[str, tuple[int, tuple[str, ...]]]:
         of_x = "embedding.nodes", "wide_path.lin_in", "links.likeness.lin", "features.ends"
-        readers = {name: (1, ("in_channels",)) for name in of_x}
+        readers = {name: (1 + self.graph_dim, ("in_channels",)) for name in of_x}
         return {**readers, "embedding.edges": (1, ("edge_dim",))}

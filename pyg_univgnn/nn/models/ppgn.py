@@ -26,12 +26,13 @@ class PPGN(PyGModule):
 
     Args:
         in_channels: Channels of ``x``; 0 if there are none, -1 to take them from the first call.
+            Or a module with ``out_channels``, such as :class:`Categories`, to apply to ``x`` first.
             Only ``x`` marks the diagonal for the blocks, so prefer a constant one to none.
         hidden_channels: Channels of every block.
         num_layers: How many blocks.
         out_channels: Channels of the output; by default ``hidden_channels``.
         level: As in :class:`UniversalGNN`.
-        edge_dim: Channels of ``edge_attr``, if there is one; -1 as above.
+        edge_dim: Channels of ``edge_attr``, if there is one; -1 or a module as above.
 
     Shapes:
         - **input:** ``x [..., N, in_channels]``, ``edge_index [2, E]``, ``edge_weight [E]``,
@@ -52,13 +53,13 @@ class PPGN(PyGModule):
 
     def __init__(
         self,
-        in_channels: int | tuple[int, int],
+        in_channels: int | tuple[int, int] | Module,
         hidden_channels: int,
         num_layers: int,
         out_channels: int | None = None,
         *,
         level: str = "node",
-        edge_dim: int | None = None,
+        edge_dim: int | Module | None = None,
     ) -> None:
         super().__init__(
             in_channels,

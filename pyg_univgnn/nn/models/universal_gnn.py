@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from types import EllipsisType
 
 from torch import Tensor
+from torch.nn import Module
 from torch_geometric.typing import Adj
 
 from pyg_univgnn import Footprint, GraphTensor
@@ -17,13 +18,14 @@ class UniversalGNN(PyGModule):
 
     Args:
         in_channels: Channels of ``x``; 0 if there are none, -1 to take them from the first call.
+            Or a module with ``out_channels``, such as :class:`Categories`, to apply to ``x`` first.
         hidden_channels: Hidden channels, or one count for each of several orders.
         out_channels: Channels of the output.
         order: Order of the hidden channels, or a sequence of distinct orders.
         level: ``"graph"`` returns ``[B, out_channels]``, ``"node"`` ``[N, out_channels]``,
             ``"edge"`` a row for each column of ``edge_index``, and ``"pair"`` an order-2
             ``GraphTensor``.
-        edge_dim: Channels of ``edge_attr``, if there is one; -1 as above.
+        edge_dim: Channels of ``edge_attr``, if there is one; -1 or a module as above.
         act: As in :class:`UniversalLayer`.
         aggr: As in :class:`EquivariantLinear`.
         basis: As in :class:`EquivariantLinear`.
@@ -46,13 +48,13 @@ class UniversalGNN(PyGModule):
 
     def __init__(
         self,
-        in_channels: int | tuple[int, int],
+        in_channels: int | tuple[int, int] | Module,
         hidden_channels: int | Sequence[int],
         out_channels: int,
         *,
         order: int | Sequence[int] = 2,
         level: str = "node",
-        edge_dim: int | None = None,
+        edge_dim: int | Module | None = None,
         act: str | Callable[[Tensor], Tensor] = "sigmoid",
         aggr: str = "mean",
         basis: str = "diagram",

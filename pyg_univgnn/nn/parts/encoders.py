@@ -1,7 +1,7 @@
 """From a batch's sparse features to the first state on its pairs, or on its longer tuples."""
 
 import operator
-from functools import reduce
+from functools import partial, reduce
 
 import torch
 from torch.nn import Module, ModuleList
@@ -10,7 +10,7 @@ from pyg_univgnn._algebra.equation import LETTERS, pairs_into_tuples
 from pyg_univgnn.functional import einsum, hop_counts, walk_probabilities
 from pyg_univgnn.graph_input import GraphInput
 from pyg_univgnn.nn._weights import GainLinear, reset_descendants
-from pyg_univgnn.nn.parts.linears import Affine, HopEmbedding, WithPresence
+from pyg_univgnn.nn.parts.linears import FIRST_SIZE, Affine, HopEmbedding, WithPresence
 from pyg_univgnn.tensor import GraphTensor
 
 
@@ -34,8 +34,8 @@ class PairEncoder(Module):
 
     def __init__(self, in_channels: int, edge_dim: int | None, channels: int) -> None:
         super().__init__()
-        self.nodes = WithPresence(in_channels, channels, variance=1)
-        self.edges = WithPresence(edge_dim or 0, 2 * channels, variance=0.5)
+        self.nodes = WithPresence(in_channels, channels, variance=FIRST_SIZE**2)
+        self.edges = WithPresence(edge_dim or 0, 2 * channels, variance=FIRST_SIZE**2 / 2)
 
     def forward(self, graph: GraphInput) -> GraphTensor:
         x, ones = graph.x, graph.edge_weight.new_ones(graph.x.size(0), 1)
@@ -79,10 +79,12 @@ class PairFeatures(Module):
         counts_hops: bool = True,
     ) -> None:
         super().__init__()
-        self.steps, self.ends = walk_length, Affine(in_channels, [channels] * 2, gains=[2] * 2)
+        self.steps = walk_length
+        self.ends = Affine(in_channels, [channels] * 2, gains=[2 * FIRST_SIZE] * 2)
         # The gains are high since probabilities are small, and pair_attr is mostly one-hot.
-        self.given = GainLinear(pair_dim, channels, 6, bias=False) if pair_dim else None
-        self.walks = GainLinear(walk_length, channels, 7, bias=False) if walk_length else None
+        linear = partial(GainLinear, out_channels=channels, bias=False)
+        self.given = linear(pair_dim, gain=6 * FIRST_SIZE) if pair_dim else None
+        self.walks = linear(walk_length, gain=3 * FIRST_SIZE) if walk_length else None
         self.hops = HopEmbedding(walk_length, channels) if walk_length and counts_hops else None
 
     def forward(self, graph: GraphInput) -> GraphTensor:

@@ -6,10 +6,11 @@ others are there only if the head's ``reads_all_layers`` is true.
 """
 
 from collections.abc import Sequence
+from copy import copy
 from typing import Any
 
 from torch import Tensor
-from torch.nn import Linear
+from torch.nn import Linear, Module
 from torch.nn.functional import dropout, layer_norm
 from torch_geometric.nn import JumpingKnowledge
 from torch_geometric.nn.resolver import aggregation_resolver
@@ -21,9 +22,9 @@ from pyg_univgnn.graph_input import GraphInput
 from pyg_univgnn.nn._activation import find_activation
 from pyg_univgnn.nn._option_record import describe, rebuild
 from pyg_univgnn.nn._part import Part
-from pyg_univgnn.nn._weights import GainLinear, resize
+from pyg_univgnn.nn._weights import GainLinear, reset_descendants, resize
 from pyg_univgnn.nn.parts.pooling import ROW_POOLINGS, pool_rows
-from pyg_univgnn.nn.parts.readout import Choice, Readout
+from pyg_univgnn.nn.parts.readout import Choice, Readout, SumMeanMax
 from pyg_univgnn.tensor import GraphTensor
 
 States = Sequence[GraphTensor]
@@ -135,8 +136,8 @@ class GraphHead(_Head):
     """One layer on what :class:`NodeHead` reads, a pooling of each graph's nodes, and one more.
 
     Args:
-        readout: As in :class:`Readout`, or None for the plain sum.
-        gain: Scales the first weights of the layer after the pooling, whose input can be large.
+        readout: None for :class:`SumMeanMax`, ``"sum"`` for the plain sum, or else as in
+            :class:`Readout`.
 
     The other arguments are those of :class:`NodeHead`.
 
@@ -157,7 +158,6 @@ class GraphHead(_Head):
         node_channels: int = 0,
         *,
         readout: Choice | None = None,
-        gain: float = 1.0,
         rows: str = "mean",
         jk: str | None = None,
         num_layers: int = 1,
@@ -168,9 +168,10 @@ class GraphHead(_Head):
         self.rows = check_choice("rows", rows, ROW_POOLINGS)
         self.out_channels = width = 2 * channels
         self.lin_nodes = Linear(self._joined_channels, width)
-        self.readout = None if readout is None else Readout(readout, width)
-        pooled = width if self.readout is None else self.readout.out_channels
-        self.lin_hidden = Linear(pooled, width) if gain == 1 else GainLinear(pooled, width, gain)
+        self.readout = _build_readout(readout, width)
+        # The results of the other readouts are larger.
+        gain = 1.0 if readout is None else 0.2
+        self.lin_hidden = GainLinear(getattr(self.readout, "out_channels", width), width, gain)
 
     def forward(self, graph: GraphInput, pairs: States, nodes: States = ()) -> Tensor:
         hidden = graph.on_nodes(self.act(self.lin_nodes(self._at_nodes(graph, pairs, nodes))))
@@ -180,6 +181,8 @@ class GraphHead(_Head):
     def _option(self, name: str) -> Any:
         if name != "readout":
             return super()._option(name)
+        if type(self.readout) is SumMeanMax:
+            return None
         aggrs = getattr(self.readout, "aggrs", [self.readout])
         return "sum" if self.readout is None else describe(list(aggrs))
 
@@ -187,14 +190,19 @@ class GraphHead(_Head):
         """No weight is added or replaced, since an optimiser may already hold the present ones."""
         if name != "readout":
             return super()._adopt(name, value)
-        readout, width = None, self.out_channels
-        if value != "sum":
-            if (aggrs := rebuild(value, aggregation_resolver)) is None:
-                return False
-            readout = Readout(aggrs, width)
-        if fits := resize(self.lin_hidden, width if readout is None else readout.out_channels):
+        if value not in (None, "sum") and (value := rebuild(value, aggregation_resolver)) is None:
+            return False
+        readout = _build_readout(value, self.out_channels)
+        if fits := resize(self.lin_hidden, getattr(readout, "out_channels", self.out_channels)):
             self.readout = readout
         return fits
+
+
+def _build_readout(choice: Choice | None, width: int) -> SumMeanMax | Readout | None:
+    """Return the module for a head's ``readout``, or None for the plain sum."""
+    if choice is None:
+        return SumMeanMax(width)
+    return None if choice in ("sum", "add") else Readout(choice, width)
 
 
 class PairHead(_Head):
@@ -236,3 +244,45 @@ class PairHead(_Head):
         if self.normalises:
             layers = [layer_norm(rows, rows.shape[1:]) for rows in layers]
         return self._drop(self.act(self.lin_hidden(self._join(layers))))
+
+
+class Symmetric(Module):
+    """Makes a :class:`PairHead` give (i, j) and (j, i) the same row, which is the mean of its two.
+
+    That holds with dropout too, and for an edge that is listed in only one direction.
+
+    Shapes:
+        - **input:** as in :class:`PairHead`
+        - **output:** the same as that of ``head``
+
+    >>> from pyg_univgnn.nn import KroneckerGNN
+    >>> model = KroneckerGNN(2, 16, 2, 1, level="edge")
+    >>> model.head = Symmetric(model.head)
+    >>> forth, back = model(torch.randn(2, 2), torch.tensor([[0, 1], [1, 0]]))
+    >>> forth.allclose(back)
+    True
+    """
+
+    reset_parameters = reset_descendants
+
+    def __init__(self, head: PairHead) -> None:
+        super().__init__()
+        if not isinstance(head, PairHead):
+            raise TypeError(
+                f"head is a {type(head).__name__}, expected the PairHead of a model with "
+                f"level='edge' or 'pair'"
+            )
+        # The head must return all pairs, since the reverse of an edge need not be an edge.
+        self.head, self.at_edges = copy(head), head.at_edges
+        self.head.at_edges = False
+        self.out_channels = head.out_channels
+
+    @property
+    def reads_all_layers(self) -> bool:
+        """Whether the head needs the state after each layer, and not only the last."""
+        return self.head.reads_all_layers
+
+    def forward(self, graph: GraphInput, pairs: States, nodes: States = ()) -> Tensor:
+        rows = pairs[-1].with_values(self.head(graph, pairs, nodes))
+        rows = (rows + einsum("ji->ij", rows)) / 2
+        return graph.at_edges(rows) if self.at_edges else rows.values

@@ -12,12 +12,23 @@ from torch_geometric.nn import Linear
 from pyg_univgnn._algebra.options import LAZY
 from pyg_univgnn._ops.deferrable import apply_in_one_pass
 
+FIRST_SIZE = 0.35
+"""The deviation of each term of the first state on pairs. The blocks normalise the state, so with a
+smaller one their updates count for more, and the encoders learn in fewer steps.
+"""
+
+FEATURE_GAIN = 2
+"""How much more than its presence a node's or an edge's only feature weighs at first."""
+
 
 class WithPresence(Linear):  # type: ignore[misc]
     """A linear map whose first input says that a node or an edge is there.
 
-    At first that input weighs as much as all the features together, and adds ``variance`` to the
-    output. ``features`` may be 0, or -1 to take it from the first call.
+    At first that input adds ``variance`` to the output. ``features`` may be 0, or -1 to take it
+    from the first call.
+
+    Weights of size 1 / sqrt(features) suit features that are all active, but leave a one-hot vector
+    far below that constant. Those of size 1 suit only one-hot vectors. Ours are midway between.
 
     Shapes:
         - **input:** ``[rows, 1 + features]``
@@ -37,7 +48,7 @@ class WithPresence(Linear):  # type: ignore[misc]
     def reset_parameters(self) -> None:
         if self.in_channels != LAZY:
             self.weight.normal_(std=sqrt(self.variance))
-            self.weight[:, 1:] /= sqrt(max(self.in_channels - 1, 1))
+            self.weight[:, 1:] *= FEATURE_GAIN / max(self.in_channels - 1, 1) ** 0.25
 
 
 class Affine(Linear):  # type: ignore[misc]
@@ -91,7 +102,7 @@ class HopEmbedding(torch.nn.Linear):
         super().__init__(hops + 1, out_channels, bias=False)
 
     def reset_parameters(self) -> None:
-        torch.nn.init.normal_(self.weight)
+        torch.nn.init.normal_(self.weight, std=1.4 * FIRST_SIZE)
 
     def forward(self, counts: Tensor) -> Tensor:
         # In this layout, the weight's gradient is a product that the CPU does several times faster.

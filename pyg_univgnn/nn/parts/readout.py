@@ -1,4 +1,4 @@
-"""PyG's aggregations, over the nodes of each graph."""
+"""From the nodes of each graph to one row: by our default, or by PyG's aggregations."""
 
 from collections.abc import Iterator, Sequence
 from copy import deepcopy
@@ -11,11 +11,40 @@ from torch_geometric.nn import Aggregation, MultiAggregation, SumAggregation
 from torch_geometric.nn.resolver import aggregation_resolver
 
 from pyg_univgnn._batch.precision import widen
+from pyg_univgnn.functional import einsum
 from pyg_univgnn.tensor import GraphTensor
 
 Choice: TypeAlias = str | Aggregation | Sequence[str | Aggregation]
 
 BALANCE = 4
+
+
+class SumMeanMax(Module):
+    """Pools each graph's nodes by a quarter of their sum, their mean and their maximum.
+
+    Some properties of a graph add up over its nodes, some do not grow with it, and some need only
+    one node of a kind. All three are zero for a graph with no nodes.
+
+    Shapes:
+        - **input:** ``[n, in_channels]`` for each graph
+        - **output:** ``[B, out_channels]``, which is ``3 * in_channels``
+
+    >>> SumMeanMax(1)(GraphTensor.from_set(torch.tensor([1.0, 5.0]), None))
+    tensor([[1.5000, 3.0000, 5.0000]])
+    """
+
+    def __init__(self, in_channels: int) -> None:
+        super().__init__()
+        self.out_channels = 3 * in_channels
+
+    def forward(self, nodes: GraphTensor) -> Tensor:
+        values = widen(nodes.values)
+        sums, sizes = einsum("i->", nodes.with_values(values)).values, nodes.sizes[:, None]
+        owners = nodes.batch[:, None].expand_as(values)
+        # With zeros to start from, torch would share the gradient of a maximum of 0 with them.
+        maxima = torch.full_like(sums, -torch.inf).scatter_reduce(0, owners, values, "amax")
+        pooled = sums / BALANCE, sums / sizes.clamp(min=1), maxima.where(sizes > 0, 0)
+        return torch.cat(pooled, dim=1).to(nodes.dtype)
 
 
 class Readout(Module):

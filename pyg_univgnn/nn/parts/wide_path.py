@@ -23,15 +23,23 @@ from pyg_univgnn.tensor import GraphTensor
 RESTART = 0.1
 """The share of a node's first state that comes back in each layer, as in APPNP."""
 
+FREE = 0.8
+"""The share of a node's update that is free if its features are strong, and else left out."""
+
+FAINT = 0.06
+"""The mean square below which a node's features count as faint. One-hot atoms are near it."""
+
 
 class NodeUpdate(Part):
-    """What the pairs add to a node: ``bound * tanh(Linear(act(own + Linear(rows))))``.
+    """What the pairs add to a node: ``bound * tanh(u) + free * u``.
 
-    Without the bound, this MLP learns the few labels of a citation graph by heart before message
-    passing has learned anything. Call it inside ``fused``, which runs it in one pass.
+    Here u is ``Linear(act(own + Linear(rows)))``. Without the bound, it learns the few labels of a
+    citation graph by heart before message passing has learned anything. With the bound alone, large
+    targets saturate the tanh, and learning stops. Call it inside ``fused``, to run in one pass.
 
     Shapes:
-        - **input:** ``own [n, width]``, ``rows [n, row_channels]``, ``bound [n, 1]`` for each graph
+        - **input:** ``own [n, width]``, ``rows [n, row_channels]``, ``bound [n, 1]`` and optionally
+          ``free [n, 1]``, for each graph
         - **output:** ``[n, out_channels]``
 
     >>> graph = GraphInput.from_pyg(torch.randn(2, 4), torch.tensor([[0], [1]]))
@@ -49,9 +57,17 @@ class NodeUpdate(Part):
         self.lin_pairs, self.act = Linear(row_channels, width, bias=False), find_activation(act)
         self.lin_out = Linear(width, out_channels)
 
-    def forward(self, own: GraphTensor, rows: GraphTensor, bound: GraphTensor) -> GraphTensor:
+    def forward(
+        self,
+        own: GraphTensor,
+        rows: GraphTensor,
+        bound: GraphTensor,
+        free: GraphTensor | None = None,
+    ) -> GraphTensor:
         hidden = (own + rows.to(own.dtype).apply(self.lin_pairs)).apply(self.act)
-        return (hidden.apply(self.lin_out).apply(torch.tanh) * bound).to(own.dtype)
+        update = hidden.apply(self.lin_out)
+        bounded = update.apply(torch.tanh) * bound
+        return (bounded if free is None else bounded + update * free).to(own.dtype)
 
     @staticmethod
     def bound(graph: GraphInput) -> GraphTensor:
@@ -68,6 +84,7 @@ class Start(NamedTuple):
     restart: GraphTensor
     matrix: GraphTensor
     bound: GraphTensor
+    free: GraphTensor | None
 
 
 class WidePath(Part):
@@ -83,6 +100,8 @@ class WidePath(Part):
         num_layers: How many layers.
         rows: As in :func:`pool_rows`.
         ends_in_pairs: Whether ``finish`` adds both nodes to each pair, for a head on pairs.
+        adapts: Whether a node's update is mostly free if its features are strong, and a fifth of
+            their size if they are faint, as bags of words are. If not, their size is its bound.
         dropout: The probability of dropping an entry of the first state, or of an update.
         act: A name that PyG resolves, ``"cos"``, or a callable.
 
@@ -102,7 +121,7 @@ class WidePath(Part):
     GraphTensor(order=1, graphs=1, nodes=2, channels=64)
     """
 
-    _options = "act", "rows"
+    _options = "act", "rows", "adapts"
 
     def __init__(
         self,
@@ -113,12 +132,14 @@ class WidePath(Part):
         *,
         rows: str = "mean",
         ends_in_pairs: bool = False,
+        adapts: bool = True,
         dropout: float = 0.0,
         act: str | Activation = "relu",
     ) -> None:
         super().__init__()
         wide, narrow, layers = node_channels, pair_channels, range(num_layers)
         self.rows, self.dropout = check_choice("rows", rows, ROW_POOLINGS), check_dropout(dropout)
+        self.adapts = bool(adapts)
         self.act, self.lin_in = find_activation(act), Affine(in_channels, [wide], gains=[1])
         self.lin_ends = ModuleList(GainLinear(wide, narrow, 0.3, bias=False) for _ in layers)
         self.lin_last = Linear(wide, 2 * narrow, bias=False) if ends_in_pairs else None
@@ -129,11 +150,21 @@ class WidePath(Part):
         """Return a record whose ``nodes`` are the first state. Each layer takes that record."""
         nodes = self._drop(graph.on_nodes(self.act(self.lin_in(graph.x))))
         matrix = (1 - RESTART) * graph.gcn_matrix()
-        return Start(graph, nodes, RESTART * nodes, matrix, NodeUpdate.bound(graph))
+        bound, free = NodeUpdate.bound(graph), None
+        if self.adapts:
+            is_strong = bound.apply(lambda size: torch.sigmoid(4 * (size.square() / FAINT).log()))
+            bound, free = (1 - FREE) * bound, FREE * is_strong
+        return Start(graph, nodes, RESTART * nodes, matrix, bound, free)
 
     def write(self, layer: int, pairs: GraphTensor, nodes: GraphTensor) -> GraphTensor:
         """Return the pairs, with a map of node j added to each (i, j)."""
-        return pairs + einsum("j->ij", fused(GraphTensor.apply, nodes, self.lin_ends[layer]))
+        return pairs + einsum("j->ij", self._ends(layer, nodes))
+
+    @fused
+    def _ends(self, layer: int, nodes: GraphTensor) -> GraphTensor:
+        """Free nodes grow as large as the targets, and without a bound would drown the pairs."""
+        ends = nodes.apply(self.lin_ends[layer])
+        return ends.apply(torch.tanh) * 0.5 if self.adapts else ends
 
     @fused
     def forward(
@@ -142,7 +173,8 @@ class WidePath(Part):
         """Return the nodes, after each has read its neighbours and its row."""
         messages = einsum("ij,j->i", start.matrix, nodes).to(nodes.dtype)
         rows = pool_rows(start.graph, pairs, self.rows)
-        update = self.updates[layer](nodes.apply(self.lin_own[layer]), rows, start.bound)
+        own = nodes.apply(self.lin_own[layer])
+        update = self.updates[layer](own, rows, start.bound, start.free)
         return messages + start.restart + self._drop(update)
 
     def finish(self, pairs: GraphTensor, nodes: GraphTensor) -> GraphTensor:

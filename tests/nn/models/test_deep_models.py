@@ -74,7 +74,8 @@ def test_the_compiled_loops_equal_the_twin(order, monkeypatch):
     # In each of two blocks: each product and its gradients, and a norm for each order from 2.
     norms = 2 * (order - 1)
     of_cliques = dict.fromkeys(["cliques", "clique_gradients"], 2 * (order - 3))
-    assert ran == Counter(triangles=6, forward=norms, backward=norms, **of_cliques)
+    # The walks and the hop counts take three more products each.
+    assert ran == Counter(triangles=12, forward=norms, backward=norms, **of_cliques)
     out = right_output(model.double(), graphs)
     expected = [out, *torch.autograd.grad(out.square().sum(), list(model.parameters()))]
     assert_close(actual, expected, rtol=1e-3, atol=1e-4, check_dtype=False)

@@ -1,0 +1,69 @@
+"""A ``KroneckerGNN`` that loads a released file takes the defaults with which that was trained."""
+
+import pickle
+
+import pytest
+import torch
+from pickled_objects import FOLDER
+from saved_weights import construct, output
+from torch.testing import assert_close
+
+SAVED = torch.load(FOLDER / "modules-0.9.0.pt", weights_only=False)
+CASES = [
+    case | {"module": case["class"], "pickled": case["module"]}
+    for case in SAVED["cases"]
+    if case["class"] == "KroneckerGNN"
+]
+every_case = pytest.mark.parametrize("case", CASES, ids=lambda case: str(case["options"]))
+
+
+def with_defaults(**wanted):
+    """Return the first case that has these options, and leaves the walks and the path unstated."""
+    for case in CASES:
+        options = case["options"]
+        if wanted.items() <= options.items() and not {"walk_length", "node_channels"} & {*options}:
+            return case
+    raise LookupError(wanted)
+
+
+def assert_saved_output(model, case):
+    assert_close(output(model, SAVED["inputs"]), case["output"], rtol=1e-10, atol=1e-10)
+
+
+@every_case
+def test_what_it_saves_again_loads_into_a_model_with_the_same_arguments(case):
+    loaded = construct(case).double()
+    loaded.load_state_dict(case["state_dict"])
+    for source in loaded, pickle.loads(pickle.dumps(loaded)), case["pickled"]:
+        again = construct(case).double()
+        again.load_state_dict(source.state_dict())
+        assert_saved_output(again, case)
+
+
+@every_case
+def test_an_optimiser_that_was_built_first_holds_the_files_weights_in_their_order(case):
+    model = construct(case).double()
+    optimizer, random_state = torch.optim.Adam(model.parameters()), torch.get_rng_state()
+    model.load_state_dict(case["state_dict"])
+    assert torch.get_rng_state().equal(random_state)
+    (held,) = (group["params"] for group in optimizer.param_groups)
+    assert list(map(id, held)) == list(map(id, model.parameters()))
+    assert_close(held, list(case["pickled"].parameters()))
+
+
+def test_a_new_head_on_a_released_body_is_drawn_and_has_todays_readout():
+    case = with_defaults(level="graph", hops=2)
+    case = case | {"options": {k: v for k, v in case["options"].items() if k != "readout"}}
+    body = {k: v for k, v in case["state_dict"].items() if not k.startswith("lin_") or "hops" in k}
+    model = construct(case).double()
+    model.load_state_dict(body, strict=False)
+    assert "readout" not in repr(model) and model.head.lin_nodes.weight.all()
+    arguments = SAVED["inputs"] | {"return_states": True}
+    assert_close(*(each(**arguments)[1][-1].nodes for each in (model, case["pickled"])))
+
+
+def test_a_file_that_has_lost_all_signs_of_its_age_is_refused():
+    case = with_defaults(hops=2)
+    weights = {k: v for k, v in case["state_dict"].items() if k != "_extra_state"}
+    with pytest.raises(RuntimeError, match="keep their _extra_state"):
+        construct(case).load_state_dict(weights, strict=False)
