@@ -6,10 +6,11 @@ INSTALLED := $(VENV)/.installed
 SCATTER := $(VENV)-scatter
 # It installs an extra that compiles against torch. Debug symbols would only slow that down.
 BUILD := CFLAGS=-g0 CXXFLAGS=-g0 $(SCATTER)/bin/pip install --no-build-isolation -c $(CONSTRAINTS) -e
+CHEMPROP := $(VENV)-chemprop/bin/chemprop
 TRITON := $(VENV)/triton
 PARALLEL := --numprocesses 2 --dist worksteal
 
-.PHONY: demo figure3 test test-quick test-triton test-scatter test-sampling test-package test-oldest gpu-check bench docs pictures lint install
+.PHONY: demo figure3 test test-quick test-triton test-scatter test-sampling test-package test-oldest gpu-check bench bench-defaults docs pictures lint install
 
 # Idle OpenMP threads spin by default, which stalls small steps when another process holds a core.
 demo test test-quick test-scatter test-sampling: export OMP_WAIT_POLICY ?= PASSIVE
@@ -56,6 +57,9 @@ gpu-check:
 bench: $(VENV)/.bench
 	$(BIN)/python -m benchmarks $(ARGS)
 
+bench-defaults: $(INSTALLED) $(CHEMPROP)
+	OMP_NUM_THREADS=1 $(BIN)/python -m benchmarks.defaults --chemprop $(CHEMPROP) $(ARGS)
+
 docs: $(VENV)/.docs
 	$(BIN)/sphinx-build --fail-on-warning --fresh-env --quiet docs build/docs
 
@@ -80,6 +84,12 @@ $(INSTALLED): setup.cfg $(CONSTRAINTS)
 $(VENV)/.bench $(VENV)/.docs: $(VENV)/.%: $(INSTALLED)
 	$(BIN)/pip install -c $(CONSTRAINTS) -e ".[$*]"
 	touch $@
+
+# Its own environment, since it pins many packages.
+$(CHEMPROP):
+	$(PYTHON) -m venv $(VENV)-chemprop
+	$(@D)/pip install -c $(CONSTRAINTS) torch
+	$(@D)/pip install -c $(CONSTRAINTS) chemprop
 
 # A folder of its own, so that `make test` still runs without it.
 $(TRITON)/.installed: $(INSTALLED)

@@ -121,7 +121,7 @@ def test_qm7_names_a_line_that_is_no_molecule(line, cause, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "content", [None, b"{}", gzip.compress(b"{}")[:-9], gzip.compress(b"\xff")]
+    "content", [None, b"{}", gzip.compress(b"{}", mtime=0)[:-9], gzip.compress(b"\xff", mtime=0)]
 )
 def test_qm7_names_a_file_that_it_cannot_read(content, tmp_path):
     if content:
@@ -256,10 +256,9 @@ def test_moleculenet_refuses_labels_that_it_cannot_use(label, cause, moleculenet
 
 
 @pytest.fixture
-def recipe(monkeypatch):
+def recipe():
     """The predictions of the docs' recipe, when it is trained on the given targets."""
     pytest.importorskip("rdkit")
-    monkeypatch.delattr(torch.optim, "Muon", raising=False)  # AdamW's steps are faster on a CPU.
     page = (Path(__file__).parents[2] / "docs/molecules.md").read_text("utf-8")
     code = "".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)[:2])
 

@@ -1,6 +1,7 @@
 """From integer categories, such as the kinds of atoms and bonds, to features."""
 
 from collections.abc import Iterable
+from typing import Any
 
 from torch import Tensor
 from torch.nn import Module
@@ -29,9 +30,8 @@ class Categories(Module):
 
     def __init__(self, sizes: int | Iterable[int]) -> None:
         super().__init__()
-        listed = (
-            list(sizes) if isinstance(sizes, Iterable) and getattr(sizes, "ndim", 1) else [sizes]
-        )
+        is_one = not isinstance(sizes, Iterable) or getattr(sizes, "shape", None) == ()
+        listed: Any = [sizes] if is_one else sizes
         self.sizes = tuple(check_count("each of sizes", size, 1) for size in listed)
         self.out_channels = check_count("the sum of sizes", sum(self.sizes), 1)
 
