@@ -8,6 +8,8 @@ from pickled_objects import FOLDER
 from saved_weights import construct, output
 from torch.testing import assert_close
 
+from pyg_univgnn.nn import KroneckerGNN
+
 SAVED = torch.load(FOLDER / "modules-0.9.0.pt", weights_only=False)
 CASES = [
     case | {"module": case["class"], "pickled": case["module"]}
@@ -67,3 +69,43 @@ def test_a_file_that_has_lost_all_signs_of_its_age_is_refused():
     weights = {k: v for k, v in case["state_dict"].items() if k != "_extra_state"}
     with pytest.raises(RuntimeError, match="keep their _extra_state"):
         construct(case).load_state_dict(weights, strict=False)
+
+
+@pytest.mark.parametrize("level", ["link", "node"])
+def test_a_subclass_that_saved_a_state_of_its_own(level):
+    class Own(KroneckerGNN):
+        def get_extra_state(self):
+            return {"epoch": 3}
+
+        def set_extra_state(self, state):
+            pass
+
+    case = next(case for case in CASES if case["options"].get("level") == level)
+    case = case | {"state_dict": case["state_dict"] | {"_extra_state": {"epoch": 3}}}
+    first, second = (Own(*case["args"], **case["options"], max_degree=None).double() for _ in "12")
+    first.load_state_dict(case["state_dict"])
+    second.load_state_dict(first.state_dict())
+    assert_saved_output(second, case)
+
+
+def test_functional_call_refuses_a_released_file_until_it_is_loaded():
+    case = next(case for case in CASES if case["options"].get("level") == "link")
+    with pytest.raises(RuntimeError, match="load_state_dict first"):
+        torch.func.functional_call(construct(case), case["state_dict"], (), SAVED["inputs"])
+
+
+def test_new_parts_join_the_groups_of_their_neighbours():
+    model = KroneckerGNN(3, 4, 2, hops=2, level="graph", jk="lstm")
+    model.head.jk.requires_grad_(False)
+
+    def split():
+        named = list(model.named_parameters())
+        return [
+            [w for name, w in named if ("head" in name) == in_head] for in_head in (False, True)
+        ]
+
+    optimizer = torch.optim.SGD([{"params": part} for part in split()])
+    model.load_state_dict({"_extra_state": 0.02}, strict=False)
+    held = [group["params"] for group in optimizer.param_groups]
+    assert [[*map(id, part)] for part in held] == [[*map(id, part)] for part in split()]
+    assert all(w.requires_grad != ("jk" in name) for name, w in model.named_parameters())

@@ -69,7 +69,7 @@ def fit(model: Module, train: list[Data], is_binary: bool, args: argparse.Namesp
     """A missing label is NaN."""
     loader = DataLoader(train, min(args.batch_size, len(train)), shuffle=True, drop_last=True)
     optimizer = torch.optim.AdamW(model.parameters(), args.lr, weight_decay=args.weight_decay)
-    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, args.epochs * len(loader))
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, args.lr, args.epochs * len(loader))
     loss = binary_cross_entropy_with_logits if is_binary else mse_loss
     for data in (data for _ in range(args.epochs) for data in loader):
         if data.y.isnan().all():
@@ -124,7 +124,7 @@ def main() -> None:
     option("--layers", type=int, default=4, help="of the model")
     option("--epochs", type=int, default=60, help="for each seed")
     option("--batch-size", type=int, default=32, help="molecules in a step")
-    option("--lr", type=float, default=3e-3, help="AdamW's first learning rate")
+    option("--lr", type=float, default=3e-3, help="AdamW's peak learning rate")
     option("--weight-decay", type=float, default=0.01, help="AdamW's")
     option("--seeds", type=int, nargs="+", default=[0, 1, 2], help="a run for each")
     option("--device", default="cpu", help="such as cpu or cuda")

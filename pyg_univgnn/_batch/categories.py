@@ -10,7 +10,7 @@ from pyg_univgnn._batch.memory import gauge_of
 from pyg_univgnn._batch.tracing import is_traced
 
 
-def one_hot_columns(value: object, sizes: tuple[int, ...]) -> Tensor:
+def one_hot_columns(value: object, sizes: tuple[int, ...], dtype: torch.dtype) -> Tensor:
     """Return the one-hot vectors of all columns side by side. ``sizes`` counts their categories."""
     ids = check_features("the input of Categories", value, None, "node or edge", stacked=True)
     is_eager = not is_traced()
@@ -30,12 +30,13 @@ def one_hot_columns(value: object, sizes: tuple[int, ...]) -> Tensor:
         *_, column = place = is_wrong.nonzero()[0].tolist()
         raise ValueError(
             f"Categories({list(sizes)}) got {ids[tuple(place)].item()} in column {column}, "
-            f"expected a whole number from 0 to {sizes[column] - 1}"
+            f"expected a whole number from 0 to {sizes[column] - 1}. An explainer that masks "
+            f"features needs a model that is given the output of Categories"
         )
     else:
-        cost = Cost(ids.shape[:-1].numel() * sum(sizes) * torch.get_default_dtype().itemsize)
+        cost = Cost(ids.shape[:-1].numel() * sum(sizes) * dtype.itemsize)
         advice = "look so many categories up in a torch.nn.Embedding"
         check_cost(cost, "the output of Categories", advice=advice, gauge=gauge_of(ids.device))
 
     places = whole + (bounds.cumsum(0) - bounds)
-    return torch.zeros(*ids.shape[:-1], sum(sizes), device=ids.device).scatter(-1, places, 1)
+    return ids.new_zeros(*ids.shape[:-1], sum(sizes), dtype=dtype).scatter(-1, places, 1)

@@ -22,8 +22,10 @@ def take_extra_state(module: Any, state: Any) -> bool:
     return import_module(f"{__name__}.modules").take_extra_state(module, state)
 
 
-def refuse_moved(model: Any, name: str) -> None:
-    """Refuse to replace a layer under the name that it had before it moved into the head."""
+def refuse_old(model: Any, name: str, value: Any) -> None:
+    """Refuse to set a layer that has moved into the head, or an old file's epsilon."""
+    if name == "_extra_state":
+        import_module(f"{__name__}.modules").refuse_eps(model, value)
     head = vars(model).get("_modules", {}).get("head")
     if name in HEAD_LAYERS and getattr(head, name, None) is not None:
         raise AttributeError(f"{name} is now part of the head; set model.head.{name}")

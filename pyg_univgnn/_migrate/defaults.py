@@ -8,31 +8,35 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn import Module, Parameter
+from torch.nn import Module
 from torch_geometric.nn import JumpingKnowledge
 
 from pyg_univgnn import nn
 from pyg_univgnn._migrate.parts import replace_in_optimizers
 from pyg_univgnn.nn._option_record import decode, describe, same
-from pyg_univgnn.nn._part import Part
+from pyg_univgnn.nn._part import KEY, Part
 from pyg_univgnn.nn._weights import resize
 
 MARK, VERSION = "_defaults_of", "0.9"
 
 
 def mark(model: Any) -> None:
-    vars(model).update({MARK: VERSION, "_whole_options": (*type(model)._whole_options, MARK)})
+    """The blocks get the mark too, since a subclass may save a state in place of its record."""
+    for part in [part for part in (model, *model.blocks) if isinstance(part, Part)]:
+        vars(part).update({MARK: VERSION, "_whole_options": (*type(part)._whole_options, MARK)})
 
 
-def is_marked(model: Any, record: Any) -> bool:
-    """Return whether this entry of a ``state_dict`` is the record of a marked model."""
-    return model._is_record(record) and MARK in decode(record)
+def is_marked(model: Any, state_dict: dict[str, Any], prefix: str) -> bool:
+    """Return whether a marked model saved these weights."""
+    holder = "" if model._saves_record() else "blocks.0."
+    record = state_dict.get(prefix + holder + KEY)
+    return isinstance(record, Tensor) and record.dim() > 0 and MARK in decode(record)
 
 
-def restore_options(model: Any, loads_head: bool) -> None:
+def restore_options(model: Any, has_old_head: bool) -> None:
     """Change the options that have no parts of their own. A new head keeps today's readout."""
     old = {"act": describe(torch.nn.ReLU()), "gated": False, "adapts": False, "max_degree": None}
-    old |= {"readout": "sum"} if loads_head else {}
+    old |= {"readout": "sum"} if has_old_head else {}
     for part in [part for part in model.modules() if isinstance(part, Part)]:
         for name in old.keys() & part._unstated.keys():
             if same(part._option(name), part._unstated[name]):
@@ -45,16 +49,12 @@ def restore_parts(model: Any) -> None:
     mark(model)
     if model._stated is None:  # It was pickled by one of those versions.
         return
-    before = list(model.parameters())
     if "walk_length" not in model._stated and model.walk_length:
-        model.walk_length = 0
+        walks, model.walk_length = list(model.features.parameters()), 0
         del model.features
+        replace_in_optimizers(walks, [], list(model.parameters()))
     if "node_channels" not in model._stated and model.hops and not model.node_channels:
         _add_wide_path(model, next(model.embedding.parameters()))
-    after = list(model.parameters())
-    gone, new = _lacking(before, after), _lacking(after, before)
-    if gone or new:
-        replace_in_optimizers(gone, new, after, beside=model.embedding.parameters())
 
 
 def _add_wide_path(model: Any, like: Tensor) -> None:
@@ -70,13 +70,17 @@ def _add_wide_path(model: Any, like: Tensor) -> None:
             jk = getattr(head.jk, "mode", None)
             if resize(head.lin_nodes, (2 * width + wide) * (depth if jk == "cat" else 1)):
                 head.lin_nodes.reset_parameters()
-            if jk == "lstm":
-                head.jk = _set_up(JumpingKnowledge(jk, 2 * width + wide, depth), model, like)
+            if head.jk is not None and jk == "lstm":
+                old, wider = [*head.jk.parameters()], JumpingKnowledge(jk, 2 * width + wide, depth)
+                head.jk = _set_up(wider, model, old[0])
+                replace_in_optimizers(old, [*wider.parameters()], [*model.parameters()])
 
     # The path comes just before the head, so that the weights are in their old order.
     names = [name for name in model._modules if name != "wide_path"]
     names.insert(names.index("head"), "wide_path")
     model._modules = type(model._modules)((name, model._modules[name]) for name in names)
+    new, beside = list(model.wide_path.parameters()), model.embedding.parameters()
+    replace_in_optimizers([], new, list(model.parameters()), beside)
 
 
 def _set_up(new: Module, model: Any, like: Tensor) -> Module:
@@ -90,8 +94,3 @@ def _set_up(new: Module, model: Any, like: Tensor) -> Module:
     for weight in new.parameters():
         weight.requires_grad = like.requires_grad
     return new.to(like.device, like.dtype).train(model.training)
-
-
-def _lacking(weights: list[Parameter], others: list[Parameter]) -> list[Parameter]:
-    known = set(map(id, others))
-    return [weight for weight in weights if id(weight) not in known]

@@ -32,12 +32,29 @@ def upgrade_weights(model: Any, state_dict: dict[str, Any], prefix: str) -> None
     # The names of the head give away a file whose epsilon was filtered out.
     has_old_head = model.level != "link" and _rename_head(model, state_dict, prefix)
     extra_state = state_dict.get(prefix + KEY)
-    if has_old_head or _is_eps(extra_state):
+    if has_old_head or _is_eps(extra_state) or _is_old_subclass(model, state_dict, prefix):
         defaults.restore_parts(model)
-        defaults.restore_options(model, loads_head=has_old_head)
-    elif defaults.is_marked(model, extra_state):
+        defaults.restore_options(model, has_old_head)
+    elif defaults.is_marked(model, state_dict, prefix):
         defaults.restore_parts(model)
     _refuse_filtered(model, state_dict, prefix)
+
+
+def _is_old_subclass(model: Any, state_dict: dict[str, Any], prefix: str) -> bool:
+    """Such a file has a state of the subclass's own in place of the epsilon, and no records."""
+    blocks = [key for key in state_dict if key.startswith(f"{prefix}blocks.")]
+    saves_records = any(isinstance(part, nn.KroneckerBlock) for part in model.blocks.modules())
+    lacks_records = saves_records and blocks and not any(key.endswith(KEY) for key in blocks)
+    return bool(lacks_records) and not model._saves_record() and prefix + KEY in state_dict
+
+
+def refuse_eps(model: Any, state: Any) -> None:
+    """``functional_call`` sets a file's entries one by one, and cannot change the defaults."""
+    if isinstance(model, nn.KroneckerGNN) and _is_eps(state) and defaults.MARK not in vars(model):
+        raise RuntimeError(
+            "these weights are of version 0.4 or 0.9, which had other defaults. Load them with "
+            "load_state_dict first"
+        )
 
 
 def _rename_head(model: Any, state_dict: dict[str, Any], prefix: str) -> bool:

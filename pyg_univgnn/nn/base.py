@@ -132,11 +132,8 @@ class PyGModule(Part, MessagePassing):  # type: ignore[misc]
         """Return the checked input, with a copy of the graphs for each signal in ``x``."""
         self._refuse_proxy(edge_index)
         _refusals.refuse_one_hop(self, edge_index)
-        if isinstance(graph_attr, int | float):  # A single Data holds a number as it was given.
-            graph_attr = torch.tensor([graph_attr], device=next(self.parameters()).device)
         x = _encoders.encode(self, "in_channels", x)
         edge_attr = _encoders.encode(self, "edge_dim", edge_attr)
-        graph_attr = _encoders.encode(self, "graph_dim", graph_attr)
         arguments = x, edge_index, edge_weight, edge_attr, batch, batch_size
         return reading(self._read_arguments)(arguments, graph_attr, **more)
 
@@ -162,7 +159,8 @@ class PyGModule(Part, MessagePassing):  # type: ignore[misc]
         check = partial(self._check_batch, size, flow, on_pairs, kept_channels)
         graph = GraphInput._read(check, self.hops, arguments, pair_attr, pair_weight, queries)
         if self.graph_dim or graph_attr is not None:
-            inputs = append_graph_attr(graph._batch, graph_attr, self.graph_dim)
+            encoder = _encoders.encoder_of(self, "graph_dim")
+            inputs = append_graph_attr(graph._batch, graph_attr, self.graph_dim, encoder)
             graph = replace(graph, _batch=inputs)
         if return_states and graph._batch.signals:
             refuse_signals("return_states")
@@ -411,7 +409,7 @@ class PyGModule(Part, MessagePassing):  # type: ignore[misc]
 
     def __setattr__(self, name: str, value: Any) -> None:
         _refusals.refuse_ignored(self, name, value)
-        _migrate.refuse_moved(self, name)
+        _migrate.refuse_old(self, name, value)
         super().__setattr__(name, value)
 
 

@@ -189,9 +189,9 @@ def test_the_floor_of_a_dense_model_counts_every_linear_on_every_batch():
     width, layers, batches = 8, 2, molecules()
     nodes, edges = sum(b.num_nodes for b in batches), sum(b.num_edges for b in batches)
     pairs = sum(int(b.ptr.diff().square().sum()) for b in batches)
-    embedding = nodes * 29 * width + edges * 4 * 2 * width
+    embedding = nodes * (29 + 2 * 28) * width + edges * 4 * 2 * width + pairs * (8 + 9) * width
     blocks = layers * (5 * pairs + 4 * nodes) * width**2
-    head = (nodes + 6) * 4 * width**2 + 6 * 2 * width
+    head = (nodes + 3 * 6) * 4 * width**2 + 6 * 2 * width
     floor = zinc.kronecker(molecules, width, layers)["matrix products"]
     assert flops(floor.step) == 2 * (2 * embedding + 3 * (blocks + head))
 

@@ -10,8 +10,9 @@ from torch_geometric.utils import from_smiles
 pytest.importorskip("networkx")
 pytest.importorskip("rdkit")
 pytest.importorskip("scipy")
-pd = pytest.importorskip("pandas")
+pytest.importorskip("pandas")
 
+import pandas as pd
 
 from benchmarks.defaults import __main__ as command
 from benchmarks.defaults import chemprop, loop, tasks
@@ -54,7 +55,7 @@ def test_chemprop_gets_the_epochs_that_fit_the_time_and_is_scored_like_the_rest(
 
 @pytest.mark.slow
 def test_the_command_resumes(tmp_path, monkeypatch, capsys):
-    options = "--rows triangles-y --seeds 0 --share 0.1 --layers 2 --out"
+    options = "--rows triangles-y --seeds 0 --share 0.3 --out"
     monkeypatch.setattr(sys, "argv", ["", *options.split(), str(tmp_path)])
     monkeypatch.setattr(torch, "set_flush_denormal", lambda _: None)
     command.main()

@@ -132,9 +132,23 @@ class KroneckerBlock(TensorLayer):
             {str(k): mixer(width, channels, bias=False) for k, width in widths.items()}
         )
         self.lin_pair, self.lin_out = Linear(channels, channels), out(channels, channels)
-        # At full size, the random updates of the diagonal would blur the nodes' features.
-        self.node_in = Linear(channels, 2 * channels)
-        self.node_out = GainLinear(2 * channels, channels, 0.3)
+        self.node_in, self.node_out = Linear(channels, 2 * channels), Linear(2 * channels, channels)
+        self._shrink_updates()
+
+    def reset_parameters(self) -> None:
+        """Draw all the weights again."""
+        super().reset_parameters()
+        self._shrink_updates()
+
+    @torch.no_grad()
+    def _shrink_updates(self) -> None:
+        """Scale freshly drawn weights. The layers stay plain, for ``quantize_dynamic`` to find."""
+        # At full size, the random updates of the diagonal would blur the nodes' features. And a
+        # graph norm makes the few edges of a large graph large, which a gate then squares.
+        is_squared = self.gated and self.norm == "graph"
+        for layer, gain in (self.node_out, 0.3), (self.lin_out, 0.1 if is_squared else 1):
+            for weight in layer.parameters():
+                weight.mul_(gain)
 
     @property
     def in_channels(self) -> int:

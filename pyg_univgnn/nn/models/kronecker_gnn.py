@@ -402,9 +402,10 @@ class KroneckerGNN(PyGModule):
         return {hops: walks} if self.hops and hops > self.hops else {}
 
     def _defaults(self) -> dict[str, Any]:
-        return self._resolve()._asdict()
+        return {k: v for k, v in self._resolve()._asdict().items() if k not in ("is_local", "rows")}
 
     def _readers(self) -> dict[str, tuple[int, tuple[str, ...]]]:
         of_x = "embedding.nodes", "wide_path.lin_in", "links.likeness.lin", "features.ends"
+        # Besides x, each of these reads a constant and graph_attr.
         readers = {name: (1 + self.graph_dim, ("in_channels",)) for name in of_x}
         return {**readers, "embedding.edges": (1, ("edge_dim",))}

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
+import torch
 from torch import Tensor
 from torch.nn import Module
 from torch_geometric.utils.smiles import e_map, x_map
@@ -28,12 +29,16 @@ class Categories(Module):
     tensor([[0., 0., 1., 1., 0.]])
     """
 
+    like: Tensor
+
     def __init__(self, sizes: int | Iterable[int]) -> None:
         super().__init__()
         is_one = not isinstance(sizes, Iterable) or getattr(sizes, "shape", None) == ()
         listed: Any = [sizes] if is_one else sizes
         self.sizes = tuple(check_count("each of sizes", size, 1) for size in listed)
         self.out_channels = check_count("the sum of sizes", sum(self.sizes), 1)
+        # This follows the module's dtype, which the output takes.
+        self.register_buffer("like", torch.empty(0), persistent=False)
 
     @classmethod
     def of_atoms(cls) -> "Categories":
@@ -46,7 +51,7 @@ class Categories(Module):
         return cls(map(len, e_map.values()))
 
     def forward(self, ids: Tensor) -> Tensor:
-        return one_hot_columns(ids, self.sizes)
+        return one_hot_columns(ids, self.sizes, self.like.dtype)
 
     def extra_repr(self) -> str:
         return str(list(self.sizes))

@@ -10,7 +10,7 @@ from copy import copy
 from typing import Any
 
 from torch import Tensor
-from torch.nn import Linear, Module
+from torch.nn import Linear
 from torch.nn.functional import dropout, layer_norm
 from torch_geometric.nn import JumpingKnowledge
 from torch_geometric.nn.resolver import aggregation_resolver
@@ -22,7 +22,7 @@ from pyg_univgnn.graph_input import GraphInput
 from pyg_univgnn.nn._activation import find_activation
 from pyg_univgnn.nn._option_record import describe, rebuild
 from pyg_univgnn.nn._part import Part
-from pyg_univgnn.nn._weights import GainLinear, reset_descendants, resize
+from pyg_univgnn.nn._weights import GainLinear, resize
 from pyg_univgnn.nn.parts.pooling import ROW_POOLINGS, pool_rows
 from pyg_univgnn.nn.parts.readout import Choice, Readout, SumMeanMax
 from pyg_univgnn.tensor import GraphTensor
@@ -169,9 +169,10 @@ class GraphHead(_Head):
         self.out_channels = width = 2 * channels
         self.lin_nodes = Linear(self._joined_channels, width)
         self.readout = _build_readout(readout, width)
-        # The results of the other readouts are larger.
-        gain = 1.0 if readout is None else 0.2
-        self.lin_hidden = GainLinear(getattr(self.readout, "out_channels", width), width, gain)
+        pooled = getattr(self.readout, "out_channels", width)
+        # The results of the other readouts are larger, so their layer starts smaller.
+        is_default = readout is None
+        self.lin_hidden = Linear(pooled, width) if is_default else GainLinear(pooled, width, 0.2)
 
     def forward(self, graph: GraphInput, pairs: States, nodes: States = ()) -> Tensor:
         hidden = graph.on_nodes(self.act(self.lin_nodes(self._at_nodes(graph, pairs, nodes))))
@@ -241,15 +242,19 @@ class PairHead(_Head):
 
     def forward(self, graph: GraphInput, pairs: States, nodes: States = ()) -> Tensor:
         layers = [graph.at_edges(x) if self.at_edges else x.values for x in self._wanted(pairs)]
+        return self._read(layers)
+
+    def _read(self, layers: list[Tensor]) -> Tensor:
         if self.normalises:
             layers = [layer_norm(rows, rows.shape[1:]) for rows in layers]
         return self._drop(self.act(self.lin_hidden(self._join(layers))))
 
 
-class Symmetric(Module):
+class Symmetric(PairHead):
     """Makes a :class:`PairHead` give (i, j) and (j, i) the same row, which is the mean of its two.
 
-    That holds with dropout too, and for an edge that is listed in only one direction.
+    That holds with dropout too, and for an edge that is listed in only one direction. The
+    weights are those of ``head``, under the same names.
 
     Shapes:
         - **input:** as in :class:`PairHead`
@@ -263,26 +268,17 @@ class Symmetric(Module):
     True
     """
 
-    reset_parameters = reset_descendants
-
     def __init__(self, head: PairHead) -> None:
-        super().__init__()
         if not isinstance(head, PairHead):
             raise TypeError(
                 f"head is a {type(head).__name__}, expected the PairHead of a model with "
                 f"level='edge' or 'pair'"
             )
-        # The head must return all pairs, since the reverse of an edge need not be an edge.
-        self.head, self.at_edges = copy(head), head.at_edges
-        self.head.at_edges = False
-        self.out_channels = head.out_channels
-
-    @property
-    def reads_all_layers(self) -> bool:
-        """Whether the head needs the state after each layer, and not only the last."""
-        return self.head.reads_all_layers
+        # It takes over the head's layers and options, so that weights keep their names.
+        vars(self).update({k: copy(v) if isinstance(v, dict) else v for k, v in vars(head).items()})
 
     def forward(self, graph: GraphInput, pairs: States, nodes: States = ()) -> Tensor:
-        rows = pairs[-1].with_values(self.head(graph, pairs, nodes))
+        # All pairs are read, since the reverse of an edge need not be an edge.
+        rows = pairs[-1].with_values(self._read([x.values for x in self._wanted(pairs)]))
         rows = (rows + einsum("ji->ij", rows)) / 2
         return graph.at_edges(rows) if self.at_edges else rows.values

@@ -1,7 +1,5 @@
 """Integer categories, a vector for each graph, and symmetric outputs."""
 
-from copy import deepcopy
-
 import pytest
 import torch
 from helpers import call, random_batch, randomise
@@ -11,6 +9,7 @@ from torch.testing import assert_close
 from torch_geometric.data import Batch, Data
 from torch_geometric.nn import MLP, PositionalEncoding
 from torch_geometric.utils import from_smiles
+from traced import needs_compiler, quiet
 
 from pyg_univgnn import set_limits
 from pyg_univgnn.nn import (
@@ -127,7 +126,9 @@ def test_the_forms_of_graph_attr(hops):
     assert not first.allclose(expected)
 
 
-@pytest.mark.parametrize("graph_dim", [1, PositionalEncoding(4)], ids=str)
+@pytest.mark.parametrize(
+    "graph_dim", [1, PositionalEncoding(4), MLP([1, 4]), Categories(800)], ids=str
+)
 def test_a_number_in_each_data_works_alone_and_collated(graph_dim):
     model = KroneckerGNN(0, 4, 1, level="graph", graph_dim=graph_dim)
     graphs = [Data(edge_index=EDGES, num_nodes=3, t=t) for t in (3, 700)]
@@ -140,11 +141,31 @@ def test_a_number_in_each_data_works_alone_and_collated(graph_dim):
     assert not together[0].allclose(together[1])
 
 
+def test_an_encoder_gets_a_row_for_each_graph_of_a_collated_vector():
+    model = KroneckerGNN(3, 4, 1, edge_dim=2, graph_dim=MLP([2, 4])).double()
+    data, vectors = random_batch([4, 3, 1]), torch.randn(3, 2)
+    assert call(model, data, graph_attr=vectors.flatten()).equal(
+        call(model, data, graph_attr=vectors)
+    )
+
+
+@pytest.mark.slow
+@needs_compiler
+@quiet
+@pytest.mark.parametrize("shape", [(2,), (2, 1)])
+def test_categories_and_graph_attr_are_exported(shape):
+    model, data = KroneckerGNN(Categories(3), 4, 1, hops=2, graph_dim=1), random_batch([4, 3])
+    arguments = torch.randint(3, (7,)), data.edge_index
+    keywords = {"batch": data.batch, "graph_attr": torch.randn(shape)}
+    program = torch.export.export(model, arguments, keywords).module()
+    assert_close(program(*arguments, **keywords), model(*arguments, **keywords))
+
+
 def test_what_graph_attr_refuses():
     model = KroneckerGNN(0, 4, 1, hops=2, graph_dim=1)
     with pytest.raises(TypeError, match="graph_dim is 1, so pass graph_attr="):
         model(None, EDGES)
-    with pytest.raises(ValueError, match=r"\[2\], expected \[1, 1\].*pass batch="):
+    with pytest.raises(ValueError, match=r"\[2, 1\], expected \[1, 1\].*pass batch="):
         model(None, EDGES, graph_attr=torch.ones(2))
     with pytest.raises(TypeError, match="build the model with graph_dim="):
         KroneckerGNN(0, 4, 1)(None, EDGES, graph_attr=1.0)
@@ -163,7 +184,9 @@ def test_symmetric_is_the_mean_of_both_directions(hops, jk):
     assert_close(call(pairs, data).to_list(), means)
     both = directed.at(data.edge_index) + directed.at(data.edge_index.flip(0))
     assert_close(call(edges, data), both / 2)
-    assert call(with_weights_of(edges, deepcopy(edges)), data).equal(call(edges, data))
+    plain = KroneckerGNN(3, 4, 2, 2, level="pair", **options).double()
+    plain.load_state_dict(pairs.state_dict())
+    assert call(plain, data).values.equal(directed.values)
 
 
 def test_symmetric_holds_with_dropout_and_takes_only_a_head_on_pairs():

@@ -169,7 +169,7 @@ def test_freed_memory_is_given_back_before_each_large_layer(n, is_on, calls, mon
         ("readout", {"readout": "none such", "level": "graph"}),
         ("readout", {"readout": "set2set", "level": "graph"}),
         ("readout", {"readout": [], "level": "graph"}),
-        ("readout", {"readout": None, "level": "graph"}),
+        ("readout", {"readout": 3, "level": "graph"}),
         ("readout", {"readout": aggr.Set2Set(3, 2), "level": "graph"}),
         ("norm", {"norm": "batch"}),
         ("norm", {"norm": "graph", "hops": 2}),
