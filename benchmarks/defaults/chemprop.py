@@ -15,7 +15,7 @@ from torch import Tensor
 from benchmarks.defaults.loop import Run
 from benchmarks.defaults.tasks import Splits, Task
 
-PILOT_EPOCHS = 3, 8
+PILOT_EPOCHS = 3, 13
 """Two short runs tell an epoch's time from that of the start, which is not counted."""
 
 

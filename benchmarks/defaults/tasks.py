@@ -127,5 +127,5 @@ def find_tasks(root: Path) -> dict[str, Task]:
     }
     for name, scale, shift in ("y", 1, 0), ("10y", 10, 0), ("y+10", 1, 10):
         load = partial(triangles, scale, shift)
-        tasks[f"triangles-{name}"] = Task(load, SHARE, level="node", epochs=100)
+        tasks[f"triangles-{name}"] = Task(load, SHARE, baselines=(), level="node", epochs=100)
     return tasks

@@ -60,8 +60,7 @@ def test_the_command_resumes(tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(torch, "set_flush_denormal", lambda _: None)
     command.main()
     report = capsys.readouterr().out
-    ours, gine = (float(line.split("|")[4]) for line in report.splitlines()[2:])
-    assert ours < 0.05 and gine > 0.99
+    assert float(report.splitlines()[2].split("|")[4]) < 0.05
     monkeypatch.setattr(loop, "fit", None)
     command.main()
     assert capsys.readouterr().out == report

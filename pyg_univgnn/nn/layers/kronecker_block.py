@@ -143,10 +143,9 @@ class KroneckerBlock(TensorLayer):
     @torch.no_grad()
     def _shrink_updates(self) -> None:
         """Scale freshly drawn weights. The layers stay plain, for ``quantize_dynamic`` to find."""
-        # At full size, the random updates of the diagonal would blur the nodes' features. And a
-        # graph norm makes the few edges of a large graph large, which a gate then squares.
-        is_squared = self.gated and self.norm == "graph"
-        for layer, gain in (self.node_out, 0.3), (self.lin_out, 0.1 if is_squared else 1):
+        # At full size, the random updates of the diagonal would blur the nodes' features. A gated
+        # update is cubic in the state, and after a few large steps it would drown that state.
+        for layer, gain in (self.node_out, 0.3), (self.lin_out, 0.1 if self.gated else 1):
             for weight in layer.parameters():
                 weight.mul_(gain)
 

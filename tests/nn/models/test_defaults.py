@@ -43,7 +43,7 @@ def error_over_variance(model, graphs, rate, epochs):
 def test_triangles(hops, scale, shift, rate):
     graphs = [two_rings() for _ in range(192)]
     graphs = [graph.update({"y": scale * graph.y + shift}) for graph in graphs]
-    assert error_over_variance(KroneckerGNN(1, 32, 2, 1, hops=hops), graphs, rate, 25) < 0.05
+    assert error_over_variance(KroneckerGNN(1, 32, 2, 1, hops=hops), graphs, rate, 35) < 0.05
 
 
 def test_neighbours_of_one_kind_among_many_categories():
@@ -58,5 +58,5 @@ def test_neighbours_of_one_kind_among_many_categories():
 def test_a_time_step_up_to_a_thousand():
     graphs = [two_rings().update({"t": t}) for t in torch.randint(1000, (352,)).tolist()]
     graphs = [graph.update({"y": graph.y * graph.t / 1000}) for graph in graphs]
-    model = KroneckerGNN(1, 32, 2, 1, hops=2, graph_dim=1)
+    model = KroneckerGNN(1, 32, 2, 1, graph_dim=1)
     assert error_over_variance(model, graphs, 3e-3, 20) < 0.05

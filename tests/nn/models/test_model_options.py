@@ -142,10 +142,11 @@ def test_recomputed_blocks_give_the_same_first_and_second_derivatives(shape):
 @pytest.mark.parametrize("options", [{}, {"hops": 2}, {"gated": True, "norm": "pair"}], ids=str)
 def test_recomputing_eight_blocks_takes_a_third_of_the_memory(options, monkeypatch):
     monkeypatch.setattr(memory, "LARGE", float("inf"))  # NumPy's blocks would go uncounted.
-    peaks = []
+    # On the local pairs of 80 nodes, the weights' own gradients would be as large as the states.
+    peaks, sizes = [], [800 if "hops" in options else 80]
     for ckpt_grad in False, True:
         torch.manual_seed(0)
-        step, _ = prepare(KroneckerGNN(8, 32, 8, ckpt_grad=ckpt_grad, **options), [80], True, 2)
+        step, _ = prepare(KroneckerGNN(8, 32, 8, ckpt_grad=ckpt_grad, **options), sizes, True, 2)
         with LiveBytes() as allocated:
             step()
         peaks.append(allocated.peak)
