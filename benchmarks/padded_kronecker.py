@@ -34,10 +34,11 @@ def kronecker_gnn(model: KroneckerGNN, data: Batch) -> Tensor:
 
     for block in model.blocks:
         pairs = _block(block, pairs, mask, sizes)
-    nodes = model.act(model.head.lin_nodes(_read_rows(pairs, mask, is_local)))
+    head = model.head
+    nodes = model.act(head.lin_nodes(_read_rows(pairs, mask, is_local)) * head.pace)
     sums, maxima = (nodes * present).sum(1), nodes.where(present > 0, -torch.inf).amax(1)
     pooled = torch.cat([sums / 4, sums / sizes.squeeze(1), maxima], dim=1)
-    return model.lin_out(model.act(model.head.lin_hidden(pooled)))
+    return model.lin_out(model.act(head.lin_hidden(pooled) * head.pace))
 
 
 def _embed(model: KroneckerGNN, data: Batch, x: Tensor, edges: tuple[Tensor, ...]) -> Tensor:
@@ -62,10 +63,10 @@ def _block(block: KroneckerBlock, pairs: Tensor, mask: Tensor, sizes: Tensor) ->
         if by_graph:
             product = _scores(product, mask, sizes, EPS * sizes.unsqueeze(3) ** (int(k) - 2))
         terms.append(block.lin_products[k](product))
-    hidden = block.act(block.lin_pair(z)) * sum(terms[1:], terms[0])
+    hidden = block.act(block.lin_pair(z) * block.pace) * sum(terms[1:], terms[0])
     pairs = pairs + block.lin_out(hidden)
     nodes = _normalise(_diagonal(pairs))
-    return _add_to_diagonal(pairs, block.node_out(block.act(block.node_in(nodes))))
+    return _add_to_diagonal(pairs, block.node_out(block.act(block.node_in(nodes) * block.pace)))
 
 
 def _product(*factors: Tensor) -> Tensor:

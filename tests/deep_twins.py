@@ -109,11 +109,18 @@ def gcn_matrix(data):
     return (received + torch.eye(data.num_nodes)) / degrees.outer(degrees).sqrt()
 
 
+def mean_squares(x):
+    width = 1 + x.size(1)
+    return x.square().sum(1, keepdim=True) / width + width**-2
+
+
+def strength(x):
+    return 1 / (1 + (0.06 / mean_squares(x)) ** 4)
+
+
 def node_update(weights, from_nodes, rows, x, act):
     update = weights["lin_out"](act(from_nodes + weights["lin_pairs"](rows)))
-    width = 1 + x.size(1)
-    squares = x.square().sum(1, keepdim=True) / width + width**-2
-    return 0.2 * squares.sqrt() * update.tanh() + 0.8 * update / (1 + (0.06 / squares) ** 4)
+    return 0.2 * mean_squares(x).sqrt() * update.tanh() + 0.8 * update * strength(x)
 
 
 def walks(data, steps, mask=None):
@@ -173,6 +180,7 @@ class KroneckerBlockTwin:
     product: str = "pairs"
     gated: bool = False
     state_order: int = 2
+    pace: float = 1
 
     def __post_init__(self):
         self.act = activation(self.act)
@@ -227,12 +235,13 @@ class KroneckerBlockTwin:
     def update(self, state, scores, products):
         """Returns the state after the residual MLP on all entries, and the one on the diagonal."""
         weights, act = self.weights, self.act
-        direct = weights["lin_pair"](scores)
+        direct = self.pace * weights["lin_pair"](scores)
         mixed = sum(weights["lin_products"][k](product) for k, product in products.items())
         hidden = act(direct) * mixed if self.gated else act(direct + mixed)
         state = state + weights["lin_out"](hidden)
         diagonal = (torch.arange(len(state)),) * self.state_order
-        update = weights["node_out"](act(weights["node_in"](normalised(state[diagonal]))))
+        hidden = act(self.pace * weights["node_in"](normalised(state[diagonal])))
+        update = weights["node_out"](hidden)
         return state.index_put(diagonal, update, accumulate=True)
 
 
@@ -323,14 +332,15 @@ class KroneckerGNNTwin(StackTwin):
         if self.level == "link":
             return self.links(data, *states[-1])
         if self.level == "node" and self.node_channels:
-            return self.part("lin_out")(self.jump([nodes for _, nodes in states]))
+            wide = self.jump([nodes for _, nodes in states])
+            return self.part("lin_out")(wide * (1 - strength(data.x) / 2))
         if self.level in ("node", "graph"):
             layers = [torch.cat([self.rows(data, pairs), nodes], 1) for pairs, nodes in states]
-            rows = act(self.part("lin_nodes")(self.jump(layers)))
+            rows = act(self.part("lin_nodes")(self.jump(layers)) / 4)
             rows = self.pool(rows) if self.level == "graph" else rows
         else:
             rows = self.jump([normalised(pairs) if self.hops else pairs for pairs, _ in states])
-        out = self.part("lin_out")(act(self.part("lin_hidden")(rows)))
+        out = self.part("lin_out")(act(self.part("lin_hidden")(rows) / 4))
         if self.level == "pair" and self.hops:
             return out * mask
         return out[tuple(data.edge_index)] if self.level == "edge" else out
@@ -343,7 +353,7 @@ class KroneckerGNNTwin(StackTwin):
 
     def blocks(self):
         names = "order", "act", "norm", "product", "gated", "state_order"
-        options = {name: getattr(self, name) for name in names}
+        options = {name: getattr(self, name) for name in names} | {"pace": 1 / 4}
         return [
             KroneckerBlockTwin(self.part("blocks")[layer], self.hidden_channels, **options)
             for layer in range(self.num_layers)

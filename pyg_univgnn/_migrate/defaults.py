@@ -15,7 +15,7 @@ from pyg_univgnn import nn
 from pyg_univgnn._migrate.parts import replace_in_optimizers
 from pyg_univgnn.nn._option_record import decode, describe, same
 from pyg_univgnn.nn._part import KEY, Part
-from pyg_univgnn.nn._weights import resize
+from pyg_univgnn.nn._weights import rescale, resize
 
 MARK, VERSION = "_defaults_of", "0.9"
 
@@ -34,11 +34,13 @@ def is_marked(model: Any, state_dict: dict[str, Any], prefix: str) -> bool:
 
 
 def restore_options(model: Any, has_old_head: bool) -> None:
-    """Change the options that have no parts of their own. A new head keeps today's readout."""
+    """Change the options that have no parts of their own. A new head keeps today's own."""
     old = {"act": describe(torch.nn.ReLU()), "gated": False, "adapts": False, "max_degree": None}
-    old |= {"readout": "sum"} if has_old_head else {}
+    old |= {"readout": "sum", "pace": 1.0}
+    head = getattr(model, "head", None)
     for part in [part for part in model.modules() if isinstance(part, Part)]:
-        for name in old.keys() & part._unstated.keys():
+        is_new = part is head and not has_old_head and hasattr(head, "lin_hidden")
+        for name in old.keys() & part._unstated.keys() - ({"readout", "pace"} if is_new else set()):
             if same(part._option(name), part._unstated[name]):
                 part._follow(old, [name])
 
@@ -70,6 +72,7 @@ def _add_wide_path(model: Any, like: Tensor) -> None:
             jk = getattr(head.jk, "mode", None)
             if resize(head.lin_nodes, (2 * width + wide) * (depth if jk == "cat" else 1)):
                 head.lin_nodes.reset_parameters()
+                rescale(head.lin_nodes, 1 / head.pace)
             if head.jk is not None and jk == "lstm":
                 old, wider = [*head.jk.parameters()], JumpingKnowledge(jk, 2 * width + wide, depth)
                 head.jk = _set_up(wider, model, old[0])

@@ -43,8 +43,8 @@ def apply(function: Callable[[Tensor], Tensor], rows: Rows) -> Rows:
                 return rows
             with scope.lock:
                 result = _MODULE_RULES[kind](scope, rows, function)
-    elif type(function) is partial and not function.args:
-        result = defer(function.func, rows, **function.keywords)
+    elif type(function) is partial:
+        result = defer(function.func, *function.args, rows, **function.keywords)
     else:
         result = defer(function, rows)
     return function(read(rows)) if result is None else result

@@ -41,6 +41,13 @@ def resize(linear: torch.nn.Module, in_features: int) -> bool:
     return getattr(linear, "in_features", None) == in_features
 
 
+@torch.no_grad()
+def rescale(layer: torch.nn.Module, gain: float) -> None:
+    """Multiply freshly drawn weights. The layer stays plain, for ``quantize_dynamic`` to find."""
+    for weight in layer.parameters():
+        weight.mul_(gain)
+
+
 class GainLinear(torch.nn.Linear):
     """A ``Linear`` whose weights start at ``gain`` times torch's."""
 

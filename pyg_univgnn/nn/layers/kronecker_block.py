@@ -12,14 +12,14 @@ from torch.nn.functional import dropout, layer_norm
 
 from pyg_univgnn import Footprint
 from pyg_univgnn._algebra.equation import products as products_of
-from pyg_univgnn._algebra.options import check_choice, check_count, check_dropout
+from pyg_univgnn._algebra.options import check_choice, check_count, check_dropout, check_positive
 from pyg_univgnn._batch.tracing import constant
 from pyg_univgnn._kernels.pointwise import Activation
 from pyg_univgnn.functional.fusion import fused
 from pyg_univgnn.functional.products import edge_product, einsum
 from pyg_univgnn.functional.rows import graph_norm, row_norm, update_diagonal, widen
 from pyg_univgnn.nn._activation import find_activation
-from pyg_univgnn.nn._weights import GainLinear
+from pyg_univgnn.nn._weights import GainLinear, rescale
 from pyg_univgnn.nn.layers._base import TensorLayer
 from pyg_univgnn.tensor import GraphTensor
 
@@ -65,6 +65,9 @@ class KroneckerBlock(TensorLayer):
         state_order: With 3 and ``order=4``, the state is on triples, and the only product is
             :math:`\sum_l a_{ljk} b_{ilk} c_{ijl}`. Higher ones follow that pattern.
         eps: What the norms add to a variance.
+        pace: It multiplies the results of ``lin_pair`` and ``node_in``, whose weights start larger
+            to make up for it. So Adam moves them at that share of its rate, and a high rate does
+            not push the activations that follow them to zero for good.
 
     Shapes:
         - **input:** ``[n, ..., n, channels]`` for each graph, of order ``state_order``
@@ -82,7 +85,8 @@ class KroneckerBlock(TensorLayer):
 
     _width_option = "channels"
     _takes_local_pairs = True
-    _options = "act", "eps", "gated", "norm", "product"
+    _options = "act", "eps", "gated", "norm", "pace", "product"
+    pace = 1.0
 
     def __init__(
         self,
@@ -96,6 +100,7 @@ class KroneckerBlock(TensorLayer):
         gated: bool = False,
         state_order: int = 2,
         eps: float = EPS,
+        pace: float = 1.0,
     ) -> None:
         super().__init__()
         channels, order = check_count("channels", channels, 1), check_count("order", order)
@@ -106,7 +111,7 @@ class KroneckerBlock(TensorLayer):
         self.product = check_choice("product", product, ("pairs", "edges"))
         if isinstance(eps, bool) or not isinstance(eps, int | float) or not eps >= 0:
             raise ValueError(f"eps is {eps!r}, expected a number of at least 0")
-        self.gated, self.eps = bool(gated), float(eps)
+        self.gated, self.eps, self.pace = bool(gated), float(eps), check_positive("pace", pace)
         if order > 3 and product == "edges":
             raise ValueError(
                 f"product is 'edges', which order {order} does not have; pass product='pairs'"
@@ -133,21 +138,20 @@ class KroneckerBlock(TensorLayer):
         )
         self.lin_pair, self.lin_out = Linear(channels, channels), out(channels, channels)
         self.node_in, self.node_out = Linear(channels, 2 * channels), Linear(2 * channels, channels)
-        self._shrink_updates()
+        self._scale_weights()
 
     def reset_parameters(self) -> None:
         """Draw all the weights again."""
         super().reset_parameters()
-        self._shrink_updates()
+        self._scale_weights()
 
-    @torch.no_grad()
-    def _shrink_updates(self) -> None:
-        """Scale freshly drawn weights. The layers stay plain, for ``quantize_dynamic`` to find."""
+    def _scale_weights(self) -> None:
         # At full size, the random updates of the diagonal would blur the nodes' features. A gated
         # update is cubic in the state, and after a few large steps it would drown that state.
-        for layer, gain in (self.node_out, 0.3), (self.lin_out, 0.1 if self.gated else 1):
-            for weight in layer.parameters():
-                weight.mul_(gain)
+        rescale(self.node_out, 0.3)
+        rescale(self.lin_out, 0.1 if self.gated else 1)
+        rescale(self.lin_pair, 1 / self.pace)
+        rescale(self.node_in, 1 / self.pace)
 
     @property
     def in_channels(self) -> int:
@@ -175,7 +179,8 @@ class KroneckerBlock(TensorLayer):
         x = x + self._hidden(x, eps, weight).apply(self.lin_out).apply(self._dropout)
         # The second residual MLP, on the diagonal.
         norm = partial(layer_norm, normalized_shape=(self.in_channels,))
-        mlp = norm, self.node_in, self.act, self.node_out, self._dropout
+        slow_down = partial(operator.mul, self.pace)
+        mlp = norm, self.node_in, slow_down, self.act, self.node_out, self._dropout
         return update_diagonal(x, *mlp, inplace=True)
 
     def _hidden(self, x: GraphTensor, eps: float, weight: GraphTensor | None) -> GraphTensor:
@@ -183,7 +188,7 @@ class KroneckerBlock(TensorLayer):
         z, factors = self._norm(x, eps), {}
         for k, _ in self._cliques:
             factors[k] = self._factors(z, k, weight)
-        direct = z.apply(self.lin_pair)
+        direct = z.apply(self.lin_pair) * self.pace
         del z  # What has no name is not stored. For the same reason, the steps below pop.
         products = {k: self._product(k, factors.pop(k)) for k in [*factors]}
         if self.norm != "pair":

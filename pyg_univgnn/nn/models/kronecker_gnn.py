@@ -178,10 +178,8 @@ class KroneckerGNN(PyGModule):
         shared: dict[str, Any] = {"dropout": dropout, "act": self.act}
         self.embedding = PairEncoder(features, self.edge_dim, width)
         block: dict[str, Any] = {"order": order, "state_order": state_order, "gated": gated}
-        self.blocks = ModuleList(
-            KroneckerBlock(width, norm=choices.norm, product=choices.product, **block | shared)
-            for _ in range(num_layers)
-        )
+        block |= {"norm": choices.norm, "product": choices.product, "pace": GraphHead.pace}
+        self.blocks = ModuleList(KroneckerBlock(width, **block | shared) for _ in range(num_layers))
         if state_order > 2:
             self.tuples = TupleEncoder(width, state_order)
         if hops is not None:
@@ -193,6 +191,8 @@ class KroneckerGNN(PyGModule):
                 pair_dim=pair_dim or 0,
                 walk_length=self.walk_length,
                 counts_hops=not choices.is_local,  # A local model has lin_hops for that.
+                # A node's output reads the pairs only through the wide path, which weakens them.
+                walk_gain=6 if wide and level == "node" else 1,
             )
         if wide:
             path: dict[str, Any] = {"rows": self.rows, "ends_in_pairs": self._out_order == 2}

@@ -54,6 +54,7 @@ class PairFeatures(Module):
         pair_dim: Channels of ``pair_attr``, or 0.
         walk_length: The steps of :func:`walk_probabilities`, or 0.
         counts_hops: Whether to add the :func:`hop_counts` up to ``walk_length``.
+        walk_gain: It multiplies the first weights of the walks.
 
     Shapes:
         - **input:** a :class:`GraphInput`
@@ -77,6 +78,7 @@ class PairFeatures(Module):
         pair_dim: int = 0,
         walk_length: int = 0,
         counts_hops: bool = True,
+        walk_gain: float = 1.0,
     ) -> None:
         super().__init__()
         self.steps = walk_length
@@ -84,7 +86,7 @@ class PairFeatures(Module):
         # The gains are high since probabilities are small, and pair_attr is mostly one-hot.
         linear = partial(GainLinear, out_channels=channels, bias=False)
         self.given = linear(pair_dim, gain=6 * FIRST_SIZE) if pair_dim else None
-        self.walks = linear(walk_length, gain=3 * FIRST_SIZE) if walk_length else None
+        self.walks = linear(walk_length, gain=3 * FIRST_SIZE * walk_gain) if walk_length else None
         self.hops = HopEmbedding(walk_length, channels) if walk_length and counts_hops else None
 
     def forward(self, graph: GraphInput) -> GraphTensor:

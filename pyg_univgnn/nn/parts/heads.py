@@ -22,19 +22,24 @@ from pyg_univgnn.graph_input import GraphInput
 from pyg_univgnn.nn._activation import find_activation
 from pyg_univgnn.nn._option_record import describe, rebuild
 from pyg_univgnn.nn._part import Part
-from pyg_univgnn.nn._weights import GainLinear, resize
+from pyg_univgnn.nn._weights import GainLinear, rescale, resize
 from pyg_univgnn.nn.parts.pooling import ROW_POOLINGS, pool_rows
 from pyg_univgnn.nn.parts.readout import Choice, Readout, SumMeanMax
+from pyg_univgnn.nn.parts.wide_path import NodeUpdate, strength
 from pyg_univgnn.tensor import GraphTensor
 
 States = Sequence[GraphTensor]
+
+PACE = 0.25
+"""The ``pace`` of the layers before an activation, as :class:`KroneckerBlock` describes it."""
 
 
 class _Head(Part):
     """Joins what a head takes from each layer, and drops entries of its result."""
 
     rows: str
-    _options: tuple[str, ...] = ("act",)
+    pace = PACE
+    _options: tuple[str, ...] = ("act", "pace")
     _whole_options: tuple[str, ...] = ("jk",)
 
     def __init__(
@@ -51,6 +56,19 @@ class _Head(Part):
     def reads_all_layers(self) -> bool:
         """Whether the head needs the state after each layer, and not only the last."""
         return self.jk is not None
+
+    def reset_parameters(self) -> None:
+        """Draw all the weights again."""
+        super().reset_parameters()
+        self._make_up_for_pace()
+
+    def _make_up_for_pace(self) -> None:
+        for name, layer in self.named_children():
+            if name in ("lin_nodes", "lin_hidden"):
+                rescale(layer, 1 / self.pace)
+
+    def _activate(self, rows: Tensor) -> Tensor:
+        return self.act(rows * self.pace)
 
     def _join(self, layers: list[Tensor]) -> Tensor:
         return layers[-1] if self.jk is None else self.jk(layers)
@@ -86,8 +104,8 @@ class NodeHead(_Head):
     Args:
         channels: Channels of the pairs.
         node_channels: Channels of the wide path, or 0.
-        reads_pairs: If not, the head returns the wide path as it is. An MLP of the pairs would
-            bypass the bound on what they add to that path.
+        reads_pairs: If not, the head returns the wide path, halved where a node's features are
+            strong. An MLP of the pairs would bypass the bound on what they add to that path.
         rows: As in :func:`pool_rows`.
         jk: As in PyG: ``"cat"``, ``"max"`` or ``"lstm"`` joins the states of ``num_layers`` layers.
         num_layers: How many layers ``jk`` joins.
@@ -103,7 +121,7 @@ class NodeHead(_Head):
     torch.Size([2, 2])
     """
 
-    _options = "act", "rows"
+    _options = "act", "pace", "rows"
 
     def __init__(
         self,
@@ -124,12 +142,18 @@ class NodeHead(_Head):
         if reads_pairs:
             self.lin_nodes = Linear(self._joined_channels, width)
             self.lin_hidden = Linear(width, width)
+        else:
+            self.pace = 0.5
+        self._make_up_for_pace()
 
     def forward(self, graph: GraphInput, pairs: States, nodes: States = ()) -> Tensor:
         if not self.reads_pairs:
-            return self._drop(self._join([state.values for state in nodes]))
-        hidden = self.act(self.lin_nodes(self._at_nodes(graph, pairs, nodes)))
-        return self._drop(self.act(self.lin_hidden(hidden.to(pairs[-1].dtype))))
+            wide = self._join([state.values for state in nodes])
+            # Strong features make a large path, whose noise would at first hide the structure.
+            shares = 1 - (1 - self.pace) * strength(NodeUpdate.bound(graph)).values
+            return self._drop(wide * shares.to(wide.dtype))
+        hidden = self._activate(self.lin_nodes(self._at_nodes(graph, pairs, nodes)))
+        return self._drop(self._activate(self.lin_hidden(hidden.to(pairs[-1].dtype))))
 
 
 class GraphHead(_Head):
@@ -150,7 +174,7 @@ class GraphHead(_Head):
     torch.Size([1, 2])
     """
 
-    _options, _whole_options = ("act", "rows"), ("jk", "readout")
+    _options, _whole_options = ("act", "pace", "rows"), ("jk", "readout")
 
     def __init__(
         self,
@@ -173,11 +197,12 @@ class GraphHead(_Head):
         # The results of the other readouts are larger, so their layer starts smaller.
         is_default = readout is None
         self.lin_hidden = Linear(pooled, width) if is_default else GainLinear(pooled, width, 0.2)
+        self._make_up_for_pace()
 
     def forward(self, graph: GraphInput, pairs: States, nodes: States = ()) -> Tensor:
-        hidden = graph.on_nodes(self.act(self.lin_nodes(self._at_nodes(graph, pairs, nodes))))
+        hidden = graph.on_nodes(self._activate(self.lin_nodes(self._at_nodes(graph, pairs, nodes))))
         pooled = einsum("i->", hidden).values if self.readout is None else self.readout(hidden)
-        return self._drop(self.act(self.lin_hidden(pooled.to(pairs[-1].dtype))))
+        return self._drop(self._activate(self.lin_hidden(pooled.to(pairs[-1].dtype))))
 
     def _option(self, name: str) -> Any:
         if name != "readout":
@@ -239,6 +264,7 @@ class PairHead(_Head):
         super().__init__(channels, jk, num_layers, dropout, act)
         self.at_edges, self.normalises, self.out_channels = at_edges, normalises, 2 * channels
         self.lin_hidden = Linear(self._joined_channels, self.out_channels)
+        self._make_up_for_pace()
 
     def forward(self, graph: GraphInput, pairs: States, nodes: States = ()) -> Tensor:
         layers = [graph.at_edges(x) if self.at_edges else x.values for x in self._wanted(pairs)]
@@ -247,7 +273,7 @@ class PairHead(_Head):
     def _read(self, layers: list[Tensor]) -> Tensor:
         if self.normalises:
             layers = [layer_norm(rows, rows.shape[1:]) for rows in layers]
-        return self._drop(self.act(self.lin_hidden(self._join(layers))))
+        return self._drop(self._activate(self.lin_hidden(self._join(layers))))
 
 
 class Symmetric(PairHead):

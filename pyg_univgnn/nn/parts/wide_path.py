@@ -15,7 +15,7 @@ from pyg_univgnn.functional import einsum, fused
 from pyg_univgnn.graph_input import GraphInput
 from pyg_univgnn.nn._activation import find_activation
 from pyg_univgnn.nn._part import Part
-from pyg_univgnn.nn._weights import GainLinear
+from pyg_univgnn.nn._weights import GainLinear, rescale
 from pyg_univgnn.nn.parts.linears import Affine
 from pyg_univgnn.nn.parts.pooling import ROW_POOLINGS, pool_rows
 from pyg_univgnn.tensor import GraphTensor
@@ -74,6 +74,11 @@ class NodeUpdate(Part):
         """Return the root mean square of each node's features, with a floor for few of them."""
         share = 1 / (1 + graph.x.size(1))
         return graph.on_nodes(((squared_lengths(graph.x) + share) * share).sqrt())
+
+
+def strength(bound: GraphTensor) -> GraphTensor:
+    """Return nearly 1 where ``NodeUpdate.bound`` shows strong features, and else nearly 0."""
+    return bound.apply(lambda size: torch.sigmoid(4 * (size.square() / FAINT).log()))
 
 
 class Start(NamedTuple):
@@ -145,6 +150,17 @@ class WidePath(Part):
         self.lin_last = Linear(wide, 2 * narrow, bias=False) if ends_in_pairs else None
         self.lin_own = ModuleList(Linear(wide, wide) for _ in layers)
         self.updates = ModuleList(NodeUpdate(2 * narrow, wide, wide, act=self.act) for _ in layers)
+        self._scale_weights()
+
+    def reset_parameters(self) -> None:
+        """Draw all the weights again."""
+        super().reset_parameters()
+        self._scale_weights()
+
+    def _scale_weights(self) -> None:
+        # Unless the head reads the pairs, these layers are their only way to the output.
+        for update in self.updates if self.lin_last is None else ():
+            rescale(update.lin_pairs, 6)
 
     def start(self, graph: GraphInput) -> Start:
         """Return a record whose ``nodes`` are the first state. Each layer takes that record."""
@@ -152,8 +168,7 @@ class WidePath(Part):
         matrix = (1 - RESTART) * graph.gcn_matrix()
         bound, free = NodeUpdate.bound(graph), None
         if self.adapts:
-            is_strong = bound.apply(lambda size: torch.sigmoid(4 * (size.square() / FAINT).log()))
-            bound, free = (1 - FREE) * bound, FREE * is_strong
+            bound, free = (1 - FREE) * bound, FREE * strength(bound)
         return Start(graph, nodes, RESTART * nodes, matrix, bound, free)
 
     def write(self, layer: int, pairs: GraphTensor, nodes: GraphTensor) -> GraphTensor:
