@@ -64,6 +64,11 @@ def randomise(module, dtype=torch.float64):
     module.to(dtype)
     for parameter in module.parameters():
         torch.nn.init.normal_(parameter, std=0.3)
+    # A pace would make these layers faint, and hide a fault in them too.
+    for part in module.modules():
+        for name, parameter in part.named_parameters() if hasattr(part, "pace") else ():
+            if name.startswith(("lin_pair.", "node_in.", "lin_nodes.", "lin_hidden.")):
+                parameter.data /= part.pace
     return module
 
 

@@ -79,6 +79,25 @@ def test_a_model_trains_through_checkpoints_of_its_blocks(hops):
     torch.testing.assert_close([weight.grad for weight in model.parameters()], list(expected))
 
 
+@pytest.mark.parametrize("gated", [False, True])
+def test_pace_keeps_the_first_function_and_shortens_the_steps_of_adam(gated):
+    x, outputs, steps = GraphTensor.from_list([torch.randn(3, 3, 4)]), [], []
+    for pace in 1, 0.25:
+        torch.manual_seed(0)
+        block = KroneckerBlock(4, gated=gated, act="silu", pace=pace)
+        block.reset_parameters()
+        weights = block.lin_pair.weight, block.node_in.weight
+        before = [weight.clone() for weight in weights]
+        outputs.append(block(x).values)
+        outputs[-1].square().sum().backward()
+        torch.optim.Adam(weights, eps=1e-30).step()
+        steps.append([new / old - 1 for new, old in zip(weights, before, strict=True)])
+    torch.testing.assert_close(*outputs)
+    torch.testing.assert_close([step / 4 for step in steps[0]], steps[1])
+    with pytest.raises(ValueError, match="pace is 0"):
+        KroneckerBlock(4, pace=0)
+
+
 def test_eps_is_an_option_that_a_call_can_override_and_weights_bring():
     block, x = KroneckerBlock(4, eps=0.5), GraphTensor.from_list([torch.randn(3, 3, 4)])
     other = KroneckerBlock(4)

@@ -59,6 +59,7 @@ CASES = [
     (partial(nn.KroneckerLayer, 6, 2, 2), "act", "tanh", "sigmoid"),
     (partial(nn.EquivariantLinear, 6, 2), "aggr", "sum", "mean"),
     (partial(nn.KroneckerBlock, 6), "gated", True, False),
+    (partial(nn.KroneckerBlock, 6), "pace", 0.25, 1.0),
     (partial(nn.KroneckerBlock, 6), "norm", "layer", "graph"),
 ]
 every_option = pytest.mark.parametrize(("build", "name", "saved", "other"), CASES)

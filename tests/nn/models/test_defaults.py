@@ -60,3 +60,12 @@ def test_a_time_step_up_to_a_thousand():
     graphs = [graph.update({"y": graph.y * graph.t / 1000}) for graph in graphs]
     model = KroneckerGNN(1, 32, 2, 1, graph_dim=1)
     assert error_over_variance(model, graphs, 3e-3, 20) < 0.05
+
+
+def test_a_high_rate_on_graphs_whose_targets_are_far_from_zero():
+    graphs = [two_rings() for _ in range(352)]
+    for graph in graphs:
+        graph.x = torch.randint(3, (12, 1))
+        graph.y = 10 + (graph.x[graph.edge_index].sum(0) == 0).sum().view(1, 1) / 4
+    model = KroneckerGNN(Categories(3), 32, 4, 1, hops=2, level="graph")
+    assert error_over_variance(model, graphs, 1e-2, 16) < 0.1
