@@ -325,6 +325,7 @@ class KroneckerGNNTwin(StackTwin):
             self.product = "edges" if is_for_links else "pairs"
         if self.norm is None:
             self.norm = "pair" if self.hops else "graph"
+        self.pace = 1 if self.norm == "graph" else 1 / 4
 
     def __call__(self, data):
         """Returns the output on one graph. For links, that is the answer for each pair of nodes."""
@@ -333,14 +334,14 @@ class KroneckerGNNTwin(StackTwin):
             return self.links(data, *states[-1])
         if self.level == "node" and self.node_channels:
             wide = self.jump([nodes for _, nodes in states])
-            return self.part("lin_out")(wide * (1 - strength(data.x) / 2))
+            return self.part("lin_out")(wide * (1 - strength(data.x) * (self.pace < 1) / 2))
         if self.level in ("node", "graph"):
             layers = [torch.cat([self.rows(data, pairs), nodes], 1) for pairs, nodes in states]
-            rows = act(self.part("lin_nodes")(self.jump(layers)) / 4)
+            rows = act(self.part("lin_nodes")(self.jump(layers)) * self.pace)
             rows = self.pool(rows) if self.level == "graph" else rows
         else:
             rows = self.jump([normalised(pairs) if self.hops else pairs for pairs, _ in states])
-        out = self.part("lin_out")(act(self.part("lin_hidden")(rows) / 4))
+        out = self.part("lin_out")(act(self.part("lin_hidden")(rows) * self.pace))
         if self.level == "pair" and self.hops:
             return out * mask
         return out[tuple(data.edge_index)] if self.level == "edge" else out
@@ -352,8 +353,8 @@ class KroneckerGNNTwin(StackTwin):
         return within(data, self.hops, self.max_degree) if self.hops else None
 
     def blocks(self):
-        names = "order", "act", "norm", "product", "gated", "state_order"
-        options = {name: getattr(self, name) for name in names} | {"pace": 1 / 4}
+        names = "order", "act", "norm", "product", "gated", "state_order", "pace"
+        options = {name: getattr(self, name) for name in names}
         return [
             KroneckerBlockTwin(self.part("blocks")[layer], self.hidden_channels, **options)
             for layer in range(self.num_layers)

@@ -152,7 +152,6 @@ def _gather_head(model: Any) -> Module:
     head: Any = Module.__new__(kinds.get(model.level, nn.PairHead))
     Module.__init__(head)
     head.training, head.act, head.dropout = model.training, model.act, model.dropout or 0
-    head.pace = 1.0
     head.rows, head.reads_pairs = model.rows, not (model.node_channels and model.level == "node")
     head.at_edges, head.normalises = model.level == "edge", model.hops is not None
     head.out_channels = getattr(model.lin_out, "in_features", 2 * model.hidden_channels)

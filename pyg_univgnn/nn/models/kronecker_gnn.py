@@ -178,7 +178,9 @@ class KroneckerGNN(PyGModule):
         shared: dict[str, Any] = {"dropout": dropout, "act": self.act}
         self.embedding = PairEncoder(features, self.edge_dim, width)
         block: dict[str, Any] = {"order": order, "state_order": state_order, "gated": gated}
-        block |= {"norm": choices.norm, "product": choices.product, "pace": GraphHead.pace}
+        # The graph norm centres each channel, which keeps the units alive at the full pace.
+        pace = 1.0 if choices.norm == "graph" else 0.25
+        block |= {"norm": choices.norm, "product": choices.product, "pace": pace}
         self.blocks = ModuleList(KroneckerBlock(width, **block | shared) for _ in range(num_layers))
         if state_order > 2:
             self.tuples = TupleEncoder(width, state_order)
@@ -201,7 +203,9 @@ class KroneckerGNN(PyGModule):
             channels = features, width, wide, self.out_channels
             self.links: Module = LinkHead(*channels, is_local=choices.is_local, **shared)
         else:
-            head = self._build_head(choices, shared | {"jk": jk, "num_layers": num_layers})
+            head = self._build_head(
+                choices, shared | {"jk": jk, "num_layers": num_layers, "pace": pace}
+            )
             self.head: Module = head
             self.lin_out: Module = Linear(head.out_channels, self.out_channels)
         # Loaded weights bring their options, but a local model cannot follow those of a dense one.

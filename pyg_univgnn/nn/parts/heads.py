@@ -15,7 +15,7 @@ from torch.nn.functional import dropout, layer_norm
 from torch_geometric.nn import JumpingKnowledge
 from torch_geometric.nn.resolver import aggregation_resolver
 
-from pyg_univgnn._algebra.options import check_choice, check_dropout
+from pyg_univgnn._algebra.options import check_choice, check_dropout, check_positive
 from pyg_univgnn._kernels.pointwise import Activation
 from pyg_univgnn.functional import cat, einsum
 from pyg_univgnn.graph_input import GraphInput
@@ -30,24 +30,28 @@ from pyg_univgnn.tensor import GraphTensor
 
 States = Sequence[GraphTensor]
 
-PACE = 0.25
-"""The ``pace`` of the layers before an activation, as :class:`KroneckerBlock` describes it."""
-
 
 class _Head(Part):
     """Joins what a head takes from each layer, and drops entries of its result."""
 
     rows: str
-    pace = PACE
+    pace = 1.0
     _options: tuple[str, ...] = ("act", "pace")
     _whole_options: tuple[str, ...] = ("jk",)
 
     def __init__(
-        self, channels: int, jk: str | None, num_layers: int, dropout: float, act: str | Activation
+        self,
+        channels: int,
+        jk: str | None,
+        num_layers: int,
+        dropout: float,
+        act: str | Activation,
+        pace: float,
     ) -> None:
         """``channels`` are those that the head takes from one layer."""
         super().__init__()
         self.act, self.dropout = find_activation(act), check_dropout(dropout)
+        self.pace = check_positive("pace", pace)
         jumps = jk is not None and check_choice("jk", jk, ("last", "cat", "max", "lstm")) != "last"
         self.jk = JumpingKnowledge(jk, channels, num_layers) if jumps else None
         self._joined_channels = channels * num_layers if jk == "cat" else channels
@@ -104,13 +108,14 @@ class NodeHead(_Head):
     Args:
         channels: Channels of the pairs.
         node_channels: Channels of the wide path, or 0.
-        reads_pairs: If not, the head returns the wide path, halved where a node's features are
-            strong. An MLP of the pairs would bypass the bound on what they add to that path.
+        reads_pairs: If not, the head returns the wide path, times the root of ``pace`` where
+            features are strong. An MLP of the pairs would bypass the bound on what they add to it.
         rows: As in :func:`pool_rows`.
         jk: As in PyG: ``"cat"``, ``"max"`` or ``"lstm"`` joins the states of ``num_layers`` layers.
         num_layers: How many layers ``jk`` joins.
         dropout: The probability of dropping an entry of the result.
         act: A name that PyG resolves, ``"cos"``, or a callable.
+        pace: As in :class:`KroneckerBlock`, for each layer before an activation.
 
     Shapes:
         - **input:** ``graph``, a list of ``[n, n, channels]``, and one of ``[n, node_channels]``
@@ -134,23 +139,22 @@ class NodeHead(_Head):
         num_layers: int = 1,
         dropout: float = 0.0,
         act: str | Activation = "relu",
+        pace: float = 1.0,
     ) -> None:
         width = 2 * channels if reads_pairs else 0
-        super().__init__(width + node_channels, jk, num_layers, dropout, act)
+        super().__init__(width + node_channels, jk, num_layers, dropout, act, pace)
         self.rows, self.reads_pairs = check_choice("rows", rows, ROW_POOLINGS), reads_pairs
         self.out_channels = width or self._joined_channels
         if reads_pairs:
             self.lin_nodes = Linear(self._joined_channels, width)
             self.lin_hidden = Linear(width, width)
-        else:
-            self.pace = 0.5
         self._make_up_for_pace()
 
     def forward(self, graph: GraphInput, pairs: States, nodes: States = ()) -> Tensor:
         if not self.reads_pairs:
             wide = self._join([state.values for state in nodes])
             # Strong features make a large path, whose noise would at first hide the structure.
-            shares = 1 - (1 - self.pace) * strength(NodeUpdate.bound(graph)).values
+            shares = 1 - (1 - self.pace**0.5) * strength(NodeUpdate.bound(graph)).values
             return self._drop(wide * shares.to(wide.dtype))
         hidden = self._activate(self.lin_nodes(self._at_nodes(graph, pairs, nodes)))
         return self._drop(self._activate(self.lin_hidden(hidden.to(pairs[-1].dtype))))
@@ -187,8 +191,9 @@ class GraphHead(_Head):
         num_layers: int = 1,
         dropout: float = 0.0,
         act: str | Activation = "relu",
+        pace: float = 1.0,
     ) -> None:
-        super().__init__(2 * channels + node_channels, jk, num_layers, dropout, act)
+        super().__init__(2 * channels + node_channels, jk, num_layers, dropout, act, pace)
         self.rows = check_choice("rows", rows, ROW_POOLINGS)
         self.out_channels = width = 2 * channels
         self.lin_nodes = Linear(self._joined_channels, width)
@@ -260,8 +265,9 @@ class PairHead(_Head):
         num_layers: int = 1,
         dropout: float = 0.0,
         act: str | Activation = "relu",
+        pace: float = 1.0,
     ) -> None:
-        super().__init__(channels, jk, num_layers, dropout, act)
+        super().__init__(channels, jk, num_layers, dropout, act, pace)
         self.at_edges, self.normalises, self.out_channels = at_edges, normalises, 2 * channels
         self.lin_hidden = Linear(self._joined_channels, self.out_channels)
         self._make_up_for_pace()
