@@ -160,7 +160,7 @@ class WidePath(Part):
     def _scale_weights(self) -> None:
         # Unless the head reads the pairs, these layers are their only way to the output.
         for update in self.updates if self.lin_last is None else ():
-            rescale(update.lin_pairs, 6)
+            rescale(update.get_submodule("lin_pairs"), 6)
 
     def start(self, graph: GraphInput) -> Start:
         """Return a record whose ``nodes`` are the first state. Each layer takes that record."""
