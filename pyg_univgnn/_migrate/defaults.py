@@ -34,15 +34,17 @@ def is_marked(model: Any, state_dict: dict[str, Any], prefix: str) -> bool:
 
 
 def restore_options(model: Any, has_old_head: bool) -> None:
-    """Change the options that have no parts of their own. A new head keeps today's own."""
+    """Change the options that have no parts of their own."""
     old = {"act": describe(torch.nn.ReLU()), "gated": False, "adapts": False, "max_degree": None}
-    old |= {"readout": "sum", "pace": 1.0}
+    with_layers = old | {"readout": "sum", "pace": 1.0}
+    # If the file lacks the head's layers, they keep the readout and the pace they were drawn for.
     head = getattr(model, "head", None)
+    new_head = head if hasattr(head, "lin_hidden") and not has_old_head else None
     for part in [part for part in model.modules() if isinstance(part, Part)]:
-        is_new = part is head and not has_old_head and hasattr(head, "lin_hidden")
-        for name in old.keys() & part._unstated.keys() - ({"readout", "pace"} if is_new else set()):
+        options = old if part is new_head else with_layers
+        for name in options.keys() & part._unstated.keys():
             if same(part._option(name), part._unstated[name]):
-                part._follow(old, [name])
+                part._follow(options, [name])
 
 
 @torch.inference_mode(False)
