@@ -307,6 +307,7 @@ class KroneckerGNNTwin(StackTwin):
     readout: object = None
     ckpt_grad: bool = False
     state_order: int = 2
+    pace: float | None = None
 
     def __post_init__(self):
         self.act = activation(self.act)
@@ -325,7 +326,8 @@ class KroneckerGNNTwin(StackTwin):
             self.product = "edges" if is_for_links else "pairs"
         if self.norm is None:
             self.norm = "pair" if self.hops else "graph"
-        self.pace = 1 if self.norm == "graph" else 1 / 4
+        if self.pace is None:
+            self.pace = 1 if self.norm == "graph" else 1 / 4
 
     def __call__(self, data):
         """Returns the output on one graph. For links, that is the answer for each pair of nodes."""
@@ -334,7 +336,7 @@ class KroneckerGNNTwin(StackTwin):
             return self.links(data, *states[-1])
         if self.level == "node" and self.node_channels:
             wide = self.jump([nodes for _, nodes in states])
-            return self.part("lin_out")(wide * (1 - strength(data.x) * (self.pace < 1) / 2))
+            return self.part("lin_out")(wide * (1 - strength(data.x) * (1 - self.pace**0.5)))
         if self.level in ("node", "graph"):
             layers = [torch.cat([self.rows(data, pairs), nodes], 1) for pairs, nodes in states]
             rows = act(self.part("lin_nodes")(self.jump(layers)) * self.pace)

@@ -64,6 +64,34 @@ def test_a_new_head_on_a_released_body_is_drawn_and_has_todays_readout():
     assert_close(*(each(**arguments)[1][-1].nodes for each in (model, case["pickled"])))
 
 
+def test_a_block_that_the_file_lacks_keeps_the_pace_that_it_was_drawn_for():
+    case = with_defaults(hops=2)
+    in_channels, width, depth, *rest = case["args"]
+    model = KroneckerGNN(in_channels, width, depth + 1, *rest, **case["options"])
+    body = {k: v for k, v in case["state_dict"].items() if not k.startswith("lin_") or "hops" in k}
+    model.load_state_dict(body, strict=False)
+    assert [block.pace for block in model.blocks] == [1] * depth + [0.25]
+
+
+def test_a_stated_pace_must_be_that_of_the_released_versions():
+    case = with_defaults(hops=2)
+    slow, full = (construct(case | {"options": case["options"] | {"pace": p}}) for p in (0.25, 1))
+    with pytest.raises(RuntimeError, match="saved with pace=1"):
+        slow.load_state_dict(case["state_dict"])
+    full.double().load_state_dict(case["state_dict"])
+    assert_saved_output(full, case)
+
+
+def test_the_options_in_the_changelog_build_the_former_model():
+    case = with_defaults(level="graph", hops=2)
+    former = {"gated": False, "act": "relu", "walk_length": 0, "readout": "sum", "pace": 1}
+    former |= {"node_channels": 64, "max_degree": None}
+    model = construct(case | {"options": former | case["options"]}).double()
+    model.wide_path.adapts = False
+    model.load_state_dict(dict(case["pickled"].named_parameters()))
+    assert_saved_output(model, case)
+
+
 def test_a_file_that_has_lost_all_signs_of_its_age_is_refused():
     case = with_defaults(hops=2)
     weights = {k: v for k, v in case["state_dict"].items() if k != "_extra_state"}

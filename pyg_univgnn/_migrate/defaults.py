@@ -14,7 +14,7 @@ from torch_geometric.nn import JumpingKnowledge
 from pyg_univgnn import nn
 from pyg_univgnn._migrate.parts import replace_in_optimizers
 from pyg_univgnn.nn._option_record import decode, describe, same
-from pyg_univgnn.nn._part import KEY, Part
+from pyg_univgnn.nn._part import KEY, Part, share_memory
 from pyg_univgnn.nn._weights import rescale, resize
 
 MARK, VERSION = "_defaults_of", "0.9"
@@ -33,18 +33,30 @@ def is_marked(model: Any, state_dict: dict[str, Any], prefix: str) -> bool:
     return isinstance(record, Tensor) and record.dim() > 0 and MARK in decode(record)
 
 
-def restore_options(model: Any, has_old_head: bool) -> None:
+def is_foreign(weight: Tensor, saved: Any) -> bool:
+    """Return whether a dict has a value for the weight, and not from the model's own dict."""
+    return saved is not None and not share_memory(weight, saved)
+
+
+def restore_options(model: Any, state_dict: dict[str, Any], prefix: str) -> None:
     """Change the options that have no parts of their own."""
     old = {"act": describe(torch.nn.ReLU()), "gated": False, "adapts": False, "max_degree": None}
-    with_layers = old | {"readout": "sum", "pace": 1.0}
-    # If the file lacks the head's layers, they keep the readout and the pace they were drawn for.
-    head = getattr(model, "head", None)
-    new_head = head if hasattr(head, "lin_hidden") and not has_old_head else None
-    for part in [part for part in model.modules() if isinstance(part, Part)]:
-        options = old if part is new_head else with_layers
+    for path, part in model.named_modules():
+        if not isinstance(part, Part):
+            continue
+        # A part whose layers the file lacks keeps the readout and the pace they were drawn for.
+        is_loaded = [
+            is_foreign(weight, state_dict.get(f"{prefix}{path}.{name}"))
+            for name, weight in part.named_parameters()
+            if name.startswith(("lin_hidden.", "lin_pair."))
+        ]
+        is_new = is_loaded and not any(is_loaded)
+        options = old if is_new else old | {"readout": "sum"}
         for name in options.keys() & part._unstated.keys():
             if same(part._option(name), part._unstated[name]):
                 part._follow(options, [name])
+        if not is_new:
+            part._follow({"pace": 1.0}, part._options)  # A stated pace is refused.
 
 
 @torch.inference_mode(False)

@@ -14,7 +14,7 @@ from torch.nn import Module
 from pyg_univgnn import nn
 from pyg_univgnn._migrate import HEAD_LAYERS, conv, defaults
 from pyg_univgnn._migrate.names import Discarded
-from pyg_univgnn.nn._part import KEY, share_memory
+from pyg_univgnn.nn._part import KEY
 
 BLOCK_DEFAULTS = {"norm": "graph", "product": "pairs", "gated": False, "state_order": 2}
 MODEL_DEFAULTS = {"node_channels": 0, "walk_length": 0, "state_order": 2, "ckpt_grad": False}
@@ -34,7 +34,7 @@ def upgrade_weights(model: Any, state_dict: dict[str, Any], prefix: str) -> None
     extra_state = state_dict.get(prefix + KEY)
     if has_old_head or _is_eps(extra_state) or _is_old_subclass(model, state_dict, prefix):
         defaults.restore_parts(model)
-        defaults.restore_options(model, has_old_head)
+        defaults.restore_options(model, state_dict, prefix)
     elif defaults.is_marked(model, state_dict, prefix):
         defaults.restore_parts(model)
     _refuse_filtered(model, state_dict, prefix)
@@ -74,8 +74,7 @@ def _refuse_filtered(model: Any, state_dict: dict[str, Any], prefix: str) -> Non
     """A filter that keeps what fits ``model.state_dict()`` drops all that shows a file's age."""
     is_loaded: dict[str, list[bool]] = defaultdict(list)
     for name, weight in model.named_parameters():
-        saved = state_dict.get(prefix + name)
-        is_foreign = saved is not None and not share_memory(weight, saved)
+        is_foreign = defaults.is_foreign(weight, state_dict.get(prefix + name))
         is_loaded[name.partition(".")[0]].append(is_foreign)
     blocks, head, last = (is_loaded[name] for name in ("blocks", "head", "lin_out"))
     is_ours = isinstance(getattr(model, "head", None), nn.NodeHead | nn.GraphHead | nn.PairHead)
@@ -115,7 +114,7 @@ def upgrade_module(module: Any) -> None:
     for name in [name for name, value in attributes.items() if isinstance(value, Discarded)]:
         del attributes[name]
     if isinstance(module, nn.KroneckerBlock):
-        attributes.update(BLOCK_DEFAULTS | {"eps": EPS} | attributes)
+        attributes.update(BLOCK_DEFAULTS | {"eps": EPS, "pace": 1.0} | attributes)
     if isinstance(module, nn.WidePath):
         attributes.setdefault("adapts", False)
     if isinstance(module, nn.KroneckerConv):
@@ -153,6 +152,7 @@ def _gather_head(model: Any) -> Module:
     Module.__init__(head)
     head.training, head.act, head.dropout = model.training, model.act, model.dropout or 0
     head.rows, head.reads_pairs = model.rows, not (model.node_channels and model.level == "node")
+    head.pace = 1.0
     head.at_edges, head.normalises = model.level == "edge", model.hops is not None
     head.out_channels = getattr(model.lin_out, "in_features", 2 * model.hidden_channels)
     was_built = {

@@ -25,7 +25,7 @@ from pyg_univgnn.nn._weights import move_bare_weights, reset_descendants
 KEY = "_extra_state"
 """Torch's name for the result of ``get_extra_state``."""
 
-_DEFAULTS = dict.fromkeys(["node_channels", "norm", "product", "readout", "walk_length"])
+_DEFAULTS = dict.fromkeys(["node_channels", "norm", "pace", "product", "readout", "walk_length"])
 _DEFAULTS |= {"max_degree": "auto"}
 """The values that only ask for an option's default, and so do not state it."""
 

@@ -42,10 +42,15 @@ def resize(linear: torch.nn.Module, in_features: int) -> bool:
 
 
 @torch.no_grad()
-def rescale(layer: torch.nn.Module, gain: float) -> None:
-    """Multiply freshly drawn weights. The layer stays plain, for ``quantize_dynamic`` to find."""
-    for weight in layer.parameters():
-        weight.mul_(gain)
+def rescale(layer: object, gain: float) -> None:
+    """Multiply what a ``Linear`` has just drawn. It stays plain, for ``quantize_dynamic`` to find.
+
+    The parameters behind a pruned or parametrised weight are not drawn again, and so stay as well.
+    """
+    if isinstance(layer, torch.nn.Linear):
+        layer.weight.mul_(gain)
+        if layer.bias is not None:
+            layer.bias.mul_(gain)
 
 
 class GainLinear(torch.nn.Linear):

@@ -14,6 +14,8 @@ from helpers import (
     randomise,
 )
 from local_twins import within
+from torch.nn.utils import prune
+from torch.nn.utils.parametrizations import weight_norm
 from torch.utils.checkpoint import checkpoint
 from torch_geometric.data import Batch
 
@@ -96,6 +98,15 @@ def test_pace_keeps_the_first_function_and_shortens_the_steps_of_adam(gated):
     torch.testing.assert_close([step / 4 for step in steps[0]], steps[1])
     with pytest.raises(ValueError, match="pace is 0"):
         KroneckerBlock(4, pace=0)
+
+
+@pytest.mark.parametrize("wrap", [weight_norm, lambda layer: prune.identity(layer, "weight")])
+def test_a_reset_does_not_scale_weights_that_it_cannot_draw(wrap):
+    block, rows = KroneckerBlock(4, pace=0.25), torch.eye(4)
+    layer = wrap(block.lin_pair)
+    before = layer(rows) - layer.bias
+    block.reset_parameters()
+    torch.testing.assert_close(layer(rows) - layer.bias, before)
 
 
 def test_eps_is_an_option_that_a_call_can_override_and_weights_bring():

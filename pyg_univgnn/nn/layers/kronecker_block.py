@@ -86,7 +86,6 @@ class KroneckerBlock(TensorLayer):
     _width_option = "channels"
     _takes_local_pairs = True
     _options = "act", "eps", "gated", "norm", "pace", "product"
-    pace = 1.0
 
     def __init__(
         self,
@@ -111,7 +110,8 @@ class KroneckerBlock(TensorLayer):
         self.product = check_choice("product", product, ("pairs", "edges"))
         if isinstance(eps, bool) or not isinstance(eps, int | float) or not eps >= 0:
             raise ValueError(f"eps is {eps!r}, expected a number of at least 0")
-        self.gated, self.eps, self.pace = bool(gated), float(eps), check_positive("pace", pace)
+        self.gated, self.eps = bool(gated), float(eps)
+        self.pace = float(check_positive("pace", pace))
         if order > 3 and product == "edges":
             raise ValueError(
                 f"product is 'edges', which order {order} does not have; pass product='pairs'"

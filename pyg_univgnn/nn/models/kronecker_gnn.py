@@ -45,6 +45,12 @@ class _Choices(NamedTuple):
     """How a node pools its row: see ``pool_rows``."""
     walk_length: int
     readout: Any
+    pace: float
+
+
+def _default_pace(norm: str) -> float:
+    """The graph norm centres each channel, which keeps the units alive at the full pace."""
+    return 1.0 if norm == "graph" else 0.25
 
 
 class KroneckerGNN(PyGModule):
@@ -99,6 +105,7 @@ class KroneckerGNN(PyGModule):
             :math:`n^3`, and have the power of the 4-WL test. Any higher one goes with
             ``order=state_order + 1``. The pairs are read from that state.
         graph_dim: Channels of ``graph_attr``, if there is one, or a module as for ``in_channels``.
+        pace: That of the blocks and the head. The default is 0.25, but 1 with ``norm="graph"``.
 
     Shapes:
         - **input:** ``x [..., N, in_channels]``, ``edge_index [2, E]``, ``edge_weight [E]``,
@@ -154,6 +161,7 @@ class KroneckerGNN(PyGModule):
         ckpt_grad: bool = False,
         state_order: int = 2,
         graph_dim: int | Module | None = None,
+        pace: float | None = None,
     ) -> None:
         super().__init__(
             in_channels,
@@ -169,7 +177,9 @@ class KroneckerGNN(PyGModule):
         self.pair_dim = None if pair_dim is None else self._check_count("pair_dim", pair_dim)
         self.state_order = self._check_count("state_order", state_order, 2)
         self.act, self.ckpt_grad = self._find_activation(act), bool(ckpt_grad)
-        choices = self._resolve(node_channels, norm, product, readout, jk, max_degree, walk_length)
+        choices = self._resolve(
+            node_channels, norm, product, readout, jk, max_degree, walk_length, pace
+        )
         self.node_channels, self.rows = choices.node_channels, choices.rows
         self.max_degree, self.walk_length = choices.max_degree, choices.walk_length
 
@@ -178,9 +188,7 @@ class KroneckerGNN(PyGModule):
         shared: dict[str, Any] = {"dropout": dropout, "act": self.act}
         self.embedding = PairEncoder(features, self.edge_dim, width)
         block: dict[str, Any] = {"order": order, "state_order": state_order, "gated": gated}
-        # The graph norm centres each channel, which keeps the units alive at the full pace.
-        pace = 1.0 if choices.norm == "graph" else 0.25
-        block |= {"norm": choices.norm, "product": choices.product, "pace": pace}
+        block |= {"norm": choices.norm, "product": choices.product, "pace": choices.pace}
         self.blocks = ModuleList(KroneckerBlock(width, **block | shared) for _ in range(num_layers))
         if state_order > 2:
             self.tuples = TupleEncoder(width, state_order)
@@ -203,9 +211,7 @@ class KroneckerGNN(PyGModule):
             channels = features, width, wide, self.out_channels
             self.links: Module = LinkHead(*channels, is_local=choices.is_local, **shared)
         else:
-            head = self._build_head(
-                choices, shared | {"jk": jk, "num_layers": num_layers, "pace": pace}
-            )
+            head = self._build_head(choices, shared | {"jk": jk, "num_layers": num_layers})
             self.head: Module = head
             self.lin_out: Module = Linear(head.out_channels, self.out_channels)
         # Loaded weights bring their options, but a local model cannot follow those of a dense one.
@@ -314,6 +320,7 @@ class KroneckerGNN(PyGModule):
         jk: str | None = None,
         max_degree: Any = "auto",
         walk_length: int | None = None,
+        pace: float | None = None,
     ) -> _Choices:
         """Return all that follows from the options, and refuse those that do not go together."""
         is_local, level = self.hops is not None, self.level
@@ -353,12 +360,14 @@ class KroneckerGNN(PyGModule):
             rows="sum" if norm == "layer" else "scaled" if is_local else "mean",
             walk_length=self._check_count("walk_length", walk_length),
             readout=readout,
+            pace=_default_pace(norm) if pace is None else pace,
         )
 
     def _build_head(
         self, choices: _Choices, shared: dict[str, Any]
     ) -> NodeHead | GraphHead | PairHead:
         width, wide, is_local = self.hidden_channels, self.node_channels, choices.is_local
+        shared = shared | {"pace": choices.pace}
         if self.level == "node":
             return NodeHead(width, wide, reads_pairs=not wide, rows=self.rows, **shared)
         if self.level == "graph":
@@ -406,7 +415,8 @@ class KroneckerGNN(PyGModule):
         return {hops: walks} if self.hops and hops > self.hops else {}
 
     def _defaults(self) -> dict[str, Any]:
-        return {k: v for k, v in self._resolve()._asdict().items() if k not in ("is_local", "rows")}
+        norms = (block.norm for block in self.blocks if isinstance(block, KroneckerBlock))
+        return self._resolve()._asdict() | {"pace": _default_pace(next(norms, "graph"))}
 
     def _readers(self) -> dict[str, tuple[int, tuple[str, ...]]]:
         of_x = "embedding.nodes", "wide_path.lin_in", "links.likeness.lin", "features.ends"

@@ -54,7 +54,7 @@ class PairFeatures(Module):
         pair_dim: Channels of ``pair_attr``, or 0.
         walk_length: The steps of :func:`walk_probabilities`, or 0.
         counts_hops: Whether to add the :func:`hop_counts` up to ``walk_length``.
-        walk_gain: It multiplies the first weights of the walks.
+        walk_gain: It multiplies the initial weights of the walks.
 
     Shapes:
         - **input:** a :class:`GraphInput`

@@ -35,7 +35,6 @@ class _Head(Part):
     """Joins what a head takes from each layer, and drops entries of its result."""
 
     rows: str
-    pace = 1.0
     _options: tuple[str, ...] = ("act", "pace")
     _whole_options: tuple[str, ...] = ("jk",)
 
@@ -51,7 +50,7 @@ class _Head(Part):
         """``channels`` are those that the head takes from one layer."""
         super().__init__()
         self.act, self.dropout = find_activation(act), check_dropout(dropout)
-        self.pace = check_positive("pace", pace)
+        self.pace = float(check_positive("pace", pace))
         jumps = jk is not None and check_choice("jk", jk, ("last", "cat", "max", "lstm")) != "last"
         self.jk = JumpingKnowledge(jk, channels, num_layers) if jumps else None
         self._joined_channels = channels * num_layers if jk == "cat" else channels

@@ -158,9 +158,9 @@ class WidePath(Part):
         self._scale_weights()
 
     def _scale_weights(self) -> None:
-        # Unless the head reads the pairs, these layers are their only way to the output.
+        # A path that does not end in the pairs can be their only way to the output.
         for update in self.updates if self.lin_last is None else ():
-            rescale(update.get_submodule("lin_pairs"), 6)
+            rescale(getattr(update, "lin_pairs", None), 6)
 
     def start(self, graph: GraphInput) -> Start:
         """Return a record whose ``nodes`` are the first state. Each layer takes that record."""

@@ -48,6 +48,7 @@ def assert_equals_twin(model):
         {"gated": True},
         {"gated": True, "order": 4, "norm": "pair"},
         {"norm": "layer", "level": "graph"},
+        {"pace": 0.5},
         {"walk_length": 1},
         {"walk_length": 5, "level": "edge"},
         {"level": "graph", "readout": "mean"},
@@ -175,6 +176,7 @@ def test_freed_memory_is_given_back_before_each_large_layer(n, is_on, calls, mon
         ("norm", {"norm": "batch"}),
         ("norm", {"norm": "graph", "hops": 2}),
         ("walk_length", {"walk_length": -1}),
+        ("pace", {"pace": 0}),
         ("pair_dim", {"pair_dim": -2}),
     ],
 )
