@@ -109,7 +109,9 @@ def build(
         return Residual(*counts, level, make_conv).to(args.device)
     if kind in ("kronecker", "local"):
         if frequency := getattr(args, "frequency", None):
-            options["act"] = lambda x: torch.cos(frequency * x)
+            # A cosine magnifies faint differences only if it is applied to the products.
+            options |= {"gated": False, "walk_length": 0, "act": lambda x: torch.cos(frequency * x)}
+            options["readout"] = "sum"
         options |= {"order": args.order, "hops": args.hops if kind == "local" else None}
         options["max_degree"] = None  # Small dense graphs would lose all their far pairs to a cap.
     if kind == "kronecker":

@@ -33,7 +33,9 @@ def separation_options(description: str) -> argparse.ArgumentParser:
     parser = model_options(description)
     option = parser.add_argument
     option("--max-nodes", type=count, help="larger graphs are misses; 200, or 80 on triples")
-    option("--frequency", type=float, help="cos(f x) for ReLU; it magnifies rounding errors too")
+    option(
+        "--frequency", type=float, help="no gate, and cos(f x), which magnifies rounding errors too"
+    )
     parser.set_defaults(layers=8)
     return parser
 
