@@ -62,7 +62,7 @@ def parse() -> argparse.Namespace:
     option("--share", type=float, default=1, help="of each row's epochs or minutes")
     option("--width", type=count, default=32, help="channels of pairs; nodes get twice as many")
     option("--layers", type=count, default=4, help="of our model and GINE")
-    option("--hops", type=count, default=2, help="of our model")
+    option("--hops", type=count, default=3, help="of our model")
     option("--lr", type=float, default=3e-3, help="AdamW's first learning rate")
     option("--validation", action="store_true", help="show these scores, not those of the test")
     option("--chemprop", type=Path, default="chemprop", help="its program")

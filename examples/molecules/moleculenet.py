@@ -23,7 +23,7 @@ SPLITS = "validation", "test"
 
 
 def kronecker(width: int, layers: int, targets: int) -> Module:
-    return KroneckerGNN(ATOMS, width, layers, targets, edge_dim=BONDS, hops=2, level="graph")
+    return KroneckerGNN(ATOMS, width, layers, targets, edge_dim=BONDS, hops=3, level="graph")
 
 
 class GINE(Module):
