@@ -6,11 +6,9 @@ to ``_output``.
 """
 
 from abc import abstractmethod
-from collections import OrderedDict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
-from inspect import signature
 from itertools import chain
 from typing import Any, Final
 
@@ -18,10 +16,8 @@ import torch
 from torch import Tensor
 from torch.nn import Module
 from torch.nn.parameter import UninitializedParameter
-from torch.utils.hooks import RemovableHandle
-from torch_geometric.nn import Linear, MessagePassing
+from torch_geometric.nn import Linear
 from torch_geometric.typing import Adj, Size
-from torch_geometric.utils import get_embeddings
 
 from pyg_univgnn import _migrate, _pair_arguments
 from pyg_univgnn._algebra import options
@@ -41,14 +37,15 @@ from pyg_univgnn._recompute import call_block, recomputed
 from pyg_univgnn.graph_input import GraphInput
 from pyg_univgnn.nn import _encoders, _lazy, _refusals
 from pyg_univgnn.nn._activation import find_activation, resolve_activation
-from pyg_univgnn.nn._option_record import describe, same, shown
-from pyg_univgnn.nn._part import Part, own_class
+from pyg_univgnn.nn._explainable import Explainable
+from pyg_univgnn.nn._part import Part
+from pyg_univgnn.nn._repr import constructor_call
 from pyg_univgnn.tensor import GraphTensor
 
 LEVEL_ORDERS = {"graph": 0, "node": 1, "edge": 2, "pair": 2, "link": 2}
 
 
-class PyGModule(Part, MessagePassing):  # type: ignore[misc]
+class PyGModule(Explainable):
     """Takes PyG's arguments: their checks, lazy widths, the size limit and an explainer's masks."""
 
     in_channels: int
@@ -60,7 +57,6 @@ class PyGModule(Part, MessagePassing):  # type: ignore[misc]
     level = "node"
     pair_dim: int | None = None
     graph_dim = 0
-    explain_message: Callable[..., Tensor]
     supports_edge_weight: Final[bool] = True
     supports_edge_attr: Final[bool] = True
 
@@ -77,7 +73,6 @@ class PyGModule(Part, MessagePassing):  # type: ignore[misc]
     """If not, the values of a sparse ``adj_t`` are at most features of the edges."""
 
     _loaded_while_lazy: frozenset[str] = frozenset()
-    _node_hooks: dict[int, Callable[..., Any]] | None = None
     _warned_of_leak = False
 
     # What a subclass needs besides public parts.
@@ -362,57 +357,9 @@ class PyGModule(Part, MessagePassing):  # type: ignore[misc]
         return vars(self).get(name, default) if encoder is None else encoder
 
     def __repr__(self) -> str:
-        """Return the call that builds it, with each option that is not a default."""
-        parts = [part for part in self.modules() if isinstance(part, Part)]
-        saved = {k: v for part in reversed(parts) for k, v in part._saved_options().items()}
-        defaults, arguments = self._defaults(), []
-        for name, parameter in signature(own_class(self)).parameters.items():
-            default = defaults.get(name, parameter.default)
-            default = describe(find_activation(default)) if name == "act" else default
-            value = saved[name] if name in saved else self._argument(name, default)
-            if parameter.kind is parameter.VAR_KEYWORD:
-                continue
-            if default is parameter.empty or name == "out_channels":
-                arguments.append(shown(value))
-            elif not same(value, default):
-                arguments.append(f"{name}={shown(value)}")
-        return f"{type(self).__name__}({', '.join(arguments)})"
-
-    # PyG's explainers, and the parts of MessagePassing that would be ignored.
-
-    def register_forward_hook(self, hook: Callable[..., Any], **options: Any) -> RemovableHandle:
-        """PyG's ``get_embeddings``, and so ``PGExplainer``, expects a row for each node from every
-        ``MessagePassing``. At the other levels, its hook therefore gets the nodes' last states.
-        """
-        if self.level == "node" or getattr(hook, "__module__", "") != get_embeddings.__module__:
-            return super().register_forward_hook(hook, **options)
-        self._node_hooks = self._node_hooks or OrderedDict()
-        handle = RemovableHandle(self._node_hooks)
-        self._node_hooks[handle.id] = hook
-        return handle
-
-    def _mask_edges(self, inputs: SparseBatch) -> SparseBatch:
-        weight, copies = inputs.edge_weight, 1 if inputs.num_targets is None else 2
-        ones = weight.new_ones(weight.size(0) // copies, 1)
-        mask = self.explain_message(ones, inputs.x.size(-2)).to(weight.dtype).repeat(copies, 1)
-        weight, attr = weight * mask.squeeze(1), inputs.edge_attr * mask
-        return replace(inputs, edge_weight=weight, edge_attr=attr, is_weighted=True)
-
-    @MessagePassing.explain.setter  # type: ignore[untyped-decorator]
-    def explain(self, explain: bool | None) -> None:
-        if explain and "x_j" in signature(self.explain_message).parameters:
-            del self.explain_message  # It is the explainer's, and no later call would run with it.
-            raise TypeError(
-                f"{type(self).__name__} has no messages for GraphMaskExplainer; use GNNExplainer"
-            )
-        MessagePassing.explain.fset(self, explain)
+        return constructor_call(self)
 
     def __setattr__(self, name: str, value: Any) -> None:
         _refusals.refuse_ignored(self, name, value)
         _migrate.refuse_old(self, name, value)
         super().__setattr__(name, value)
-
-
-for _step in set(_refusals.MESSAGE_STEPS) - {"update"}:
-    for _hook in "forward_pre_hook", "forward_hook":
-        setattr(PyGModule, f"register_{_step}_{_hook}", _refusals.refuse_message_hook)
