@@ -40,7 +40,7 @@ class Kronecker(Module):
 
     def __init__(self, width: int, layers: int) -> None:
         super().__init__()
-        self.gnn = KroneckerGNN(ELEMENTS, width, layers, 1, pair_dim=BELLS, norm="layer")
+        self.gnn = KroneckerGNN(ELEMENTS, width, layers, 1, pair_dim=BELLS, norm="layer", pace=1)
 
     def forward(self, z: Tensor, pos: Tensor, batch: Tensor) -> Tensor:
         x, distances = one_hot(z - 1, ELEMENTS), pair_distances(pos, batch)

@@ -22,7 +22,9 @@ ATOMS, BONDS = Categories(28), Categories(4)  # The bonds are numbered from 1.
 
 
 def kronecker(width: int, layers: int) -> Module:
-    return KroneckerGNN(ATOMS, width, layers, 1, edge_dim=BONDS, hops=3, level="graph")
+    """The settings suit a long run of Muon. Two hops are faster, and long walks show the rings."""
+    tuned = {"hops": 2, "walk_length": 8, "pace": 1, "readout": ["sum", "mean"]}
+    return KroneckerGNN(ATOMS, width, layers, 1, edge_dim=BONDS, level="graph", **tuned)
 
 
 class GINE(Module):
@@ -73,7 +75,7 @@ def fit(model: Module, train: list[Data], val: list[Data], args: argparse.Namesp
     """Leave in the model the average of its recent weights that validates best."""
     average = AveragedModel(model, multi_avg_fn=get_ema_multi_avg_fn(0.99), use_buffers=True)
     optimizers, least, best = make_optimizers(model, args), inf, average.module.state_dict()
-    start, budget, epoch, spent = time.monotonic(), 60 * args.minutes, 0, 0.0
+    start, budget, epoch, spent = time.monotonic(), 60 * args.minutes / args.members, 0, 0.0
     while spent < budget:
         for data in DataLoader(train, args.batch_size, shuffle=True):
             if (done := (time.monotonic() - start) / budget) >= 1:
@@ -86,7 +88,7 @@ def fit(model: Module, train: list[Data], val: list[Data], args: argparse.Namesp
                 each.param_groups[0]["lr"] = each.defaults["lr"] * min(20 * done, 1 - done)
                 each.step()
             average.update_parameters(model)
-        if (error := evaluate(average, val, args)) < least:
+        if (error := evaluate([average], val, args)) < least:
             least, best = error, deepcopy(average.module.state_dict())
         epoch, spent = epoch + 1, time.monotonic() - start
         print(f"epoch {epoch}, {spent / 60:.1f} minutes: {error:.4f}", flush=True)
@@ -94,9 +96,13 @@ def fit(model: Module, train: list[Data], val: list[Data], args: argparse.Namesp
 
 
 @torch.no_grad()
-def evaluate(model: Module, graphs: list[Data], args: argparse.Namespace) -> float:
-    batches = (data.to(args.device) for data in DataLoader(graphs, 128))
-    errors = [(predict(model.eval(), data) - data.y).flatten() * data.unit for data in batches]
+def evaluate(models: list[Module], graphs: list[Data], args: argparse.Namespace) -> float:
+    """The mean absolute error of the models' mean prediction."""
+    errors = []
+    for data in DataLoader(graphs, 128):
+        data = data.to(args.device)
+        out = torch.stack([predict(model.eval(), data) for model in models]).mean(0)
+        errors.append((out - data.y).flatten() * data.unit)
     return torch.cat(errors).abs().mean().item()
 
 
@@ -110,22 +116,27 @@ def main() -> None:
     option("--width", type=int, default=32, help="channels")
     option("--layers", type=int, default=6, help="of the model")
     option("--minutes", type=float, default=60, help="for training and validation")
-    option("--batch-size", type=int, default=64, help="molecules in a step")
+    option("--members", type=int, default=2, help="models that share the time, and are averaged")
+    option("--batch-size", type=int, default=128, help="molecules in a step")
     option("--optimizer", choices=["muon", "adamw"], default="muon", help="Muon needs torch 2.9")
-    option("--lr", type=float, default=5e-3, help="the peak learning rate")
+    option("--lr", type=float, default=7e-3, help="the peak learning rate")
     option("--weight-decay", type=float, default=0.1, help="decoupled, as in AdamW")
     option("--seed", type=int, default=0, help="for the weights and the batches")
     option("--device", default="cpu", help="such as cpu or cuda")
     args = parser.parse_args()
+    if args.members < 1:
+        parser.error("--members must be at least 1")
     torch.set_flush_denormal(True)
     train, val, test = load(args.root)
     torch.manual_seed(args.seed)
     build = kronecker if args.model == "kronecker" else GINE
-    model = build(args.width, args.layers).to(args.device)
-    fit(model, train, val, args)
-    print(f"parameters: {sum(each.numel() for each in model.parameters()):,}")
-    print(f"validation MAE: {evaluate(model, val, args):.4f}")
-    print(f"test MAE: {evaluate(model, test, args):.4f}")
+    models = [build(args.width, args.layers).to(args.device) for _ in range(args.members)]
+    for model in models:
+        fit(model, train, val, args)
+    print(f"parameters of a member: {sum(each.numel() for each in models[0].parameters()):,}")
+    for name, graphs in ("validation", val), ("test", test):
+        alone = ", ".join(f"{evaluate([model], graphs, args):.4f}" for model in models)
+        print(f"{name} MAE: {evaluate(models, graphs, args):.4f} (each member alone: {alone})")
 
 
 if __name__ == "__main__":

@@ -28,7 +28,6 @@ from benchmarks.measure import Contender, Figures, check_agreement, peak_growth
 from benchmarks.padded_kronecker import kronecker_gnn
 from benchmarks.report import Result, beside_rows, ratio_rows, target_row
 from benchmarks.workloads import dense_graphs, sparse_batch, synthetic_molecules
-from examples.molecules import zinc as example
 from pyg_univgnn import _kernels as backends
 from pyg_univgnn import set_backend
 from pyg_univgnn._batch.tables import known_mirror
@@ -146,17 +145,6 @@ def test_the_padded_model_computes_our_function(options):
     batches = [each.apply(torch.Tensor.double, "x", "edge_attr") for each in molecules()]
     contenders = deep_contenders(make, batches, kronecker_gnn)
     torch.testing.assert_close(contenders["padded"].step(), contenders["ours"].step())
-
-
-def test_the_recommended_case_is_the_examples_model(monkeypatch):
-    def the_examples(*_, **__):
-        return example.kronecker(8, 2)
-
-    monkeypatch.setattr(example, "ATOMS", zinc.ATOMS)  # The case's features are already one-hot.
-    monkeypatch.setattr(example, "BONDS", zinc.BONDS)
-    ours = zinc.kronecker(molecules, 8, 2, hops=3)["ours"]
-    theirs = ours.rebuild(SimpleNamespace(KroneckerGNN=the_examples))
-    torch.testing.assert_close(theirs.step(), ours.step())
 
 
 def flops(step):

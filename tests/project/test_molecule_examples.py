@@ -61,14 +61,35 @@ def chains(monkeypatch):
 
 @pytest.mark.parametrize("model", ["kronecker", "gine"])
 def test_zinc_learns(model, run, chains):
-    assert figure(run(zinc, f"{TIMED} --model {model} --minutes 5"), "test MAE") < chains / 2
+    report = run(zinc, f"{TIMED} --model {model} --minutes 5 --members 1")
+    assert figure(report, "test MAE") < chains / 2
 
 
 def test_zinc_stops_on_time_and_keeps_the_weights_that_validate_best(run, chains):
-    report = run(zinc, f"{TIMED} --minutes 0.5")
+    report = run(zinc, f"{TIMED} --minutes 0.5 --members 1")
     minutes, errors = zip(*re.findall(r"([\d.]+) minutes: ([\d.]+)", report), strict=True)
     assert minutes[-1] == "0.5"
     assert figure(report, "validation MAE") == min(map(float, errors))
+
+
+def test_zinc_shares_the_time_among_its_members(run, chains):
+    report = run(zinc, f"{TIMED} --minutes 1")
+    minutes = re.findall(r"([\d.]+) minutes", report)
+    assert (max(minutes), report.count("epoch 1,")) == ("0.5", 2)
+
+
+def test_zinc_averages_predictions_and_not_errors():
+    class Constant(torch.nn.Module):
+        def __init__(self, value):
+            super().__init__()
+            self.value = value
+
+        def forward(self, *_, **__):
+            return torch.full((1, 1), self.value)
+
+    graphs = [chain(3).update({"y": torch.ones(1, 1), "unit": torch.tensor(3.0)})]
+    error = zinc.evaluate([Constant(0.0), Constant(3.0)], graphs, SimpleNamespace(device="cpu"))
+    assert error == 1.5
 
 
 def diatomics(folder, lengths, **changes):
