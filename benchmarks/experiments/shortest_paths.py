@@ -27,6 +27,7 @@ def main() -> None:
     parser = training_options(__doc__, epochs=10)
     parser.add_argument("--graphs", type=count, default=1000, help="to train on, and to test on")
     parser.add_argument("--sizes", type=count, nargs=2, default=[10, 20], help="least, most nodes")
+    parser.set_defaults(walk_length=0)  # The hop counts that come with walks are the targets.
     args = parser.parse_args()
     if not 4 <= args.sizes[0] <= args.sizes[1]:
         parser.error("--sizes must rise, from 4 or more")

@@ -91,7 +91,8 @@ def fit(
 
 def state() -> Figure:
     """The channel whose last state follows the distances best."""
-    model, molecule = KroneckerGNN(1, 16, 3, 1, level="pair"), from_smiles(SMILES)
+    # The hop counts that come with walks would give the answer away.
+    model, molecule = KroneckerGNN(1, 16, 3, 1, level="pair", walk_length=0), from_smiles(SMILES)
 
     def predict(data: Batch) -> Tensor:
         return model(data.x, data.edge_index, batch=data.batch).at(data.pair_index)

@@ -63,6 +63,14 @@ def test_pairs_beat_message_passing_on_distances(run):
     assert rows["KroneckerGNN"][0] < rows["GIN"][0] / 5
 
 
+def test_the_model_of_distances_is_not_given_them(run, tmp_path):
+    run(shortest_paths, f"{TINY} --models kronecker")
+    (checkpoint,) = (tmp_path / "runs").iterdir()
+    names = torch.load(checkpoint)["best"]
+    assert "model.embedding.nodes.weight" in names
+    assert not any(name.startswith("model.features.") for name in names)
+
+
 def test_triangles_are_counted(run):
     rows = run(
         substructure_counting, "--graphs 1000 --width 16 --layers 2 --epochs 10 --batch-size 10"

@@ -108,6 +108,7 @@ def build(
         make_conv = partial(_conv, kind, width, options["edge_dim"], args.hops)
         return Residual(*counts, level, make_conv).to(args.device)
     if kind in ("kronecker", "local"):
+        options["walk_length"] = getattr(args, "walk_length", None)
         if frequency := getattr(args, "frequency", None):
             # A cosine magnifies faint differences only if it is applied to the products.
             options |= {"gated": False, "walk_length": 0, "act": lambda x: torch.cos(frequency * x)}
