@@ -141,7 +141,8 @@ def cost() -> Figure:
     axes = (figure := Figure((8, 4.2), layout="constrained")).subplots()
     for name, point in measure_costs().items():
         axes.scatter(*point, color=ORANGE if name in ("GIN", "IGN", "PPGN") else BLUE)
-        axes.annotate(name, point, (0, 7), textcoords="offset points", ha="center", size=9)
+        rise = -14 if "hops" in name else 7  # That point lies just under the dense model's.
+        axes.annotate(name, point, (0, rise), textcoords="offset points", ha="center", size=9)
     axes.set(xlabel="ms for a training step on 32 graphs", title="Counting cycles of 3 to 6 nodes")
     axes.set(yscale="log", ylabel="test MSE / variance")
     axes.margins(0.15, 0.15)
